@@ -1,0 +1,23 @@
+"""The errors that a user can mend."""
+
+import importlib
+from types import ModuleType
+
+
+class InputError(ValueError):
+    """Bad input. The message gives the cause and the remedy."""
+
+
+class MissingExtraError(ImportError):
+    """An optional dependency is absent. The message gives the install command."""
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"this needs {module.partition('.')[0]}, which is not installed. "
+            f'In the kappastar checkout, run: pip install ".[{extra}]"'
+        ) from error

@@ -1,0 +1,1 @@
+"""Validated matrices, factorisations and matrix functions. Private."""

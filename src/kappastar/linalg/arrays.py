@@ -1,0 +1,47 @@
+"""Array types, and functions of symmetric matrices that work on whole stacks (..., k, k)."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[np.float64]
+Indices: TypeAlias = NDArray[np.intp]
+
+UNIT_ROUNDOFF = 2.0**-53
+
+
+def symmetric_part(A: Array) -> Array:
+    return (A + A.mT) / 2
+
+
+def spectral(function: Callable[[Array], Array], A: Array) -> Array:
+    """Apply a scalar function to the eigenvalues of each symmetric matrix."""
+    if A.shape[-1] == 1:
+        return function(A)
+    values, vectors = np.linalg.eigh(A)
+    return symmetric_part((vectors * function(values)[..., None, :]) @ vectors.mT)
+
+
+def expm(A: Array) -> Array:
+    return spectral(np.exp, A)
+
+
+def logm(A: Array) -> Array:
+    return spectral(np.log, A)
+
+
+def power(A: Array, exponent: float) -> Array:
+    return spectral(lambda values: values**exponent, A)
+
+
+def inverse(A: Array) -> Array:
+    return 1 / A if A.shape[-1] == 1 else np.linalg.inv(A)
+
+
+def cholesky(A: Array) -> Array:
+    """The lower factors; raises `numpy.linalg.LinAlgError` unless all are positive definite."""
+    if A.shape[-1] == 1 and (A > 0).all():
+        return np.sqrt(A)
+    return np.linalg.cholesky(A)
