@@ -1,0 +1,1 @@
+"""Certificates, their file format and their checker."""

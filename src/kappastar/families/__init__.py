@@ -1,0 +1,27 @@
+"""Families of metrics, and metrics held as factors."""
+
+from kappastar.families.base import ExpFamily, Family
+from kappastar.families.baseline import as_metric
+from kappastar.families.composite import DirectSum, Kronecker
+from kappastar.families.lowrank import DiagonalLowRank, LowRank
+from kappastar.families.metrics import FamilyMetric, LowRankMetric, Metric
+from kappastar.families.simple import Blocks, Diagonal, Full, Scalar
+from kappastar.families.specs import parse_family
+
+__all__ = [
+    "Blocks",
+    "Diagonal",
+    "DiagonalLowRank",
+    "DirectSum",
+    "ExpFamily",
+    "Family",
+    "FamilyMetric",
+    "Full",
+    "Kronecker",
+    "LowRank",
+    "LowRankMetric",
+    "Metric",
+    "Scalar",
+    "as_metric",
+    "parse_family",
+]

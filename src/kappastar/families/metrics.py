@@ -1,0 +1,184 @@
+"""Metrics held as factors. Each is defined by its frame T, with G = (TᵀT)⁻¹."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse.linalg import LinearOperator
+
+from kappastar.errors import InputError
+from kappastar.families.base import ExpFamily, Family, blockwise, transposed
+from kappastar.families.lowrank import RankFamily
+from kappastar.families.slots import Stacks
+from kappastar.linalg.arrays import Array, cholesky, inverse, symmetric_part
+
+
+class Metric(ABC):
+    """An SPD matrix G ≈ H. `G @ x` multiplies by it, and `G.solve(b)` applies G⁻¹."""
+
+    family: Family
+
+    @property
+    @abstractmethod
+    def factors(self) -> Any:
+        """G in the small form that its family describes."""
+
+    @abstractmethod
+    def scaled(self, scale: float) -> "Metric":
+        """The metric scale · G."""
+
+    @abstractmethod
+    def whiten(self, X: Array, *, transpose: bool = False) -> Array:
+        """T X, or Tᵀ X. The matrix T H Tᵀ has the eigenvalues of G⁻¹H."""
+
+    @abstractmethod
+    def unwhiten(self, X: Array, *, transpose: bool = False) -> Array:
+        """W X, or Wᵀ X, where W = T⁻¹."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return (self.family.size, self.family.size)
+
+    def __matmul__(self, X: ArrayLike) -> Array:
+        return self.unwhiten(self.unwhiten(self._operand(X), transpose=True))
+
+    def solve(self, B: ArrayLike) -> Array:
+        """G⁻¹B, for a vector or a matrix."""
+        return self.whiten(self.whiten(self._operand(B)), transpose=True)
+
+    def toarray(self) -> Array:
+        return symmetric_part(self @ np.eye(self.family.size))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.toarray(), dtype=dtype)
+
+    def factor(self) -> LinearOperator:
+        """An operator W with G = W Wᵀ."""
+        return self._operator(self.unwhiten, lambda X: self.unwhiten(X, transpose=True))
+
+    def inverse_factor(self) -> LinearOperator:
+        """The operator W⁻ᵀ. For G ≈ AᵀA it is the right preconditioner: solve with A W⁻ᵀ."""
+        return self._operator(lambda X: self.whiten(X, transpose=True), self.whiten)
+
+    def aspreconditioner(self) -> LinearOperator:
+        """The operator G⁻¹, which is what SciPy's solvers call M."""
+        return self._operator(self.solve, self.solve)
+
+    def __repr__(self) -> str:
+        size = self.family.size
+        return f"<{size} × {size} {self.family} metric in {self.family.storage} numbers>"
+
+    def _operand(self, X: ArrayLike) -> Array:
+        array = np.asarray(X).astype(np.float64, casting="same_kind", copy=False)
+        if array.ndim not in (1, 2) or len(array) != self.family.size:
+            raise InputError(f"this metric needs {self.family.size} rows, not shape {array.shape}")
+        return array
+
+    def _operator(
+        self, forward: Callable[[Array], Array], backward: Callable[[Array], Array]
+    ) -> LinearOperator:
+        def times(X: ArrayLike) -> Array:
+            return forward(self._operand(X))
+
+        def transpose_times(X: ArrayLike) -> Array:
+            return backward(self._operand(X))
+
+        return LinearOperator(
+            self.shape, times, transpose_times, times, np.float64, rmatmat=transpose_times
+        )
+
+
+class FamilyMetric(Metric):
+    """A member of an exp(L) family. Build one with `from_factors`, or with `as_metric`."""
+
+    family: ExpFamily
+
+    def __init__(self, family: ExpFamily, frame: Stacks) -> None:
+        self.family = family
+        self.frame = frame
+
+    @classmethod
+    def from_factors(cls, family: ExpFamily, factors: Any) -> "FamilyMetric":
+        """The metric with these factors, such as (A, B) for a Kronecker family."""
+        return cls.from_stacks(family, family.stacks_of(factors))
+
+    @classmethod
+    def from_stacks(cls, family: ExpFamily, stacks: Stacks) -> "FamilyMetric":
+        if not all(np.isfinite(stack).all() for stack in stacks):
+            raise InputError("the metric holds NaN or infinity")
+        try:
+            roots = [cholesky(symmetric_part(stack)) for stack in stacks]
+        except np.linalg.LinAlgError:
+            raise InputError("the metric is not positive definite; add damping to it") from None
+        return cls(family, blockwise(inverse, roots))
+
+    @cached_property
+    def root(self) -> Stacks:
+        """The blocks of W."""
+        return blockwise(inverse, self.frame)
+
+    @cached_property
+    def stacks(self) -> Stacks:
+        """The blocks of G."""
+        return [symmetric_part(W @ W.mT) for W in self.root]
+
+    @property
+    def factors(self) -> Any:
+        return self.family.factors_of(self.stacks)
+
+    def scaled(self, scale: float) -> "FamilyMetric":
+        return FamilyMetric(self.family, self.family.scaled(self.frame, scale**-0.5))
+
+    def whiten(self, X: Array, *, transpose: bool = False) -> Array:
+        return self.family.apply(transposed(self.frame) if transpose else self.frame, X)
+
+    def unwhiten(self, X: Array, *, transpose: bool = False) -> Array:
+        return self.family.apply(transposed(self.root) if transpose else self.root, X)
+
+    def tosparse(self) -> Any:
+        return self.family.tosparse(self.stacks)
+
+
+class LowRankMetric(Metric):
+    """G = D^½ (I + U(Λ − I)Uᵀ) D^½. Its factors are the diagonal of D, U and the diagonal of Λ.
+
+    The frame is T = (I + U·diag(correction)·Uᵀ)·diag(scaling), so that every product and solve
+    costs O(d · rank). In a `lowrank` family the scaling is a single number.
+    """
+
+    family: RankFamily
+
+    def __init__(self, family: RankFamily, scaling: Array, basis: Array, correction: Array) -> None:
+        self.family = family
+        self.scaling = scaling
+        self.basis = basis
+        self.correction = correction
+
+    @classmethod
+    def from_factors(cls, family: RankFamily, factors: Any) -> "LowRankMetric":
+        diagonal, basis, values = (np.asarray(factor, dtype=np.float64) for factor in factors)
+        return cls(family, np.atleast_1d(diagonal) ** -0.5, basis, values**-0.5 - 1)
+
+    @property
+    def factors(self) -> tuple[Array, Array, Array]:
+        return self.scaling**-2, self.basis, (1 + self.correction) ** -2
+
+    def scaled(self, scale: float) -> "LowRankMetric":
+        return LowRankMetric(self.family, self.scaling * scale**-0.5, self.basis, self.correction)
+
+    def whiten(self, X: Array, *, transpose: bool = False) -> Array:
+        return self._apply(X, self.scaling, self.correction, scale_first=not transpose)
+
+    def unwhiten(self, X: Array, *, transpose: bool = False) -> Array:
+        undoing = -self.correction / (1 + self.correction)
+        return self._apply(X, 1 / self.scaling, undoing, scale_first=transpose)
+
+    def _apply(self, X: Array, scaling: Array, correction: Array, *, scale_first: bool) -> Array:
+        columns = X.reshape(len(X), -1)
+        if scale_first:
+            columns = scaling[:, None] * columns
+        columns = columns + self.basis @ (correction[:, None] * (self.basis.T @ columns))
+        return (columns if scale_first else scaling[:, None] * columns).reshape(X.shape)

@@ -1,0 +1,159 @@
+"""The user's matrix, validated once at the door."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from scipy.sparse.linalg import LinearOperator
+
+from kappastar.errors import InputError
+from kappastar.linalg.arrays import Array
+from kappastar.linalg.definiteness import check_operator, checked_solver
+from kappastar.linalg.factor import Solve
+from kappastar.linalg.memory import require_memory
+from kappastar.linalg.validation import (
+    check_real,
+    check_square,
+    checked_square,
+    epsilon,
+    real_entries,
+)
+
+# A sparse matrix with more than this share of nonzeros is faster to treat as a dense one.
+_DENSE_SHARE = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class SPDMatrix:
+    """H = A + shift·I, or AᵀA + shift·I, for the user's array, sparse matrix or operator A."""
+
+    source: Any
+    """A in float64, which is what the checker is given."""
+    gram: bool = False
+    shift: float = 0.0
+    triangle: bool = False
+    precision: float = float(np.finfo(np.float64).eps)
+    """Machine epsilon of the user's own type."""
+    known_diagonal: Array | None = field(default=None, repr=False)
+    """For an operator: the diagonal of A, or of AᵀA, if the user has it."""
+
+    @property
+    def size(self) -> int:
+        return self.source.shape[1]
+
+    @property
+    def is_operator(self) -> bool:
+        return isinstance(self.source, LinearOperator)
+
+    @property
+    def is_sparse(self) -> bool:
+        return scipy.sparse.issparse(self.entries)
+
+    @cached_property
+    def entries(self) -> Any:
+        """H as an exactly symmetric array or CSR array; None for an operator."""
+        if self.is_operator:
+            return None
+        H = _gram(self.source) if self.gram else self.source
+        H = (H + H.T) / 2
+        if self.shift:
+            H = H + self.shift * scipy.sparse.eye_array(self.size)
+        if not scipy.sparse.issparse(H):
+            return np.ascontiguousarray(H)
+        return H.toarray() if H.nnz > _DENSE_SHARE * self.size**2 else H.tocsr()
+
+    @cached_property
+    def diagonal(self) -> Array | None:
+        if not self.is_operator:
+            return self.entries.diagonal()
+        return None if self.known_diagonal is None else self.known_diagonal + self.shift
+
+    @cached_property
+    def solve(self) -> Solve | None:
+        """Applies H⁻¹; None for an operator, or where the factor would not fit in memory.
+
+        The first use raises `InputError` if H is not positive definite.
+        """
+        solve = (
+            None if self.is_operator else checked_solver(self.entries, self.precision, self.shift)
+        )
+        if solve is None:
+            check_operator(self.__matmul__, self.size, self.diagonal, self.precision, self.shift)
+        return solve
+
+    def __matmul__(self, X: Array) -> Array:
+        if not self.is_operator:
+            return self.entries @ X
+        product = self.source.T @ (self.source @ X) if self.gram else self.source @ X
+        product = np.asarray(product, dtype=np.float64)
+        if not np.isfinite(product).all():
+            raise InputError("the operator returned NaN or infinity; check its matvec")
+        return product + self.shift * X if self.shift else product
+
+    def toarray(self) -> Array:
+        """H as a dense array. For an operator that takes d products."""
+        if self.is_operator:
+            H = self @ np.eye(self.size)
+            return (H + H.T) / 2
+        return self.entries.toarray() if self.is_sparse else self.entries
+
+
+def spd_matrix(
+    H: Any, *, gram: bool = False, shift: float = 0.0, triangle: bool = False, diagonal: Any = None
+) -> SPDMatrix:
+    """Validate the user's matrix, definiteness included. An `SPDMatrix` passes through."""
+    matrix = described_matrix(H, gram=gram, shift=shift, triangle=triangle, diagonal=diagonal)
+    _ = matrix.solve
+    return matrix
+
+
+def described_matrix(
+    H: Any, *, gram: bool = False, shift: float = 0.0, triangle: bool = False, diagonal: Any = None
+) -> SPDMatrix:
+    """Like `spd_matrix`, but the costly check of definiteness waits for the first `solve`."""
+    if isinstance(H, SPDMatrix):
+        return H
+    if not isinstance(shift, Real) or not np.isfinite(shift):
+        raise InputError(f"the shift must be a finite number, not {shift!r}")
+    if isinstance(H, LinearOperator):
+        _check_operator_form(H, gram)
+        if diagonal is None and not gram and callable(getattr(H, "diagonal", None)):
+            diagonal = H.diagonal()
+        known = None if diagonal is None else _checked_diagonal(diagonal, H.shape[1])
+        return SPDMatrix(H, gram, float(shift), False, epsilon(H), known)
+    source = real_entries(H) if gram else checked_square(H, triangle=triangle)
+    return SPDMatrix(source, bool(gram), float(shift), bool(triangle) and not gram, epsilon(H))
+
+
+def _check_operator_form(operator: LinearOperator, gram: bool) -> None:
+    check_real(operator.dtype, "the operator")
+    if 0 in operator.shape:
+        raise InputError(f"the operator is empty: it has shape {operator.shape}")
+    if not gram:
+        check_square(operator.shape, "the operator")
+        return
+    try:
+        operator.rmatvec(np.zeros(operator.shape[0]))
+    except NotImplementedError:
+        raise InputError("gram=True needs Aᵀ too: give the operator an rmatvec") from None
+
+
+def _checked_diagonal(diagonal: Any, size: int) -> Array:
+    values = np.asarray(diagonal)
+    if values.shape != (size,):
+        raise InputError(f"the diagonal must have shape ({size},), not {values.shape}")
+    return real_entries(values[None], "the diagonal")[0]
+
+
+def _gram(A: Any) -> Any:
+    size = A.shape[1]
+    longest_row = np.diff(A.indptr).max() if scipy.sparse.issparse(A) else size
+    require_memory(
+        32.0 * float(longest_row) ** 2,
+        f"forming AᵀA, where a row of A has {longest_row:,} entries,",
+        "Give A as a SciPy LinearOperator, which needs only products",
+    )
+    return A.T @ A

@@ -1,0 +1,136 @@
+"""The checks on a matrix's entries, each with an error that names the cause and the remedy."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from kappastar.errors import InputError
+
+# Squares and sums of entries inside this range neither overflow nor vanish.
+_LARGEST_ENTRY = 1e150
+
+
+def real_entries(matrix: Any, name: str = "the matrix") -> Any:
+    """A finite two-dimensional float64 array, or a CSR array without duplicates or stored zeros."""
+    if not scipy.sparse.issparse(matrix):
+        try:
+            matrix = np.asarray(matrix)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise InputError(f"{name} is not an array of numbers: {error}") from None
+    check_real(matrix.dtype, name)
+    if 0 in matrix.shape:
+        raise InputError(f"{name} is empty: it has shape {matrix.shape}")
+    if matrix.ndim != 2:
+        raise InputError(f"{name} must have two dimensions, but it has shape {matrix.shape}")
+    if scipy.sparse.issparse(matrix):
+        entries = scipy.sparse.csr_array(matrix, dtype=np.float64, copy=True)
+        entries.sum_duplicates()
+        entries.eliminate_zeros()
+        values = entries.data
+    else:
+        values = entries = np.ascontiguousarray(matrix, dtype=np.float64)
+    largest = np.abs(values).max(initial=0)
+    if not np.isfinite(largest):
+        stored = scipy.sparse.coo_array(entries)
+        first = np.argmin(np.isfinite(stored.data))
+        raise InputError(
+            f"{name} holds NaN or infinity, first at row {stored.row[first]}, column "
+            f"{stored.col[first]} (counting from 0). Remove or replace those entries"
+        )
+    if largest > _LARGEST_ENTRY or 0 < largest < 1 / _LARGEST_ENTRY:
+        raise InputError(
+            f"the largest entry of {name} is {largest:.3g}, outside the range 1e-150 to 1e150. "
+            "Divide the matrix by it; that changes no condition number"
+        )
+    return entries
+
+
+def check_real(dtype: Any, name: str) -> None:
+    if np.dtype(dtype).kind == "c":
+        raise InputError(
+            f"{name} is complex, and only real matrices are supported. For a Hermitian A + iB, "
+            "give the real matrix [[A, -B], [B, A]]"
+        )
+    if np.dtype(dtype).kind not in "biuf":
+        raise InputError(f"{name} must hold real numbers, not values of type {dtype}")
+
+
+def check_square(shape: tuple[int, ...], name: str) -> None:
+    if shape[0] != shape[1]:
+        raise InputError(
+            f"{name} is {shape[0]} × {shape[1]}, not square. For least squares with a "
+            "rectangular A, use --gram (gram=True) to work on AᵀA"
+        )
+
+
+def epsilon(matrix: Any) -> float:
+    """The precision in which the user's matrix was given."""
+    dtype = np.dtype(matrix.dtype) if isinstance(getattr(matrix, "dtype", None), np.dtype) else None
+    if dtype is None:
+        dtype = np.asarray(matrix).dtype
+    return float(np.finfo(dtype if dtype.kind == "f" and dtype.itemsize < 8 else np.float64).eps)
+
+
+def asymmetry_tolerance(matrix: Any) -> float:
+    """The relative flaw that rounding explains: 4e-10 in double precision, 7e-5 in single.
+
+    That is well above one rounding, since users' matrices come out of sums and inverses.
+    """
+    return epsilon(matrix) ** 0.6
+
+
+def symmetric_entries(matrix: Any, name: str = "the matrix", *, triangle: bool = False) -> Any:
+    """The entries of a matrix that is symmetric up to rounding, made exactly symmetric."""
+    entries = checked_square(matrix, name, triangle=triangle)
+    return _in_storage_order((entries + entries.T) / 2)
+
+
+def checked_square(matrix: Any, name: str = "the matrix", *, triangle: bool = False) -> Any:
+    """The entries of a matrix that is symmetric up to rounding; `triangle` mirrors a lone one."""
+    entries = real_entries(matrix, name)
+    check_square(entries.shape, name)
+    skew = abs(entries - entries.T)
+    if skew.max() == 0:
+        return entries
+    if triangle and _is_triangular(entries):
+        off_diagonal = entries - scipy.sparse.diags_array(entries.diagonal())
+        return _in_storage_order(entries + off_diagonal.T)
+    scale = np.sqrt(np.abs(entries.diagonal()))
+    weights = scipy.sparse.diags_array(1 / np.where(scale > 0, scale, abs(entries).max() ** 0.5))
+    relative = weights @ skew @ weights
+    if relative.max() > asymmetry_tolerance(matrix):
+        raise InputError(_explain_asymmetry(entries, relative, asymmetry_tolerance(matrix), name))
+    return entries
+
+
+def _in_storage_order(entries: Any) -> Any:
+    return entries.tocsr() if scipy.sparse.issparse(entries) else np.ascontiguousarray(entries)
+
+
+def _is_triangular(entries: Any) -> bool:
+    rows, columns = entries.nonzero()
+    return bool((rows <= columns).all() or (rows >= columns).all())
+
+
+def _explain_asymmetry(entries: Any, relative_skew: Any, tolerance: float, name: str) -> str:
+    if _is_triangular(entries):
+        return (
+            f"{name} is not symmetric: only one triangle is stored. "
+            "Use --triangle (triangle=True) to mirror it"
+        )
+    rows, columns = entries.nonzero()
+    coupled = np.isin(np.arange(entries.shape[0]), rows[rows != columns])
+    flawed_rows, flawed_columns = (relative_skew > tolerance).nonzero()
+    if not (coupled[flawed_rows] & coupled[flawed_columns]).any():
+        zeroed = np.unique(flawed_rows[~coupled[flawed_rows]])
+        return (
+            f"{name} is not symmetric: {zeroed.size} boundary rows (row {zeroed[0]} is the first, "
+            "counting from 0) were zeroed without their columns. Zero those columns too, moving "
+            "their values to the right-hand side, or remove those unknowns"
+        )
+    i, j = np.unravel_index(relative_skew.argmax(), entries.shape)
+    return (
+        f"{name} is not symmetric: entry ({i}, {j}) is {entries[i, j]:.10g} but entry ({j}, {i}) "
+        f"is {entries[j, i]:.10g} (counting from 0). Use --gram (gram=True) to work on AᵀA"
+    )

@@ -1,0 +1,35 @@
+"""What a solver yields."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from kappastar.certificates.witnesses import Witness
+from kappastar.families import Metric
+
+
+@dataclass(frozen=True)
+class Iterate:
+    """The best metric and the best lower bound that a solver has so far. Nothing here is proved.
+
+    A solver is a generator. It yields its first iterate as early as it can, and then one every
+    round, so that the caller can report progress, keep to a time limit, and survive Ctrl-C. The
+    caller sends an iterate to the checker once `upper / lower` is within the tolerance, and goes
+    on if the proved bracket is too wide. A solver that can do no better returns, which is a stall.
+    """
+
+    metric: Metric
+    """At any scale."""
+    bottom: float
+    """An estimate of the smallest eigenvalue of G⁻¹H."""
+    top: float
+    """An estimate of the largest."""
+    accuracy: float
+    """The relative error that each estimate may have. The proof starts with this much slack."""
+    lower: float = 1.0
+    """About what the witness proves."""
+    witness: Callable[[], Witness | None] = lambda: None
+    """Builds the witness on demand. It must stay valid while the solver goes on."""
+
+    @property
+    def upper(self) -> float:
+        return self.top / self.bottom * (1 + self.accuracy) ** 2
