@@ -1,0 +1,54 @@
+"""What commands print: answers on standard output, everything else on standard error."""
+
+import json
+import math
+import re
+import sys
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+# Escape sequences and changes of writing direction: a name from a file must not drive the terminal.
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+class Result(Protocol):
+    """Anything that a command can print: `str` gives its text and `to_dict` its JSON."""
+
+    def to_dict(self) -> Mapping[str, Any]: ...
+
+
+def show(result: Result, *, as_json: bool) -> None:
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        say(str(result))
+
+
+def say(text: str) -> None:
+    """Print part of the answer."""
+    print(printable(text), flush=True)
+
+
+def note(text: str) -> None:
+    """Print a remark that is no part of the answer."""
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def print_json(document: object) -> None:
+    """Print strict JSON, in which infinity is "inf" and NaN is null."""
+    print(json.dumps(_strict(document), indent=2, allow_nan=False), flush=True)
+
+
+def printable(text: str) -> str:
+    """The text with its control characters spelt out; tabs and line breaks stay."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def _strict(value: object) -> object:
+    if isinstance(value, Mapping):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(float(value))
+    return value

@@ -1,0 +1,98 @@
+"""Built-in problems. Each is generated, and the same for the same arguments."""
+
+import numpy as np
+import scipy.sparse as sp
+
+from kappastar.errors import InputError
+from kappastar.linalg.arrays import Array
+
+__all__ = ["diffusion", "example", "fibre_sheet", "softmax_hessian"]
+
+
+def example() -> sp.csr_array:
+    """The matrix that `kappastar compare` works on when given no file: `fibre_sheet(8)`."""
+    return fibre_sheet(8)
+
+
+def fibre_sheet(side: int, *, anisotropy: float = 1000.0, seed: int = 0) -> sp.csr_array:
+    """The stiffness of a square sheet of side × side nodes, each held by a stiff fibre.
+
+    Nodes move in the plane, so unknowns come in pairs (x, y). Springs of uneven strength join
+    each node to its neighbours and to the frame. Its fibre points in a random direction and is
+    about `anisotropy` times as stiff. No diagonal scaling can follow the fibres; `block:2` can.
+    """
+    _check_size("side", side)
+    _check_ratio("anisotropy", anisotropy)
+    rng = np.random.default_rng(seed)
+    nodes = side * side
+    angles = rng.uniform(0, np.pi, nodes)
+    directions = np.stack([np.cos(angles), np.sin(angles)], axis=1)
+    stiffness = anisotropy * rng.uniform(0.5, 1.5, nodes)
+    blocks = stiffness[:, None, None] * (directions[:, :, None] * directions[:, None, :])
+    fibres = sp.bsr_array((blocks, np.arange(nodes), np.arange(nodes + 1)))
+    springs = sp.kron(diffusion(side, contrast=10.0, seed=seed), sp.eye_array(2))
+    return sp.csr_array(springs + fibres)
+
+
+def diffusion(side: int, *, contrast: float = 1e4, seed: int = 0) -> sp.csr_array:
+    """−∇·(a∇u) on the unit square with u = 0 on its edge: five points, side² unknowns.
+
+    The coefficient a is a smooth random field between 1 and `contrast`. It depends on the seed
+    and not on `side`, so a larger side refines the same problem.
+    """
+    _check_size("side", side)
+    _check_ratio("contrast", contrast)
+    coefficient = contrast ** _smooth_field(side + 2, np.random.default_rng(seed))
+    down = np.sqrt(coefficient[:-1, 1:-1] * coefficient[1:, 1:-1])
+    across = np.sqrt(coefficient[1:-1, :-1] * coefficient[1:-1, 1:])
+    diagonal = (down[:-1] + down[1:] + across[:, :-1] + across[:, 1:]).ravel()
+    if side == 1:
+        return sp.csr_array(diagonal[:, None])
+    below = -down[1:-1].ravel()
+    # The last node of a grid row is no neighbour of the first node of the next.
+    beside = -np.pad(across[:, 1:-1], ((0, 0), (0, 1))).ravel()[:-1]
+    bands = [below, beside, diagonal, beside, below]
+    return sp.diags_array(bands, offsets=[-side, -1, 0, 1, side], format="csr")
+
+
+def softmax_hessian(
+    classes: int = 4, features: int = 12, *, damping: float = 1e-3, seed: int = 0
+) -> Array:
+    """The Hessian of softmax regression on correlated Gaussian data, plus damping·I.
+
+    It is the mean of (diag p − ppᵀ) ⊗ xxᵀ over the samples x, with class probabilities p: near
+    to `kron:{classes}x{features}`, but not in it.
+    """
+    _check_size("classes", classes)
+    _check_size("features", features)
+    if not 0 < damping < np.inf:
+        raise InputError(f"damping must be positive, or the Hessian is singular; got {damping}.")
+    rng = np.random.default_rng(seed)
+    samples = 20 * features
+    rotation = np.linalg.qr(rng.standard_normal((features, features)))[0]
+    X = (rng.standard_normal((samples, features)) * np.geomspace(3, 0.1, features)) @ rotation
+    logits = X @ rng.standard_normal((features, classes))
+    p = np.exp(logits - logits.max(axis=1, keepdims=True))
+    p /= p.sum(axis=1, keepdims=True)
+    outputs = p[:, :, None] * (np.eye(classes) - p[:, None, :])
+    size = classes * features
+    H = np.einsum("nab,ni,nj->aibj", outputs, X, X, optimize=True).reshape(size, size) / samples
+    return (H + H.T) / 2 + damping * np.eye(size)
+
+
+def _smooth_field(points: int, rng: np.random.Generator) -> Array:
+    """Values in (0, 1) on a points × points grid: a squashed sum of a few cosine waves."""
+    waves = 6
+    cosines = np.cos(np.pi * np.outer(np.linspace(0, 1, points), np.arange(1, waves + 1)))
+    field = cosines @ rng.standard_normal((waves, waves)) @ cosines.T
+    return (1 + np.tanh(2 * field / waves)) / 2
+
+
+def _check_size(name: str, value: int) -> None:
+    if not isinstance(value, int | np.integer) or value < 1:
+        raise InputError(f"{name} must be a whole number, 1 or more; got {value!r}.")
+
+
+def _check_ratio(name: str, value: float) -> None:
+    if not 1 <= value < np.inf:
+        raise InputError(f"{name} is a ratio, and must be finite and 1 or more; got {value}.")
