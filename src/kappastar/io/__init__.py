@@ -2,5 +2,14 @@
 
 from kappastar.io import gallery
 from kappastar.io.output import atomic_path, check_writable
+from kappastar.io.read import Draws, read_draws, read_matrix, read_vector
 
-__all__ = ["atomic_path", "check_writable", "gallery"]
+__all__ = [
+    "Draws",
+    "atomic_path",
+    "check_writable",
+    "gallery",
+    "read_draws",
+    "read_matrix",
+    "read_vector",
+]

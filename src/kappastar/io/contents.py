@@ -1,0 +1,97 @@
+"""What a reader is asked for, what it gives back, and how one array is chosen among several."""
+
+import enum
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeAlias
+
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from kappastar.errors import InputError
+from kappastar.io.limits import describe_shape
+
+Stored: TypeAlias = NDArray[Any] | sp.sparray
+Shape: TypeAlias = tuple[int, ...]
+
+LISTED_NAMES = 30  # enough to choose from, and still one screen
+
+
+class Wanted(enum.Enum):
+    """What the caller expects. It settles which array is meant, and which cells are labels."""
+
+    SQUARE = enum.auto()
+    RECTANGULAR = enum.auto()
+    VECTOR = enum.auto()
+    DRAWS = enum.auto()
+
+
+class Contents(NamedTuple):
+    values: Stored  # Boolean if the file gives only the positions of the entries
+    column_names: tuple[str, ...] | None = None
+
+
+def choose(
+    shapes: Mapping[str, Shape | None], key: str | None, wanted: Wanted, usual: str | None = None
+) -> str:
+    """The name of the array that is meant: `key`, the format's `usual` one, or the only fit.
+
+    A shape is None where it is not known without reading the array.
+    """
+    if not shapes:
+        raise InputError("it holds no array of numbers. Check that it is the right file.")
+    if key is not None:
+        matches = [key] if key in shapes else [name for name in shapes if name.endswith(f".{key}")]
+        if len(matches) != 1:
+            raise InputError(f"it holds no array named {key!r}. Choose from: {_listing(shapes)}.")
+        return matches[0]
+    if usual in shapes:
+        return str(usual)
+    fitting = {name: shape for name, shape in shapes.items() if _fits(shape, wanted)} or shapes
+    if len(fitting) == 1:
+        return next(iter(fitting))
+    if wanted is Wanted.VECTOR:
+        raise InputError(f"it holds {_listing(fitting)}. Save the vector in a file of its own.")
+    raise InputError(f"it holds several arrays: {_listing(fitting)}. Choose one with --key NAME.")
+
+
+def refuse_key(key: str | None) -> None:
+    if key is not None:
+        raise InputError(f"it holds one array, with no name, so --key {key} cannot apply. Drop it.")
+
+
+def complex_error() -> InputError:
+    return InputError(
+        "its entries are complex, and kappastar works on real matrices. For a Hermitian A + iB, "
+        "save the real matrix [[A, −B], [B, A]], which has the same eigenvalues."
+    )
+
+
+@contextmanager
+def reading(kind: str) -> Iterator[None]:
+    """Turn a library's failure on a damaged file, of whatever type, into an `InputError`."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        cause = str(error).partition("\n")[0][:200] or type(error).__name__
+        raise InputError(
+            f"it is a damaged or incomplete {kind} file ({cause}). Save or download it again."
+        ) from error
+
+
+def _fits(shape: Shape | None, wanted: Wanted) -> bool:
+    if shape is None:
+        return True
+    long_axes = sum(side > 1 for side in shape)
+    return long_axes == 1 if wanted is Wanted.VECTOR else long_axes >= 2
+
+
+def _listing(shapes: Mapping[str, Shape | None]) -> str:
+    names = [
+        repr(name) if shape is None else f"{name!r} ({describe_shape(shape)})"
+        for name, shape in shapes.items()
+    ]
+    rest = len(names) - LISTED_NAMES
+    return ", ".join(names[:LISTED_NAMES]) + (f" and {rest:,} more" if rest > 0 else "")

@@ -1,0 +1,145 @@
+"""Unpacking a file and handing it to its reader. The contents decide the format, not the name."""
+
+import bz2
+import gzip
+import lzma
+import os
+import tarfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from io import BytesIO, TextIOWrapper
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+from kappastar.errors import InputError
+from kappastar.io import harwell_boeing, limits, matlab, matrix_market, numpy_files, tables
+from kappastar.io.contents import Contents, Wanted, choose, reading, refuse_key
+
+_COMPRESSIONS: dict[bytes, tuple[str, Callable[[BytesIO], Any]]] = {
+    b"\x1f\x8b": ("gzip", gzip.open),
+    b"BZh": ("bzip2", bz2.open),
+    b"\xfd7zXZ\x00": ("xz", lzma.open),
+}
+_UNREAD = {
+    (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): (
+        "it is a pickle, which can run code and so is never opened. Save the array by numpy.save."
+    ),
+    (b"\x89HDF",): "it is an HDF5 file, which is not read. Save the array as .npy or .mtx.",
+    (b"\xd0\xcf\x11\xe0",): "it is a spreadsheet or other Office file. Export the sheet as CSV.",
+    (b"version https://git-lfs",): "it is a Git LFS pointer, not the data. Run `git lfs pull`.",
+}
+_TAR_MARK = slice(257, 262)
+_HEAD_BYTES = 4096  # where a text format's banner must lie
+_CHUNK_BYTES = 2**24
+
+
+@contextmanager
+def naming(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Put the file's name before the message of any `InputError`."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"cannot use {path}: {error}") from error.__cause__
+
+
+def read_contents(path: Path, key: str | None, wanted: Wanted) -> Contents:
+    name, data = path.name, _decompressed(read_bytes(path))
+    if data[_TAR_MARK] == b"ustar":
+        name, data = _tar_member(data, key, wanted)
+        key = None
+    if not data:
+        raise InputError("it is empty. Check the step that wrote it.")
+    for marks, reason in _UNREAD.items():
+        if data.startswith(marks):
+            raise InputError(reason)
+    if data.startswith(numpy_files.NPY_MARK):
+        return Contents(numpy_files.read_npy(data, key))
+    if data.startswith(numpy_files.ZIP_MARKS):
+        return Contents(numpy_files.read_npz(data, key, wanted))
+    if matlab.recognises(name, data):
+        return Contents(matlab.read(data, key, wanted))
+    refuse_key(key)
+    try:
+        return _read_text(data, wanted)
+    except UnicodeDecodeError as error:
+        raise _not_text() from error
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        with path.open("rb") as stream:
+            limits.check_bytes(os.fstat(stream.fileno()).st_size)
+            return _read_within_limit(stream)
+    except FileNotFoundError as error:
+        raise InputError("there is no such file. Check the name and the folder.") from error
+    except IsADirectoryError as error:
+        raise InputError("it is a folder. Give the name of a file in it.") from error
+    except OSError as error:
+        raise InputError(f"{error.strerror}. Check the file and its permissions.") from error
+
+
+def _read_within_limit(stream: IO[bytes]) -> bytes:
+    data = BytesIO()
+    while chunk := stream.read(_CHUNK_BYTES):
+        data.write(chunk)
+        limits.check_bytes(data.tell())
+    return data.getvalue()
+
+
+def _decompressed(data: bytes) -> bytes:
+    for mark, (kind, open_compressed) in _COMPRESSIONS.items():
+        if data.startswith(mark):
+            with reading(kind), open_compressed(BytesIO(data)) as stream:
+                return _read_within_limit(stream)
+    return data
+
+
+def _tar_member(data: bytes, key: str | None, wanted: Wanted) -> tuple[str, bytes]:
+    """The name and bytes of the member that is meant, read in memory: nothing is extracted.
+
+    The SuiteSparse collection packs a matrix as NAME/NAME.mtx, beside NAME/NAME_b.mtx and others.
+    """
+    with reading("tar"), tarfile.open(fileobj=BytesIO(data), mode="r:") as archive:
+        members = {
+            PurePosixPath(member.name): member
+            for member in archive
+            if member.isfile() and not PurePosixPath(member.name).name.startswith(".")
+        }
+        ending = "_b" if wanted is Wanted.VECTOR else ""
+        usual = _only([path for path in members if path.stem == path.parent.name + ending])
+        key = _only([path for path in members if key in (path.name, path.stem)]) or key
+        name = choose(dict.fromkeys(map(str, members)), key, wanted, usual)
+        member = members[PurePosixPath(name)]
+        limits.check_bytes(member.size)
+        stream = archive.extractfile(member)
+        assert stream is not None
+        return name, _decompressed(stream.read())
+
+
+def _only(paths: list[PurePosixPath]) -> str | None:
+    return str(paths[0]) if len(paths) == 1 else None
+
+
+def _read_text(data: bytes, wanted: Wanted) -> Contents:
+    if b"\0" in data:
+        raise _not_text()
+    text = TextIOWrapper(BytesIO(data), encoding="utf-8-sig")
+    head = text.read(_HEAD_BYTES)
+    text.seek(0)
+    if matrix_market.recognises(head):
+        return Contents(matrix_market.read(text))
+    if harwell_boeing.recognises(head):
+        return Contents(harwell_boeing.read(text))
+    if len(data) > limits.MAX_TABLE_BYTES:
+        raise InputError(
+            f"it is larger than the limit of {limits.MAX_TABLE_BYTES / 2**20:g} MiB for a table "
+            "in text. Save it as .npy, or as Matrix Market if it is sparse."
+        )
+    return tables.read(text, wanted)
+
+
+def _not_text() -> InputError:
+    return InputError(
+        "it is neither UTF-8 text nor a .npy, .npz or .mat file. If it is text, save it again "
+        'with the encoding UTF-8 (in a spreadsheet, as "CSV UTF-8").'
+    )

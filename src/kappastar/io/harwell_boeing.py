@@ -1,0 +1,107 @@
+"""Harwell-Boeing and Rutherford-Boeing files: compressed columns in Fortran's fixed fields."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import scipy.sparse as sp
+from fortranformat import FortranRecordReader
+
+from kappastar.errors import InputError
+from kappastar.io import limits
+from kappastar.io.contents import complex_error, reading
+from kappastar.io.entries import Symmetry, assemble
+from kappastar.linalg.arrays import Array
+
+# The three lines after the title: how many lines each section has, type and size, and formats.
+_HEADER = re.compile(
+    r"^(?P<lines>(?:[ \t]*\d{1,14}\b){4,5})[ \t]*\n\s*"
+    r"(?P<type>[rcpiq][suhzr][ae])(?P<sizes>(?:[ \t]+\d{1,30}){3,4})[ \t]*\n\s*"
+    r"(?P<formats>\(.*)\n",
+    re.IGNORECASE | re.MULTILINE,
+)
+_FORMAT = re.compile(r"\((?:[^()]|\([^()]*\))*\)")
+_SYMMETRIES: dict[str, Symmetry] = {"s": "symmetric", "h": "symmetric", "z": "skew-symmetric"}
+
+
+def recognises(head: str) -> bool:
+    return _HEADER.search(head) is not None
+
+
+def read(text: Iterable[str]) -> sp.csr_array:
+    source = "".join(text)
+    header = _HEADER.search(source)
+    assert header is not None
+    field, structure, storage = header["type"].lower()
+    rows, columns, count = map(int, header["sizes"].split()[:3])
+    if field == "c":
+        raise complex_error()
+    if storage == "e":
+        raise InputError(
+            "it holds unassembled finite elements. Assemble the matrix, and save that."
+        )
+    limits.check_shape((rows, columns), count)
+
+    has_values = field in "ri"
+    counts = [columns + 1, count, count][: 2 + has_values]
+    with reading("Harwell-Boeing"):
+        pointers, indices, *values = _sections(header, source[header.end() :], counts)
+        lengths = np.diff(pointers).astype(np.intp)
+        if pointers[0] != 1 or pointers[-1] != count + 1 or (lengths < 0).any():
+            raise ValueError(f"its column pointers do not rise from 1 to {count + 1}")
+    return assemble(
+        (rows, columns),
+        indices,
+        np.repeat(np.arange(1, columns + 1), lengths),
+        values[0] if has_values else None,
+        _SYMMETRIES.get(structure, "general"),
+    )
+
+
+def _sections(header: re.Match[str], body: str, counts: list[int]) -> list[Array]:
+    """The column pointers, the row indices and any values, which have `counts` numbers each."""
+    line_counts = [int(field) for field in header["lines"].split()[1:]]
+    formats = _FORMAT.findall(header["formats"])
+    if len(formats) < len(counts) or re.search(r"\d{4}", "".join(formats)):
+        raise ValueError(f"its formats are {header['formats'].strip()!r}")
+    lines = [line for line in body.split("\n") if line.strip()]
+    # Right-hand sides add a line to the header. They come last, and are not read.
+    start = 1 if any(line_counts[3:]) else 0
+    sections = []
+    for count, line_count, layout in zip(counts, line_counts, formats, strict=False):
+        section = lines[start : start + line_count]
+        if len(section) < line_count:
+            raise ValueError("it has fewer lines than its header promises")
+        sections.append(_numbers(section, count, layout))
+        start += line_count
+    if len(lines) > start and not any(line_counts[len(counts) :]):
+        raise ValueError("it has more lines than its header promises")
+    return sections
+
+
+def _numbers(lines: list[str], count: int, layout: str) -> Array:
+    numbers = _spaced_numbers(lines, count, layout)
+    if numbers is not None:
+        return numbers
+    reader = FortranRecordReader(layout)
+    fields = [field for line in lines for field in reader.read(line.rstrip()) if field is not None]
+    if len(fields) != count:
+        raise ValueError(f"a section in the format {layout} has {len(fields)} numbers, not {count}")
+    return np.array(fields, dtype=float)
+
+
+def _spaced_numbers(lines: list[str], count: int, layout: str) -> Array | None:
+    """The numbers, if spaces part them and the format adds nothing to their meaning.
+
+    This is many times as fast as reading by the format, which can imply a decimal point or,
+    with a P, scale a number that has no exponent.
+    """
+    text = " ".join(lines).upper().replace("D", "E")
+    fields, layout = text.split(), layout.upper()
+    marks = "" if "I" in layout else ".E" if "P" in layout else "."
+    if len(fields) != count or any(text.count(mark) != count for mark in marks):
+        return None
+    try:
+        return np.array(fields, dtype=np.int64 if "I" in layout else float).astype(float)
+    except ValueError:
+        return None

@@ -1,0 +1,179 @@
+"""Telling a table's numbers from its title, notes, and row and column names.
+
+Nothing that could be data is dropped on a guess. Numbers count as labels only where the layout
+shows it: under a blank corner, or where they count 0, 1, 2 … and the table has the wanted shape
+only without them.
+"""
+
+from dataclasses import dataclass
+
+from kappastar.errors import InputError
+from kappastar.io.contents import Wanted
+from kappastar.io.numerals import is_name, is_number
+
+# In a rectangular table, a first row or column of 1, 2, 3 is likelier data than labels.
+_SUSPICIOUS_COUNT = 4
+
+
+@dataclass(slots=True)
+class Row:
+    line: int
+    cells: list[str]  # the last is never empty
+    quoted: bool  # the first cell is in quotes and the last is not, as R writes a row's name
+    dropped: int = 0
+
+    def drop(self, count: int) -> None:
+        del self.cells[:count]
+        self.dropped += count
+
+
+def strip_labels(rows: list[Row], wanted: Wanted) -> tuple[list[Row], tuple[str, ...] | None]:
+    """The rows of numbers, and the names of their columns if the table gives them."""
+    above, body = _find_body(rows)
+    width = max(len(row.cells) for row in body)
+    header = above[-1].cells if above and len(above[-1].cells) in (width - 1, width) else None
+    if header is not None and wanted is Wanted.DRAWS:
+        body = [row for row in body if row.cells != header]  # chains joined end to end
+    if _has_numbered_corner(body, width):
+        header = body.pop(0).cells
+    has_names = _has_row_names(header, body, width, wanted)
+    if header is None and _are_labels(body[0], body, width - has_names, wanted, across=True):
+        header = body.pop(0).cells
+    if has_names:
+        _check_order(header, body)
+        for row in body:
+            row.drop(1)
+        width -= 1
+    names = tuple(header[-width:]) if header is not None and len(header) >= width else None
+    return body, names
+
+
+def _find_body(rows: list[Row]) -> tuple[list[Row], list[Row]]:
+    """The rows of text above the table, and the table without the notes below it."""
+    numeric = [row for row in rows if _is_numeric(row)]
+    if not numeric:
+        raise InputError(
+            "it holds no table of numbers. The formats read are Matrix Market, Harwell-Boeing, "
+            ".npy, .npz, .mat, and text with one row of the matrix on each line."
+        )
+    model = numeric[len(numeric) // 2]
+    start, stop = 0, len(rows)
+    while _is_text(rows[start], model) or _repeats_row_names(rows[start], rows, start):
+        start += 1
+    while _is_text(rows[stop - 1], model) and len(rows[stop - 1].cells) < len(model.cells):
+        stop -= 1
+    return rows[:start], rows[start:stop]
+
+
+def _is_numeric(row: Row) -> bool:
+    """Whether the row has a number and, after a possible name, more numbers than words."""
+    cells = row.cells[1:] or row.cells
+    if is_number(cells[0]) and is_number(cells[-1]):
+        return True
+    names = sum(map(is_name, cells))
+    return names < len(cells) - names or (names <= 1 and is_number(row.cells[0]))
+
+
+def _is_text(row: Row, model: Row) -> bool:
+    """Whether the row is a title, a header or a note, given a model row of the table."""
+    if row is model or not is_name(next(cell for cell in row.cells if cell)):
+        return False
+    same_width = len(row.cells) == len(model.cells)
+    if same_width:
+        return 2 * sum(map(is_number, row.cells[1:])) < max(len(row.cells) - 1, 1)
+    # "Run 7" is a title, unless rows have names and this may be one of them.
+    return not (_is_numeric(row) and is_name(model.cells[0]))
+
+
+def _repeats_row_names(row: Row, rows: list[Row], index: int) -> bool:
+    """Whether the row is a header whose names, some of them numbers, are those of the rows."""
+    count = len(rows) - index - 1
+    return (
+        len(row.cells) == count + 1
+        and not is_number(row.cells[0])
+        and row.cells[1:] == _first_column(rows[index + 1 :])
+        and any(map(is_name, row.cells[1:]))
+    )
+
+
+def _has_numbered_corner(body: list[Row], width: int) -> bool:
+    """Whether the first row numbers the columns, beside a corner that is blank, named or absent."""
+    first, below = body[0].cells, _first_column(body[1:])
+    if not below:
+        return False
+    if len(first) == width - 1 and len(body[1].cells) == len(body[-1].cells) == width:
+        return _counts(first) and (_counts(below) or all(map(is_name, below)))
+    if not first[0]:
+        return _rises(first[1:]) and (_rises(below) or _are_names(below))
+    return is_name(first[0]) and _rises(below) and (_counts(first[1:]) or first[1:] == below)
+
+
+def _has_row_names(header: list[str] | None, body: list[Row], width: int, wanted: Wanted) -> bool:
+    column = _first_column(body)
+    if width == 1:
+        return False
+    if _are_names(column) or all(row.quoted for row in body):
+        return True
+    if header is not None:
+        if len(header) == width and (not header[0] or header[1:] == column):
+            return True
+        if len(header) == width - 1 and _counts(column) and not _fits(len(body), width, wanted):
+            return True
+    return _are_labels(body[0], body, width, wanted, across=False)
+
+
+def _are_labels(first: Row, body: list[Row], width: int, wanted: Wanted, *, across: bool) -> bool:
+    """Whether the first row (`across`) or column only numbers the others."""
+    cells = first.cells if across else _first_column(body)
+    rows, columns = (len(body) - 1, width) if across else (len(body), width - 1)
+    if not (_counts(cells) and rows and columns) or _fits(len(body), width, wanted):
+        return False
+    if wanted is Wanted.DRAWS:
+        return len(cells) > 1
+    if wanted is not Wanted.RECTANGULAR:
+        return _fits(rows, columns, wanted)
+    if len(cells) >= (2 if cells[0] == "0" else _SUSPICIOUS_COUNT):
+        raise InputError(
+            f"its first {'row' if across else 'column'} counts {cells[0]}, {cells[1]}, …, and may "
+            f"be labels or data. If labels, delete it. If data, write {cells[0]}.0 for the "
+            f"{cells[0]} that starts line {first.line}."
+        )
+    return False
+
+
+def _check_order(header: list[str] | None, body: list[Row]) -> None:
+    rows = _first_column(body)
+    columns = (header or [])[-len(rows) :]
+    if rows != columns and sorted(rows) == sorted(columns):
+        raise InputError(
+            "its rows and columns have the same names in different orders. Sort both alike."
+        )
+
+
+def _fits(rows: int, columns: int, wanted: Wanted) -> bool:
+    if wanted is Wanted.VECTOR:
+        return min(rows, columns) == 1
+    return wanted is Wanted.SQUARE and rows == columns
+
+
+def _first_column(rows: list[Row]) -> list[str]:
+    return [row.cells[0] for row in rows]
+
+
+def _are_names(cells: list[str]) -> bool:
+    """Most must be words: one word among numbers is a slip, not a column of names."""
+    return any(map(is_name, cells[:3])) and 2 * sum(map(is_name, cells)) > len(cells)
+
+
+def _counts(cells: list[str]) -> bool:
+    return bool(cells) and any(
+        all(cell == str(number) for number, cell in enumerate(cells, start)) for start in (0, 1)
+    )
+
+
+def _rises(cells: list[str]) -> bool:
+    """Whether the cells are whole numbers in rising order, such as years or node numbers."""
+    if not (cells and all(map(str.isdecimal, cells))):
+        return False
+    keys = [(len(cell), cell) for cell in cells]
+    return keys == sorted(set(keys))

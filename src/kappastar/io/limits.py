@@ -1,0 +1,37 @@
+"""How much a file may hold or promise. Each limit is checked before the memory is asked for."""
+
+import math
+from collections.abc import Sequence
+
+from kappastar.errors import InputError
+
+# A dense matrix of side 22,000 fits; factorising a larger one would take hours.
+MAX_BYTES = 4 * 2**30
+MAX_ENTRIES = 500_000_000
+# A sparse matrix costs memory for each row, however few entries it has.
+MAX_SIDE = 50_000_000
+# A table is held cell by cell while its layout is worked out, at many times its size.
+MAX_TABLE_BYTES = 256 * 2**20
+
+
+def check_bytes(size: int) -> None:
+    if size > MAX_BYTES:
+        raise InputError(
+            f"it is larger than the limit of {MAX_BYTES / 2**30:g} GiB, once unpacked. "
+            "Load it yourself and pass the matrix to the Python functions."
+        )
+
+
+def check_shape(shape: Sequence[int], entries: int | None = None) -> None:
+    """Refuse an absurd size. `entries` is the number stored, if not all of them are."""
+    entries = math.prod(shape) if entries is None else entries
+    if max(shape, default=0) > MAX_SIDE or entries > MAX_ENTRIES:
+        raise InputError(
+            f"it promises a {describe_shape(shape)} array with {entries:,} stored "
+            f"{'entry' if entries == 1 else 'entries'}, past the limit of {MAX_SIDE:,} rows or "
+            f"columns and {MAX_ENTRIES:,} entries. Check that its header is sound."
+        )
+
+
+def describe_shape(shape: Sequence[int]) -> str:
+    return " × ".join(f"{side:,}" for side in shape) or "scalar"

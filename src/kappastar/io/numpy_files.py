@@ -1,0 +1,98 @@
+"""NumPy's .npy and .npz, and SciPy's sparse .npz. Pickles are never opened."""
+
+import math
+from io import BytesIO
+from typing import IO, Any, NamedTuple
+from zipfile import ZipFile
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from kappastar.errors import InputError
+from kappastar.io import limits
+from kappastar.io.contents import Shape, Stored, Wanted, choose, reading, refuse_key
+
+NPY_MARK = b"\x93NUMPY"
+ZIP_MARKS = (b"PK\x03\x04", b"PK\x05\x06")
+_SPARSE_MEMBERS = {"format", "shape", "data"}
+
+
+class Header(NamedTuple):
+    shape: Shape
+    dtype: np.dtype[Any]
+
+
+class Archive:
+    """An .npz file whose arrays are read singly, each after its header has been checked."""
+
+    def __init__(self, data: bytes) -> None:
+        with reading(".npz"):
+            self._zip = ZipFile(BytesIO(data))
+            limits.check_bytes(sum(member.file_size for member in self._zip.infolist()))
+            self.headers = {
+                name.removesuffix(".npy"): _header(self._zip.open(name))
+                for name in self._zip.namelist()
+                if name.endswith(".npy")
+            }
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        with reading(".npz"):
+            _check(self.headers[name])
+            return npy.read_array(self._zip.open(f"{name}.npy"), allow_pickle=False)
+
+
+def read_npy(data: bytes, key: str | None) -> Stored:
+    """The array, or with a key the matrix of that number in a stack."""
+    with reading(".npy"):
+        _check(_header(BytesIO(data)))
+        values = npy.read_array(BytesIO(data), allow_pickle=False)
+    if key is None or values.ndim != 3:
+        refuse_key(key)
+        return values
+    if not (key.isdecimal() and int(key) < len(values)):
+        raise InputError(f"it is a stack, so --key must be a number from 0 to {len(values) - 1}.")
+    return values[int(key)].copy()
+
+
+def read_npz(data: bytes, key: str | None, wanted: Wanted) -> Stored:
+    archive = Archive(data)
+    if not archive.headers:
+        raise InputError(
+            "it is a zip archive with no NumPy array in it. Export a spreadsheet as CSV, save a "
+            "PyTorch tensor by numpy.save, and unzip any other archive first."
+        )
+    if archive.headers.keys() >= _SPARSE_MEMBERS:
+        refuse_key(key)
+        return _read_sparse(archive, data)
+    shapes = {name: header.shape for name, header in archive.headers.items()}
+    return archive[choose(shapes, key, wanted)]
+
+
+def _read_sparse(archive: Archive, data: bytes) -> Stored:
+    with reading("sparse .npz"):
+        for header in archive.headers.values():
+            _check(header)
+        limits.check_shape(archive["shape"].tolist(), math.prod(archive.headers["data"].shape))
+        return sp.load_npz(BytesIO(data))
+
+
+def _header(stream: IO[bytes]) -> Header:
+    major, _ = npy.read_magic(stream)
+    read = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
+    shape, _, dtype = read(stream)
+    return Header(shape, dtype)
+
+
+def _check(header: Header) -> None:
+    if header.dtype.hasobject:
+        raise InputError(
+            "it holds pickled Python objects, which can run code and so are never opened. Save a "
+            "sparse matrix by scipy.sparse.save_npz, and a dense one as an array of floats."
+        )
+    # The entries of a sparse matrix lie in one long vector, which may pass the limit on a side.
+    entries = math.prod(header.shape)
+    if len(header.shape) > 1 or entries > limits.MAX_ENTRIES:
+        limits.check_shape(header.shape)
+    limits.check_bytes(entries * header.dtype.itemsize)

@@ -1,0 +1,156 @@
+"""CSV, TSV and plain text: from lines to cells, and from cells to numbers."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+
+from kappastar.errors import InputError
+from kappastar.io import numerals
+from kappastar.io.contents import Contents, Wanted
+from kappastar.io.labels import Row, strip_labels
+from kappastar.linalg.arrays import Array
+
+_SEPARATORS = ("\t", ";", ",", "|", " ")  # in order of preference; " " is any run of white space
+_SAMPLED_LINES = 12
+_SAMPLED_CHARACTERS = 1000
+# A row may start with a spreadsheet's error value, such as #N/A, which is no comment.
+_COMMENT = re.compile(r"\s*(%|#(?!N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?|NULL!|#+[,;\t]))")
+_END_OF_WARM_UP = "# Adaptation terminated"
+_OCTAVE_TYPE = "# type: "
+
+
+def read(text: Iterable[str], wanted: Wanted) -> Contents:
+    lines = _data_lines(text, wanted)
+    separator = _separator([line for _, line in lines])
+    rows = [_split(number, line, separator) for number, line in lines]
+    rows, names = strip_labels(_without_margin([row for row in rows if row.cells]), wanted)
+    if wanted is Wanted.SQUARE:
+        _fill_blank_triangle(rows)
+    _check_widths(rows)
+    cells = ((row.line, cell) for row in rows for cell in row.cells)
+    mark = numerals.decimal_mark(cells, point_is_usual=separator != ";")
+    values = np.array([_numbers(row, mark) for row in rows])
+    if wanted is Wanted.SQUARE:
+        _refuse_triplets(values)
+    return Contents(values, names)
+
+
+def _data_lines(text: Iterable[str], wanted: Wanted) -> list[tuple[int, str]]:
+    """The numbered lines that are neither blank, nor comments, nor CmdStan's warm-up draws."""
+    lines: list[tuple[int, str]] = []
+    octave_types = []
+    chain_start = 0
+    for number, line in enumerate(text, start=1):
+        if not _COMMENT.match(line):
+            if line.strip():
+                lines.append((number, line.rstrip("\n")))
+            if wanted is Wanted.DRAWS and line.startswith("lp__"):
+                chain_start = len(lines)
+        elif line.startswith(_END_OF_WARM_UP) and chain_start:
+            del lines[chain_start:]
+        elif line.startswith(_OCTAVE_TYPE):
+            octave_types.append(line.removeprefix(_OCTAVE_TYPE).strip())
+    if len(octave_types) > 1 or any(kind.endswith(" matrix") for kind in octave_types):
+        raise InputError("it is in Octave's own text format. Save it again with `save -v7`.")
+    return lines
+
+
+def _separator(lines: list[str]) -> str:
+    """The separator that leaves the most numbers and the fewest other cells."""
+    stride = max(1, len(lines) // _SAMPLED_LINES)
+    sample = [line[:_SAMPLED_CHARACTERS] for line in lines[::-stride]]
+
+    def score(separator: str) -> tuple[int, int]:
+        cells = [cell for line in sample for cell in _split(0, line, separator).cells if cell]
+        numbers = [numerals.is_number(cell) for cell in cells]
+        mangled = sum(map(_joins_numbers, cells))
+        return sum(numbers) - 2 * mangled, -len(cells)
+
+    return max(_SEPARATORS, key=score)
+
+
+def _joins_numbers(cell: str) -> bool:
+    """Whether the cell looks like what a wrong separator leaves, such as `5;2`."""
+    return re.search(r"\d[\t;,| ]+[-+]?\d", cell) is not None and not numerals.is_number(cell)
+
+
+def _split(number: int, line: str, separator: str) -> Row:
+    if separator == " ":
+        line = " ".join(line.split())
+    try:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error as error:
+        raise InputError(f"line {number} is not a row of a table ({error}). Correct it.") from error
+    cells = [cell.strip() for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    return Row(number, cells, quoted=line.startswith('"') and not line.endswith('"'))
+
+
+def _without_margin(rows: list[Row]) -> list[Row]:
+    """Drop the empty columns to the left of a table that does not start in column A."""
+    indents = [next(i for i, cell in enumerate(row.cells) if cell) for row in rows]
+    numeric = (any(map(numerals.is_number, row.cells)) for row in rows)
+    table = [i for i, row, ok in zip(indents, rows, numeric, strict=True) if ok and row.cells[1:]]
+    margin = min(table, default=0)
+    for row, indent in zip(rows, indents, strict=True):
+        row.drop(min(margin, indent))
+    return rows
+
+
+def _fill_blank_triangle(rows: list[Row]) -> None:
+    """Write zeros in a triangle that is wholly blank, so that --triangle can mirror the other."""
+    size = len(rows)
+    if all(len(row.cells) == i + 1 for i, row in enumerate(rows)):
+        for row in rows:
+            row.cells += ["0"] * (size - len(row.cells))
+    elif all(len(row.cells) == size and not any(row.cells[:i]) for i, row in enumerate(rows)):
+        for i, row in enumerate(rows):
+            row.cells[:i] = ["0"] * i
+
+
+def _check_widths(rows: list[Row]) -> None:
+    width = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
+    model = next(row for row in rows if len(row.cells) == width)
+    for row in rows:
+        if len(row.cells) != width:
+            _numbers(row, mark=None)
+            raise InputError(
+                f"line {row.line} has {_values(len(row.cells))}, but line {model.line} has "
+                f"{width}. Give every row the same length, with 0 for a zero, or start the line "
+                "with # if it is no part of the table."
+            )
+
+
+def _values(count: int) -> str:
+    return "1 value" if count == 1 else f"{count} values"
+
+
+def _numbers(row: Row, mark: numerals.DecimalMark | None) -> Array:
+    """The row's numbers; with no mark, either will do."""
+    if mark == ".":
+        try:
+            return np.array(row.cells, dtype=float)
+        except ValueError:
+            pass
+    values = np.empty(len(row.cells))
+    for i, cell in enumerate(row.cells):
+        value = numerals.parse(cell, mark or ("," if "," in cell else "."))
+        if value is None:
+            raise numerals.not_a_number(cell, f"line {row.line}, column {row.dropped + i + 1}")
+        values[i] = value
+    return values
+
+
+def _refuse_triplets(values: Array) -> None:
+    indices = values[:, :2]
+    if len(values) > values.shape[1] == 3 and (indices == np.abs(np.floor(indices))).all():
+        raise InputError(
+            f"it has {len(values):,} rows of 3 numbers, so it is not a square matrix. If it is a "
+            "rectangular A, use --gram. If it lists (row, column, value), counting from 1, put "
+            "two lines above it: `%%MatrixMarket matrix coordinate real general`, and then the "
+            "number of rows, columns and entries."
+        )
