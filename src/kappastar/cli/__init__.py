@@ -21,6 +21,7 @@ __all__ = ["main"]
 # Each is a function of that name in the module of that name. `--help` keeps this order.
 COMMANDS: list[str] = [
     # commands
+    "reproduce",
 ]
 
 PROOF_FAILED = 1

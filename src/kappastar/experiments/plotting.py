@@ -1,0 +1,26 @@
+"""What the studies' plots have in common."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kappastar.experiments.study import Table
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def band(axes: "Axes", table: Table, x: str, y: str, **style: Any) -> None:
+    """Draw the median of y over the seeds against x, and shade its range.
+
+    An x at which some y is infinite or missing is left out.
+    """
+    points = sorted(
+        (value, rows[y].min(), np.median(rows[y]), rows[y].max())
+        for value, rows in table.groups(x)
+        if np.isfinite(rows[y]).all()
+    )
+    positions, lowest, middle, highest = np.reshape(points, (-1, 4)).T
+    (line,) = axes.plot(positions, middle, **{"marker": "o", "markersize": 3, **style})
+    axes.fill_between(positions, lowest, highest, color=line.get_color(), alpha=0.18, linewidth=0)
+    axes.grid(visible=True, alpha=0.25)

@@ -1,0 +1,183 @@
+"""Running studies, and writing their tables, plots and records."""
+
+import csv
+import json
+import math
+import os
+import platform
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import version
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kappastar.errors import InputError, require
+from kappastar.experiments.configuration import load_configuration
+from kappastar.experiments.registry import STUDIES
+from kappastar.experiments.study import Row, Study, Table
+from kappastar.io.output import atomic_path, check_writable
+
+_FORMAT_VERSION = 1
+_FIGURE_INCHES = (10.0, 4.2)
+_DOTS_PER_INCH = 150
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One finished study."""
+
+    name: str
+    title: str
+    table: Table
+    summary: Mapping[str, Any]
+    files: tuple[Path, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        files = [str(path) for path in self.files]
+        return {"name": self.name, "summary": dict(self.summary), "files": files}
+
+    def __str__(self) -> str:
+        lines = [f"{self.name}: {self.title}"]
+        for label, value in self.summary.items():
+            lines.append(f"  {label}: {value:{'.4g' if isinstance(value, float) else ''}}")
+        return "\n".join([*lines, "  wrote " + ", ".join(map(str, self.files))])
+
+
+def reproduce(
+    out: str | os.PathLike[str],
+    names: str | Sequence[str] | None = None,
+    *,
+    config: str | os.PathLike[str] | None = None,
+    executor: Executor | None = None,
+    plots: bool = True,
+    progress: Callable[[str, int, int], None] | None = None,
+) -> list[Outcome]:
+    """Run the named studies, or all, and write NAME.csv, NAME.png and NAME.json into `out`.
+
+    `config` is a TOML file whose settings replace the shipped ones. The tasks run on `executor`,
+    or in this process; the results are the same. `progress` is told the study's name, the tasks
+    done and the tasks in all.
+    """
+    studies = select(names)
+    configuration = load_configuration(config)
+    folder = prepare(out, studies, plots=plots)
+    outcomes = []
+    for study in studies:
+        settings = configuration[study.name]
+        seeds = configuration["seeds"] if study.random else []
+        table = _sweep(study, settings, seeds, executor, progress)
+        outcomes.append(_write(study, table, folder, {"seeds": seeds, "settings": settings}, plots))
+    return outcomes
+
+
+def select(names: str | Sequence[str] | None) -> list[Study]:
+    wanted = [names] if isinstance(names, str) else list(names or STUDIES)
+    for name in wanted:
+        if name not in STUDIES:
+            raise InputError(f"there is no study {name!r}. Choose from: {', '.join(STUDIES)}")
+    return [STUDIES[name] for name in dict.fromkeys(wanted)]
+
+
+def prepare(out: str | os.PathLike[str], studies: Sequence[Study], *, plots: bool) -> Path:
+    """Make the folder, and fail now for what would otherwise fail after the work is done."""
+    if plots:
+        require("matplotlib.figure", "plot")
+    folder = Path(out)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"cannot make the folder {folder}: {error.strerror}. Choose another place"
+        ) from None
+    for study in studies:
+        for path in _files(study, folder, plots):
+            check_writable(path)
+    return folder
+
+
+def _files(study: Study, folder: Path, plots: bool) -> tuple[Path, ...]:
+    return tuple(folder / f"{study.name}.{kind}" for kind in ("csv", "json", "png")[: 2 + plots])
+
+
+def _sweep(
+    study: Study,
+    settings: Mapping[str, Any],
+    seeds: Sequence[int],
+    executor: Executor | None,
+    progress: Callable[[str, int, int], None] | None,
+) -> Table:
+    axes = {name: settings[name] for name in study.sweep} | ({"seed": seeds} if seeds else {})
+    tasks = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+    run = partial(_run_task, study.measure, settings)
+    results: Iterator[list[Row]] = executor.map(run, tasks) if executor else map(run, tasks)
+    rows = []
+    try:
+        for done, result in enumerate(results, start=1):
+            rows += result
+            if progress:
+                progress(study.name, done, len(tasks))
+    except InputError as error:
+        raise InputError(f"the settings of {study.name} do not work: {error}") from None
+    return Table(rows)
+
+
+def _run_task(measure: Callable[..., Any], settings: Mapping[str, Any], task: Row) -> list[Row]:
+    arguments = {**settings, **task}
+    if "seed" in task:
+        # Tasks with one seed share their random numbers, so that a curve follows one instance.
+        arguments["rng"] = np.random.default_rng(arguments.pop("seed"))
+    return [{**task, **_plain(row)} for row in measure(**arguments)]
+
+
+def _plain(row: Row) -> dict[str, Any]:
+    return {
+        key: value.item() if isinstance(value, np.generic) else value for key, value in row.items()
+    }
+
+
+def _write(study: Study, table: Table, folder: Path, inputs: Row, plots: bool) -> Outcome:
+    files = _files(study, folder, plots)
+    with atomic_path(files[0]) as path, path.open("w", encoding="utf-8", newline="") as stream:
+        writer = csv.DictWriter(stream, list({key: None for row in table.rows for key in row}))
+        writer.writeheader()
+        writer.writerows(table.rows)
+    summary = _plain(study.summarise(table))
+    record = {
+        "format_version": _FORMAT_VERSION,
+        "study": study.name,
+        **inputs,
+        "summary": {label: _strict(value) for label, value in summary.items()},
+        "versions": _versions(plots),
+    }
+    with atomic_path(files[1]) as path:
+        path.write_text(json.dumps(record, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+    if plots:
+        figure = require("matplotlib.figure", "plot").Figure(_FIGURE_INCHES, layout="constrained")
+        figure.suptitle(study.title)
+        study.draw(figure, table)
+        with atomic_path(files[2]) as path:
+            figure.savefig(path, dpi=_DOTS_PER_INCH)
+    return Outcome(study.name, study.title, table, summary, files)
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no infinity and no NaN."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value
+
+
+def _versions(plots: bool) -> dict[str, str]:
+    packages = ["kappastar", "numpy", "scipy", "numba", *(["matplotlib"] if plots else [])]
+    blas = np.show_config(mode="dicts")["Build Dependencies"]["blas"]
+    return {
+        **{package: version(package) for package in packages},
+        "blas": f"{blas['name']} {blas.get('version', '')}".strip(),
+        "python": platform.python_version(),
+        "platform": platform.platform(),
+    }

@@ -1,0 +1,56 @@
+"""What a study is: a measurement, the settings that it sweeps, a summary and a plot.
+
+To add one, define a `Study`, list it in registry.py, and give its settings a table in studies.toml.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Row: TypeAlias = Mapping[str, Any]
+"""Numbers, truth values and short labels, by column. None stands for "not computed"."""
+
+
+@dataclass(frozen=True)
+class Table:
+    rows: list[Row]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, column: str) -> NDArray[Any]:
+        """A column as an array, in which "not computed" is NaN."""
+        values = (row.get(column) for row in self.rows)
+        return np.array([np.nan if value is None else value for value in values])
+
+    def where(self, **wanted: Any) -> "Table":
+        return Table([row for row in self.rows if wanted.items() <= row.items()])
+
+    def groups(self, column: str) -> Iterator[tuple[Any, "Table"]]:
+        """Each value of the column, in order of first appearance, with its rows."""
+        for value in dict.fromkeys(row[column] for row in self.rows):
+            yield value, self.where(**{column: value})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Study:
+    name: str
+    title: str
+    sweep: tuple[str, ...]
+    """The settings whose lists are crossed. Each combination, with each seed, is one task."""
+    measure: Callable[..., Iterable[Row]]
+    """One task: a module-level function that takes every setting, and `rng`, by keyword.
+
+    It gets single values for the swept settings. Those and the seed are added to its rows.
+    """
+    summarise: Callable[[Table], Mapping[str, Any]]
+    """A few headline figures, by a label that is fit to print."""
+    draw: Callable[["Figure", Table], None]
+    random: bool = True
+    """Whether `measure` takes `rng`. If not, it runs once and not for each seed."""
