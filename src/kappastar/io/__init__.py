@@ -1,6 +1,7 @@
 """Matrix files and built-in examples."""
 
 from kappastar.io import gallery
+from kappastar.io.metrics import read_metric, write_metric
 from kappastar.io.output import atomic_path, check_writable
 from kappastar.io.read import Draws, read_draws, read_matrix, read_vector
 
@@ -11,5 +12,7 @@ __all__ = [
     "gallery",
     "read_draws",
     "read_matrix",
+    "read_metric",
     "read_vector",
+    "write_metric",
 ]

@@ -76,7 +76,16 @@ def _sections(header: re.Match[str], body: str, counts: list[int]) -> list[Array
         start += line_count
     if len(lines) > start and not any(line_counts[len(counts) :]):
         raise ValueError("it has more lines than its header promises")
+    if len(lines) == start and body.endswith(lines[-1]):
+        _check_last_field(lines[-1], formats[len(counts) - 1])
     return sections
+
+
+def _check_last_field(line: str, layout: str) -> None:
+    """With no line break after it, only its width shows that the last number is whole."""
+    width = re.search(r"[IEDFG](\d+)", layout.upper())
+    if width and "X" not in layout.upper() and len(line.rstrip()) % int(width[1]):
+        raise ValueError("its last number is cut short")
 
 
 def _numbers(lines: list[str], count: int, layout: str) -> Array:

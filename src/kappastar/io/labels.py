@@ -13,12 +13,14 @@ from kappastar.io.numerals import is_name, is_number
 
 # In a rectangular table, a first row or column of 1, 2, 3 is likelier data than labels.
 _SUSPICIOUS_COUNT = 4
+_TOTALS = {"total", "totals", "grand total", "sum"}
 
 
 @dataclass(slots=True)
 class Row:
     line: int
     cells: list[str]  # the last is never empty
+    span: int  # how many cells the line has, with the empty ones at its end
     quoted: bool  # the first cell is in quotes and the last is not, as R writes a row's name
     dropped: int = 0
 
@@ -31,11 +33,15 @@ def strip_labels(rows: list[Row], wanted: Wanted) -> tuple[list[Row], tuple[str,
     """The rows of numbers, and the names of their columns if the table gives them."""
     above, body = _find_body(rows)
     width = max(len(row.cells) for row in body)
+    if above:
+        _refuse_empty_column(above[-1], body, width)
     header = above[-1].cells if above and len(above[-1].cells) in (width - 1, width) else None
     if header is not None and wanted is Wanted.DRAWS:
         body = [row for row in body if row.cells != header]  # chains joined end to end
     if _has_numbered_corner(body, width):
         header = body.pop(0).cells
+    if _ends_with_totals(header, body, width):
+        body.pop()
     has_names = _has_row_names(header, body, width, wanted)
     if header is None and _are_labels(body[0], body, width - has_names, wanted, across=True):
         header = body.pop(0).cells
@@ -96,6 +102,20 @@ def _repeats_row_names(row: Row, rows: list[Row], index: int) -> bool:
     )
 
 
+def _refuse_empty_column(header: Row, body: list[Row], width: int) -> None:
+    if width < len(header.cells) and all(row.span >= header.span for row in body):
+        raise InputError(
+            f"the column {header.cells[-1][:40]!r} has no values. Fill it in or delete it."
+        )
+
+
+def _ends_with_totals(header: list[str] | None, body: list[Row], width: int) -> bool:
+    """Whether the last row is a spreadsheet's totals, and not a variable of that name."""
+    name = body[-1].cells[0]
+    is_variable = name in header if header else len(body) == width - 1
+    return name.lower().rstrip(":") in _TOTALS and len(body) > 1 and not is_variable
+
+
 def _has_numbered_corner(body: list[Row], width: int) -> bool:
     """Whether the first row numbers the columns, beside a corner that is blank, named or absent."""
     first, below = body[0].cells, _first_column(body[1:])
@@ -113,7 +133,8 @@ def _has_row_names(header: list[str] | None, body: list[Row], width: int, wanted
     if width == 1:
         return False
     if _are_names(column) or all(row.quoted for row in body):
-        return True
+        # Words that repeat in a design matrix are a predictor that has yet to be coded.
+        return wanted is not Wanted.RECTANGULAR or len(set(column)) == len(column)
     if header is not None:
         if len(header) == width and (not header[0] or header[1:] == column):
             return True
@@ -130,6 +151,8 @@ def _are_labels(first: Row, body: list[Row], width: int, wanted: Wanted, *, acro
         return False
     if wanted is Wanted.DRAWS:
         return len(cells) > 1
+    if wanted is Wanted.VECTOR and all(row.cells[-1].isdecimal() for row in body):
+        return False  # 1,5 above 2,25 may be two numbers with decimal commas
     if wanted is not Wanted.RECTANGULAR:
         return _fits(rows, columns, wanted)
     if len(cells) >= (2 if cells[0] == "0" else _SUSPICIOUS_COUNT):

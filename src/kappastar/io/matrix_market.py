@@ -17,7 +17,7 @@ from kappastar.io.contents import Stored, complex_error
 from kappastar.io.entries import Symmetry, assemble, check_symmetry_fits
 from kappastar.linalg.arrays import Array
 
-_BANNER = re.compile(r"^[ \t]*%+[ \t]*MatrixMarket\b", re.IGNORECASE | re.MULTILINE)
+_BANNER = re.compile(r"%[ \t]*MatrixMarket\b", re.IGNORECASE)
 _BANNER_WORDS = re.compile(
     r"matrix (coordinate|array) (real|double|integer|unsigned-integer|complex|pattern) "
     r"(general|symmetric|skew-symmetric|hermitian)"
@@ -39,7 +39,7 @@ def recognises(head: str) -> bool:
 
 def read(text: Iterable[str]) -> Stored:
     lines = enumerate(text, start=1)
-    kind = _kind(next(line for _, line in lines if _BANNER.match(line)))
+    kind = _kind(next(line for _, line in lines if recognises(line)))
     sizes = _sizes(lines, 3 if kind.sparse else 2)
     shape = sizes[0], sizes[1]
     limits.check_shape(shape, sizes[2] if kind.sparse else None)
@@ -51,7 +51,7 @@ def read(text: Iterable[str]) -> Stored:
 
 
 def _kind(banner: str) -> _Kind:
-    words = " ".join(_BANNER.sub("", banner).lower().split())
+    words = " ".join(_BANNER.split(banner)[-1].lower().split())
     match = _BANNER_WORDS.fullmatch(words)
     if match is None or words.startswith("matrix array pattern"):
         raise InputError(

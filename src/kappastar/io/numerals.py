@@ -8,11 +8,11 @@ from kappastar.errors import InputError
 
 DecimalMark: TypeAlias = Literal[".", ","]
 
-_PLAIN = str.maketrans({"−": "-", "D": "e", "d": "e"})  # a typeset minus; Fortran's exponent
+_PLAIN = str.maketrans("−－．Dd", "--.ee")  # typeset and full-width signs; Fortran's exponent
 _GROUPED = r"[-+−]?[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+(?:[{mark}]\d*)?"
 _WITH_THOUSANDS = {
-    ".": re.compile(_GROUPED.format(group=",'’\u00a0\u202f", mark=".")),
-    ",": re.compile(_GROUPED.format(group=".'’\u00a0\u202f", mark=",")),
+    ".": re.compile(_GROUPED.format(group=", '’\u00a0\u202f", mark=".")),
+    ",": re.compile(_GROUPED.format(group=". '’\u00a0\u202f", mark=",")),
 }
 _DECIMAL = r"[\d.,]*\d[\d.,]*(?:[ed][-+]?\d+)?"
 _COMPLEX = re.compile(rf"\(?[-+]?(?:{_DECIMAL} ?[-+] ?)?{_DECIMAL}[ij]\)?", re.IGNORECASE)

@@ -16,6 +16,7 @@ from kappastar.io.contents import Shape, Stored, Wanted, choose, reading, refuse
 
 NPY_MARK = b"\x93NUMPY"
 ZIP_MARKS = (b"PK\x03\x04", b"PK\x05\x06")
+METRIC_MARK = "kappastar_metric"  # the member of a metric file that holds its format version
 _SPARSE_MEMBERS = {"format", "shape", "data"}
 
 
@@ -62,6 +63,11 @@ def read_npz(data: bytes, key: str | None, wanted: Wanted) -> Stored:
         raise InputError(
             "it is a zip archive with no NumPy array in it. Export a spreadsheet as CSV, save a "
             "PyTorch tensor by numpy.save, and unzip any other archive first."
+        )
+    if METRIC_MARK in archive.headers:
+        raise InputError(
+            "it holds a metric's factors, for --candidate or --start. To have G as a matrix, "
+            "save it with --metric OUT.mtx."
         )
     if archive.headers.keys() >= _SPARSE_MEMBERS:
         refuse_key(key)

@@ -16,6 +16,7 @@ from kappastar.linalg.arrays import Array
 _SEPARATORS = ("\t", ";", ",", "|", " ")  # in order of preference; " " is any run of white space
 _SAMPLED_LINES = 12
 _SAMPLED_CHARACTERS = 1000
+_FIRST_CELL_WEIGHT = 1e-4  # only breaks ties, which a table of one column leaves
 # A row may start with a spreadsheet's error value, such as #N/A, which is no comment.
 _COMMENT = re.compile(r"\s*(%|#(?!N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?|NULL!|#+[,;\t]))")
 _END_OF_WARM_UP = "# Adaptation terminated"
@@ -30,11 +31,12 @@ def read(text: Iterable[str], wanted: Wanted) -> Contents:
     if wanted is Wanted.SQUARE:
         _fill_blank_triangle(rows)
     _check_widths(rows)
+    _refuse_text_column(rows)
     cells = ((row.line, cell) for row in rows for cell in row.cells)
     mark = numerals.decimal_mark(cells, point_is_usual=separator != ";")
     values = np.array([_numbers(row, mark) for row in rows])
-    if wanted is Wanted.SQUARE:
-        _refuse_triplets(values)
+    if wanted in (Wanted.SQUARE, Wanted.RECTANGULAR):
+        _refuse_triplets(values, wanted)
     return Contents(values, names)
 
 
@@ -59,22 +61,21 @@ def _data_lines(text: Iterable[str], wanted: Wanted) -> list[tuple[int, str]]:
 
 
 def _separator(lines: list[str]) -> str:
-    """The separator that leaves the most numbers and the fewest other cells."""
+    """The separator under which a sample of the lines looks most like rows of numbers."""
     stride = max(1, len(lines) // _SAMPLED_LINES)
     sample = [line[:_SAMPLED_CHARACTERS] for line in lines[::-stride]]
-
-    def score(separator: str) -> tuple[int, int]:
-        cells = [cell for line in sample for cell in _split(0, line, separator).cells if cell]
-        numbers = [numerals.is_number(cell) for cell in cells]
-        mangled = sum(map(_joins_numbers, cells))
-        return sum(numbers) - 2 * mangled, -len(cells)
-
-    return max(_SEPARATORS, key=score)
+    return max(
+        _SEPARATORS,
+        key=lambda separator: sum(_numeric_share(_split(0, line, separator)) for line in sample),
+    )
 
 
-def _joins_numbers(cell: str) -> bool:
-    """Whether the cell looks like what a wrong separator leaves, such as `5;2`."""
-    return re.search(r"\d[\t;,| ]+[-+]?\d", cell) is not None and not numerals.is_number(cell)
+def _numeric_share(row: Row) -> float:
+    """The share of numbers in the cells after the first, which may be a name and counts little."""
+    first, *rest = [cell for cell in row.cells if cell] or [""]
+    mangled = not (numerals.is_number(first) or numerals.is_name(first))
+    share = sum(map(numerals.is_number, rest)) / max(len(rest) + mangled, 1)
+    return share + _FIRST_CELL_WEIGHT * numerals.is_number(first)
 
 
 def _split(number: int, line: str, separator: str) -> Row:
@@ -85,9 +86,10 @@ def _split(number: int, line: str, separator: str) -> Row:
     except csv.Error as error:
         raise InputError(f"line {number} is not a row of a table ({error}). Correct it.") from error
     cells = [cell.strip() for cell in cells]
+    span = len(cells)
     while cells and not cells[-1]:
         cells.pop()
-    return Row(number, cells, quoted=line.startswith('"') and not line.endswith('"'))
+    return Row(number, cells, span, quoted=line.startswith('"') and not line.endswith('"'))
 
 
 def _without_margin(rows: list[Row]) -> list[Row]:
@@ -125,6 +127,17 @@ def _check_widths(rows: list[Row]) -> None:
             )
 
 
+def _refuse_text_column(rows: list[Row]) -> None:
+    if len(rows) == 1:
+        return
+    for i, cell in enumerate(rows[0].cells):
+        if all(numerals.is_name(row.cells[i]) for row in rows):
+            raise InputError(
+                f"column {rows[0].dropped + i + 1} holds text, such as {cell[:40]!r}. Delete it: "
+                "only the first column may hold text, as a different name for each row."
+            )
+
+
 def _values(count: int) -> str:
     return "1 value" if count == 1 else f"{count} values"
 
@@ -145,12 +158,21 @@ def _numbers(row: Row, mark: numerals.DecimalMark | None) -> Array:
     return values
 
 
-def _refuse_triplets(values: Array) -> None:
+def _refuse_triplets(values: Array, wanted: Wanted) -> None:
+    """Refuse what looks like a sparse matrix's list of entries, unless it may be a tall A."""
+    count, width = values.shape
     indices = values[:, :2]
-    if len(values) > values.shape[1] == 3 and (indices == np.abs(np.floor(indices))).all():
+    if not (count > width == 3 and (indices == np.abs(np.floor(indices))).all()):
+        return
+    banner = "`%%MatrixMarket matrix coordinate real general`"
+    if values[0, 2] == count - 1 and (indices <= indices[0]).all():
         raise InputError(
-            f"it has {len(values):,} rows of 3 numbers, so it is not a square matrix. If it is a "
-            "rectangular A, use --gram. If it lists (row, column, value), counting from 1, put "
-            "two lines above it: `%%MatrixMarket matrix coordinate real general`, and then the "
-            "number of rows, columns and entries."
+            f"it looks like Matrix Market without its first line. Add {banner}, or the same with "
+            "`symmetric` if one triangle is stored. If it is a table, save it as .npy."
+        )
+    if wanted is Wanted.SQUARE:
+        raise InputError(
+            f"it is {count:,} × 3, not square. If it is a rectangular A, use --gram. If it lists "
+            f"(row, column, value), counting from 1, put two lines above it: {banner}, and then "
+            "the number of rows, columns and entries."
         )
