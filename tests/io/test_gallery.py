@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
+from support import kappa
 
 from kappastar.errors import InputError
 from kappastar.io import gallery
-from support import kappa
 
 
 @pytest.mark.parametrize("size", [1, 2, 5])

@@ -1,0 +1,31 @@
+# Each target sets up the environment that it needs. Choose the interpreter by PYTHON=python3.12.
+PYTHON ?= python3
+PIP = -m pip --disable-pip-version-check install --quiet
+
+.PHONY: demo test lint
+
+# Compare preconditioners on the built-in example, with the run-time dependencies alone.
+demo: .venv-demo/installed
+	.venv-demo/bin/kappastar compare
+
+# Pass options to pytest as in: make test ARGS="tests/io -x"
+test: .venv/installed
+	.venv/bin/python -m pytest -n 2 $(ARGS)
+
+lint: .venv/installed
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+.venv-demo/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-demo
+	.venv-demo/bin/python $(PIP) --no-compile --editable .
+	touch $@
+
+# pip reads dependency groups from version 25.1.
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/python $(PIP) "pip>=25.1"
+	.venv/bin/python $(PIP) --editable ".[plot,dask]" --group test --group lint
+	touch $@
