@@ -1,0 +1,10 @@
+"""Spaces of non-positive curvature, with exact geodesics and parallel transport."""
+
+from kappastar.manifolds.base import Manifold
+from kappastar.manifolds.euclidean import Euclidean
+from kappastar.manifolds.family import FamilyManifold
+from kappastar.manifolds.hyperbolic import Hyperbolic
+from kappastar.manifolds.matrices import MatrixManifold
+from kappastar.manifolds.spd import SPD
+
+__all__ = ["SPD", "Euclidean", "FamilyManifold", "Hyperbolic", "Manifold", "MatrixManifold"]

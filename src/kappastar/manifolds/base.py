@@ -1,0 +1,139 @@
+"""What a learner needs to know about a curved space."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.linalg.blas import dnrm2
+
+from kappastar.errors import InputError
+from kappastar.linalg.arrays import Array
+
+# A defining equation may be off by this much, relatively: single-precision input must pass.
+ROUNDING = 1e-6
+# A vector this short may be nothing but cancellation, which points anywhere.
+NOISE = 1e-12
+# Balances truncation against rounding in a central difference.
+_DIFFERENCE_STEP = 1e-5
+
+
+class Manifold(ABC):
+    """A complete, simply connected manifold of non-positive curvature.
+
+    Points and tangent vectors are float arrays of shape `shape`. The geometric methods trust their
+    arguments, for speed; `check_point` and `check_tangent` are for input from outside.
+
+    Attributes:
+        dim: The dimension of the manifold.
+        shape: The shape of the arrays that hold points and tangent vectors.
+        curvature: A lower bound on the sectional curvature, at most 0.
+        constant_curvature: Whether every sectional curvature equals that bound.
+    """
+
+    dim: int
+    shape: tuple[int, ...]
+    curvature: float
+    constant_curvature: bool = False
+
+    @property
+    @abstractmethod
+    def origin(self) -> Array:
+        """A point to start from."""
+
+    @abstractmethod
+    def exp(self, x: Array, v: Array) -> Array:
+        """The end of the geodesic that leaves x with velocity v and runs for unit time."""
+
+    @abstractmethod
+    def log(self, x: Array, y: Array) -> Array:
+        """The tangent vector v at x with exp(x, v) = y."""
+
+    @abstractmethod
+    def transport(self, x: Array, y: Array, v: Array) -> Array:
+        """Carry v from x to y, parallel along the geodesic between them."""
+
+    @abstractmethod
+    def coordinates(self, x: Array, v: Array) -> Array:
+        """The `dim` components of v in an orthonormal frame that varies smoothly with x."""
+
+    @abstractmethod
+    def tangent(self, x: Array, coordinates: Array) -> Array:
+        """The tangent vector at x with these coordinates."""
+
+    def inner(self, x: Array, u: Array, v: Array) -> float:
+        """The inner product of two tangent vectors at x."""
+        return float(self.coordinates(x, u) @ self.coordinates(x, v))
+
+    def norm(self, x: Array, v: Array) -> float:
+        """The length of a tangent vector at x."""
+        return length(self.coordinates(x, v))
+
+    def dist(self, x: Array, y: Array) -> float:
+        """The length of the geodesic from x to y."""
+        return self.norm(x, self.log(x, y))
+
+    def geodesic(self, x: Array, y: Array, t: float) -> Array:
+        """The point at time t on the geodesic that is at x at time 0 and at y at time 1."""
+        return self.exp(x, t * self.log(x, y))
+
+    def random_direction(self, x: Array, rng: np.random.Generator) -> Array:
+        """A unit tangent vector at x, uniformly distributed."""
+        draw = rng.standard_normal(self.dim)
+        return self.tangent(x, draw / length(draw))
+
+    def pairing_gradient(self, x: Array, g: Array, z: Array) -> Array:
+        """The gradient at z of ⟨g, log(x, z)⟩, the function that a linear oracle minimises.
+
+        In a symmetric space the derivative of log is self-adjoint up to parallel transport, so one
+        central difference gives the whole gradient. Other spaces should override this.
+        """
+        size = self.norm(x, g)
+        if size == 0:
+            return np.zeros(self.shape)
+        step = self.transport(x, z, g) * (_DIFFERENCE_STEP / size)
+        change = self.log(x, self.exp(z, step)) - self.log(x, self.exp(z, -step))
+        return self.transport(x, z, change) * (size / (2 * _DIFFERENCE_STEP))
+
+    def check_point(self, x: ArrayLike, name: str = "the point") -> Array:
+        """A clean copy of x; raises `InputError` unless it lies on the manifold."""
+        return finite_array(x, self.shape, name)
+
+    def check_tangent(self, x: Array, v: ArrayLike, name: str = "the vector") -> Array:
+        """A clean copy of v; raises `InputError` unless it is tangent at x."""
+        return finite_array(v, self.shape, name)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and repr(other) == repr(self)
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.dim})"
+
+
+def length(vector: Array) -> float:
+    """The Euclidean norm of a flat array, safe from overflow and underflow."""
+    return float(dnrm2(vector))
+
+
+def finite_array(value: ArrayLike, shape: tuple[int, ...] | None, name: str) -> Array:
+    """A float copy of a real, finite array of the given shape, or of any shape if that is None."""
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise InputError(f"{name} is ragged; give a rectangular array of numbers") from error
+    if array.dtype.kind not in "iuf":
+        raise InputError(f"{name} must hold real numbers, not {array.dtype.name}")
+    if shape is not None and array.shape != shape:
+        raise InputError(f"{name} has shape {array.shape}, but must have shape {shape}")
+    if not np.isfinite(array).all():
+        raise InputError(f"{name} holds NaN or infinity; it must be finite")
+    return array.astype(np.float64)
+
+
+def positive_number(value: float, name: str) -> float:
+    number = float(finite_array(value, (), name))
+    if number <= 0:
+        raise InputError(f"{name} must be positive, not {value!r}")
+    return number

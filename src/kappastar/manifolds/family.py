@@ -1,0 +1,201 @@
+"""Any exp(L) family as a manifold, worked in its factors."""
+
+from collections.abc import Callable
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kappastar.errors import InputError
+from kappastar.families import ExpFamily, FamilyMetric, as_metric
+from kappastar.families.base import blockwise, transposed, whole_number
+from kappastar.families.slots import Stacks, Tie
+from kappastar.families.specs import parse_exp_family
+from kappastar.linalg.arrays import Array, cholesky, inverse, spectral, symmetric_part
+from kappastar.manifolds.base import NOISE, length
+from kappastar.manifolds.matrices import (
+    MatrixManifold,
+    check_exponent,
+    log_slopes,
+    nearly_symmetric,
+    not_definite,
+)
+
+
+class FamilyManifold(MatrixManifold):
+    """The members of an exp(L) family, with the geometry that they have among all SPD matrices.
+
+    A point is a flat array of the entries of its factors: make one with `point`, and read one with
+    `metric` or `matrix`. No geometric operation forms a d × d matrix, so accuracy is that of `SPD`
+    on each factor.
+
+    Args:
+        family: A family, or a spec such as "kron:4x8".
+        size: The size d of the matrices; needed with a spec.
+    """
+
+    def __init__(self, family: ExpFamily | str, size: int | None = None) -> None:
+        if size is None:
+            if isinstance(family, str):
+                raise InputError(f"a spec needs the matrix size: FamilyManifold({family!r}, d)")
+            size = family.size
+        self.family = parse_exp_family(family, whole_number(size, "the matrix size"))
+        self.size = self.family.size
+        self.dim = self.family.dimension
+        slots = self.family.slots
+        ends = [0, *accumulate(slot.count * slot.size**2 for slot in slots)]
+        self._pieces = [
+            (slice(*span), (slot.count, slot.size, slot.size))
+            for slot, span in zip(slots, pairwise(ends), strict=True)
+        ]
+        self.shape = (ends[-1],)
+        # Repeating a block c times stretches its lengths by √c, which divides its curvature by c.
+        self.curvature = min((-0.5 / slot.copies for slot in slots if slot.size > 1), default=0.0)
+        self.constant_curvature = self.curvature == 0
+        self._mirrors = [self._mirror(tie) for tie in self.family.layout.ties]
+        self._free = np.setdiff1d(np.arange(self.family.storage), [i for i, _ in self._mirrors])
+
+    @property
+    def origin(self) -> Array:
+        return _joined(self.family.identity())
+
+    def exp(self, x: Array, v: Array) -> Array:
+        return self._function_at(x, v, _checked_exp)
+
+    def log(self, x: Array, y: Array) -> Array:
+        return self._function_at(x, y, _checked_log)
+
+    def geodesic(self, x: Array, y: Array, t: float) -> Array:
+        return self._function_at(x, y, lambda values: np.exp(t * _checked_log(values)))
+
+    def dist(self, x: Array, y: Array) -> float:
+        relative = self._whitened(self._roots(x), y)
+        return self.family.norm([spectral(_checked_log, stack) for stack in relative])
+
+    def norm(self, x: Array, v: Array) -> float:
+        return self.family.norm(self._whitened(self._roots(x), v))
+
+    def transport(self, x: Array, y: Array, v: Array) -> Array:
+        roots = self._roots(x)
+        halves = [spectral(np.sqrt, stack) for stack in self._whitened(roots, y)]
+        return _coloured(blockwise(np.matmul, roots, halves), self._whitened(roots, v))
+
+    def coordinates(self, x: Array, v: Array) -> Array:
+        return self._reflected(self.family.pack(self._whitened(self._roots(x), v)))[self._free]
+
+    def tangent(self, x: Array, coordinates: Array) -> Array:
+        packed = np.zeros(self.family.storage)
+        packed[self._free] = coordinates
+        return _coloured(self._roots(x), self.family.unpack(self._reflected(packed)))
+
+    def pairing_gradient(self, x: Array, g: Array, z: Array) -> Array:
+        roots = self._roots(x)
+        frames, gradients = [], []
+        for root, Z, S in zip(
+            roots, self._whitened(roots, z), self._whitened(roots, g), strict=True
+        ):
+            values, vectors = np.linalg.eigh(Z)
+            gradients.append(log_slopes(_checked_log(values)) * (vectors.mT @ S @ vectors))
+            frames.append(root @ vectors * np.sqrt(values)[..., None, :])
+        return _coloured(frames, gradients)
+
+    def matrix(self, x: Array) -> Array:
+        return self.family.toarray(self._stacks(x))
+
+    def metric(self, x: Array) -> FamilyMetric:
+        return FamilyMetric(self.family, blockwise(inverse, self._roots(x)))
+
+    def point(self, G: Any) -> Array:
+        return self.check_point(_joined(as_metric(self.family, G).stacks))
+
+    def riemannian_gradient(self, x: Array, gradient: Array) -> Array:
+        roots = self._roots(x)
+        whitened = self.family.congruence(transposed(roots), symmetric_part(gradient))
+        return _coloured(roots, self.family.project(whitened))
+
+    def spectral_gradient(self, x: Array, vectors: Array, weights: Array) -> Array:
+        roots = self._roots(x)
+        whitened = self.family.apply(transposed(roots), vectors)
+        return _coloured(roots, self.family.project_outer(whitened * -weights, whitened))
+
+    def check_point(self, x: ArrayLike, name: str = "the point") -> Array:
+        given = super().check_point(x, f"{name} (make it with space.point)")
+        stacks = self._symmetric_stacks(given, 0, name)
+        try:
+            roots = blockwise(cholesky, stacks)
+        except np.linalg.LinAlgError:
+            raise InputError(f"a factor of {name} is not positive definite; add damping") from None
+        # A ⊗ B = cA ⊗ B/c. With det B = 1, equal matrices have equal arrays.
+        logs = [2 * np.log(np.diagonal(W, 0, 1, 2))[..., None] * np.eye(W.shape[1]) for W in roots]
+        moved = blockwise(np.subtract, self.family.balance(logs), logs)
+        return _joined([G * np.exp(log[0, 0, 0]) for G, log in zip(stacks, moved, strict=True)])
+
+    def check_tangent(self, x: Array, v: ArrayLike, name: str = "the vector") -> Array:
+        given = super().check_tangent(x, v, name)
+        return _joined(self._symmetric_stacks(given, NOISE * length(x), name))
+
+    def __repr__(self) -> str:
+        return f"FamilyManifold({self.family.spec!r}, {self.size})"
+
+    def _stacks(self, flat: Array) -> Stacks:
+        return [flat[span].reshape(shape) for span, shape in self._pieces]
+
+    def _symmetric_stacks(self, flat: Array, allowance: float, name: str) -> Stacks:
+        stacks = self._stacks(flat)
+        if not all(nearly_symmetric(stack, allowance) for stack in stacks):
+            raise InputError(f"a factor of {name} is not symmetric, as {self!r} needs")
+        return blockwise(symmetric_part, stacks)
+
+    def _roots(self, x: Array) -> Stacks:
+        try:
+            return blockwise(cholesky, self._stacks(x))
+        except np.linalg.LinAlgError:
+            raise not_definite() from None
+
+    def _whitened(self, roots: Stacks, flat: Array) -> Stacks:
+        return blockwise(_congruence, blockwise(inverse, roots), self._stacks(flat))
+
+    def _function_at(self, x: Array, flat: Array, function: Callable[[Array], Array]) -> Array:
+        """W f(W⁻¹AW⁻ᵀ) Wᵀ for each factor A, where WWᵀ is the factor of x."""
+        roots = self._roots(x)
+        return _coloured(roots, [spectral(function, A) for A in self._whitened(roots, flat)])
+
+    def _mirror(self, tie: Tie) -> tuple[int, Array]:
+        """An axis, and the normal of the mirror that puts a tie's unused direction on that axis."""
+        pieces = []
+        for i, slot in enumerate(self.family.slots):
+            weight = np.sqrt(slot.copies) * (i in tie.follower)
+            pieces.append(np.tile(weight * np.equal(*np.triu_indices(slot.size)), slot.count))
+        normal = np.concatenate(pieces)
+        axis = int(normal.argmax())
+        normal[axis] += length(normal)
+        return axis, normal / length(normal)
+
+    def _reflected(self, packed: Array) -> Array:
+        for _, normal in self._mirrors:
+            packed = packed - 2 * (normal @ packed) * normal
+        return packed
+
+
+def _joined(stacks: Stacks) -> Array:
+    return np.concatenate([stack.ravel() for stack in stacks])
+
+
+def _congruence(T: Array, A: Array) -> Array:
+    return T * A * T if A.shape[-1] == 1 else symmetric_part(T @ A @ T.mT)
+
+
+def _coloured(roots: Stacks, whitened: Stacks) -> Array:
+    return _joined(blockwise(_congruence, roots, whitened))
+
+
+def _checked_exp(values: Array) -> Array:
+    check_exponent(np.abs(values).max())
+    return np.exp(values)
+
+
+def _checked_log(values: Array) -> Array:
+    if not values.min() > 0:
+        raise not_definite()
+    return np.log(values)
