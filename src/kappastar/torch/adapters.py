@@ -1,0 +1,305 @@
+"""From an optimiser's state to the metric G that it steps in: Δθ = −step_size · G⁻¹ · direction.
+
+The direction is the gradient or its momentum. Parameters flatten row-major.
+"""
+
+import inspect
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from math import prod
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.optim import Optimizer
+
+from kappastar.errors import InputError
+from kappastar.families import (
+    Diagonal,
+    DirectSum,
+    ExpFamily,
+    FamilyMetric,
+    Full,
+    Kronecker,
+    Metric,
+    Scalar,
+)
+from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array, symmetric_part
+from kappastar.torch.rotated import RotatedMetric
+
+Mask: TypeAlias = NDArray[np.bool_]
+Settings: TypeAlias = dict[str, Any]
+
+# Adafactor factors each trailing matrix of a tensor apart. The solvers loop over those matrices
+# in Python, which is too slow for more of them than this.
+_MOST_SLICES = 64
+
+
+class NoMetricError(InputError):
+    """The optimiser is known, but holds no metric for this parameter."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What an optimiser's state says of one parameter."""
+
+    metric: Metric
+    family: ExpFamily | None
+    """Where the optimiser looks for its metric; for a rotated metric, in the rotated basis."""
+    step_size: float = 1.0
+    unseen: Mask | None = None
+    """The weights that have never had a gradient, where the state shows it."""
+    family_is_partial: bool = False
+    """Whether the true family lies somewhere between `family` and the diagonal one."""
+    note: str | None = None
+
+
+def optimizer_metric(optimizer: Optimizer, parameter: torch.Tensor) -> Metric:
+    """The metric G for which the step is a multiple of −G⁻¹·(gradient or momentum).
+
+    G is a float64 copy, over the parameter flattened row-major, and leaves out the learning rate.
+    It knows SGD, Adam, AdamW, Adagrad, RMSprop and Adafactor from `torch.optim`, and Shampoo and
+    SOAP from `pytorch_optimizer`.
+    """
+    reading = read(optimizer, parameter)
+    if reading.note:
+        warnings.warn(reading.note, stacklevel=2)
+    return reading.metric
+
+
+def read(optimizer: Optimizer, parameter: torch.Tensor) -> Reading:
+    adapter = _adapter_for(optimizer)
+    if not isinstance(parameter, torch.Tensor):
+        raise InputError(f"give the parameter itself, as in model.weight, not {parameter!r}")
+    if parameter.is_complex():
+        raise InputError("the parameter is complex, and only real parameters are supported")
+    for group in optimizer.param_groups:
+        if any(member is parameter for member in group["params"]):
+            # The state is a defaultdict, which indexing would change.
+            return adapter(optimizer, parameter, optimizer.state.get(parameter, {}), group)
+    raise NoMetricError(
+        "the optimiser does not hold this parameter. Give the optimiser that trains this model"
+    )
+
+
+def to_array(values: Any) -> Array:
+    """A float64 copy of a tensor of any type, on any device."""
+    if isinstance(values, torch.Tensor):
+        values = values.detach().cpu().double().numpy()
+    return np.array(values, dtype=np.float64)
+
+
+def product_of(parts: Sequence[ExpFamily]) -> ExpFamily:
+    """The Kronecker product of the families of a tensor's axes; axes of length 1 drop out."""
+    longer = [part for part in parts if part.size > 1]
+    return Kronecker(*longer) if len(longer) > 1 else longer[0] if longer else Scalar(1)
+
+
+def product_metric(factors: Sequence[FamilyMetric]) -> FamilyMetric:
+    """The Kronecker product of one metric for each axis."""
+    family = product_of([factor.family for factor in factors])
+    frame = [stack for f in factors if f.family.size > 1 for stack in f.frame] or family.identity()
+    scale = prod(f.stacks[0].item() for f in factors if f.family.size == 1)
+    return FamilyMetric(family, frame).scaled(scale)
+
+
+def diagonal_metric(entries: Array) -> FamilyMetric:
+    return FamilyMetric.from_factors(Diagonal(entries.size), entries.ravel())
+
+
+def identity_metric(size: int) -> FamilyMetric:
+    return FamilyMetric.from_factors(Scalar(size), 1.0)
+
+
+def _sgd(_: Optimizer, parameter: torch.Tensor, state: Settings, group: Settings) -> Reading:
+    metric = identity_metric(parameter.numel())
+    return Reading(metric, metric.family, float(group["lr"]))
+
+
+def _adam(_: Optimizer, parameter: torch.Tensor, state: Settings, group: Settings) -> Reading:
+    correction = 1 - float(group["betas"][1]) ** _steps(state)
+    moment = to_array(state["max_exp_avg_sq" if group["amsgrad"] else "exp_avg_sq"])
+    return _diagonal_reading(np.sqrt(moment / correction) + group["eps"], group["lr"], moment == 0)
+
+
+def _adagrad(_: Optimizer, parameter: torch.Tensor, state: Settings, group: Settings) -> Reading:
+    step_size = float(group["lr"]) / (1 + (_steps(state) - 1) * group["lr_decay"])
+    total = to_array(state["sum"])
+    return _diagonal_reading(np.sqrt(total) + group["eps"], step_size, total == 0)
+
+
+def _rmsprop(_: Optimizer, parameter: torch.Tensor, state: Settings, group: Settings) -> Reading:
+    _steps(state)
+    moment = to_array(state["square_avg"])
+    variance = moment - to_array(state["grad_avg"]) ** 2 if group["centered"] else moment
+    return _diagonal_reading(np.sqrt(variance.clip(0)) + group["eps"], group["lr"], moment == 0)
+
+
+def _adafactor(_: Optimizer, parameter: torch.Tensor, state: Settings, group: Settings) -> Reading:
+    floor, least_scale = group["eps"]
+    floor = torch.finfo(parameter.dtype).eps if floor is None else floor
+    scale = max(least_scale, float(np.sqrt(np.mean(to_array(parameter) ** 2))))
+    step_size = scale * min(float(group["lr"]), _steps(state) ** -0.5)
+    if parameter.ndim < 2:
+        variance = to_array(state["variance"])
+        return _diagonal_reading(np.sqrt(variance).clip(floor), step_size, variance == 0)
+    rows, columns = to_array(state["row_var"]), to_array(state["col_var"])
+    rows = np.sqrt(rows / rows.mean(axis=-2, keepdims=True).clip(floor))
+    columns = np.sqrt(columns)
+    entries = rows * columns
+    if parameter.ndim == 2 and entries.min() > floor:
+        metric = product_metric([diagonal_metric(rows), diagonal_metric(columns)])
+    else:
+        metric = diagonal_metric(_positive(entries.clip(floor)))
+    family, is_partial = _adafactor_family(parameter.shape)
+    return Reading(metric, family, step_size, entries.ravel() == 0, is_partial)
+
+
+def _adafactor_family(shape: Sequence[int]) -> tuple[ExpFamily, bool]:
+    slices, rows, columns = prod(shape[:-2]), *shape[-2:]
+    if rows == 1 or columns == 1:
+        return Diagonal(prod(shape)), False
+    matrix = Kronecker(Diagonal(rows), Diagonal(columns))
+    if slices > _MOST_SLICES:
+        return Kronecker(Diagonal(slices), *matrix.parts), True
+    return matrix if slices == 1 else DirectSum(*[matrix] * slices), False
+
+
+def _shampoo(_: Optimizer, parameter: torch.Tensor, state: Settings, group: Settings) -> Reading:
+    if not state:
+        raise _not_stepped()
+    factors, unseen, note = [], [], None
+    for axis, length in enumerate(parameter.shape):
+        # The stored inverse may be stale, but it is what the step uses.
+        inverse = _finite(to_array(state[f"inv_pre_cond_{axis}"]))
+        if not inverse.any():
+            raise NoMetricError(
+                "Shampoo has not computed its preconditioner yet. Take "
+                "preconditioning_compute_steps steps first"
+            )
+        values, vectors = np.linalg.eigh(symmetric_part(inverse))
+        if values[0] <= 0:
+            note = (
+                "rounding has made Shampoo's stored inverse indefinite, so its step has no metric; "
+                "this one takes the eigenvalues' absolute values. Raise matrix_eps"
+            )
+        magnitudes = abs(values).clip(UNIT_ROUNDOFF * abs(values).max())
+        factors.append(FamilyMetric(Full(length), [(vectors * np.sqrt(magnitudes)).T[None]]))
+        statistics = state[f"pre_cond_{axis}"]
+        unseen.append((statistics.diagonal() == group["matrix_eps"]).cpu().numpy())
+    metric = product_metric(factors)
+    return Reading(metric, metric.family, float(group["lr"]), _on_any_axis(unseen), note=note)
+
+
+def _soap(optimizer: Any, parameter: torch.Tensor, state: Settings, group: Settings) -> Reading:
+    # The first call only sets up the basis.
+    steps = group.get("step", 0) - 1
+    if not state or steps < 1:
+        raise _not_stepped("SOAP's first call makes no update: call optimizer.step() twice")
+    step_size = float(group["lr"])
+    if group["correct_bias"]:
+        step_size *= (1 - group["betas"][1] ** steps) ** 0.5
+    moment = to_array(state["exp_avg_sq"])
+    scales = _diagonal_reading(np.sqrt(moment) + group["eps"], step_size, moment == 0)
+    if not any(len(basis) for basis in state["Q"]):
+        return scales
+    positions = torch.arange(parameter.numel()).reshape(parameter.shape)
+    if group["merge_dims"]:
+        positions = optimizer.merge_dims(positions, group["max_precondition_dim"])
+    order = positions.ravel().numpy()
+    rotation = _rotation(state["Q"], positions.shape, order)
+    unseen = _on_any_axis(
+        [
+            to_array(statistics.diagonal()) == 0 if len(statistics) else np.zeros(length, bool)
+            for statistics, length in zip(state["GG"], positions.shape, strict=True)
+        ]
+    )
+    assert isinstance(scales.metric, FamilyMetric)
+    metric = RotatedMetric(scales.metric, rotation)
+    return Reading(metric, scales.family, step_size, unseen[np.argsort(order)])
+
+
+def _rotation(bases: Sequence[Any], shape: Sequence[int], order: Any) -> FamilyMetric:
+    """A metric whose frame is ⊗ Qᵢᵀ on the weights in this order; `[]` marks a skipped axis."""
+    product = product_metric(
+        [
+            FamilyMetric(Full(length), [_finite(to_array(basis)).T[None]])
+            if len(basis)
+            else identity_metric(length)
+            for basis, length in zip(bases, shape, strict=True)
+        ]
+    )
+    if (np.diff(order) == 1).all():
+        return product
+    return FamilyMetric(DirectSum(product.family, indices=[order]), product.frame)
+
+
+def _diagonal_reading(entries: Array, step_size: Any, unseen: Mask) -> Reading:
+    metric = diagonal_metric(_positive(entries))
+    return Reading(metric, metric.family, float(step_size), np.ravel(unseen))
+
+
+def _on_any_axis(flags: Sequence[Mask]) -> Mask:
+    return reduce(np.logical_or.outer, flags, np.zeros((), bool)).ravel()
+
+
+def _finite(values: Array) -> Array:
+    if not np.isfinite(values).all():
+        raise InputError(
+            "the optimiser's state holds NaN or infinity, so training has diverged. "
+            "Use an earlier checkpoint"
+        )
+    return values
+
+
+def _positive(entries: Array) -> Array:
+    if _finite(entries).min() <= 0:
+        raise InputError(
+            "the optimiser divides by zero, because its eps is 0 and some weights have had no "
+            "gradient. Give it a positive eps"
+        )
+    return entries
+
+
+def _steps(state: Settings) -> float:
+    steps = float(state.get("step", 0))
+    if steps < 1:
+        raise _not_stepped()
+    return steps
+
+
+def _not_stepped(remedy: str = "Call loss.backward() and optimizer.step() first") -> NoMetricError:
+    return NoMetricError(
+        f"the optimiser has not stepped this parameter yet, so it has no metric. {remedy}"
+    )
+
+
+_Adapter: TypeAlias = Callable[[Optimizer, torch.Tensor, Settings, Settings], Reading]
+_ADAPTERS: dict[tuple[str, str], _Adapter] = {
+    ("torch", "SGD.step"): _sgd,
+    ("torch", "Adam.step"): _adam,
+    ("torch", "AdamW.step"): _adam,
+    ("torch", "Adagrad.step"): _adagrad,
+    ("torch", "RMSprop.step"): _rmsprop,
+    ("torch", "Adafactor.step"): _adafactor,
+    ("pytorch_optimizer", "Shampoo.step"): _shampoo,
+    ("pytorch_optimizer", "SOAP.step"): _soap,
+}
+
+
+def _adapter_for(optimizer: Optimizer) -> _Adapter:
+    """Go by who wrote `step`: a subclass with its own step may not use its parent's metric."""
+    kind = type(optimizer)
+    if isinstance(optimizer, Optimizer):
+        step = inspect.unwrap(kind.step)
+        if adapter := _ADAPTERS.get((step.__module__.partition(".")[0], step.__qualname__)):
+            return adapter
+    raise InputError(
+        f"cannot read a metric from {kind.__module__}.{kind.__qualname__}. The known optimisers "
+        "are SGD, Adam, AdamW, Adagrad, RMSprop and Adafactor from torch.optim, and Shampoo and "
+        "SOAP from pytorch_optimizer. For any other, give audit() the metrics in the optimiser's "
+        "place: a dict from parameter names to metrics, or a function of the parameter"
+    )

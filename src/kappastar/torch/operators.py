@@ -1,0 +1,132 @@
+"""The curvature of a model's loss, as a SciPy operator or a dense matrix."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.sparse.linalg import LinearOperator
+from torch import Tensor, nn
+
+from kappastar.errors import InputError
+from kappastar.linalg.arrays import Array, symmetric_part
+from kappastar.linalg.memory import require_memory
+from kappastar.torch.adapters import Mask
+from kappastar.torch.isolation import differentiating
+from kappastar.torch.problem import LossFunction, ParameterKey, Pass, Problem
+from kappastar.torch.products import KINDS, check_second_derivatives, noise_like, pullback
+
+# Forming the matrix takes one product for each weight. Past this size the matrix-free solvers
+# need fewer than that, and a dense proof takes minutes.
+DENSE_LIMIT = 2048
+# Columns go through the graph together, as many as keep the temporaries near the cache's size.
+_BLOCK_BYTES = 2**25
+
+
+def curvature(
+    model: nn.Module,
+    loss_fn: LossFunction,
+    batches: Iterable[Any],
+    parameters: ParameterKey | Iterable[ParameterKey],
+    *,
+    kind: str = "gauss-newton",
+    damping: float = 1e-3,
+    dense: bool | None = None,
+    seed: int = 0,
+) -> Array | LinearOperator:
+    """The curvature of the mean loss in one parameter, or in several together, plus damping · I.
+
+    `kind` is "gauss-newton", "hessian" or "empirical-fisher". Parameters flatten row-major, in
+    the order given. The result is an array up to 2,048 weights and an operator beyond, unless
+    `dense` says which. It is computed in float64 and evaluation mode, on copies of the weights.
+    """
+    check_curvature(kind, damping)
+    problem = Problem(model, loss_fn, batches, seed)
+    operator = Curvature.of(problem, problem.names_of(parameters), kind)
+    dense = operator.shape[0] <= DENSE_LIMIT if dense is None else dense
+    return damped(operator.toarray() if dense else operator, damping)
+
+
+def check_curvature(kind: str, damping: float) -> None:
+    if not isinstance(kind, str) or kind not in KINDS:
+        raise InputError(f"{kind!r} is not a kind of curvature. Use one of {', '.join(KINDS)}")
+    if not isinstance(damping, Real) or not 0 <= damping < np.inf:
+        raise InputError(f"the damping must be a finite number of at least 0, not {damping!r}")
+
+
+class Curvature(LinearOperator):  # type: ignore[misc]
+    """Undamped curvature. It holds its own graphs, so later training does not change it."""
+
+    def __init__(self, passes: Sequence[Pass], variables: Sequence[Tensor], kind: str) -> None:
+        self._passes = passes
+        self._variables = variables
+        self._sizes = [variable.numel() for variable in variables]
+        size = sum(self._sizes)
+        super().__init__(np.float64, (size, size))
+        with differentiating():
+            check_second_derivatives(passes[0], variables)
+            self._products = [(run.share, KINDS[kind](run, variables)) for run in passes]
+        column_bytes = 8 * size + max(run.graph_bytes for run in passes)
+        self._block = max(1, _BLOCK_BYTES // column_bytes)
+
+    @classmethod
+    def of(cls, problem: Problem, names: Sequence[str], kind: str) -> "Curvature":
+        variables = problem.variables(names)
+        return cls(problem.passes(variables), list(variables.values()), kind)
+
+    def toarray(self) -> Array:
+        size = self.shape[0]
+        require_memory(
+            32.0 * size**2, f"the dense curvature of {size:,} weights", "Use dense=False"
+        )
+        return symmetric_part(self._matmat(np.eye(size)))
+
+    def unused(self) -> Mask:
+        """The weights on which no output of any batch depends, so that they get no gradient."""
+        used = np.zeros(self.shape[0], bool)
+        with differentiating():
+            for run in self._passes:
+                gradient = pullback(run.outputs, self._variables)(noise_like(run.outputs))
+                used |= _flat(gradient).cpu().numpy() != 0
+        return ~used
+
+    def _adjoint(self) -> "Curvature":
+        return self
+
+    def _matmat(self, X: Array) -> Array:
+        with differentiating(), warnings.catch_warnings():
+            vectors = torch.from_numpy(np.array(X.T, np.float64, order="C"))
+            vectors = vectors.to(self._variables[0].device)
+            # Operations that vmap cannot batch fall back on a loop, and warn that it is slower.
+            warnings.filterwarnings("ignore", "There is a performance drop")
+            for block in vectors.split(self._block):
+                block[:] = (
+                    self._times(block[0]) if len(block) == 1 else torch.vmap(self._times)(block)
+                )
+        if not vectors.isfinite().all():
+            raise InputError("the curvature holds NaN or infinity. Check the data and the weights")
+        return vectors.cpu().numpy().T
+
+    def _times(self, vector: Tensor) -> Tensor:
+        pairs = zip(vector.split(self._sizes), self._variables, strict=True)
+        pieces = [piece.view(variable.shape) for piece, variable in pairs]
+        images = (share * _flat(product(pieces)) for share, product in self._products)
+        return sum(images, next(images))
+
+
+def damped(H: Array | LinearOperator, damping: float) -> Array | LinearOperator:
+    if isinstance(H, np.ndarray):
+        return H + damping * np.eye(len(H))
+    return symmetric_operator(H.shape[0], lambda X: H @ X + damping * X)
+
+
+def symmetric_operator(size: int, apply: Any) -> LinearOperator:
+    """The operator of a function that takes vectors and blocks of columns alike."""
+    return LinearOperator((size, size), apply, apply, apply, np.float64, apply)
+
+
+def _flat(tensors: Sequence[Tensor]) -> Tensor:
+    flattened = [tensor.reshape(-1) for tensor in tensors]
+    return flattened[0] if len(flattened) == 1 else torch.cat(flattened)
