@@ -23,4 +23,3 @@ def band(axes: "Axes", table: Table, x: str, y: str, **style: Any) -> None:
     positions, lowest, middle, highest = np.reshape(points, (-1, 4)).T
     (line,) = axes.plot(positions, middle, **{"marker": "o", "markersize": 3, **style})
     axes.fill_between(positions, lowest, highest, color=line.get_color(), alpha=0.18, linewidth=0)
-    axes.grid(visible=True, alpha=0.25)

@@ -21,10 +21,10 @@ from kappastar.experiments.configuration import load_configuration
 from kappastar.experiments.registry import STUDIES
 from kappastar.experiments.study import Row, Study, Table
 from kappastar.io.output import atomic_path, check_writable
+from kappastar.report.style import save_figure, styled_figure
 
 _FORMAT_VERSION = 1
 _FIGURE_INCHES = (10.0, 4.2)
-_DOTS_PER_INCH = 150
 
 
 @dataclass(frozen=True)
@@ -157,11 +157,11 @@ def _write(study: Study, table: Table, folder: Path, inputs: Row, plots: bool) -
     with atomic_path(files[1]) as path:
         path.write_text(json.dumps(record, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
     if plots:
-        figure = require("matplotlib.figure", "plot").Figure(_FIGURE_INCHES, layout="constrained")
-        figure.suptitle(study.title)
-        study.draw(figure, table)
-        with atomic_path(files[2]) as path:
-            figure.savefig(path, dpi=_DOTS_PER_INCH)
+        with styled_figure(size=_FIGURE_INCHES) as (figure, _):
+            figure.clear()  # A study lays out its own panels.
+            figure.suptitle(study.title)
+            study.draw(figure, table)
+            save_figure(figure, files[2])
     return Outcome(study.name, study.title, table, summary, files)
 
 

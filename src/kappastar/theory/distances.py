@@ -1,0 +1,120 @@
+"""Affine-invariant distances and lengths: between two metrics, along a path, and to a target."""
+
+import math
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from kappastar.errors import InputError
+from kappastar.families import Family, FamilyMetric, as_metric
+from kappastar.families.base import blockwise
+from kappastar.families.slots import Stacks
+from kappastar.families.specs import parse_exp_family
+from kappastar.linalg import spectral
+from kappastar.linalg.arrays import Array, symmetric_part
+from kappastar.theory.inputs import dense_spd, root_of, size_of
+
+
+def log_spectrum(H: Any, G: Any = None) -> Array:
+    """The logarithms of the eigenvalues of G⁻¹H, ascending. G is the identity by default.
+
+    Their width is log κ(G⁻¹H). They come from singular values, so that small ones stay accurate.
+    """
+    root = root_of(H)
+    if isinstance(G, FamilyMetric) and G.shape == root.shape:
+        root = G.whiten(root)
+    elif G is not None:
+        metric_root = np.linalg.cholesky(dense_spd(G, "the metric", len(root)))
+        root = scipy.linalg.solve_triangular(metric_root, root, lower=True)
+    return 2 * np.log(scipy.linalg.svdvals(root)[::-1])
+
+
+def distance(first: Any, second: Any, *, up_to_scale: bool = False) -> float:
+    """The affine-invariant distance ‖log(A^−½ B A^−½)‖_F.
+
+    Between two metrics of one exp(L) family it is computed from their factors (Proposition 7), and
+    no d × d matrix is formed. With `up_to_scale`, it is the least distance from A to a multiple
+    of B (Remark 1).
+    """
+    if isinstance(first, FamilyMetric) and first.family == getattr(second, "family", None):
+        family, tangent = first.family, logarithm(first, second)
+        return family.norm(family.traceless(tangent) if up_to_scale else tangent)
+    logs = log_spectrum(first, second)
+    return float(np.linalg.norm(logs - logs.mean() if up_to_scale else logs))
+
+
+def path_length(
+    metrics: Iterable[Any], *, family: str | Family | None = None, up_to_scale: bool = False
+) -> float:
+    """The length of the path that joins each metric to the next by a geodesic.
+
+    Geodesics stay inside an exp(L) family, so if the metrics are members and the last one meets a
+    target, this is at least the restricted complexity (Proposition 16). Giving `family` checks that
+    they are members, and works on their factors. `up_to_scale` leaves out changes of overall scale.
+    """
+    steps = pairwise(checked_path(metrics, family))
+    return math.fsum(distance(*step, up_to_scale=up_to_scale) for step in steps)
+
+
+def speed(metric: FamilyMetric, velocity: Any) -> float:
+    """The line element ‖G^−½ Ġ G^−½‖_F, from the factors and their derivatives (Proposition 6).
+
+    `velocity` has the form of `metric.factors`: (Ȧ, Ḃ) for G = A ⊗ B.
+    """
+    if not isinstance(metric, FamilyMetric):
+        raise InputError("give the metric by its factors: FamilyMetric.from_factors(family, ...)")
+    rates = metric.family.stacks_of(velocity)
+    if not all(np.isfinite(rate).all() for rate in rates):
+        raise InputError("the velocity holds NaN or infinity")
+    whitened = blockwise(lambda T, rate: symmetric_part(T @ rate @ T.mT), metric.frame, rates)
+    return metric.family.norm(whitened)
+
+
+def full_distance(H: Any, target: float, *, start: Any = None) -> float:
+    """How far any metric must travel from `start` (the identity) to κ(G⁻¹H) ≤ target (Theorem 1).
+
+    No family and no algorithm does better (Propositions 1 and 16). If H and the start are both
+    diagonal, the diagonal family does as well (Corollary 1).
+    """
+    return spectral.full_distance(log_spectrum(H, start), spectral.checked_target(target))
+
+
+def full_endpoint(H: Any, target: float, *, start: Any = None) -> Array:
+    """The metric at which `full_distance` is attained: it clips the spectrum of start⁻¹H."""
+    H = dense_spd(H)
+    start = np.eye(len(H)) if start is None else dense_spd(start, "the start", len(H))
+    start_root = np.linalg.cholesky(start)
+    whitened = scipy.linalg.solve_triangular(start_root, np.linalg.cholesky(H), lower=True)
+    vectors, singular_values, _ = scipy.linalg.svd(whitened)
+    logs = 2 * np.log(singular_values)
+    (window,) = spectral.narrowest_windows([logs], target).edges
+    root = start_root @ vectors * np.exp((logs - np.clip(logs, *window)) / 2)
+    return root @ root.T
+
+
+def checked_path(metrics: Iterable[Any], family: str | Family | None) -> Iterable[Any]:
+    """The metrics one by one, as members of the family if there is one."""
+    members = None
+    for index, metric in enumerate(metrics):
+        name = f"metric {index} of the path"
+        if family is None:
+            yield metric if isinstance(metric, FamilyMetric) else dense_spd(metric, name)
+        else:
+            members = members or parse_exp_family(family, size_of(metric, name))
+            yield as_metric(members, metric, name)
+
+
+def logarithm(origin: FamilyMetric, end: FamilyMetric) -> Stacks:
+    """The tangent Z with end = W·exp(Z)·Wᵀ, where origin = W Wᵀ."""
+    return blockwise(lambda T, W: log_of_square(T @ W), origin.frame, end.root)
+
+
+def log_of_square(factors: Array) -> Array:
+    """log(F Fᵀ) for each F of a stack, without forming the product."""
+    if factors.shape[-1] == 1:
+        return 2 * np.log(np.abs(factors))
+    vectors, singular_values, _ = np.linalg.svd(factors)
+    return symmetric_part((vectors * 2 * np.log(singular_values)[..., None, :]) @ vectors.mT)
