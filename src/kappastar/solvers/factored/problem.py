@@ -1,0 +1,87 @@
+"""H in the frame of its baseline, where every block of the family is of unit size."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kappastar.errors import InputError
+from kappastar.families import ExpFamily, FamilyMetric
+from kappastar.families.baseline import baseline
+from kappastar.families.slots import Stacks
+from kappastar.linalg.arrays import Array
+from kappastar.linalg.matrix import SPDMatrix
+
+# Each sweep of equilibration about halves the logarithm of a bad scale, so these undo even 1e150.
+_MAX_SWEEPS = 30
+# Row norms from this many probes are good to about 20%, which the solver then improves on.
+_PROBES = 16
+# Sampling noise alone changes some row by a factor of about 3.
+_SETTLED_CHANGE = 4.0
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """H̃ = T H Tᵀ, for the frame T of the metric `start`."""
+
+    matrix: SPDMatrix
+    start: FamilyMetric
+    entries: Any
+    """H̃ as an array or a CSR array; None for an operator."""
+
+    @property
+    def family(self) -> ExpFamily:
+        return self.start.family
+
+    @property
+    def can_solve(self) -> bool:
+        return self.matrix.solve is not None
+
+    def times(self, X: Array) -> Array:
+        if self.entries is not None:
+            return self.entries @ X
+        return self.start.whiten(self.matrix @ self.start.whiten(X, transpose=True))
+
+    def solve(self, B: Array) -> Array:
+        assert self.matrix.solve is not None
+        return self.start.unwhiten(self.matrix.solve(self.start.unwhiten(B)), transpose=True)
+
+    def not_definite(self) -> InputError:
+        """The error for a direction of no curvature, which only products could have revealed."""
+        return InputError(
+            "the matrix is not positive definite: its products show it to be indefinite, or "
+            "singular to working precision. Use --shift (shift=) to add a multiple of the identity"
+        )
+
+
+def scaled_problem(matrix: SPDMatrix, family: ExpFamily, rng: np.random.Generator) -> Problem:
+    if matrix.entries is not None:
+        start = baseline(family, matrix.entries)
+        return Problem(matrix, start, family.congruence(start.frame, matrix.entries))
+    if matrix.diagonal is None:
+        return Problem(matrix, _equilibrated(matrix, family, rng), None)
+    return Problem(matrix, FamilyMetric(family, _diagonal_frame(family, matrix.diagonal)), None)
+
+
+def _equilibrated(matrix: SPDMatrix, family: ExpFamily, rng: np.random.Generator) -> FamilyMetric:
+    """A diagonal member that gives the rows of H̃ about equal norms, estimated from random probes.
+
+    Unlike estimates of the diagonal itself, these are positive however badly H is scaled.
+    """
+    diagonal = np.ones(matrix.size)
+    for _ in range(_MAX_SWEEPS):
+        scaling = diagonal[:, None] ** -0.5
+        probes = rng.choice([-1.0, 1.0], (matrix.size, _PROBES))
+        norms = np.hypot.reduce(scaling * (matrix @ (scaling * probes)), axis=1) / _PROBES**0.5
+        # A zero row is left to the estimate of the spectrum, which reports it as singular.
+        norms[norms == 0] = 1
+        diagonal *= norms
+        if norms.max() <= _SETTLED_CHANGE and norms.min() >= 1 / _SETTLED_CHANGE:
+            break
+    return FamilyMetric(family, _diagonal_frame(family, diagonal))
+
+
+def _diagonal_frame(family: ExpFamily, diagonal: Array) -> Stacks:
+    """The frame of the baseline of a diagonal matrix."""
+    means = [slot.gather(diagonal).mean(axis=-1, keepdims=True) for slot in family.slots]
+    return [mean**-0.5 * np.eye(mean.shape[1]) for mean in means]
