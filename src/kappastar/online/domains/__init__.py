@@ -1,0 +1,1 @@
+"""Convex sets that a learner can play in. `kappastar.online` exports them."""

@@ -1,0 +1,98 @@
+"""Geodesic balls."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import minimize_scalar
+
+from kappastar.linalg.arrays import Array
+from kappastar.manifolds import Manifold
+from kappastar.manifolds.base import finite_array
+from kappastar.online.domains.base import Cut, WalledDomain, require_interior, require_space
+from kappastar.online.search import local_minimum
+
+# The planar objective has at most two peaks, and this many angles tell them apart.
+_SCAN = 65
+
+
+class Ball(WalledDomain):
+    """The points within `radius` of `center`.
+
+    The linear oracle is exact in constant curvature. Elsewhere it is a local search.
+    """
+
+    def __init__(self, space: Manifold, center: ArrayLike, radius: float) -> None:
+        self.space = require_space(space)
+        self.center = space.check_point(center, "the centre")
+        self.radius = require_interior(
+            float(finite_array(radius, (), "the radius")), "Give the ball a positive radius"
+        )
+        self.inner_radius = self.outer_radius = self.radius
+        self.linear_oracle_kind = "exact" if space.constant_curvature else "approximate"
+
+    def separate(self, x: Array) -> Cut | None:
+        return super().separate(x) if self.space.dist(self.center, x) > self.radius else None
+
+    def project(self, x: Array) -> Array:
+        return self.clip(x)
+
+    def linear_oracle(self, x: Array, g: Array) -> Array:
+        size = self.space.norm(x, g)
+        if size == 0:
+            return x
+        downhill = g / -size
+        if self.space.curvature < 0 and self.space.constant_curvature:
+            return self._planar_optimum(x, downhill)
+        carried = self.space.transport(x, self.center, downhill)
+        guess = self.space.exp(self.center, self.radius * carried)
+        if self.space.curvature == 0:
+            return guess
+        pairing = partial(self._pairing, x, -downhill)
+        return local_minimum(self.space, pairing, guess, self.radius, self.clip)[0]
+
+    def _pairing(self, x: Array, g: Array, z: Array) -> tuple[float, Array]:
+        return self.space.inner(x, g, self.space.log(x, z)), self.space.pairing_gradient(x, g, z)
+
+    def _planar_optimum(self, x: Array, downhill: Array) -> Array:
+        """By symmetry the optimum lies in the plane of the centre and the downhill direction."""
+        space, k = self.space, math.sqrt(-self.space.curvature)
+        inward = space.log(x, self.center)
+        offset = space.norm(x, inward)
+        inward = inward / offset if offset else downhill
+        along = space.inner(x, downhill, inward)
+        sideways = downhill - along * inward
+        across = space.norm(x, sideways)
+        reach = partial(_exit_length, k * self.radius, k * min(offset, self.radius))
+        angle = _best_angle(reach, math.atan2(across, along))
+        direction = math.cos(angle) * inward + math.sin(angle) / (across or 1) * sideways
+        return self.clip(space.exp(x, reach(angle) / k * direction))
+
+
+def _exit_length(radius: float, offset: float, angle: Any) -> Any:
+    """How far a ray runs in a ball of curvature −1, at `angle` from the way to the centre."""
+    sinh = math.sinh(offset)
+    root = np.sqrt(
+        math.sinh(radius - offset) * math.sinh(radius + offset) + (sinh * np.cos(angle)) ** 2
+    )
+    return np.log(
+        (math.cosh(radius) + root) / (math.exp(-offset) + 2 * sinh * np.sin(angle / 2) ** 2)
+    )
+
+
+def _best_angle(reach: Any, downhill: float) -> float:
+    """The angle of the ray that gets furthest downhill. A peak near 0 can be very narrow."""
+
+    def height(angle: Any) -> Any:
+        return -reach(angle) * np.cos(downhill - angle)
+
+    angles = np.linspace(max(0, downhill - math.pi / 2), downhill, _SCAN)
+    heights = np.concatenate([[np.inf], height(angles), [np.inf]])
+    dips = np.flatnonzero((heights[1:-1] < heights[:-2]) & (heights[1:-1] <= heights[2:]))
+    candidates = list(angles[dips])
+    for i in dips:
+        bounds = angles[max(i - 1, 0)], angles[min(i + 1, _SCAN - 1)]
+        candidates.append(minimize_scalar(height, bounds=bounds, options={"xatol": 1e-13}).x)
+    return float(min(candidates, key=height))

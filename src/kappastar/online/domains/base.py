@@ -1,0 +1,139 @@
+"""What a learner may ask of its feasible set."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+
+from numpy.typing import ArrayLike
+
+from kappastar.errors import InputError
+from kappastar.linalg.arrays import Array
+from kappastar.manifolds import Manifold
+from kappastar.online.curvature import Constants
+from kappastar.online.losses import away_from
+
+# A set that holds no ball of this radius is, in double precision, all boundary.
+THINNEST = 1e-10
+
+
+@dataclass(frozen=True, slots=True)
+class Cut:
+    """A separation oracle's proof that y is outside: ⟨normal, log(y, x)⟩ < 0 for all x inside.
+
+    If the proof comes from a violated convex constraint h ≤ 0, say so, and the cut goes deeper.
+
+    Attributes:
+        normal: A tangent vector at y; the gradient of h.
+        violation: h(y).
+        slack: −h at the domain's centre, or less.
+        straight: The normal has unit length, and following it backwards is the shortest way to
+            every level of h. Curvature then costs nothing. This holds for the distance from a
+            point and for Busemann functions.
+    """
+
+    normal: Array
+    violation: float = 0.0
+    slack: float = 0.0
+    straight: bool = False
+
+
+class Domain(ABC):
+    """A closed, geodesically convex set K.
+
+    Attributes:
+        space: The manifold.
+        center: A point p.
+        inner_radius: A radius r > 0 with Ball(p, r) ⊆ K.
+        outer_radius: A radius R with K ⊆ Ball(p, R); infinite if K is unbounded.
+        linear_oracle_kind: "exact", "approximate" (feasible, but only a local optimum), or None.
+        walled: Whether `wall` describes all of K, and not only the inner ball.
+    """
+
+    space: Manifold
+    center: Array
+    inner_radius: float
+    outer_radius: float
+    linear_oracle_kind: str | None = None
+    walled: bool = False
+
+    @abstractmethod
+    def separate(self, x: Array) -> Cut | None:
+        """The separation oracle: None if x is in K, and otherwise a cut."""
+
+    def linear_oracle(self, x: Array, g: Array) -> Array:
+        """The point z of K that minimises ⟨g, log(x, z)⟩, for x in K."""
+        raise InputError(f"{self!r} has no linear oracle. Use a SeparationLearner on it")
+
+    def project(self, x: Array) -> Array | None:
+        """The nearest point of K, or None if the domain has no method of its own for that."""
+        return None
+
+    def wall(self, x: Array) -> Cut:
+        """The value and gradient of a convex, 1-Lipschitz function that is positive outside K."""
+        excess = self.space.dist(x, self.center) - self.inner_radius
+        return Cut(away_from(self.space, self.center, x), excess, self.inner_radius, straight=True)
+
+    def margin(self, x: Array) -> float:
+        """The radius of a ball about x that lies in K; negative if none is known to."""
+        return -self.wall(x).violation
+
+    def contains(self, x: ArrayLike, *, tol: float = 1e-9) -> bool:
+        """Whether x is in K, or violates a constraint by no more than `tol`."""
+        cut = self.separate(self.space.check_point(x))
+        return cut is None or 0 < cut.violation <= tol
+
+    def scale(self, factor: float, x: Array) -> Array:
+        """The point on the ray from the centre through x, at `factor` times the distance."""
+        return self.space.geodesic(self.center, x, factor)
+
+    def clip(self, x: Array) -> Array:
+        """The nearest point of Ball(p, R)."""
+        distance = self.space.dist(self.center, x)
+        return x if distance <= self.outer_radius else self.scale(self.outer_radius / distance, x)
+
+    @cached_property
+    def constants(self) -> Constants:
+        """ζ, r̃ and r̄ for this domain."""
+        return Constants(self.space.curvature, self.inner_radius, self.outer_radius)
+
+    def __repr__(self) -> str:
+        return (
+            f"<{type(self).__name__} in {self.space!r}, "
+            f"radii {self.inner_radius:.4g} to {self.outer_radius:.4g}>"
+        )
+
+
+class WalledDomain(Domain):
+    """The set where `wall` is at most zero. A subclass overrides `wall`, and gains the oracle."""
+
+    walled = True
+
+    def separate(self, x: Array) -> Cut | None:
+        cut = self.wall(x)
+        return cut if cut.violation > 0 else None
+
+
+def require_bounded(domain: Domain) -> Domain:
+    if not isinstance(domain, Domain):
+        raise InputError(
+            f"this needs a domain, such as Ball(space, center, radius), not {domain!r}"
+        )
+    if math.isinf(domain.outer_radius):
+        raise InputError(
+            f"this {type(domain).__name__} is unbounded, or has no known outer radius. "
+            "Put it inside a ball: Intersection(domain, Ball(domain.space, domain.center, radius))"
+        )
+    return domain
+
+
+def require_interior(radius: float, remedy: str) -> float:
+    if not radius > THINNEST:
+        raise InputError(f"the domain has no interior. {remedy}")
+    return float(radius)
+
+
+def require_space(space: Manifold) -> Manifold:
+    if not isinstance(space, Manifold):
+        raise InputError(f"the space must be a manifold, such as SPD(8), not {space!r}")
+    return space

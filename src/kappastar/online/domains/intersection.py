@@ -1,0 +1,69 @@
+"""Intersections of domains."""
+
+from dataclasses import replace
+from itertools import islice
+
+from numpy.typing import ArrayLike
+
+from kappastar.errors import InputError
+from kappastar.linalg.arrays import Array
+from kappastar.online.domains.base import Cut, Domain, require_interior
+from kappastar.online.search import MAX_DILATION_DIM, dilation_search
+
+# A centre that holds this share of the thinnest member's inner ball is not worth improving.
+_CENTRED = 0.9
+_SEARCH_STEPS = 1000
+
+
+class Intersection(Domain):
+    """The points that lie in all of the given domains.
+
+    Unless `center` is given, the centre is found by maximising the distance to the boundary.
+    """
+
+    def __init__(self, *domains: Domain, center: ArrayLike | None = None) -> None:
+        if not domains or not all(isinstance(domain, Domain) for domain in domains):
+            raise InputError(
+                "an intersection takes one or more domains: Intersection(first, second)"
+            )
+        self.domains = domains
+        self.space = domains[0].space
+        for domain in domains:
+            if domain.space != self.space:
+                raise InputError(f"cannot intersect sets in {self.space!r} and {domain.space!r}")
+        self.walled = all(domain.walled for domain in domains)
+        self._shares = [0.0] * len(domains)
+        self.center = (
+            self._deepest_point()
+            if center is None
+            else self.space.check_point(center, "the centre")
+        )
+        margins = [domain.margin(self.center) for domain in domains]
+        self.inner_radius = require_interior(
+            min(margins), "No point was found strictly inside all of the sets: enlarge one of them"
+        )
+        self.outer_radius = min(
+            self.space.dist(self.center, domain.center) + domain.outer_radius for domain in domains
+        )
+        # By convexity, a constraint keeps this share of its slack on the way to the new centre.
+        self._shares = [m / d.inner_radius for m, d in zip(margins, domains, strict=True)]
+
+    def separate(self, x: Array) -> Cut | None:
+        for domain, share in zip(self.domains, self._shares, strict=True):
+            if (cut := domain.separate(x)) is not None:
+                return replace(cut, slack=share * cut.slack)
+        return None
+
+    def wall(self, x: Array) -> Cut:
+        walls = [domain.wall(x) for domain in self.domains]
+        cut, share = max(zip(walls, self._shares, strict=True), key=lambda pair: pair[0].violation)
+        return replace(cut, slack=share * cut.slack)
+
+    def _deepest_point(self) -> Array:
+        start = max((domain.center for domain in self.domains), key=self.margin)
+        thinnest = min(domain.inner_radius for domain in self.domains)
+        depth = self.margin(start)
+        if depth >= _CENTRED * thinnest or self.space.dim > MAX_DILATION_DIM:
+            return start
+        search = dilation_search(self.space, lambda x: self.wall(x).normal, start, thinnest - depth)
+        return max(islice(search, _SEARCH_STEPS), key=self.margin)

@@ -1,0 +1,1 @@
+"""The online learners. `kappastar.online` exports them."""

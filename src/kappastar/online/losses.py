@@ -1,0 +1,118 @@
+"""Losses: the type that learners take, and the usual ones ready made."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kappastar.errors import InputError
+from kappastar.linalg.arrays import Array
+from kappastar.manifolds import SPD, Manifold, MatrixManifold
+from kappastar.manifolds.base import NOISE, finite_array
+
+Spectral = Callable[[Array], tuple[Any, Array]]
+"""A function of ascending log-eigenvalues (..., d): its values, and its slopes in each."""
+
+
+@dataclass(frozen=True, eq=False)
+class Loss:
+    """A geodesically convex function of a point.
+
+    Attributes:
+        value: Returns the loss at a point.
+        gradient: Returns the Riemannian gradient there, or a subgradient.
+        target: Optionally, a point where the loss is low. `DriftLearner` averages these.
+    """
+
+    value: Callable[[Array], float]
+    gradient: Callable[[Array], Array]
+    target: Array | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not (callable(self.value) and callable(self.gradient)):
+            raise InputError("a Loss takes two functions of a point: its value and its gradient")
+
+
+def checked_value(loss: Loss, x: Array, name: str = "the loss") -> float:
+    if not isinstance(loss, Loss):
+        raise InputError(f"{name} must be a Loss(value, gradient), not {type(loss).__name__}")
+    value = loss.value(x.copy())
+    if isinstance(value, float) and value - value == 0:
+        return float(value)
+    return float(finite_array(value, (), name))
+
+
+def checked_gradient(space: Manifold, loss: Loss, x: Array, name: str = "the gradient") -> Array:
+    return space.check_tangent(x, loss.gradient(x.copy()), name)
+
+
+def distance_loss(space: Manifold, anchor: ArrayLike) -> Loss:
+    """d(x, anchor). Its gradient has norm at most 1."""
+    point = space.check_point(anchor, "the anchor")
+    return Loss(partial(space.dist, y=point), partial(away_from, space, point), target=point)
+
+
+def squared_distance_loss(space: Manifold, anchor: ArrayLike) -> Loss:
+    """½·d(x, anchor)². It is 1-strongly convex, and its gradient has norm d(x, anchor)."""
+    point = space.check_point(anchor, "the anchor")
+    return Loss(partial(_half_square, space, point), partial(_back, space, point), target=point)
+
+
+def condition_loss(space: MatrixManifold, H: ArrayLike) -> Loss:
+    """log κ(G⁻¹H), where G is the point's matrix. Its subgradient has norm at most √2."""
+    return spectral_loss(space, checked_matrix(space, H), spread)
+
+
+def checked_matrix(space: MatrixManifold, H: ArrayLike) -> Array:
+    if not isinstance(space, MatrixManifold):
+        raise InputError(f"condition numbers need SPD or a FamilyManifold, not {space!r}")
+    return SPD(space.size).check_point(H.toarray() if hasattr(H, "toarray") else H, "H")
+
+
+def spectral_loss(
+    space: MatrixManifold, H: Array, function: Spectral, target: Array | None = None
+) -> Loss:
+    """A function of the log-eigenvalues of G⁻¹H."""
+    arguments = (space, H, function)
+    return Loss(partial(_value, *arguments), partial(_gradient, *arguments), target=target)
+
+
+def spread(logs: Array) -> tuple[Any, Array]:
+    """log κ."""
+    slopes = np.zeros_like(logs)
+    slopes[..., -1] += 1
+    slopes[..., 0] -= 1
+    return logs[..., -1] - logs[..., 0], slopes
+
+
+def magnitude(logs: Array) -> tuple[Any, Array]:
+    """d(G, H)."""
+    distance = np.sqrt(np.vecdot(logs, logs))
+    return distance, logs / np.maximum(distance, NOISE)[..., None]
+
+
+def away_from(space: Manifold, anchor: Array, x: Array) -> Array:
+    """A subgradient of the distance to the anchor: zero at the anchor itself."""
+    towards = space.log(x, anchor)
+    distance = space.norm(x, towards)
+    return towards / -distance if distance else towards
+
+
+def _half_square(space: Manifold, anchor: Array, x: Array) -> float:
+    return space.dist(x, anchor) ** 2 / 2
+
+
+def _back(space: Manifold, anchor: Array, x: Array) -> Array:
+    return -space.log(x, anchor)
+
+
+def _value(space: MatrixManifold, H: Array, function: Spectral, x: Array) -> float:
+    return float(function(space.log_eigenvalues(x, H))[0])
+
+
+def _gradient(space: MatrixManifold, H: Array, function: Spectral, x: Array) -> Array:
+    logs, vectors = space.log_eigenpairs(x, H)
+    return space.spectral_gradient(x, vectors, function(logs)[1])

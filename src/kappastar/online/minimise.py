@@ -1,0 +1,126 @@
+"""The minimum of a convex function over a domain, with a bound on how far off it can be."""
+
+import math
+from collections import deque
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+from scipy.optimize import nnls
+
+from kappastar.linalg.arrays import Array
+from kappastar.manifolds.base import length
+from kappastar.online.curvature import distortion
+from kappastar.online.domains.base import Domain, require_bounded
+from kappastar.online.search import MAX_DILATION_DIM, Objective, dilation_search, smooth_descent
+
+# Gradient descent settles a smooth, interior minimum in this many steps. Others need the dilations.
+_SMOOTH_STEPS = 40
+# The bound combines the latest probes: twice the dimension and a few, but no more than this.
+_MOST_PROBES = 400
+
+
+@dataclass(frozen=True)
+class Minimum:
+    """A feasible point. No point of the domain has a value below `value − gap`, rounding aside."""
+
+    point: Array
+    value: float
+    gap: float
+    oracle_calls: int
+
+
+@dataclass(frozen=True)
+class _Probe:
+    """The objective's value and gradient at a feasible point, or else a cut's."""
+
+    point: Array
+    value: float
+    gradient: Array
+    feasible: bool
+
+
+def minimise(domain: Domain, objective: Objective, *, tol: float, budget: int) -> Minimum:
+    """Search until the gap is `tol` times the objective's scale, or `budget` values are spent."""
+    search = _Search(require_bounded(domain), objective)
+    space, longest = domain.space, domain.constants.longest_step / 2
+    for x, value, gradient in islice(
+        smooth_descent(space, search.barrier, domain.center, longest), _SMOOTH_STEPS
+    ):
+        gap = search.reach(x) * space.norm(x, gradient)
+        if gap <= tol * search.scale or search.spent >= budget:
+            return Minimum(x, value, gap, search.calls)
+    if space.dim <= MAX_DILATION_DIM:
+        steps = dilation_search(space, lambda x: search.probe(x).gradient, x, longest)
+        # Cuts cost little beside values, but they too must end.
+        for step, _ in enumerate(islice(steps, 20 * budget), 1):
+            if search.spent >= budget:
+                break
+            if step % search.memory == 0 and search.gap() <= tol * search.scale:
+                break
+    return Minimum(search.best.point, search.best.value, search.gap(), search.calls)
+
+
+class _Search:
+    """Remembers the best feasible probe, and the latest probes."""
+
+    def __init__(self, domain: Domain, objective: Objective) -> None:
+        self.domain, self.objective = domain, objective
+        self.memory = min(2 * domain.space.dim + 20, _MOST_PROBES)
+        self.latest: deque[_Probe] = deque(maxlen=self.memory)
+        self.best = _Probe(domain.center, *objective(domain.center), feasible=True)
+        slope = domain.space.norm(domain.center, self.best.gradient)
+        self.scale = max(abs(self.best.value), slope * domain.outer_radius)
+        self.spent, self.calls, self.floor = 1, 0, -math.inf
+
+    def probe(self, x: Array) -> _Probe:
+        if x is self.best.point:
+            return self.best
+        self.calls += 1
+        if (cut := self.domain.separate(x)) is not None:
+            probe = _Probe(x, cut.violation, cut.normal, feasible=False)
+        else:
+            probe = _Probe(x, *self.objective(x), feasible=True)
+            self.spent += 1
+            self.best = probe if probe.value < self.best.value else self.best
+        self.latest.append(probe)
+        return probe
+
+    def barrier(self, x: Array) -> tuple[float, Array]:
+        probe = self.probe(x)
+        return probe.value if probe.feasible else math.inf, probe.gradient
+
+    def reach(self, x: Array) -> float:
+        return self.domain.space.dist(x, self.domain.center) + self.domain.outer_radius
+
+    def gap(self) -> float:
+        """Combine the probes' inequalities so that their slopes all but cancel.
+
+        Any non-negative weights give a valid bound, so the least-squares ones will do.
+        """
+        probes = [self.best, *self.latest]
+        reach = self.reach(self.best.point)
+        columns = np.array([self._inequality(probe, reach) for probe in probes]).T
+        feasible = np.array([probe.feasible for probe in probes])
+        columns[:, feasible] /= self.scale
+        system = np.vstack([columns, feasible])
+        weights = nnls(system, np.eye(len(system))[-1], maxiter=50 * len(probes))[0]
+        if (total := weights @ feasible) > 0:
+            *slope, error = columns @ weights * (self.scale / total)
+            self.floor = max(self.floor, self.best.value - length(np.array(slope)) - error)
+        return max(0.0, self.best.value - self.floor)
+
+    def _inequality(self, probe: _Probe, reach: float) -> Array:
+        """The probe's slope at the best point x, times `reach`, and its error there.
+
+        For z in the domain, log(y, z) differs from the transport of log(x, z) − log(x, y) by at
+        most (ζ − 1)·d(x, y), because the Hessian of ½d(·, z)² lies between 1 and ζ.
+        """
+        space, x, y = self.domain.space, self.best.point, probe.point
+        slope = space.coordinates(x, space.transport(y, x, probe.gradient))
+        offset = space.coordinates(x, space.log(x, y))
+        apart, size = length(offset), length(slope)
+        bent = (distortion(space.curvature, reach + apart) - 1) * apart * size
+        error = probe.feasible * self.best.value - probe.value + slope @ offset + bent
+        column = np.append(reach * slope, max(error, 0))
+        return column if probe.feasible else column / (reach * size)

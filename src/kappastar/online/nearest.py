@@ -1,0 +1,29 @@
+"""The true projection onto a domain, which the baseline learner pays for in every round."""
+
+from kappastar.linalg.arrays import Array
+from kappastar.online.domains.base import Domain
+from kappastar.online.minimise import minimise
+from kappastar.online.projections import Projection
+
+# A landing this far inside, as a share of the slack, survives rounding.
+_CLEARANCE = 1e-12
+_TOL, _BUDGET = 1e-7, 5000
+
+
+def nearest_point(domain: Domain, y: Array) -> Projection:
+    """The point of the domain nearest to y, by the quickest route that applies."""
+    space = domain.space
+    cut = domain.separate(y)
+    if cut is None:
+        return Projection(y, 1)
+    if cut.straight:
+        # The nearest point of a larger set is the answer whenever it lies in the domain.
+        landing = space.exp(y, -(cut.violation + _CLEARANCE * cut.slack) * cut.normal)
+        if domain.separate(landing) is None:
+            return Projection(landing, 2)
+    if (point := domain.project(y)) is not None:
+        return Projection(point, 3)
+    minimum = minimise(
+        domain, lambda x: (space.dist(x, y) ** 2 / 2, -space.log(x, y)), tol=_TOL, budget=_BUDGET
+    )
+    return Projection(minimum.point, 2 + minimum.oracle_calls)

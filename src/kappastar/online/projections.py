@@ -1,0 +1,110 @@
+"""Infeasible projections: moves that bring a point no further from any point of a set."""
+
+import math
+from dataclasses import dataclass
+
+from kappastar.errors import InputError
+from kappastar.linalg.arrays import Array
+from kappastar.online.conditional_gradient import best_vertex, lowest_between
+from kappastar.online.curvature import distortion
+from kappastar.online.domains.base import Cut, Domain, require_bounded
+
+# Far more than any built-in domain needs, and still only a second or so.
+MAX_CALLS = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class Projection:
+    """The outcome of a projection.
+
+    Attributes:
+        point: The projected point.
+        oracle_calls: What it cost.
+        finished: False if it ran out of calls, and so promises nothing about `point`.
+        nearby: From a linear oracle, whose `point` may be infeasible: a feasible point near it.
+    """
+
+    point: Array
+    oracle_calls: int
+    finished: bool = True
+    nearby: Array | None = None
+
+
+def separation_projection(
+    domain: Domain, y: Array, shrink: float, *, deep: bool = True, max_calls: int = MAX_CALLS
+) -> Projection:
+    """A point of K that is no further than y from any point of (1 − shrink)·K (Algorithm 2).
+
+    It steps back along the normal of each cut: by the paper's fixed length, or, if `deep`, as far
+    as the violated constraint shows to be safe.
+    """
+    require_bounded(domain)
+    if not 0 < shrink < 1:
+        raise InputError(f"shrink must lie strictly between 0 and 1, not {shrink}")
+    y = domain.clip(y)
+    for calls in range(1, max_calls + 1):
+        cut = domain.separate(y)
+        if cut is None:
+            return Projection(y, calls)
+        y = domain.space.exp(y, -_safe_multiple(domain, y, cut, shrink, deep) * cut.normal)
+    return Projection(y, max_calls, finished=False)
+
+
+def _safe_multiple(domain: Domain, y: Array, cut: Cut, shrink: float, deep: bool) -> float:
+    """Q/(Z‖g‖²), where the cut misses the shrunken set by Q, and ½d² bends by at most Z."""
+    if deep and cut.straight:
+        return cut.violation + shrink * cut.slack
+    constants, size = domain.constants, domain.space.norm(y, cut.normal)
+    depth, bend = shrink * constants.r_bar, constants.zeta
+    if deep:
+        depth = cut.violation / size + max(depth, shrink * cut.slack / size)
+        bend = distortion(constants.curvature, domain.space.dist(domain.center, y) + constants.R)
+    # Only an oracle that contradicts the outer radius can ask for more than the longest step.
+    return min(depth / bend, 2 * constants.R) / size
+
+
+def approach(domain: Domain, x: Array, y: Array, tolerance: float, max_calls: int) -> Projection:
+    """Frank–Wolfe on ½d(·, y)², from the feasible point x (Algorithm 6).
+
+    It ends within √(3·tolerance) of y, or at a point whose direction from y separates y from K.
+    """
+    space, constants = domain.space, domain.constants
+    enough = max(2, math.ceil(27 * constants.zeta * constants.R**2 / tolerance)) + 1
+    calls = 0
+    while space.dist(x, y) ** 2 > 3 * tolerance:
+        if calls == min(enough, max_calls):
+            return Projection(x, calls, finished=False)
+        vertex, gap = best_vertex(domain, x, -space.log(x, y))
+        calls += 1
+        if gap <= tolerance:
+            break
+        x = lowest_between(space, lambda z: space.dist(z, y) ** 2, x, vertex)
+    return Projection(x, calls)
+
+
+def linear_oracle_projection(
+    domain: Domain,
+    x: Array,
+    y: Array,
+    tolerance: float,
+    *,
+    short: bool = True,
+    max_calls: int = MAX_CALLS,
+) -> Projection:
+    """A point no further than y from any point of K, starting from x in K (Algorithm 7).
+
+    The result's `nearby` is in K and within √(3·tolerance) of its `point`. Once a separating
+    direction is found, the `short` form jumps all the way along it; the paper's form creeps.
+    """
+    space = require_bounded(domain).space
+    if not tolerance > 0:
+        raise InputError(f"the tolerance must be positive, not {tolerance}")
+    first_gap, y, calls = space.dist(x, y) ** 2, domain.clip(y), 0
+    while space.dist(x, y) ** 2 > 3 * tolerance:
+        near = approach(domain, x, y, tolerance, max_calls - calls)
+        x, calls = near.point, calls + near.oracle_calls
+        if not near.finished:
+            return Projection(y, calls, finished=False, nearby=x)
+        if space.dist(x, y) ** 2 > 3 * tolerance:
+            y = x if short else space.geodesic(y, x, 2 * tolerance / first_gap)
+    return Projection(y, calls, nearby=x)
