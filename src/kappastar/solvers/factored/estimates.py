@@ -2,7 +2,7 @@
 
 A Ritz value errs towards the inside of the spectrum, and can rest for long on the wrong
 eigenvalue, so its rate of change says little. But the Lanczos coefficients also bound how much
-weight the start vector can have beyond any point, and a random vector has some on every eigenvector.
+weight the start vector can have beyond any point, and a random one has some on each eigenvector.
 """
 
 from collections.abc import Callable
@@ -89,7 +89,7 @@ def _weight_beyond(distances: Array, lengths: Array) -> float:
 
 
 class Estimate:
-    """The extreme eigenvalues of G⁻¹H, for the member G that is `relative` in the problem's frame."""
+    """The extreme eigenvalues of G⁻¹H, where G is `relative` in the frame of the problem."""
 
     def __init__(self, problem: Problem, relative: FamilyMetric, rng: np.random.Generator) -> None:
         def times(x: Array) -> Array:
