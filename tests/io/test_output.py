@@ -82,6 +82,10 @@ def test_a_metric_comes_back(tmp_path, rng, spec):
         np.testing.assert_allclose(read(tmp_path / "G.mtx") @ np.eye(12), metric, atol=1e-12)
 
 
+def test_a_vector_stands_for_a_diagonal_metric(write):
+    assert read_metric(write("2\n3\n")).toarray().tolist() == [[2, 0], [0, 3]]
+
+
 def test_the_factors_are_what_the_manual_says(tmp_path, rng):
     metric = some_metric("kron:3x4", rng)
     write_metric(tmp_path / "G.npz", metric)

@@ -20,6 +20,9 @@ __all__ = ["main"]
 
 # Each is a function of that name in the module of that name. `--help` keeps this order.
 COMMANDS: list[str] = [
+    "best",
+    "verify",
+    "reach",
     # commands
     "reproduce",
 ]

@@ -52,7 +52,10 @@ def choose(
         return next(iter(fitting))
     if wanted is Wanted.VECTOR:
         raise InputError(f"it holds {_listing(fitting)}. Save the vector in a file of its own.")
-    raise InputError(f"it holds several arrays: {_listing(fitting)}. Choose one with --key NAME.")
+    raise InputError(
+        f"it holds several arrays: {_listing(fitting)}. Choose one with --key NAME, "
+        "or save it in a file of its own."
+    )
 
 
 def refuse_key(key: str | None) -> None:

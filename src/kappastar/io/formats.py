@@ -43,7 +43,11 @@ def naming(path: str | os.PathLike[str]) -> Iterator[None]:
 
 
 def read_contents(path: Path, key: str | None, wanted: Wanted) -> Contents:
-    name, data = path.name, _decompressed(read_bytes(path))
+    return parse_contents(path.name, read_bytes(path), key, wanted)
+
+
+def parse_contents(name: str, data: bytes, key: str | None, wanted: Wanted) -> Contents:
+    data = _decompressed(data)
     if data[_TAR_MARK] == b"ustar":
         name, data = _tar_member(data, key, wanted)
         key = None

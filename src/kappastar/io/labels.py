@@ -56,15 +56,15 @@ def strip_labels(rows: list[Row], wanted: Wanted) -> tuple[list[Row], tuple[str,
 
 def _find_body(rows: list[Row]) -> tuple[list[Row], list[Row]]:
     """The rows of text above the table, and the table without the notes below it."""
-    numeric = [row for row in rows if _is_numeric(row)]
-    if not numeric:
+    middle = len(rows) // 2
+    model = next(filter(_is_numeric, rows[middle:] + rows[:middle]), None)
+    if model is None:
         raise InputError(
             "it holds no table of numbers. The formats read are Matrix Market, Harwell-Boeing, "
             ".npy, .npz, .mat, and text with one row of the matrix on each line."
         )
-    model = numeric[len(numeric) // 2]
     start, stop = 0, len(rows)
-    while _is_text(rows[start], model) or _repeats_row_names(rows[start], rows, start):
+    while _is_text(rows[start], model) or _repeats_row_names(rows, start):
         start += 1
     while _is_text(rows[stop - 1], model) and len(rows[stop - 1].cells) < len(model.cells):
         stop -= 1
@@ -91,11 +91,11 @@ def _is_text(row: Row, model: Row) -> bool:
     return not (_is_numeric(row) and is_name(model.cells[0]))
 
 
-def _repeats_row_names(row: Row, rows: list[Row], index: int) -> bool:
-    """Whether the row is a header whose names, some of them numbers, are those of the rows."""
-    count = len(rows) - index - 1
+def _repeats_row_names(rows: list[Row], index: int) -> bool:
+    """Whether that row is a header whose names, some of them numbers, are those of the rows."""
+    row = rows[index]
     return (
-        len(row.cells) == count + 1
+        len(row.cells) == len(rows) - index
         and not is_number(row.cells[0])
         and row.cells[1:] == _first_column(rows[index + 1 :])
         and any(map(is_name, row.cells[1:]))

@@ -4,10 +4,9 @@
 `1,5` for 1, and doubles the entries of a symmetric file that stores both triangles.
 """
 
-import itertools
 import re
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple, cast
+from collections.abc import Iterator
+from typing import NamedTuple, TextIO, cast
 
 import numpy as np
 
@@ -22,9 +21,7 @@ _BANNER_WORDS = re.compile(
     r"matrix (coordinate|array) (real|double|integer|unsigned-integer|complex|pattern) "
     r"(general|symmetric|skew-symmetric|hermitian)"
 )
-_BATCH_LINES = 2**16  # NumPy parses a batch at once; only a batch that it refuses is read slowly
-
-NumberedLines = Iterator[tuple[int, str]]
+_BATCH_CHARACTERS = 2**20  # NumPy parses a batch at once; only one that it refuses is read slowly
 
 
 class _Kind(NamedTuple):
@@ -37,15 +34,16 @@ def recognises(head: str) -> bool:
     return _BANNER.search(head) is not None
 
 
-def read(text: Iterable[str]) -> Stored:
+def read(text: TextIO) -> Stored:
     lines = enumerate(text, start=1)
     kind = _kind(next(line for _, line in lines if recognises(line)))
-    sizes = _sizes(lines, 3 if kind.sparse else 2)
+    size_line, sizes = _sizes(lines, 3 if kind.sparse else 2)
     shape = sizes[0], sizes[1]
     limits.check_shape(shape, sizes[2] if kind.sparse else None)
     if not kind.sparse:
-        return _dense(lines, shape, kind.symmetry)
-    table = _entries(lines, count=sizes[2], width=2 if kind.pattern else 3)
+        return _dense(_body(text, size_line + 1, width=1)[:, 0], shape, kind.symmetry)
+    table = _body(text, size_line + 1, width=2 if kind.pattern else 3)
+    _check_count(len(table), sizes[2])
     values = None if kind.pattern else table[:, 2]
     return assemble(shape, table[:, 0], table[:, 1], values, kind.symmetry)
 
@@ -65,12 +63,13 @@ def _kind(banner: str) -> _Kind:
     return _Kind(layout == "coordinate", field == "pattern", cast(Symmetry, symmetry))
 
 
-def _sizes(lines: NumberedLines, count: int) -> list[int]:
+def _sizes(lines: Iterator[tuple[int, str]], count: int) -> tuple[int, list[int]]:
+    """The number of the line that gives the sizes, and the sizes."""
     for number, line in lines:
         if not (fields := _fields(line)):
             continue
         if len(fields) == count and all(re.fullmatch(r"\d{1,30}", field) for field in fields):
-            return [int(field) for field in fields]
+            return number, [int(field) for field in fields]
         expected = "rows, columns and entries" if count == 3 else "rows and columns"
         raise InputError(
             f"line {number} should give the number of {expected}, but has {line.strip()[:80]!r}. "
@@ -79,14 +78,15 @@ def _sizes(lines: NumberedLines, count: int) -> list[int]:
     raise InputError("it ends before the line that gives its size. Save or download it again.")
 
 
-def _dense(lines: NumberedLines, shape: tuple[int, int], symmetry: Symmetry) -> Array:
+def _dense(values: Array, shape: tuple[int, int], symmetry: Symmetry) -> Array:
     """Entries come column by column; a symmetric file gives the lower triangle only."""
     check_symmetry_fits(shape, symmetry)
     rows, columns = shape
     if symmetry == "general":
-        return _entries(lines, count=rows * columns, width=1).reshape(columns, rows).T
+        _check_count(len(values), rows * columns)
+        return values.reshape(columns, rows).T
     skew = symmetry == "skew-symmetric"
-    values = _entries(lines, count=rows * (rows - 1 if skew else rows + 1) // 2, width=1)[:, 0]
+    _check_count(len(values), rows * (rows - 1 if skew else rows + 1) // 2)
     upper = np.tri(rows, k=-skew, dtype=bool).T
     matrix = np.zeros(shape)
     matrix[upper] = -values if skew else values
@@ -94,27 +94,30 @@ def _dense(lines: NumberedLines, shape: tuple[int, int], symmetry: Symmetry) -> 
     return matrix
 
 
-def _entries(lines: NumberedLines, *, count: int, width: int) -> Array:
-    batches = [np.empty((0, width))]
-    while batch := list(itertools.islice(lines, _BATCH_LINES)):
-        batches.append(_parse_batch(batch, width))
-    table = np.concatenate(batches)
-    if len(table) != count:
-        remedy = "It may be cut short" if len(table) < count else "Its header may be out of date"
+def _check_count(found: int, promised: int) -> None:
+    if found != promised:
+        cause = "It may be cut short" if found < promised else "Its header may be out of date"
         raise InputError(
-            f"its header promises {count:,} entries, but it has {len(table):,}. {remedy}: "
+            f"its header promises {promised:,} entries, but it has {found:,}. {cause}: "
             "save or download it again."
         )
-    return table
 
 
-def _parse_batch(batch: list[tuple[int, str]], width: int) -> Array:
+def _body(text: TextIO, first_line: int, *, width: int) -> Array:
+    batches = [np.empty((0, width))]
+    while lines := text.readlines(_BATCH_CHARACTERS):
+        batches.append(_parse_batch(lines, first_line, width))
+        first_line += len(lines)
+    return np.concatenate(batches)
+
+
+def _parse_batch(lines: list[str], first_line: int, width: int) -> Array:
     try:
         # The row of zeros holds every line to the right width, even in a batch of blank lines.
-        lines = ["0 " * width, *(line for _, line in batch)]
-        return np.loadtxt(lines, comments=None, ndmin=2)[1:]
+        return np.loadtxt(["0 " * width, *lines], comments=None, ndmin=2)[1:]
     except ValueError:
-        rows = [_parse_line(number, line, width) for number, line in batch if _fields(line)]
+        numbered = enumerate(lines, first_line)
+        rows = [_parse_line(number, line, width) for number, line in numbered if _fields(line)]
         return np.reshape(rows, (-1, width))
 
 

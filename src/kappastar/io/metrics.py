@@ -7,18 +7,17 @@ from typing import Any
 import numpy as np
 import scipy.io
 import scipy.sparse as sp
-from numpy.typing import NDArray
 
 from kappastar.errors import InputError
 from kappastar.families import ExpFamily, Family, FamilyMetric, LowRankMetric, Metric
 from kappastar.families.lowrank import RankFamily
 from kappastar.families.specs import family_from_data
 from kappastar.io import limits
-from kappastar.io.contents import reading
-from kappastar.io.formats import naming, read_bytes
+from kappastar.io.contents import Wanted, reading
+from kappastar.io.formats import naming, parse_contents, read_bytes
 from kappastar.io.numpy_files import METRIC_MARK, ZIP_MARKS, Archive
 from kappastar.io.output import atomic_path, check_writable
-from kappastar.io.read import FilePath, read_matrix
+from kappastar.io.read import FilePath, Matrix, as_matrix
 from kappastar.linalg.arrays import Array
 
 FORMAT_VERSION = 1
@@ -59,15 +58,17 @@ def check_metric_path(path: FilePath, family: Family) -> None:
     check_writable(path)
 
 
-def read_metric(path: FilePath) -> Metric | NDArray[np.floating[Any]] | sp.csr_array:
-    """Read a metric: the factors that `write_metric` saved, or a matrix in any format."""
+def read_metric(path: FilePath) -> Metric | Matrix:
+    """Read a metric G: factors that `write_metric` saved, a matrix, or a diagonal as a vector."""
     with naming(path):
-        # A pipe can be read only once, and so is taken to hold a matrix.
-        data = read_bytes(Path(path)) if Path(path).is_file() else b""
+        data = read_bytes(Path(path))
         if data.startswith(ZIP_MARKS) and METRIC_MARK in (archive := Archive(data)).headers:
             with reading("metric"):
                 return _from_members(archive)
-    return read_matrix(path)
+        values = parse_contents(Path(path).name, data, None, Wanted.SQUARE).values
+        if isinstance(values, np.ndarray) and values.squeeze().ndim == 1:
+            return sp.diags_array(as_matrix(values.reshape(1, -1))[0], format="csr")
+        return as_matrix(values)
 
 
 def _triangle_entries(family: Family) -> int:

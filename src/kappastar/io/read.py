@@ -17,6 +17,7 @@ from kappastar.io.limits import describe_shape
 from kappastar.linalg.arrays import Array
 
 FilePath: TypeAlias = str | os.PathLike[str]
+Matrix: TypeAlias = NDArray[np.floating[Any]] | sp.csr_array
 
 # What R's posterior package and ArviZ add to the draws. Stan's own columns end in two underscores.
 _BOOKKEEPING = {".chain", ".iteration", ".draw", "chain", "draw"}
@@ -29,9 +30,7 @@ class Draws(NamedTuple):
     names: tuple[str, ...]
 
 
-def read_matrix(
-    path: FilePath, *, key: str | None = None, gram: bool = False
-) -> NDArray[np.floating[Any]] | sp.csr_array:
+def read_matrix(path: FilePath, *, key: str | None = None, gram: bool = False) -> Matrix:
     """Read a matrix from a file of any supported format, or raise `InputError`.
 
     The result is sparse if the file is, float32 if the file is, and float64 otherwise. Symmetry
@@ -40,26 +39,28 @@ def read_matrix(
     `key` names the matrix in a file that holds several. `gram` says that it is the A of AᵀA: it
     may then be rectangular, and a file with a pattern but no values stands for a matrix of ones.
     """
+    wanted = Wanted.RECTANGULAR if gram else Wanted.SQUARE
     with naming(path):
-        values = read_contents(
-            Path(path), key, Wanted.RECTANGULAR if gram else Wanted.SQUARE
-        ).values
-        if values.dtype == bool and not gram:
-            raise InputError(
-                "it holds only a pattern: where the entries lie, but not their values. Use a file "
-                "with values, or --gram to work on AᵀA with a one for each entry of A."
-            )
-        values = _real(values)
-        if values.ndim == 3:
-            raise InputError(
-                f"it holds a stack of matrices ({describe_shape(values.shape)}). Save one alone, "
-                "choose one from a .npy file with --key NUMBER, or use `kappastar track`."
-            )
-        if values.ndim != 2:
-            raise InputError(
-                f"it holds an array of shape {values.shape}, not a matrix. Save it with two axes."
-            )
-        return values
+        return as_matrix(read_contents(Path(path), key, wanted).values, gram=gram)
+
+
+def as_matrix(values: Stored, *, gram: bool = False) -> Matrix:
+    if values.dtype == bool and not gram:
+        raise InputError(
+            "it holds only a pattern: where the entries lie, but not their values. Use a file "
+            "with values, or --gram to work on AᵀA with a one for each entry of A."
+        )
+    values = _real(values)
+    if values.ndim == 3:
+        raise InputError(
+            f"it holds a stack of matrices ({describe_shape(values.shape)}). Save one alone, "
+            "choose one from a .npy file with --key NUMBER, or use `kappastar track`."
+        )
+    if values.ndim != 2:
+        raise InputError(
+            f"it holds an array of shape {values.shape}, not a matrix. Save it with two axes."
+        )
+    return values
 
 
 def read_vector(path: FilePath, *, key: str | None = None) -> Array:

@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 
 import numpy as np
 
@@ -25,6 +26,9 @@ _OCTAVE_TYPE = "# type: "
 
 def read(text: Iterable[str], wanted: Wanted) -> Contents:
     lines = _data_lines(text, wanted)
+    if wanted is Wanted.VECTOR and lines:
+        with suppress(ValueError):  # a bare column of numbers, perhaps millions, needs no layout
+            return Contents(np.array([line for _, line in lines], dtype=float))
     separator = _separator([line for _, line in lines])
     rows = [_split(number, line, separator) for number, line in lines]
     rows, names = strip_labels(_without_margin([row for row in rows if row.cells]), wanted)
@@ -94,6 +98,8 @@ def _split(number: int, line: str, separator: str) -> Row:
 
 def _without_margin(rows: list[Row]) -> list[Row]:
     """Drop the empty columns to the left of a table that does not start in column A."""
+    if all(row.cells[0] for row in rows):
+        return rows
     indents = [next(i for i, cell in enumerate(row.cells) if cell) for row in rows]
     numeric = (any(map(numerals.is_number, row.cells)) for row in rows)
     table = [i for i, row, ok in zip(indents, rows, numeric, strict=True) if ok and row.cells[1:]]
