@@ -23,6 +23,7 @@ COMMANDS: list[str] = [
     "best",
     "verify",
     "reach",
+    "track",
     # commands
     "reproduce",
 ]

@@ -32,6 +32,8 @@ from kappastar.online.regret import (
     play,
     static_regret,
 )
+from kappastar.online.tracking.report import TrackReport, track
+from kappastar.online.tracking.tracker import Tracker
 
 __all__ = [
     "Ball",
@@ -56,6 +58,8 @@ __all__ = [
     "Regret",
     "Run",
     "SeparationLearner",
+    "TrackReport",
+    "Tracker",
     "TwoPointBandit",
     "WalledDomain",
     "adaptive_regret",
@@ -68,4 +72,5 @@ __all__ = [
     "separation_projection",
     "squared_distance_loss",
     "static_regret",
+    "track",
 ]

@@ -66,10 +66,15 @@ def condition_loss(space: MatrixManifold, H: ArrayLike) -> Loss:
     return spectral_loss(space, checked_matrix(space, H), spread)
 
 
-def checked_matrix(space: MatrixManifold, H: ArrayLike) -> Array:
+def matrix_space(space: Manifold) -> MatrixManifold:
     if not isinstance(space, MatrixManifold):
         raise InputError(f"condition numbers need SPD or a FamilyManifold, not {space!r}")
-    return SPD(space.size).check_point(H.toarray() if hasattr(H, "toarray") else H, "H")
+    return space
+
+
+def checked_matrix(space: Manifold, H: ArrayLike) -> Array:
+    dense = SPD(matrix_space(space).size)
+    return dense.check_point(H.toarray() if hasattr(H, "toarray") else H, "H")
 
 
 def spectral_loss(

@@ -5,11 +5,12 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
+from kappastar.families import FamilyMetric
 from kappastar.linalg.arrays import Array
 from kappastar.manifolds import MatrixManifold
 from kappastar.manifolds.base import positive_number
 from kappastar.online.domains.base import Cut, WalledDomain, require_interior
-from kappastar.online.losses import checked_matrix, spread
+from kappastar.online.losses import checked_matrix, matrix_space, spread
 
 # log κ changes by at most this much per unit of distance.
 LIPSCHITZ = math.sqrt(2)
@@ -33,29 +34,37 @@ class ConditionCap(WalledDomain):
         *,
         center: ArrayLike | None = None,
     ) -> None:
-        self.H = checked_matrix(space, np.eye(getattr(space, "size", 1)) if H is None else H)
-        self.space = space
+        self.space = matrix_space(space)
+        self.H = None if H is None else checked_matrix(space, H)
         self.limit = positive_number(limit, "the limit on the condition number")
         if center is not None:
             self.center = space.check_point(center, "the centre")
         else:
             self.center = space.origin if H is None else self._best_member()
-        least = float(spread(space.log_eigenvalues(self.center, self.H))[0])
+        least = float(spread(self._eigenpairs(self.center)[0])[0])
         self.inner_radius = require_interior(
             (math.log(self.limit) - least) / LIPSCHITZ,
             f"At its centre the condition number is {math.exp(least):.6g}: raise the limit",
         )
 
     def wall(self, x: Array) -> Cut:
-        logs, vectors = self.space.log_eigenpairs(x, self.H)
+        logs, vectors = self._eigenpairs(x)
         value, slopes = spread(logs)
-        return Cut(
-            self.space.spectral_gradient(x, vectors, slopes / LIPSCHITZ),
-            (value - math.log(self.limit)) / LIPSCHITZ,
-            self.inner_radius,
-            # Among all SPD matrices, the extreme eigenvectors stay put along the normal.
-            straight=self._is_full,
-        )
+        normal = self.space.spectral_gradient(x, vectors, slopes / LIPSCHITZ)
+        return Cut(normal, (value - math.log(self.limit)) / LIPSCHITZ, self.inner_radius)
+
+    def separate(self, x: Array) -> Cut | None:
+        cut = super().separate(x)
+        if cut is None or not (self.H is None or self._is_full):
+            return cut
+        # Here the normal commutes with G⁻¹H, so the two eigenvectors stay put along it.
+        size = self.space.norm(x, cut.normal)
+        return Cut(cut.normal / size, cut.violation / size, cut.slack / size, straight=True)
+
+    def _eigenpairs(self, x: Array) -> tuple[Array, Array]:
+        if self.H is None:
+            return _own_extremes(self.space.metric(x))
+        return self.space.log_eigenpairs(x, self.H)
 
     @property
     def _is_full(self) -> bool:
@@ -67,3 +76,15 @@ class ConditionCap(WalledDomain):
         from kappastar.analysis.best import best  # loads the solvers, which only this needs
 
         return self.space.point(best(self.H, self.space.family).metric)
+
+
+def _own_extremes(metric: FamilyMetric) -> tuple[Array, Array]:
+    """The least and greatest log-eigenvalue of G⁻¹, with eigenvectors from the factors."""
+    family = metric.family
+    values, bases = zip(*map(np.linalg.eigh, metric.stacks), strict=True)
+    diagonals = [block[..., None] * np.eye(block.shape[-1]) for block in values]
+    spectrum = family.apply(diagonals, np.ones(family.size))
+    ends = [spectrum.argmax(), spectrum.argmin()]
+    axes = np.zeros((family.size, 2))
+    axes[ends, [0, 1]] = spectrum[ends] ** -0.5
+    return -np.log(spectrum[ends]), family.apply(list(bases), axes)

@@ -16,7 +16,7 @@ from kappastar.online.projections import MAX_CALLS, Projection, separation_proje
 # Each averaging expert moves this share of the way to a loss's target; 0 stands for 1/t.
 _RATES = (1, 1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 48, 0)
 # Each gradient expert steps this share of the longest useful step; 0 stands for the anytime rule.
-_STEPS = (1 / 2, 1 / 6, 1 / 18, 1 / 54, 1 / 162, 0)
+_STEPS = (1 / 2, 1 / 8, 1 / 32, 1 / 128, 1 / 512, 0)
 # An expert with less weight would barely move the mean, and is left out of it.
 _NEGLIGIBLE = 1e-3
 

@@ -1,0 +1,92 @@
+"""`kappastar track`: follow a stream of matrices with a metric."""
+
+from contextlib import ExitStack
+from itertools import count
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from kappastar.cli.options import Gram, Json, Shift, Triangle
+from kappastar.cli.outputs import check_outputs
+from kappastar.cli.progress import status_line
+from kappastar.cli.terminal import show
+from kappastar.errors import InputError
+
+Stream = Annotated[
+    Path,
+    Argument(metavar="STREAM", help="An .npy stack (T, d, d), or a folder of matrix files."),
+]
+Family = Annotated[
+    str,
+    Option(
+        metavar="SPEC",
+        help="The kind of metric: scalar, diagonal, full, block:3, kron:4x8 or kron-diag:4x8.",
+    ),
+]
+Loss = Annotated[
+    str, Option(metavar="condition|distance", help="log κ(G⁻¹H), or the distance from G to H.")
+]
+Learner = Annotated[
+    str, Option(metavar="NAME", help="drift, separation, projected or linear-oracle.")
+]
+Radius = Annotated[
+    float | None,
+    Option(metavar="R", help="Stay within R of the first fit; by default, set by ten matrices."),
+]
+MaxCondition = Annotated[float | None, Option(metavar="K", help="Play only metrics with κ(G) ≤ K.")]
+Hindsight = Annotated[
+    bool, Option(help="Find the best fixed metric, in up to 100 more passes over the stream.")
+]
+Out = Annotated[
+    Path | None, Option(metavar="METRICS.npy", help="Save the metrics played, as a dense stack.")
+]
+
+
+def track(
+    stream: Stream,
+    family: Family = "full",
+    loss: Loss = "condition",
+    learner: Learner = "drift",
+    radius: Radius = None,
+    max_condition: MaxCondition = None,
+    shift: Shift = 0.0,
+    gram: Gram = False,
+    triangle: Triangle = False,
+    hindsight: Hindsight = True,
+    out: Out = None,
+    as_json: Json = False,
+) -> None:
+    """Play a metric before each matrix of a stream arrives, and compare it with simple rules."""
+    from kappastar import online
+    from kappastar.io.streams import read_stream, stack_writer
+
+    matrices = read_stream(stream, gram=gram)
+    check_outputs([out], [stream])
+    if out is not None and out.suffix != ".npy":
+        raise InputError(f"the metrics are saved in NumPy's format, so end {out} with .npy")
+    if out is not None and out.resolve().parent == stream.resolve():
+        raise InputError(f"{out} would become part of the stream. Save it outside {stream}")
+    with ExitStack() as stack:
+        save = stack.enter_context(stack_writer(out, len(matrices))) if out else None
+        status, rounds = stack.enter_context(status_line("tracking")), count(1)
+
+        def on_round(metric: Any, _: float) -> None:
+            if save:
+                save(metric.toarray())
+            status(f"tracked {next(rounds):,} of {len(matrices):,} matrices")
+
+        report = online.track(
+            matrices,
+            family,
+            loss=loss,
+            learner=learner,
+            radius=radius,
+            max_condition=max_condition,
+            shift=shift,
+            gram=gram,
+            triangle=triangle,
+            hindsight=hindsight,
+            on_round=on_round,
+        )
+    show(report, as_json=as_json)

@@ -1,0 +1,1 @@
+"""Following a stream of matrices with a metric. `kappastar.online` exports it."""

@@ -1,0 +1,101 @@
+"""What it means to fit a matrix: the family, the loss, and the usual member for one matrix."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kappastar.errors import InputError
+from kappastar.families import Family, FamilyMetric
+from kappastar.families.baseline import baseline
+from kappastar.families.specs import parse_exp_family
+from kappastar.linalg.arrays import Array, symmetric_part
+from kappastar.linalg.matrix import described_matrix
+from kappastar.manifolds import SPD, FamilyManifold, MatrixManifold
+from kappastar.online.losses import Loss, Spectral, magnitude, spectral_loss, spread
+from kappastar.online.search import local_minimum
+
+LOSSES: dict[str, Spectral] = {"condition": spread, "distance": magnitude}
+# Each round solves some thirty dense eigenproblems; at this size that takes about a minute.
+MAX_SIZE = 2000
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How an item of the stream stands for a matrix H."""
+
+    shift: float
+    gram: bool
+    triangle: bool
+
+    def dense(self, item: Any, size: int | None = None) -> Array:
+        """H as a validated dense array of its own."""
+        described = described_matrix(item, shift=self.shift, gram=self.gram, triangle=self.triangle)
+        check_size(described.size)
+        if size not in (None, described.size):
+            raise InputError(
+                f"the matrix has size {described.size}, but the stream has size {size}"
+            )
+        _ = described.solve  # checks definiteness
+        return described.toarray()
+
+    def stack(self, stream: Sequence[Any], start: int, stop: int) -> Array:
+        """Several matrices that have passed `dense` before."""
+        if isinstance(stream, np.ndarray) and stream.ndim == 3 and not (self.gram or self.triangle):
+            chunk = symmetric_part(stream[start:stop].astype(np.float64))
+            return chunk + self.shift * np.eye(chunk.shape[-1])
+        return np.array([self.dense(stream[t]) for t in range(start, min(stop, len(stream)))])
+
+
+def check_size(size: int) -> None:
+    if size > MAX_SIZE:
+        raise InputError(
+            f"tracking works on dense matrices of size up to {MAX_SIZE:,}, not {size:,}. "
+            "Track diagonal blocks of the matrix apart"
+        )
+
+
+class Task:
+    """A family as a manifold, with one of the `LOSSES`."""
+
+    def __init__(self, family: str | Family, size: int, loss: str) -> None:
+        check_size(size)
+        parsed = parse_exp_family(family, size)
+        self.is_full = parsed.spec == "full"
+        self.space: MatrixManifold = SPD(size) if self.is_full else FamilyManifold(parsed)
+        self.function = LOSSES[loss]
+        self.ignores_scale = loss == "condition"
+
+    def loss(self, H: Array, target: Array | None = None) -> Loss:
+        return spectral_loss(self.space, H, self.function, target)
+
+    def usual(self, H: Array) -> Array:
+        """Jacobi or its analogue for the condition number; the nearest member for the distance."""
+        if self.is_full:
+            return H
+        jacobi = self.space.point(baseline(self.space.family, H))
+        if self.ignores_scale:
+            return jacobi
+
+        def half_square(x: Array) -> tuple[float, Array]:
+            logs, vectors = self.space.log_eigenpairs(x, H)
+            return float(logs @ logs) / 2, self.space.spectral_gradient(x, vectors, logs)
+
+        return local_minimum(self.space, half_square, jacobi, self.space.size, settled=1e-6)[0]
+
+    def target(self, H: Array, like: Array) -> Array:
+        """The usual member; where scale does not count, with the determinant of `like`."""
+        x = self.usual(H)
+        if not self.ignores_scale:
+            return x
+        metric = self.space.metric(x)
+        log_scale = mean_log(self.space.metric(like)) - mean_log(metric)
+        return self.space.point(metric.scaled(np.exp(log_scale)))
+
+
+def mean_log(metric: FamilyMetric) -> float:
+    """The mean of the logarithms of the eigenvalues."""
+    pairs = zip(metric.family.slots, metric.frame, strict=True)
+    total = sum(slot.copies * np.linalg.slogdet(T)[1].sum() for slot, T in pairs)
+    return -2 * float(total) / metric.family.size
