@@ -62,7 +62,7 @@ def track(
     from kappastar.io.streams import read_stream, stack_writer
 
     matrices = read_stream(stream, gram=gram)
-    check_outputs([out], [stream])
+    check_outputs([out], inputs=[stream])
     if out is not None and out.suffix != ".npy":
         raise InputError(f"the metrics are saved in NumPy's format, so end {out} with .npy")
     if out is not None and out.resolve().parent == stream.resolve():
