@@ -1,0 +1,59 @@
+"""The whitened matrix H̃ = T H Tᵀ as an operator, and moves of the frame T."""
+
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+
+from kappastar.families import FamilyMetric
+from kappastar.families.base import blockwise
+from kappastar.families.slots import Slot, Stacks
+from kappastar.linalg.arrays import Array, power
+from kappastar.linalg.matrix import SPDMatrix
+
+_Result = TypeVar("_Result")
+Task: TypeAlias = Generator[None, None, _Result]
+"""A computation that pauses every few products, so that the caller can keep to a time limit."""
+
+
+@dataclass(frozen=True)
+class Whitened:
+    matrix: SPDMatrix
+    metric: FamilyMetric
+
+    def times(self, X: Array) -> Array:
+        return self.metric.whiten(self.matrix @ self.metric.whiten(X, transpose=True))
+
+    def solve(self, B: Array) -> Array:
+        assert self.matrix.solve is not None
+        return self.metric.unwhiten(self.matrix.solve(self.metric.unwhiten(B)), transpose=True)
+
+
+def marginal(slot: Slot, X: Array) -> Array:
+    """The partial trace of X Xᵀ on a slot."""
+    gathered = slot.gather(X)
+    return gathered @ gathered.mT
+
+
+def mean_eigenvalue(stack: Array) -> float:
+    return float(np.einsum("caa->ca", stack).mean())
+
+
+def moved(metric: FamilyMetric, change: Stacks) -> FamilyMetric:
+    """The metric whose frame is E T, for a member E of the family's group."""
+    return FamilyMetric(metric.family, blockwise(np.matmul, change, metric.frame))
+
+
+def between(first: FamilyMetric, second: FamilyMetric, share: float) -> FamilyMetric:
+    """The point at this share of the geodesic from the first metric to the second."""
+    relative = blockwise(np.matmul, second.frame, first.root)
+    return moved(first, [power(R.mT @ R, share / 2) for R in relative])
+
+
+def finished(task: Task[_Result]) -> _Result:
+    while True:
+        try:
+            next(task)
+        except StopIteration as stop:
+            return stop.value
