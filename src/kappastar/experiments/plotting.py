@@ -4,10 +4,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kappastar.errors import require
 from kappastar.experiments.study import Table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
 
 
 def band(axes: "Axes", table: Table, x: str, y: str, **style: Any) -> None:
@@ -23,3 +25,11 @@ def band(axes: "Axes", table: Table, x: str, y: str, **style: Any) -> None:
     positions, lowest, middle, highest = np.reshape(points, (-1, 4)).T
     (line,) = axes.plot(positions, middle, **{"marker": "o", "markersize": 3, **style})
     axes.fill_between(positions, lowest, highest, color=line.get_color(), alpha=0.18, linewidth=0)
+
+
+def plain_ticks(axis: "Axis") -> None:
+    """Label a logarithmic axis that spans a decade or two as 1, 2, 5, 10, …"""
+    ticker = require("matplotlib.ticker", "plot")
+    axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter(ticker.NullFormatter())

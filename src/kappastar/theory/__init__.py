@@ -6,6 +6,12 @@ Dynamic Geometric Complexity: Certificates for Structured Preconditioning"; see 
 """
 
 from kappastar.theory.accounting import account
+from kappastar.theory.diagonal import (
+    aligned_distance,
+    diagonal_distance_2x2,
+    diagonal_interval_2x2,
+    diagonal_threshold_2x2,
+)
 from kappastar.theory.distances import (
     distance,
     full_distance,
@@ -14,7 +20,18 @@ from kappastar.theory.distances import (
     path_length,
     speed,
 )
+from kappastar.theory.duality import DualPair, check_dual_pair, dual_pair
 from kappastar.theory.flow import Flow, gradient_flow
+from kappastar.theory.kronecker import (
+    DoubleCentring,
+    FixedBasis,
+    double_centring,
+    fixed_basis_threshold,
+    kronecker_log_spectrum,
+    kronecker_spectral_distance,
+    partial_traces,
+)
+from kappastar.theory.lowrank import lowrank_distance, lowrank_thresholds
 from kappastar.theory.nearest import (
     Projection,
     log_mismatch,
@@ -40,29 +57,60 @@ from kappastar.theory.self_conditioned import (
     project_self_conditioned,
     self_conditioned_distance,
 )
+from kappastar.theory.sign_flips import SignFlip, sign_flip
+from kappastar.theory.witnesses import (
+    BlockJacobi,
+    Candidate,
+    Sandwich,
+    block_jacobi_bounds,
+    check_candidate,
+    sandwich,
+)
 
 __all__ = [
     "Accounting",
+    "BlockJacobi",
+    "Candidate",
     "Diagnostics",
+    "DoubleCentring",
+    "DualPair",
+    "FixedBasis",
     "Flow",
     "Lengths",
     "Projection",
     "Ratio",
+    "Sandwich",
     "SelfConditioned",
+    "SignFlip",
     "StochasticBound",
     "account",
+    "aligned_distance",
+    "block_jacobi_bounds",
+    "check_candidate",
+    "check_dual_pair",
     "diagnose",
+    "diagonal_distance_2x2",
+    "diagonal_interval_2x2",
+    "diagonal_threshold_2x2",
     "distance",
+    "double_centring",
+    "dual_pair",
+    "fixed_basis_threshold",
     "full_distance",
     "full_endpoint",
     "gaussian_error",
     "gaussian_sample_size",
     "gradient_flow",
+    "kronecker_log_spectrum",
+    "kronecker_spectral_distance",
     "length_ratios",
     "loewner_error",
     "log_mismatch",
     "log_projection",
     "log_spectrum",
+    "lowrank_distance",
+    "lowrank_thresholds",
+    "partial_traces",
     "path_length",
     "project",
     "project_self_conditioned",
@@ -70,7 +118,9 @@ __all__ = [
     "proxy_inflation",
     "proxy_target",
     "run_length",
+    "sandwich",
     "self_conditioned_distance",
+    "sign_flip",
     "speed",
     "stochastic_bound",
 ]

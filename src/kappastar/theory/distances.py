@@ -15,7 +15,7 @@ from kappastar.families.slots import Stacks
 from kappastar.families.specs import parse_exp_family
 from kappastar.linalg import spectral
 from kappastar.linalg.arrays import Array, symmetric_part
-from kappastar.theory.inputs import dense_spd, root_of, size_of
+from kappastar.theory.inputs import dense_spd, diagonal_of, is_vector, root_of, size_of
 
 
 def log_spectrum(H: Any, G: Any = None) -> Array:
@@ -23,6 +23,11 @@ def log_spectrum(H: Any, G: Any = None) -> Array:
 
     Their width is log κ(G⁻¹H). They come from singular values, so that small ones stay accurate.
     """
+    if is_vector(H) and (G is None or is_vector(G)):
+        logs = np.log(diagonal_of(H, "H"))
+        return np.sort(
+            logs if G is None else logs - np.log(diagonal_of(G, "the metric", len(logs)))
+        )
     root = root_of(H)
     if isinstance(G, FamilyMetric) and G.shape == root.shape:
         root = G.whiten(root)

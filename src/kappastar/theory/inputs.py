@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kappastar.errors import InputError
-from kappastar.families import FamilyMetric, Metric
+from kappastar.families import Diagonal, FamilyMetric, Metric, as_metric
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.matrix import described_matrix
 from kappastar.linalg.memory import require_memory
@@ -30,7 +30,7 @@ def dense_spd(matrix: Any, name: str = "H", size: int | None = None) -> Array:
     if isinstance(matrix, Metric):
         return matrix.toarray()
     try:
-        described = described_matrix(np.diag(matrix) if _is_vector(matrix) else matrix)
+        described = described_matrix(np.diag(matrix) if is_vector(matrix) else matrix)
         _ = described.solve
         if described.is_operator:
             return dense_spd(described.toarray(), "as an array")
@@ -57,6 +57,11 @@ def root_of(matrix: Any, name: str = "H", size: int | None = None) -> Array:
     return np.linalg.cholesky(dense)
 
 
+def diagonal_of(matrix: Any, name: str, size: int | None = None) -> Array:
+    """The entries of a matrix that must be diagonal and positive definite."""
+    return as_metric(Diagonal(size or size_of(matrix, name)), matrix, name).factors
+
+
 def finite_array(values: Any, name: str, dimensions: int) -> Array:
     if np.ndim(values) != dimensions:
         kind = "a vector" if dimensions == 1 else "a matrix"
@@ -79,5 +84,5 @@ def probability(value: float, name: str) -> float:
     return float(value)
 
 
-def _is_vector(matrix: Any) -> bool:
+def is_vector(matrix: Any) -> bool:
     return len(matrix.shape if hasattr(matrix, "shape") else np.shape(matrix)) == 1

@@ -1,0 +1,48 @@
+"""Random matrices for the geometry studies."""
+
+import numpy as np
+
+from kappastar.errors import InputError
+from kappastar.linalg.arrays import Array, symmetric_part
+
+
+def with_spectrum(rng: np.random.Generator, eigenvalues: Array) -> Array:
+    """An SPD matrix with these eigenvalues and uniformly random eigenvectors."""
+    basis = np.linalg.qr(rng.standard_normal((len(eigenvalues),) * 2)).Q
+    return symmetric_part((basis * eigenvalues) @ basis.T)
+
+
+def with_condition(rng: np.random.Generator, size: int, condition: float) -> Array:
+    return with_spectrum(rng, np.geomspace(1, condition, size))
+
+
+def distorted(metric: Array, distortion: Array) -> Array:
+    """The H for which metric⁻¹H has the spectrum of `distortion`."""
+    root = np.linalg.cholesky(metric)
+    return symmetric_part(root @ distortion @ root.T)
+
+
+def coupled_pair(anisotropy: float, coupling: float) -> Array:
+    """The 2 × 2 matrix with H₁₁/H₂₂ = anisotropy, and this correlation."""
+    off_diagonal = _checked(coupling) * anisotropy**0.5
+    return np.array([[anisotropy, off_diagonal], [off_diagonal, 1.0]])
+
+
+def coupled_blocks(
+    rng: np.random.Generator, sizes: tuple[int, int], condition: float, coupling: float
+) -> Array:
+    """Two random blocks whose whitened interaction has the norm `coupling`."""
+    first, second = sizes
+    interaction = rng.standard_normal(sizes)
+    interaction *= _checked(coupling) / np.linalg.norm(interaction, 2)
+    blocks = np.zeros((first + second,) * 2)
+    blocks[:first, :first] = with_condition(rng, first, condition)
+    blocks[first:, first:] = with_condition(rng, second, condition)
+    whitened = np.block([[np.eye(first), interaction], [interaction.T, np.eye(second)]])
+    return distorted(blocks, whitened)
+
+
+def _checked(coupling: float) -> float:
+    if not coupling < 1:
+        raise InputError(f"a coupling must be below 1, not {coupling}, or H is not definite")
+    return coupling

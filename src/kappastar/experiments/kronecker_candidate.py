@@ -1,0 +1,83 @@
+"""A Kronecker candidate that meets a target which the identity misses, and the bound it gives."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import kappastar as ks
+from kappastar import theory
+from kappastar.experiments.instances import distorted, with_condition
+from kappastar.experiments.plotting import band, plain_ticks
+from kappastar.experiments.study import Row, Study, Table
+from kappastar.families import Kronecker
+from kappastar.report.style import GREY
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def measure(
+    *,
+    rng: np.random.Generator,
+    distortion: float,
+    target: float,
+    rows: int,
+    columns: int,
+    condition: float,
+) -> Iterator[Row]:
+    family = Kronecker(rows, columns)
+    G = np.kron(with_condition(rng, rows, condition), with_condition(rng, columns, condition))
+    H = distorted(G, with_condition(rng, family.size, distortion))
+    candidate = theory.check_candidate(H, G, family, target)
+    identity = theory.check_candidate(H, np.eye(family.size), family, target)
+    reach = ks.reach(H, family, target)
+    yield {
+        "target": target,
+        "candidate_condition": candidate.condition,
+        "candidate_passes": candidate.passes,
+        "identity_condition": identity.condition,
+        "identity_passes": identity.passes,
+        "candidate_bound": candidate.distance_bound,
+        "verdict": reach.verdict,
+        "distance_lower": reach.distance.lower,
+        "distance_upper": reach.distance.upper,
+        "full_distance": reach.full_distance,
+    }
+
+
+def summarise(table: Table) -> dict[str, Any]:
+    return {
+        "instances": len(table),
+        "the candidate passes": table["candidate_passes"].sum(),
+        "the identity passes": table["identity_passes"].sum(),
+        "reachable though the candidate fails": len(
+            table.where(candidate_passes=False, verdict="reachable")
+        ),
+    }
+
+
+def draw(figure: "Figure", table: Table) -> None:
+    left, right = figure.subplots(1, 2, sharex=True)
+    band(left, table, "distortion", "candidate_condition", label="the candidate")
+    band(left, table, "distortion", "identity_condition", label="the identity")
+    left.axhline(table["target"][0], color=GREY, linestyle="--", label="target K")
+    left.set(title="Condition numbers", ylabel="κ(G⁻¹H)", yscale="log")
+    plain_ticks(left.yaxis)
+    band(right, table, "distortion", "candidate_bound", label="to the candidate")
+    band(right, table, "distortion", "distance_upper", label="shortest among Kronecker metrics")
+    band(right, table, "distortion", "full_distance", label="shortest among all metrics")
+    right.set(title="Distances to the target, where finite for every seed", ylabel="distance")
+    for axes in (left, right):
+        axes.set(xlabel="distortion: κ of H relative to the candidate")
+        axes.legend()
+
+
+STUDY = Study(
+    name="kronecker-candidate",
+    title="A Kronecker candidate as a certificate",
+    sweep=("distortion",),
+    measure=measure,
+    summarise=summarise,
+    draw=draw,
+)

@@ -1,0 +1,61 @@
+"""The narrowest log-spectrum that Kronecker factors can leave, as it grows less additive."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kappastar import theory
+from kappastar.experiments.plotting import band
+from kappastar.experiments.study import Row, Study, Table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_CURVES = {
+    "start_width": "no preconditioner",
+    "centred_width": "row and column means removed",
+    "least_width": "the least, by linear program",
+    "lower_bound": "lower bound from the residual",
+}
+
+
+def measure(*, rng: np.random.Generator, mismatch: float, rows: int, columns: int) -> Iterator[Row]:
+    additive = rng.standard_normal((rows, 1)) + rng.standard_normal(columns)
+    noise = theory.double_centring(rng.standard_normal((rows, columns)))
+    Y = additive + mismatch * noise.residual / (noise.mismatch or 1.0)
+    centring = theory.double_centring(Y)
+    yield {
+        "residual_norm": centring.mismatch,
+        "start_width": np.ptp(Y),
+        "centred_width": np.ptp(centring.residual),
+        "least_width": np.log(theory.fixed_basis_threshold(Y).threshold),
+        "lower_bound": np.log(centring.lower_bound),
+    }
+
+
+def summarise(table: Table) -> dict[str, Any]:
+    worst = table.where(mismatch=table["mismatch"].max())
+    return {
+        "largest mismatch": table["mismatch"].max(),
+        **{f"median width there, {label}": np.median(worst[key]) for key, label in _CURVES.items()},
+    }
+
+
+def draw(figure: "Figure", table: Table) -> None:
+    axes = figure.subplots()
+    for column, label in _CURVES.items():
+        band(axes, table, "mismatch", column, label=label)
+    axes.set(title="Median and range over the seeds", ylabel="width, log κ")
+    axes.set(xlabel="norm of the double-centring residual")
+    figure.legend(loc="outside center right")
+
+
+STUDY = Study(
+    name="kronecker-width",
+    title="The least spectral width in a fixed Kronecker basis",
+    sweep=("mismatch",),
+    measure=measure,
+    summarise=summarise,
+    draw=draw,
+)
