@@ -24,6 +24,8 @@ _LEAST_WAIT, _WAIT_GROWTH = 3, 0.2
 _PROGRESS, _LEAST_PATIENCE = 0.75, 12
 # Trying harder this many times in a row, all in vain, is a stall.
 _ATTEMPTS = 3
+_SETTLED = 1
+_TOP_LAG = 0.6
 
 
 def factored(matrix: SPDMatrix, family: ExpFamily, tol: float, seed: int) -> Iterator[Iterate]:
@@ -37,16 +39,20 @@ def factored(matrix: SPDMatrix, family: ExpFamily, tol: float, seed: int) -> Ite
     yield bracket.iterate()
 
     ascent = Ascent(problem, bracket.best.ratio, rng)
-    next_measurement = _LEAST_WAIT
+    next_measurement, excess = _LEAST_WAIT, np.inf
     deadline, width_to_beat, attempts = _LEAST_PATIENCE, np.inf, 0
     for rounds in count(1):
         if bracket.width <= bracket.goal:
             bracket.goal = bracket.width / 2
         gain = bracket.offer_bound(ascent.round(bracket.width))
         # While the bound climbs fast, a candidate is not yet worth what it costs to measure.
-        due = rounds >= (next_measurement if gain <= bracket.goal else 2 * next_measurement)
+        due = rounds >= (
+            next_measurement if gain <= _SETTLED * bracket.goal else 2 * next_measurement
+        )
         if bracket.width > bracket.goal and (due or rounds >= deadline):
-            bracket.offer_metric(ascent.candidate())
+            last_excess, excess = excess, bracket.offer_metric(ascent.candidate()) - 1
+            if excess > max(_TOP_LAG * last_excess, bracket.width / 3):
+                ascent.top.try_harder()
             next_measurement = rounds + max(_LEAST_WAIT, int(_WAIT_GROWTH * rounds))
         yield bracket.iterate()
 
@@ -59,7 +65,8 @@ def factored(matrix: SPDMatrix, family: ExpFamily, tol: float, seed: int) -> Ite
         elif attempts == _ATTEMPTS:
             return
         else:
-            ascent.try_harder()
+            ascent.top.try_harder()
+            ascent.bottom.try_harder()
             attempts += 1
         deadline = rounds + max(_LEAST_PATIENCE, rounds // 2)
 
@@ -91,13 +98,14 @@ class _Bracket:
         self._measure(self.best)
         return gain
 
-    def offer_metric(self, relative: FamilyMetric) -> None:
+    def offer_metric(self, relative: FamilyMetric) -> float:
         candidate = Estimate(self._problem, relative, self._rng)
         # The baseline gives way only to a metric that is better for certain.
         to_beat = self.best.ratio if self.best is self._baseline else self.best.upper
         self._measure(candidate, give_up=self.best.ratio)
         if candidate.upper < to_beat:
             self.best = candidate
+        return candidate._top
 
     def iterate(self) -> Iterate:
         best, start, bound = self.best, self._problem.start, self._bound
