@@ -1,1 +1,91 @@
 """The best structured preconditioner of an SPD matrix, with a proof that none does better."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from kappastar import families, io, manifolds, online, theory
+    from kappastar.analysis.best import Best, best
+    from kappastar.analysis.comparison.baselines import baseline
+    from kappastar.analysis.comparison.collection import FileOutcome, compare_files
+    from kappastar.analysis.comparison.compare import compare
+    from kappastar.analysis.comparison.result import Comparison
+    from kappastar.analysis.condition import Condition, condition
+    from kappastar.analysis.draws.compare import compare_draws
+    from kappastar.analysis.draws.result import DrawsComparison
+    from kappastar.analysis.executors import open_executor
+    from kappastar.analysis.reach import Reach, distance_curve, reach
+    from kappastar.certificates.certificate import Certificate, Verified, load_certificate, verify
+    from kappastar.certificates.checker import ProofError
+    from kappastar.errors import InputError, Interrupted, MissingExtraError
+    from kappastar.families import Metric
+    from kappastar.solvers.monitor import Progress
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that `kappastar --help` need not wait for SciPy.
+_HOMES = {
+    "analysis.best": ("Best", "best"),
+    "analysis.comparison.baselines": ("baseline",),
+    "analysis.comparison.collection": ("FileOutcome", "compare_files"),
+    "analysis.comparison.compare": ("compare",),
+    "analysis.comparison.result": ("Comparison",),
+    "analysis.condition": ("Condition", "condition"),
+    "analysis.draws.compare": ("compare_draws",),
+    "analysis.draws.result": ("DrawsComparison",),
+    "analysis.executors": ("open_executor",),
+    "analysis.reach": ("Reach", "distance_curve", "reach"),
+    "certificates.certificate": ("Certificate", "Verified", "load_certificate", "verify"),
+    "certificates.checker": ("ProofError",),
+    "errors": ("InputError", "Interrupted", "MissingExtraError"),
+    "families": ("Metric",),
+    "solvers.monitor": ("Progress",),
+}
+_SUBPACKAGES = ("families", "io", "manifolds", "online", "theory")
+
+__all__ = [
+    "Best",
+    "Certificate",
+    "Comparison",
+    "Condition",
+    "DrawsComparison",
+    "FileOutcome",
+    "InputError",
+    "Interrupted",
+    "Metric",
+    "MissingExtraError",
+    "Progress",
+    "ProofError",
+    "Reach",
+    "Verified",
+    "baseline",
+    "best",
+    "compare",
+    "compare_draws",
+    "compare_files",
+    "condition",
+    "distance_curve",
+    "families",
+    "io",
+    "load_certificate",
+    "manifolds",
+    "online",
+    "open_executor",
+    "reach",
+    "theory",
+    "verify",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in _SUBPACKAGES:
+            return import_module(f"{__name__}.{name}")
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"{__name__}.{home}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -2,6 +2,7 @@
 
 import importlib
 from types import ModuleType
+from typing import Any
 
 
 class InputError(ValueError):
@@ -10,6 +11,14 @@ class InputError(ValueError):
 
 class MissingExtraError(ImportError):
     """An optional dependency is absent. The message gives the install command."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during a long computation. `result` is the best so far, or None."""
+
+    def __init__(self, result: Any = None) -> None:
+        super().__init__()
+        self.result = result
 
 
 def require(module: str, extra: str) -> ModuleType:

@@ -1,6 +1,6 @@
 """The evidence for a lower bound, in the three forms that the checker knows.
 
-Each lives in its own frame T, that is, on the matrix H̃ = T H Tᵀ. docs/certificates.md has the proofs.
+Each lives in its own frame T, on the matrix H̃ = T H Tᵀ. docs/certificates.md has the proofs.
 """
 
 from dataclasses import dataclass

@@ -40,11 +40,17 @@ class Family(ABC):
     def __hash__(self) -> int:
         return hash((self.size, self.storage))
 
+    @property
+    def name(self) -> str:
+        """The spec, cut short where index lists would fill a screen."""
+        spec = self.spec
+        return spec if len(spec) <= 60 else spec[:59] + "…"
+
     def __str__(self) -> str:
-        return self.spec
+        return self.name
 
     def __repr__(self) -> str:
-        return f"<family {self.spec} of size {self.size}>"
+        return f"<family {self.name} of size {self.size}>"
 
 
 class ExpFamily(Family):

@@ -13,7 +13,7 @@ from kappastar.linalg.arrays import Array
 def bilinear_form(family: ExpFamily, pairs: Sequence[tuple[Array, Array]]) -> Array:
     """The form in the coordinates of `family.pack`, summed over pairs (A, B) of symmetric matrices.
 
-    It is singular along `gauge_directions`, which stand for the zero matrix.
+    It vanishes along `gauge_directions`, which stand for no tangent.
     """
     slots = family.slots
     if len(slots) == 1:
@@ -24,6 +24,11 @@ def bilinear_form(family: ExpFamily, pairs: Sequence[tuple[Array, Array]]) -> Ar
         form[spans[i], spans[j]] = piece = _between(slots[i], slots[j], pairs)
         if i != j:
             form[spans[j], spans[i]] = piece.T
+    for gauge in gauge_directions(family):
+        support = np.flatnonzero(gauge)
+        part = gauge[support]
+        form[support] -= np.outer(part, part @ form[support])
+        form[:, support] -= np.outer(form[:, support] @ part, part)
     return form
 
 

@@ -138,6 +138,10 @@ class FamilyMetric(Metric):
     def unwhiten(self, X: Array, *, transpose: bool = False) -> Array:
         return self.family.apply(transposed(self.root) if transpose else self.root, X)
 
+    def logdet(self) -> float:
+        pairs = zip(self.family.slots, self.frame, strict=True)
+        return -2 * float(sum(slot.copies * np.linalg.slogdet(T)[1].sum() for slot, T in pairs))
+
     def tosparse(self) -> Any:
         return self.family.tosparse(self.stacks)
 

@@ -1,0 +1,184 @@
+"""From a verdict to a proved bracket on the distance."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+import scipy.linalg
+
+from kappastar.analysis.best import Best
+from kappastar.analysis.routes import can_use_dense, is_full
+from kappastar.analysis.search import Limits, Search, Stop
+from kappastar.certificates.certificate import Bracket, Certificate
+from kappastar.certificates.prover import (
+    DENSE_FRAME_LIMIT,
+    LowerEnd,
+    UpperEnd,
+    distance_certificate,
+    prove_distance,
+    prove_lower,
+    prove_upper,
+)
+from kappastar.families import ExpFamily, Family, FamilyMetric
+from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
+from kappastar.linalg.matrix import SPDMatrix
+from kappastar.solvers.distance import DistanceIterate, aligned, nearest, nearest_of_all
+from kappastar.solvers.interior_point import interior_point
+
+# Just below the start's own κ the distance is tiny, and no relative width can be met.
+_ABSOLUTE_TOLERANCE = 1e-10
+# The checker is called once the estimates are within this share of the tolerance.
+_CHECK_FROM = 0.8
+
+
+@dataclass(frozen=True)
+class Journey:
+    """All that has been proved about one target."""
+
+    matrix: SPDMatrix
+    target: float
+    lower: LowerEnd
+    upper: UpperEnd
+    stop: Stop
+    distance: Bracket = field(default_factory=lambda: Bracket(0.0, math.inf))
+    start: FamilyMetric | None = None
+
+    @classmethod
+    def from_threshold(cls, search: Search, threshold: Best, stop: Stop) -> Self:
+        assert search.target is not None
+        upper = search.upper or UpperEnd(threshold.metric, threshold.upper)
+        least = math.inf if search.lower.value > search.target else 0.0
+        return cls(
+            search.matrix, search.target, search.lower, upper, stop, Bracket(least, math.inf)
+        )
+
+    @property
+    def end(self) -> FamilyMetric | None:
+        """The last point of the path, scaled to the start's determinant."""
+        metric, start = self.upper.metric, self.start
+        if start is None or self.distance.upper == math.inf:
+            return None
+        if self.distance.upper == 0:
+            return start
+        assert isinstance(metric, FamilyMetric)
+        return metric.scaled(math.exp((start.logdet() - metric.logdet()) / start.family.size))
+
+    def certificate(self) -> Certificate:
+        ends = self.lower, self.upper
+        return distance_certificate(self.matrix, *ends, self.target, self.start, self.distance)
+
+    def checked(self, start: FamilyMetric, lower: LowerEnd, upper: UpperEnd) -> Self:
+        """The journey with these ends instead, if the checker finds its bracket narrower."""
+        distance = prove_distance(self.matrix, lower, upper, self.target, start)
+        if not distance.upper - distance.lower < self.distance.upper - self.distance.lower:
+            return self
+        return replace(self, lower=lower, upper=upper, distance=distance, start=start)
+
+    def is_within(self, tol: float) -> bool:
+        return self.distance.upper <= self.distance.lower * (1 + tol) + _ABSOLUTE_TOLERANCE
+
+
+def benchmark_spectrum(
+    matrix: SPDMatrix, family: Family, start: FamilyMetric | None
+) -> Array | None:
+    """The log-eigenvalues of G₀⁻¹H, if the problem is small enough for distances."""
+    if matrix.is_operator or matrix.solve is None:
+        return None
+    if matrix.size > (DENSE_FRAME_LIMIT if matrix.is_sparse else 2 * DENSE_FRAME_LIMIT):
+        return None
+    root = scipy.linalg.cholesky(matrix.toarray(), lower=True)
+    root = root if start is None else start.whiten(root)
+    # Largest rows first: then small singular values keep their accuracy in a graded matrix.
+    root = root[np.argsort(-np.linalg.norm(root, axis=1))]
+    return 2 * np.log(np.maximum(scipy.linalg.svdvals(root), np.finfo(float).tiny))
+
+
+def measure_distance(
+    journey: Journey, start: FamilyMetric, start_width: float, limits: Limits
+) -> Journey:
+    """Narrow the distance's bracket. `start_width` is log κ of the start."""
+    if journey.distance.lower == math.inf or journey.stop in ("time_limit", "interrupted"):
+        return journey
+    stop: Stop = "stalled"
+    try:
+        for journey in _improvements(journey, start, start_width, limits):  # noqa: B020
+            if journey.is_within(limits.tol):
+                return replace(journey, stop="done")
+            if limits.expired:
+                return replace(journey, stop="time_limit")
+    except KeyboardInterrupt:
+        stop = "interrupted"
+    verdict_only = stop == "stalled" and not _has_solver(journey.matrix, start.family)
+    return journey if verdict_only else replace(journey, stop=stop)
+
+
+def _has_solver(matrix: SPDMatrix, family: ExpFamily) -> bool:
+    return is_full(family) or can_use_dense(matrix, family)
+
+
+def _improvements(
+    journey: Journey, start: FamilyMetric, start_width: float, limits: Limits
+) -> Iterator[Journey]:
+    matrix, family, target = journey.matrix, start.family, journey.target
+    if start_width <= math.log(target) + _ABSOLUTE_TOLERANCE:
+        yield (journey := journey.checked(start, journey.lower, _proved(matrix, start, start)))
+    if not _has_solver(matrix, family):
+        return
+    # Any member that reaches the target bounds the distance, and at K = 1 this is all there is.
+    member = journey.upper.metric
+    assert isinstance(member, FamilyMetric)
+    found = _proved(matrix, member, start)
+    yield (journey := journey.checked(start, journey.lower, found))
+    if not (found.proved and found.value < target):
+        return
+    if is_full(family):
+        iterates = nearest_of_all(matrix, start, target)
+    else:
+        iterates = nearest(
+            matrix, start, _well_inside(journey, member, limits), target, limits.seed
+        )
+    last = None
+    for count, last in enumerate(iterates, 1):
+        limits.report("distance", count, last.lower, last.upper)
+        slack = _CHECK_FROM * (limits.tol * last.lower + _ABSOLUTE_TOLERANCE)
+        if last.upper - last.lower <= slack or limits.expired:
+            journey, last = _with_iterate(journey, start, last), None
+        yield journey
+    if last is not None:
+        yield _with_iterate(journey, start, last)
+
+
+def _with_iterate(journey: Journey, start: FamilyMetric, iterate: DistanceIterate) -> Journey:
+    lower = prove_lower(journey.matrix, start.family, iterate.witness())
+    return journey.checked(start, lower, _proved(journey.matrix, iterate.metric, start))
+
+
+def _proved(matrix: SPDMatrix, metric: FamilyMetric, start: FamilyMetric) -> UpperEnd:
+    """The metric's κ, proved as tightly as rounding allows, in a frame aligned with the start."""
+    metric = aligned(metric, start)
+    bottom, top = scipy.linalg.eigvalsh(metric.family.congruence(metric.frame, matrix.toarray()))[
+        [0, -1]
+    ]
+    if not bottom > UNIT_ROUNDOFF * top:
+        return UpperEnd(metric, math.inf)
+    return prove_upper(matrix, metric, bottom, top, 0.0, _ABSOLUTE_TOLERANCE)
+
+
+def _well_inside(journey: Journey, member: FamilyMetric, limits: Limits) -> FamilyMetric:
+    """A member about halfway from the target to the threshold, or with κ half the target."""
+    target, kappa = journey.target, journey.upper.value
+
+    def has_room(lower: float, upper: float) -> bool:
+        return upper <= max(target / 2, math.sqrt(target * lower))
+
+    if has_room(journey.lower.value, kappa):
+        return member
+    for iterate in interior_point(journey.matrix, member.family, _ABSOLUTE_TOLERANCE, limits.seed):
+        if iterate.upper < kappa:
+            assert isinstance(iterate.metric, FamilyMetric)
+            member, kappa = iterate.metric, iterate.upper
+        if has_room(iterate.lower, kappa) or limits.expired:
+            break
+    return member

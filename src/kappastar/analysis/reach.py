@@ -1,0 +1,229 @@
+"""Whether a family can reach a condition number, and how far a metric must travel to get there."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from kappastar.analysis.best import Best, best_of, search_threshold
+from kappastar.analysis.distance import Journey, benchmark_spectrum, measure_distance
+from kappastar.analysis.results import Status
+from kappastar.analysis.search import Limits
+from kappastar.certificates.certificate import Bracket, Certificate, Verdict, verdict_of
+from kappastar.errors import InputError, Interrupted
+from kappastar.families import ExpFamily, Family, FamilyMetric, LowRank, as_metric, parse_family
+from kappastar.families.base import blockwise
+from kappastar.formatting import Printable
+from kappastar.linalg.arrays import Array, power
+from kappastar.linalg.matrix import SPDMatrix, described_matrix
+from kappastar.linalg.spectral import checked_target, full_distance, lowrank_distance
+from kappastar.solvers.monitor import Progress
+
+# A verdict may need a far narrower threshold bracket than the distance's own tolerance.
+_VERDICT_TOLERANCE = 1e-9
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Reach(Printable):
+    target: float
+    verdict: Verdict
+    """Never rests on an estimate."""
+    distance: Bracket | None
+    """A proved bracket on the restricted complexity D; None where it was not computed."""
+    full_distance: float | None
+    """The distance when every metric is allowed, in floating point; None for large matrices."""
+    spectral_distance: float | None
+    """For `lowrank` only: the distance among spectra, in floating point."""
+    threshold: Best
+    """The bracket on K*, only as narrow as the verdict needed."""
+    start: FamilyMetric | None
+    metric: FamilyMetric | None
+    """The end of the shortest path found, with the determinant of the start."""
+    certificate: Certificate
+    status: Status
+    seconds: float
+
+    @property
+    def proved(self) -> bool:
+        """Whether the checker has accepted a verdict, and the distance's bracket if there is one."""
+        return self.verdict != "undecided"
+
+    @property
+    def expression_gap(self) -> float | None:
+        """D over the full distance, from D's upper end. It is 1 where both are zero."""
+        if self.distance is None or self.full_distance is None:
+            return None
+        if self.distance.upper == math.inf:
+            return math.inf
+        return max(1.0, self.distance.upper / self.full_distance) if self.full_distance else 1.0
+
+    def path(self, fraction: float) -> FamilyMetric:
+        """The metric this far along the shortest path: the start at 0, and `metric` at 1."""
+        if self.start is None or self.metric is None:
+            raise InputError(f"there is no path: {self._why_no_distance()}")
+        if not (isinstance(fraction, Real) and 0 <= fraction <= 1):
+            raise InputError(f"a point on the path is a fraction from 0 to 1, not {fraction!r}")
+
+        def between(T0: Array, W0: Array, T1: Array) -> Array:
+            relative = T1 @ W0
+            return power(relative.mT @ relative, fraction / 2) @ T0
+
+        frame = blockwise(between, self.start.frame, self.start.root, self.metric.frame)
+        return self.metric if fraction == 1 else FamilyMetric(self.start.family, frame)
+
+    def to_dict(self) -> dict[str, Any]:
+        names = ("target", "verdict", "full_distance", "expression_gap", "spectral_distance")
+        return {
+            "family": self.threshold.family.spec,
+            **{name: getattr(self, name) for name in (*names, "status", "proved", "seconds")},
+            "distance": None if self.distance is None else vars(self.distance).copy(),
+            "threshold": self.threshold.to_dict(),
+        }
+
+    def __str__(self) -> str:
+        threshold, proof = self.threshold, " (proved)" if self.proved else ""
+        lines = [
+            f"κ ≤ {self.target:.12g} is {self.verdict} for {threshold.family}{proof}.",
+            f"The family's threshold κ* is {threshold.describe_bracket()}.",
+        ]
+        if self.distance is not None and self.verdict == "reachable":
+            lines.append(f"Distance within the family: {self.distance} (proved).")
+        elif self.verdict != "unreachable":
+            lines.append(f"No distance: {self._why_no_distance()}.")
+        if self.spectral_distance is not None:
+            lines.append(f"Distance among spectra of this rank: {self.spectral_distance:.6g}.")
+        if self.full_distance is not None:
+            gap = self.expression_gap
+            ratio = f"; the expression gap is {gap:.5g}" if gap and gap < math.inf else ""
+            lines.append(f"Distance with any metric allowed: {self.full_distance:.6g}{ratio}.")
+        if self.status in ("stalled", "time_limit", "interrupted") and self.proved:
+            lines.append(f"The bracket is wider than asked for ({self.status.replace('_', ' ')}).")
+        return "\n".join(lines)
+
+    def _why_no_distance(self) -> str:
+        if self.verdict == "unreachable":
+            return "no member of the family reaches the target"
+        if self.verdict == "undecided":
+            if self.threshold.upper <= self.target:
+                return "the target seems reachable, but only by an estimate"
+            return "the target lies inside the threshold's bracket"
+        if not isinstance(self.threshold.family, ExpFamily):
+            return "low-rank families have no paths"
+        return "it needs the dense solver, which this size or time limit does not allow"
+
+
+def reach(
+    H: Any,
+    family: str | Family,
+    target: float,
+    *,
+    start: Any = None,
+    tol: float = 1e-2,
+    time_limit: float | None = None,
+    seed: int = 0,
+    gram: bool = False,
+    shift: float = 0.0,
+    triangle: bool = False,
+    diagonal: Any = None,
+    progress: Callable[[Progress], None] | None = None,
+) -> Reach:
+    """Decide whether some member has κ(G⁻¹H) ≤ target, and bracket the distance to the nearest.
+
+    Distances are affine-invariant, up to scale, from `start`: a member of the family as a metric,
+    a matrix or a vector of diagonal entries, by default the identity. `tol` is the wanted relative
+    width of the distance's bracket. The other arguments are those of `best`.
+    """
+    limits = Limits(tol, time_limit, seed, progress)
+    target = checked_target(target)
+    matrix = described_matrix(H, gram=gram, shift=shift, triangle=triangle, diagonal=diagonal)
+    chosen = parse_family(family, matrix.size)
+    origin = _start_in(chosen, start)
+    result = _reach(
+        matrix, chosen, target, origin, benchmark_spectrum(matrix, chosen, origin), limits
+    )
+    if result.status == "interrupted":
+        raise Interrupted(result)
+    return result
+
+
+def distance_curve(
+    H: Any,
+    family: str | Family,
+    targets: Iterable[float],
+    *,
+    start: Any = None,
+    tol: float = 1e-2,
+    seed: int = 0,
+    gram: bool = False,
+    shift: float = 0.0,
+    triangle: bool = False,
+) -> list[Reach]:
+    """`reach` for each target, in the order given: the curve of D against K."""
+    checked = [checked_target(target) for target in targets]
+    matrix = described_matrix(H, gram=gram, shift=shift, triangle=triangle)
+    chosen = parse_family(family, matrix.size)
+    origin = _start_in(chosen, start)
+    spectrum = benchmark_spectrum(matrix, chosen, origin)
+    results = []
+    for target in checked:
+        results.append(_reach(matrix, chosen, target, origin, spectrum, Limits(tol, None, seed)))
+        if results[-1].status == "interrupted":
+            raise Interrupted(results)
+    return results
+
+
+def _start_in(family: Family, start: Any) -> FamilyMetric | None:
+    if isinstance(family, ExpFamily):
+        identity = FamilyMetric(family, family.identity())
+        return identity if start is None else as_metric(family, start, "the start")
+    if start is not None:
+        raise InputError(f"{family} has no paths, so it takes no start; leave the start out")
+    return None
+
+
+def _reach(
+    matrix: SPDMatrix,
+    family: Family,
+    target: float,
+    start: FamilyMetric | None,
+    spectrum: Array | None,
+    limits: Limits,
+) -> Reach:
+    # Without the dense solver a narrow bracket is out of reach, and `tol` says when to give up.
+    tol = limits.tol if spectrum is None else min(limits.tol, _VERDICT_TOLERANCE)
+    search, stop = search_threshold(matrix, family, replace(limits, tol=tol), target)
+    threshold = best_of(search, stop)
+    journey = Journey.from_threshold(search, threshold, stop)
+    if start is not None and spectrum is not None:
+        journey = measure_distance(journey, start, float(np.ptp(spectrum)), limits)
+    certificate = journey.certificate()
+    verdict = verdict_of(certificate.header["claim"])
+    unreachable = verdict == "unreachable"
+    known = unreachable or journey.distance.upper < math.inf
+    spectral = None
+    if isinstance(family, LowRank) and spectrum is not None:
+        spectral = lowrank_distance(spectrum, family.rank, target)
+    return Reach(
+        target=target,
+        verdict=verdict,
+        distance=journey.distance if known else None,
+        full_distance=None if spectrum is None else full_distance(spectrum, target),
+        spectral_distance=spectral,
+        threshold=threshold,
+        start=start,
+        metric=journey.end,
+        certificate=certificate,
+        status=_status(journey, verdict, threshold),
+        seconds=limits.seconds,
+    )
+
+
+def _status(journey: Journey, verdict: str, threshold: Best) -> Status:
+    if journey.stop in ("time_limit", "interrupted"):
+        return journey.stop
+    if verdict == "undecided":
+        return "stalled" if threshold.status == "converged" else threshold.status
+    return "converged" if journey.stop == "done" or verdict == "unreachable" else "stalled"

@@ -1,0 +1,216 @@
+"""A certificate, its file, and `verify`. docs/certificates.md describes the format."""
+
+import json
+import math
+import zipfile
+import zlib
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from kappastar.certificates import checker
+from kappastar.certificates.checker import ProofError
+from kappastar.errors import InputError
+from kappastar.families import ExpFamily, Family, FamilyMetric, LowRankMetric, Metric
+from kappastar.families.lowrank import RankFamily
+from kappastar.families.specs import family_from_data
+from kappastar.formatting import Printable, format_bound, format_bracket
+from kappastar.io import atomic_path
+from kappastar.linalg.arrays import Array
+from kappastar.linalg.matrix import described_matrix
+from kappastar.linalg.memory import require_memory
+
+FORMAT = "kappastar-certificate"
+VERSION = 1
+
+Verdict = Literal["reachable", "unreachable", "undecided"]
+
+
+@dataclass(frozen=True, eq=False)
+class Certificate:
+    """A claim about a matrix and the evidence for it. Only `verify` says whether it holds."""
+
+    header: dict[str, Any]
+    arrays: dict[str, Array]
+
+    @property
+    def kind(self) -> str:
+        """Either "threshold" or "distance"."""
+        return self.header["kind"]
+
+    @property
+    def family(self) -> Family:
+        return family_from_data(self.header["family"])
+
+    @property
+    def lower(self) -> float:
+        """The claimed lower bound on K*."""
+        return float(self.header["claim"]["lower"])
+
+    @property
+    def upper(self) -> float:
+        """The claimed upper bound on the metric's κ; infinite where that was only estimated."""
+        return float(self.header["claim"]["upper"])
+
+    @property
+    def metric(self) -> Metric:
+        family, arrays = self.family, self.arrays
+        if isinstance(family, RankFamily):
+            return LowRankMetric(family, arrays["scaling"], arrays["basis"], arrays["correction"])
+        assert isinstance(family, ExpFamily)
+        return FamilyMetric(family, [arrays[f"frame_{i}"] for i in range(len(family.slots))])
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write an `.npz` file under exactly this name. A failure leaves no partial file."""
+        claim = {key: "inf" if x == math.inf else x for key, x in self.header["claim"].items()}
+        text = json.dumps({**self.header, "claim": claim}, allow_nan=False)
+        header: Any = np.array(text.encode())
+        with atomic_path(Path(path)) as temporary, Path(temporary).open("wb") as file:
+            np.savez(file, allow_pickle=False, header=header, **self.arrays)
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} certificate claiming {format_bracket(self.lower, self.upper)}>"
+
+
+def load_certificate(path: str | PathLike[str]) -> Certificate:
+    """Read a certificate without checking it. A damaged one raises `ProofError`."""
+    try:
+        with Path(path).open("rb") as file:
+            if not b"PK".startswith(file.read(2)):
+                raise InputError(f"{path} is not a certificate. Write one with --out PROOF.npz")
+            arrays = _read_archive(file, str(path))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    try:
+        header = json.loads(arrays.pop("header").item())
+        name, version = header["format"], header["version"]
+    except (LookupError, TypeError, ValueError, RecursionError):
+        name = version = None
+    if name != FORMAT:
+        raise InputError(f"{path} is not a certificate. The matrix comes first, then the proof")
+    if version != VERSION:
+        raise InputError(f"{path} has format version {version!r}. Upgrade kappastar to read it")
+    return Certificate(header, arrays)
+
+
+def _read_archive(file: Any, name: str) -> dict[str, Array]:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            unpacked = sum(member.file_size for member in archive.infolist())
+            require_memory(unpacked, f"reading {name}", "Verify it on a larger machine")
+            return {
+                member.removesuffix(".npy"): np.lib.format.read_array(archive.open(member))
+                for member in archive.namelist()
+            }
+    except InputError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, OSError, RuntimeError) as error:
+        raise ProofError(f"{name} is truncated or damaged: {error}") from None
+
+
+@dataclass(frozen=True)
+class Bracket:
+    """The interval from `lower` to `upper`."""
+
+    lower: float
+    upper: float
+
+    def __str__(self) -> str:
+        return format_bracket(self.lower, self.upper)
+
+
+@dataclass(frozen=True, repr=False)
+class Verified(Printable):
+    """Claims that the checker has accepted: lower ≤ K* ≤ κ(G⁻¹H) ≤ upper."""
+
+    kind: str
+    family: Family
+    lower: float
+    upper: float
+    gram: bool
+    shift: float
+    triangle: bool
+    operator: bool
+    """Whether the matrix was an operator, whose symmetry and accuracy are assumed."""
+    target: float | None = None
+    distance: Bracket | None = None
+    verdict: Verdict | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        names = ("kind", "lower", "upper", "gram", "shift", "triangle", "target", "verdict")
+        distance = None if self.distance is None else vars(self.distance).copy()
+        plain = {name: getattr(self, name) for name in names}
+        return {**plain, "family": self.family.spec, "distance": distance}
+
+    def __str__(self) -> str:
+        lines = [
+            f"Proved: no {self.family.name} metric has κ below {format_bound(self.lower, -1)}."
+        ]
+        if self.upper < math.inf:
+            lines.append(f"Proved: the certificate's metric has κ ≤ {format_bound(self.upper, 1)}.")
+        else:
+            lines.append("The certificate makes no claim about its metric's κ.")
+        if self.verdict in ("reachable", "unreachable"):
+            lines.append(f"Proved: κ ≤ {self.target!r} is {self.verdict}.")
+        if self.distance and self.distance.upper < math.inf:
+            lines.append(f"Proved: its distance from the recorded start is {self.distance}.")
+        if self.gram or self.shift or self.triangle:
+            matrix = (
+                "AᵀA" if self.gram else "A with its triangle mirrored" if self.triangle else "A"
+            )
+            shift = f" + {self.shift!r}·I" if self.shift else ""
+            options = (
+                " --gram" * self.gram + " --triangle" * self.triangle + " --shift" * bool(shift)
+            )
+            lines.append(
+                f"This is for {matrix}{shift}, as the certificate records ({options[1:]})."
+            )
+        if self.operator:
+            lines.append("This assumes that the operator is symmetric and its products accurate.")
+        return "\n".join(lines)
+
+
+def verdict_of(claim: dict[str, Any]) -> Verdict:
+    """What the claim of a distance certificate says about its target."""
+    target = float(claim["target"])
+    if float(claim["upper"]) <= target or float(claim["distance_upper"]) < math.inf:
+        return "reachable"
+    unreachable = float(claim["lower"]) > target or float(claim["distance_lower"]) == math.inf
+    return "unreachable" if unreachable else "undecided"
+
+
+def verify(H: Any, certificate: Certificate | str | PathLike[str]) -> Verified:
+    """Check a certificate against the original matrix; raise `ProofError` unless it all holds.
+
+    Any `gram`, `shift` and `triangle` that the certificate records are applied again.
+    """
+    if not isinstance(certificate, Certificate):
+        certificate = load_certificate(certificate)
+    header = certificate.header
+    gram, triangle = header.get("gram") is True, header.get("triangle") is True
+    matrix = described_matrix(H, gram=gram, triangle=triangle)
+    checker.check(matrix.source, header, certificate.arrays)
+    try:
+        family = certificate.family
+    except (InputError, LookupError, TypeError) as error:
+        raise ProofError(f"the certificate's family is malformed: {error}") from None
+    claim, target, distance = header["claim"], None, None
+    if certificate.kind == "distance":
+        target = float(claim["target"])
+        distance = Bracket(float(claim["distance_lower"]), float(claim["distance_upper"]))
+    return Verified(
+        certificate.kind,
+        family,
+        certificate.lower,
+        certificate.upper,
+        gram,
+        float(header["shift"]),
+        triangle,
+        matrix.is_operator,
+        target,
+        distance,
+        None if target is None else verdict_of(claim),
+    )

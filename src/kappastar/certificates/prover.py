@@ -1,0 +1,261 @@
+"""From a solver's estimates to claims that the checker accepts.
+
+Nothing here is trusted: every number that enters a claim comes back from the checker.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from kappastar.certificates import checker
+from kappastar.certificates.certificate import FORMAT, VERSION, Bracket, Certificate
+from kappastar.certificates.witnesses import Cut, Pair, Ritz, Witness
+from kappastar.families import Family, FamilyMetric, LowRankMetric, Metric
+from kappastar.families.slots import Stacks
+from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
+from kappastar.linalg.matrix import SPDMatrix
+
+# No slack is below this, since a factorisation must survive another machine's rounding too.
+_LEAST_SLACK = 1e-14
+# The slack of a side that fails grows by this factor, up to `_MOST_SLACK`.
+_SLACK_GROWTH, _MOST_SLACK = 4.0, 1e3
+# A second pair of factorisations is worth it once rounding takes this share of the tolerance.
+_ROUNDING_SHARE = 0.05
+# Up to this size the checker may make a sparse matrix dense, to whiten it by full factors.
+DENSE_FRAME_LIMIT = 2500
+
+
+@dataclass(frozen=True)
+class UpperEnd:
+    metric: Metric
+    """The metric as the certificate holds it."""
+    value: float
+    sandwich: dict[str, float] | None = None
+    """What the checker is to factor; None if the value is only an estimate."""
+    floor: float = 1.0
+
+    @property
+    def normalised(self) -> Metric:
+        """The multiple with G ⪯ H ⪯ value·G. The checker allows for this one more rounding."""
+        return self.metric.scaled(self.floor * (1 - 8 * UNIT_ROUNDOFF))
+
+    @property
+    def proved(self) -> bool:
+        return self.sandwich is not None
+
+
+@dataclass(frozen=True)
+class LowerEnd:
+    value: float = 1.0
+    witness: dict[str, Any] | None = None
+    arrays: dict[str, Array] = field(default_factory=dict)
+    cut: checker.Cut | None = None
+
+
+def problem_of(matrix: SPDMatrix) -> checker.Problem:
+    return checker.Problem(matrix.source, matrix.gram, matrix.shift)
+
+
+def can_prove_upper(matrix: SPDMatrix, metric: Metric) -> bool:
+    """Whether T H Tᵀ can be formed and factored."""
+    if matrix.solve is None or not isinstance(metric, FamilyMetric | LowRankMetric):
+        return False
+    if not matrix.is_sparse or matrix.size <= DENSE_FRAME_LIMIT:
+        return True
+    if isinstance(metric, LowRankMetric):
+        return False
+    return metric.family.is_linear or all(slot.size == 1 for slot in metric.family.slots)
+
+
+def estimated_upper(metric: Metric, bottom: float, top: float, accuracy: float) -> UpperEnd:
+    value = max(top / bottom, 1.0) * (1 + accuracy) ** 2
+    return UpperEnd(metric.scaled(bottom), float(value), floor=1 / (1 + accuracy))
+
+
+def prove_upper(
+    matrix: SPDMatrix, metric: Metric, bottom: float, top: float, accuracy: float, tol: float
+) -> UpperEnd:
+    """Prove κ(G⁻¹H) near top/bottom, or fall back on that estimate where no proof is to be had."""
+    estimate = estimated_upper(metric, bottom, top, accuracy)
+    metric, ratio = estimate.metric, max(top / bottom, 1.0)
+    if not can_prove_upper(matrix, metric):
+        return estimate
+    try:
+        with np.errstate(all="ignore"):
+            stages = checker.metric_stages(metric.family.to_data(), metric_arrays(metric))
+            framed = checker.Framed(problem_of(matrix), stages)
+    except checker.ProofError:
+        return estimate
+    found = fit_sandwich(framed, 1.0, ratio, accuracy, tol)
+    if found is None:
+        return estimate
+    claim, proved = found
+    return UpperEnd(metric, _loosened(proved.ratio, 1), claim, proved.floor)
+
+
+def fit_sandwich(
+    framed: checker.Framed, bottom: float, top: float, accuracy: float, tol: float
+) -> tuple[dict[str, float], checker.Sandwich] | None:
+    """The tightest floor and ceiling near these estimates that the checker accepts."""
+    found = _widen_until_accepted(framed, bottom, top, accuracy, margin=0.0)
+    if found is None:
+        return None
+    claim, proved = found
+    lost = 1 - proved.floor / claim["floor"]
+    if lost > max(_ROUNDING_SHARE * tol, accuracy):
+        # Rounding was charged at the largest diagonal entry; a margin charges each row its own.
+        again = _widen_until_accepted(
+            framed, bottom, top, accuracy, min(1.05 * proved.rounding, 0.5)
+        )
+        if again is not None and again[1].ratio < proved.ratio:
+            found = again
+    return found if found[1].ratio < math.inf else None
+
+
+def _widen_until_accepted(
+    framed: checker.Framed, bottom: float, top: float, accuracy: float, margin: float
+) -> tuple[dict[str, float], checker.Sandwich] | None:
+    # Less slack than rounding costs anyway would gain nothing, and might fail on another machine.
+    least = max(accuracy, framed.error, _LEAST_SLACK)
+    smallest_row = framed.scale.min() ** 2 / bottom
+    slack = {"floor": least + (margin + framed.error) * smallest_row, "ceiling": least}
+    while max(slack.values()) < _MOST_SLACK:
+        claim = {
+            "floor": bottom / (1 + slack["floor"]),
+            "ceiling": top * (1 + slack["ceiling"]),
+            "margin": margin,
+        }
+        try:
+            with np.errstate(all="ignore"):
+                return claim, checker.sandwich(framed, claim)
+        except checker.NotDefinite as failure:
+            slack[failure.side] *= _SLACK_GROWTH
+        except checker.ProofError:
+            break
+    return None
+
+
+def prove_lower(matrix: SPDMatrix, family: Family, witness: Witness | None) -> LowerEnd:
+    """What the checker makes of a witness. One that it rejects proves only K* ≥ 1."""
+    if witness is None:
+        return LowerEnd()
+    claim, arrays = _witness_data(matrix, witness)
+    try:
+        with np.errstate(all="ignore"):
+            bound, cut = checker.lower_end(problem_of(matrix), family.to_data(), claim, arrays)
+    except (checker.ProofError, ValueError, ArithmeticError):
+        return LowerEnd()
+    if not bound > 1 and cut is None:
+        return LowerEnd()
+    value = _loosened(bound, -1, matrix.precision if matrix.is_operator else 0.0)
+    return LowerEnd(max(1.0, value), claim, arrays, cut)
+
+
+def prove_condition(
+    matrix: SPDMatrix, metric: Metric, bottom: float, witness: Ritz | None
+) -> float | None:
+    """A lower bound on this one metric's κ, from Ritz vectors of T H Tᵀ; None if none is proved."""
+    if witness is None:
+        return 1.0
+    metric = metric.scaled(bottom)
+    formable = can_prove_upper(matrix, metric)
+    if not (formable or matrix.is_operator):
+        return None
+    if formable:
+        stages = checker.metric_stages(metric.family.to_data(), metric_arrays(metric))
+    else:
+        stages = [checker.Stage(metric.inverse_factor().T, None, 0)]
+    try:
+        with np.errstate(all="ignore"):
+            framed = checker.Framed(problem_of(matrix), stages)
+            return max(1.0, _loosened(checker.ritz_bound(framed, 0, witness.X, witness.Y), -1))
+    except checker.ProofError:
+        return 1.0
+
+
+def _witness_data(matrix: SPDMatrix, witness: Witness) -> tuple[dict[str, Any], dict[str, Array]]:
+    arrays = {"X": witness.X, "Y": witness.Y}
+    claim: dict[str, Any]
+    if isinstance(witness, Pair):
+        claim = {"kind": "diagonal pair" if witness.on_diagonal else "pair"}
+        arrays |= numbered("witness_frame", witness.frame)
+    elif isinstance(witness, Cut):
+        # The cut's sandwich enters only through small terms, so a crude one will do.
+        kind = "restricted cut" if witness.restricted else "cut"
+        claim = {"kind": kind, "floor": witness.bottom / 2, "ceiling": witness.top * 2, "margin": 0}
+        arrays |= numbered("witness_frame", witness.frame)
+    else:
+        claim = {"kind": "ritz"}
+        ends = [abs(V[:, 0] @ (matrix @ V[:, 0])) for V in (witness.X, witness.Y)]
+        arrays["witness_scale"] = np.array([(ends[0] ** 0.5 * ends[1] ** 0.5 or 1.0) ** -0.5])
+    return claim, {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+
+
+def _loosened(bound: float, direction: int, operator_precision: float = 0.0) -> float:
+    """A claim slightly weaker than the bound, so that it survives another machine's rounding."""
+    relative = 1e-14 + min(2 * UNIT_ROUNDOFF * bound + 16 * operator_precision * bound, 1e-4)
+    return float(bound * (1 + direction * relative))
+
+
+def numbered(name: str, stacks: Stacks) -> dict[str, Array]:
+    return {f"{name}_{i}": np.ascontiguousarray(stack) for i, stack in enumerate(stacks)}
+
+
+def metric_arrays(metric: Metric) -> dict[str, Array]:
+    if isinstance(metric, FamilyMetric):
+        return numbered("frame", metric.frame)
+    assert isinstance(metric, LowRankMetric)
+    parts = {"scaling": metric.scaling, "basis": metric.basis, "correction": metric.correction}
+    return {name: np.ascontiguousarray(array) for name, array in parts.items()}
+
+
+def threshold_certificate(matrix: SPDMatrix, lower: LowerEnd, upper: UpperEnd) -> Certificate:
+    header = {
+        "format": FORMAT,
+        "version": VERSION,
+        "kind": "threshold",
+        "family": upper.metric.family.to_data(),
+        "gram": matrix.gram,
+        "shift": matrix.shift,
+        "triangle": matrix.triangle,
+        "sandwich": upper.sandwich,
+        "witness": lower.witness,
+        "claim": {"lower": lower.value, "upper": upper.value if upper.proved else math.inf},
+    }
+    return Certificate(header, metric_arrays(upper.metric) | lower.arrays)
+
+
+def prove_distance(
+    matrix: SPDMatrix, lower: LowerEnd, upper: UpperEnd, target: float, start: FamilyMetric
+) -> Bracket:
+    """What these two ends prove about the distance from the start to the target."""
+    arrays = metric_arrays(upper.metric) | lower.arrays | numbered("start", start.stacks)
+    kappa = upper.value if upper.proved else math.inf
+    try:
+        with np.errstate(all="ignore"):
+            family = start.family.to_data()
+            low, high = checker.distance_ends(
+                problem_of(matrix), family, arrays, target, kappa, lower.cut
+            )
+    except checker.ProofError:
+        return Bracket(0.0, math.inf)
+    # As in `_loosened`. The cut's rounding is divided by its slope, and the metric's is not.
+    wobble = 4 * UNIT_ROUNDOFF * target / lower.cut.slope if lower.cut else 0.0
+    low = max(0.0, low * (1 - 1e-13) - min(wobble, 1e-4 * low))
+    return Bracket(float(low), float(high * (1 + 1e-13) + (1e-14 if high else 0)))
+
+
+def distance_certificate(
+    matrix: SPDMatrix,
+    lower: LowerEnd,
+    upper: UpperEnd,
+    target: float,
+    start: FamilyMetric | None,
+    distance: Bracket,
+) -> Certificate:
+    base = threshold_certificate(matrix, lower, upper)
+    claim = {"target": target, "distance_lower": distance.lower, "distance_upper": distance.upper}
+    header = base.header | {"kind": "distance", "claim": base.header["claim"] | claim}
+    return Certificate(header, base.arrays | (numbered("start", start.stacks) if start else {}))

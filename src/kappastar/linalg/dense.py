@@ -1,0 +1,77 @@
+"""Dense symmetric kernels on C-ordered arrays, with no hidden copies, all in SciPy's BLAS."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import numpy as np
+from scipy.linalg import blas, lapack
+from threadpoolctl import ThreadpoolController
+
+from kappastar.linalg.arrays import Array
+
+# Transposing in tiles of this size keeps both operands in the first-level cache.
+_TILE = 128
+
+
+@contextmanager
+def one_thread_pool() -> Iterator[None]:
+    """Keep NumPy's BLAS to one thread. Its wheel and SciPy's each bundle one, and they fight."""
+    with _numpy_pool().limit(limits=1):
+        yield
+
+
+@cache
+def _numpy_pool() -> ThreadpoolController:
+    controller = ThreadpoolController()
+    paths = [library.filepath for library in controller.lib_controllers]
+    return controller.select(filepath=[path for path in paths if "numpy" in path])
+
+
+def cholesky_in_place(A: Array) -> Array | None:
+    """A Fortran-ordered lower factor, with junk above the diagonal; None unless A is definite."""
+    factor, info = lapack.dpotrf(A.T, lower=True, clean=False, overwrite_a=True)
+    return factor if info == 0 and np.isfinite(factor[-1, -1]) else None
+
+
+def inverse_in_place(factor: Array) -> Array:
+    """The inverse of L Lᵀ, overwriting L."""
+    inverse = lapack.dpotri(factor, lower=True, overwrite_c=True)[0].T
+    for start in range(0, len(inverse), _TILE):
+        tile = slice(start, start + _TILE)
+        inverse[tile.stop :, tile] = inverse[tile, tile.stop :].T
+        corner = np.triu(inverse[tile, tile])
+        inverse[tile, tile] = corner + np.triu(corner, 1).T
+    return inverse
+
+
+def add_transpose_in_place(A: Array) -> Array:
+    for start in range(0, len(A), _TILE):
+        tile = slice(start, start + _TILE)
+        strip = A[tile, start:] + A[start:, tile].T
+        A[tile, start:], A[start:, tile] = strip, strip.T
+    return A
+
+
+def multiply_add(scale: float, A: Array, B: Array, C: Array) -> Array:
+    """C + scale·A·B, overwriting C."""
+    return blas.dgemm(scale, B.T, A.T, beta=1.0, c=C.T, overwrite_c=True).T
+
+
+def add_scaled(A: Array, scale: float, B: Array) -> Array:
+    """A + scale·B, overwriting A."""
+    return blas.daxpy(B.ravel(), A.ravel(), a=scale).reshape(A.shape)
+
+
+def add_to_diagonal(A: Array, value: float | Array) -> Array:
+    np.einsum("ii->i", A)[:] += value
+    return A
+
+
+def symmetric_times(A: Array, x: Array) -> Array:
+    return blas.dsymv(1.0, A.T, x, lower=True)
+
+
+def trace_of_product(A: Array, B: Array) -> float:
+    """⟨A, B⟩ for symmetric A and B."""
+    return float(blas.ddot(A.ravel(), B.ravel()))
