@@ -27,6 +27,7 @@ SAME_MATRIX = {
     "R, no quotes": "V1 V2 V3\n1 4000.5 1.25 -0.5\n2 1.25 3 0\n3 -0.5 0 7\n",
     "R, printed": "  [,1] [,2] [,3]\n[1,] 4000.5 1.25 -0.5\n[2,] 1.25 3 0\n[3,] -0.5 0 7\n",
     "R, commas and spaces": "4000,5 1,25 -0,5\n1,25 3 0\n-0,5 0 7\n",
+    "a name like NA": "Na,Mg,Al\n4000.5,1.25,-0.5\n1.25,3,0\n-0.5,0,7\n",
     "row names only": "a,4000.5,1.25,-0.5\nb,1.25,3,0\nc,-0.5,0,7\n",
     "names with commas": '"x, 1",4000.5,1.25,-0.5\n"x, 2",1.25,3,0\n"x; 3",-0.5,0,7\n',
     "names with spaces": "at 5 m\t4000.5\t1.25\t-0.5\nat 6 m\t1.25\t3\t0\nat 7 m\t-0.5\t0\t7\n",

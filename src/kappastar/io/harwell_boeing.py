@@ -32,7 +32,7 @@ def read(text: Iterable[str]) -> sp.csr_array:
     source = "".join(text)
     header = _HEADER.search(source)
     assert header is not None
-    field, structure, storage = header["type"].lower()
+    field, structure, storage = list(header["type"].lower())
     rows, columns, count = map(int, header["sizes"].split()[:3])
     if field == "c":
         raise complex_error()

@@ -82,10 +82,12 @@ def _is_numeric(row: Row) -> bool:
 
 def _is_text(row: Row, model: Row) -> bool:
     """Whether the row is a title, a header or a note, given a model row of the table."""
-    if row is model or not is_name(next(cell for cell in row.cells if cell)):
+    first = next(cell for cell in row.cells if cell)
+    if row is model or is_number(first):
         return False
-    same_width = len(row.cells) == len(model.cells)
-    if same_width:
+    if not is_name(first):
+        return _are_names(row.cells)  # Na may be sodium, if the others are names too
+    if len(row.cells) == len(model.cells):
         return 2 * sum(map(is_number, row.cells[1:])) < max(len(row.cells) - 1, 1)
     # "Run 7" is a title, unless rows have names and this may be one of them.
     return not (_is_numeric(row) and is_name(model.cells[0]))
