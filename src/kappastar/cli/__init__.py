@@ -20,6 +20,7 @@ __all__ = ["main"]
 
 # Each is a function of that name in the module of that name. `--help` keeps this order.
 COMMANDS: list[str] = [
+    "compare",
     "best",
     "verify",
     "reach",
@@ -70,9 +71,7 @@ def _application() -> typer.Typer:
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        print(f"kappastar {version('kappastar')}")
+        print(f"kappastar {ks.__version__}")
         raise typer.Exit
 
 

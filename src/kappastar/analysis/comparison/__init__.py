@@ -1,0 +1,1 @@
+"""`compare`: families and the user's own preconditioners, side by side on one matrix."""

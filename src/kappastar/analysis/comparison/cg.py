@@ -1,0 +1,151 @@
+"""What a preconditioner is worth in practice: a timed run of SciPy's conjugate gradients."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+from scipy.linalg import norm
+from scipy.sparse.linalg import LinearOperator, cg
+
+from kappastar.linalg.arrays import Array
+
+Stop = Literal["converged", "capped", "stalled", "breakdown", "time_limit"]
+
+# The true residual is sampled this far apart: a smooth curve from some hundred extra products.
+_SAMPLE_GROWTH = 1.04
+# A restart that does not halve the true residual has met the floor that rounding sets.
+_RESTART_GAIN = 0.5
+# Short solves are repeated, within these bounds, and the least time counts.
+_TIMING_SECONDS, _TIMING_REPEATS = 0.1, 5
+
+
+@dataclass(frozen=True)
+class CGRun:
+    """One solve from x = 0. Only `converged` means that ‖b − Hx‖ ≤ rtol·‖b‖."""
+
+    status: Stop
+    iterations: int
+    seconds: float
+    residual: float
+    """The true ‖b − Hx‖/‖b‖ at the end, which CG's own recurrence can understate."""
+    history: tuple[tuple[int, float], ...] = field(default=(), repr=False)
+    """Iterations, and the true residual after each of them."""
+
+    @property
+    def converged(self) -> bool:
+        return self.status == "converged"
+
+    def to_dict(self) -> dict[str, Any]:
+        keys = ("status", "converged", "iterations", "seconds", "residual")
+        return {key: getattr(self, key) for key in keys}
+
+
+@dataclass(frozen=True, eq=False)
+class LinearSystem:
+    """Hx = b, and when to stop solving it."""
+
+    operator: Any
+    rhs: Array
+    rtol: float
+    max_iterations: int
+    rhs_origin: str = "the vector given"
+
+    def measure(
+        self,
+        preconditioner: LinearOperator | None,
+        *,
+        time_limit: float = math.inf,
+        on_iteration: Callable[[int], None] = lambda iteration: None,
+    ) -> CGRun:
+        run = _Attempt(self, preconditioner, time_limit, on_iteration).run()
+        repeats = int(min(_TIMING_SECONDS, time_limit) / max(run.seconds, 1e-9))
+        for _ in range(min(repeats, _TIMING_REPEATS) - 1 if run.converged else 0):
+            again = _Attempt(self, preconditioner, math.inf, on_iteration).run()
+            run = replace(run, seconds=min(run.seconds, again.seconds))
+        return run
+
+
+class _Halt(Exception):
+    """Leaves SciPy's loop from its callback."""
+
+
+class _Attempt:
+    """A single solve, on a clock that stops while the residual is being sampled."""
+
+    def __init__(
+        self,
+        system: LinearSystem,
+        preconditioner: LinearOperator | None,
+        time_limit: float,
+        on_iteration: Callable[[int], None],
+    ) -> None:
+        self.system = system
+        self.preconditioner = preconditioner
+        self.on_iteration = on_iteration
+        self.rhs = system.rhs / norm(system.rhs)
+        self.solution = np.zeros_like(self.rhs)
+        self.iterations = 0
+        self.history = {0: 1.0}
+        self.next_sample = 1.0
+        self.started = time.perf_counter()
+        self.deadline = self.started + time_limit
+
+    def run(self) -> CGRun:
+        # A preconditioner that is not SPD makes CG divide by zero; that is reported as a breakdown.
+        with np.errstate(all="ignore"):
+            status = self._solve()
+        seconds = time.perf_counter() - self.started
+        residual = self.history[self.iterations]
+        return CGRun(status, self.iterations, seconds, residual, tuple(self.history.items()))
+
+    def _solve(self) -> Stop:
+        """Restart whenever the recurrence claims a residual that the solution does not have."""
+        system, previous = self.system, math.inf
+        while True:
+            try:
+                cg(
+                    system.operator,
+                    self.rhs,
+                    self.solution,
+                    rtol=system.rtol,
+                    maxiter=system.max_iterations - self.iterations,
+                    M=self.preconditioner,
+                    callback=self._step,
+                )
+                out_of_time = False
+            except _Halt:
+                out_of_time = time.perf_counter() > self.deadline
+            residual = self._sample()
+            if residual <= system.rtol:
+                return "converged"
+            if not math.isfinite(residual):
+                return "breakdown"
+            if out_of_time:
+                return "time_limit"
+            if self.iterations >= system.max_iterations:
+                return "capped"
+            if residual > _RESTART_GAIN * previous:
+                return "stalled"
+            previous = residual
+
+    def _step(self, solution: Array) -> None:
+        self.solution = solution
+        self.iterations += 1
+        sampled = self.iterations >= self.next_sample
+        if (sampled and not math.isfinite(self._sample())) or time.perf_counter() > self.deadline:
+            raise _Halt
+
+    def _sample(self) -> float:
+        paused = time.perf_counter()
+        residual = math.inf
+        if np.isfinite(self.solution).all():
+            difference = self.rhs - self.system.operator @ self.solution
+            residual = float(norm(difference, check_finite=False))
+        self.history[self.iterations] = residual
+        self.next_sample = self.iterations * _SAMPLE_GROWTH
+        self.on_iteration(self.iterations)
+        self.started += time.perf_counter() - paused
+        return residual

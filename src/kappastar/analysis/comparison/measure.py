@@ -1,0 +1,166 @@
+"""Filling in the rows of a comparison, one after another and within a time limit."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from scipy.sparse.linalg import LinearOperator
+
+from kappastar.analysis.best import Best, best
+from kappastar.analysis.comparison.baselines import baseline_family, baseline_metric
+from kappastar.analysis.comparison.candidates import Candidate
+from kappastar.analysis.comparison.cg import CGRun, LinearSystem
+from kappastar.analysis.comparison.rows import Row
+from kappastar.analysis.comparison.wording import baseline_name
+from kappastar.analysis.condition import Condition, condition
+from kappastar.analysis.tables import shortened
+from kappastar.errors import Interrupted
+from kappastar.families import ExpFamily, Family, Full, Metric, Scalar
+from kappastar.linalg.matrix import SPDMatrix
+from kappastar.solvers.monitor import Progress
+
+# However late it is, a step that has begun gets long enough to say something.
+_LEAST_SECONDS = 0.1
+# One metric's κ is cheap to narrow, and its slack would blur a claim such as "within 1% of Jacobi".
+_CONDITION_SHARE_OF_TOL = 0.1
+
+
+@dataclass(frozen=True)
+class Deadline:
+    at: float
+
+    @classmethod
+    def after(cls, seconds: float | None) -> "Deadline":
+        return cls(math.inf if seconds is None else time.monotonic() + seconds)
+
+    @property
+    def passed(self) -> bool:
+        return time.monotonic() >= self.at
+
+    def share(self, parts: float) -> float | None:
+        """The seconds for one of the equal parts still to do; None where there is no limit."""
+        return (
+            None
+            if self.at == math.inf
+            else max((self.at - time.monotonic()) / parts, _LEAST_SECONDS)
+        )
+
+
+@dataclass(eq=False)
+class Bench:
+    """Each method yields its row ever more complete, so that Ctrl-C loses little."""
+
+    matrix: SPDMatrix
+    system: LinearSystem
+    tol: float
+    seed: int
+    progress: Callable[[Progress], None]
+    started: float = field(default_factory=time.monotonic)
+    _baselines: dict[Family, Row] = field(default_factory=dict)
+
+    def family_row(self, family: Family, deadline: Deadline) -> Iterator[Row]:
+        # The search goes first, because it refuses at once a family that is too large.
+        try:
+            found = best(
+                self.matrix,
+                family,
+                tol=self.tol,
+                time_limit=deadline.share(2),
+                seed=self.seed,
+                progress=self._reporter(family.spec),
+            )
+        except Interrupted as stop:
+            if stop.result is not None:
+                yield _best_row(family, stop.result)
+            raise
+        yield (row := _best_row(family, found))
+
+        usual = baseline_family(family)
+        stands_alone = isinstance(family, Scalar | Full)
+        runs = 1 if stands_alone or usual in self._baselines else 2.5
+        run = self._solve(family.spec, _preconditioner(found.metric), deadline.share(runs))
+        yield (row := replace(row, cg=run))
+
+        if isinstance(family, Scalar):
+            self._baselines.setdefault(family, replace(row, name="none", role="baseline"))
+        if not stands_alone:
+            if usual not in self._baselines:
+                self._baselines[usual] = self._baseline_row(usual, deadline)
+            yield replace(row, baseline=self._baselines[usual])
+
+    def candidate_row(self, candidate: Candidate, deadline: Deadline) -> Iterator[Row]:
+        inverse = candidate.preconditioner if candidate.given is None else None
+        row = Row.bounded(
+            self._condition(candidate.name, candidate.given, inverse, deadline.share(2)),
+            name=candidate.name,
+            role="candidate",
+            family=candidate.metric and candidate.metric.family,
+            storage=candidate.storage,
+            metric=candidate.metric,
+        )
+        yield row
+        run = self._solve(candidate.name, candidate.preconditioner, deadline.share(1))
+        yield replace(row, cg=run)
+
+    def announce(self, stage: str, iteration: int = 0) -> None:
+        self.progress(Progress(stage, iteration, 1.0, math.inf, time.monotonic() - self.started))
+
+    def _baseline_row(self, family: ExpFamily, deadline: Deadline) -> Row:
+        name, started = baseline_name(family), time.perf_counter()
+        metric = baseline_metric(self.matrix, family, self.seed)
+        seconds = time.perf_counter() - started
+        return Row.bounded(
+            self._condition(name, metric, None, deadline.share(3)),
+            name=name,
+            role="baseline",
+            family=family,
+            storage=family.storage,
+            seconds=seconds,
+            cg=self._solve(name, _preconditioner(metric), deadline.share(1)),
+            metric=metric,
+        )
+
+    def _condition(
+        self, name: str, G: Any, inverse: LinearOperator | None, seconds: float | None
+    ) -> Condition:
+        self.announce(f"{shortened(name)}, bounding κ")
+        return condition(
+            self.matrix,
+            G,
+            preconditioner=inverse,
+            tol=_CONDITION_SHARE_OF_TOL * self.tol,
+            time_limit=seconds,
+            seed=self.seed,
+        )
+
+    def _solve(self, name: str, inverse: LinearOperator | None, seconds: float | None) -> CGRun:
+        stage = f"{shortened(name)}, CG"
+        return self.system.measure(
+            inverse,
+            time_limit=seconds or math.inf,
+            on_iteration=lambda iteration: self.announce(stage, iteration),
+        )
+
+    def _reporter(self, name: str) -> Callable[[Progress], None]:
+        label = shortened(name)
+        self.announce(f"{label}, starting")
+        return lambda state: self.progress(replace(state, stage=f"{label}, {state.stage}"))
+
+
+def _best_row(family: Family, found: Best) -> Row:
+    return Row.bounded(
+        found,
+        name=family.spec,
+        role="best",
+        family=family,
+        storage=family.storage,
+        seconds=found.seconds,
+        metric=found.metric,
+    )
+
+
+def _preconditioner(metric: Metric) -> LinearOperator | None:
+    """Nobody applies a scalar, so it must not be charged for."""
+    return None if isinstance(metric.family, Scalar) else metric.aspreconditioner()

@@ -1,0 +1,1 @@
+"""`compare_draws`: which kind of mass matrix a sampler should use."""

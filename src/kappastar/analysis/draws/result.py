@@ -1,0 +1,152 @@
+"""What `compare_draws` returns: its rows, its advice, and Stan's file."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from kappastar.analysis.tables import Grid, NamedRows, Table, estimate, shortened
+from kappastar.errors import InputError
+from kappastar.families import Diagonal, Family, Full, Metric, Scalar
+from kappastar.io import atomic_path
+from kappastar.io.read import FilePath
+
+BASELINE = "variances"
+# A trajectory's length goes as √κ, so halving κ saves 30% of the gradients. Less than that is
+# within the noise of the estimate, and would not pay for a richer metric.
+WORTHWHILE_GAIN = 2.0
+
+
+@dataclass(frozen=True)
+class DrawsRow:
+    """One kind of inverse mass matrix. Both figures are estimates."""
+
+    name: str
+    """`variances` for the baseline, and otherwise the family's spec."""
+    family: Family
+    fitted: float | None = None
+    """κ on the covariance that the metric was fitted to, which flatters a rich family."""
+    held_out: float | None = None
+    """κ on the half of the draws that a fit did not see: the geometric mean of both ways round."""
+    metric: Metric | None = field(default=None, repr=False, compare=False)
+    """The inverse mass matrix, fitted to all the draws."""
+    error: str | None = None
+
+    @property
+    def storage(self) -> int:
+        return self.family.storage
+
+    @property
+    def stan_metric(self) -> str:
+        return "diag_e" if isinstance(self.family, Scalar | Diagonal) else "dense_e"
+
+    def to_dict(self) -> dict[str, Any]:
+        figures = {key: getattr(self, key) for key in ("storage", "fitted", "held_out", "error")}
+        return {"name": self.name, "family": self.family.spec, **figures}
+
+    def save_inv_metric(self, path: FilePath) -> None:
+        """Write the JSON that Stan reads as its `metric_file`, with `metric=` as `stan_metric`."""
+        if self.metric is None:
+            raise InputError(f"{self.name} has no metric to save: {self.error}")
+        is_diagonal = self.stan_metric == "diag_e"
+        entries = self.metric @ ([1.0] * self.family.size) if is_diagonal else self.metric.toarray()
+        with atomic_path(path) as scratch, scratch.open("w", encoding="utf-8") as stream:
+            json.dump({"inv_metric": entries.tolist()}, stream)
+            stream.write("\n")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DrawsComparison(NamedRows[DrawsRow]):
+    """The baseline's row, then one for each family. Index it by position or by name."""
+
+    rows: Sequence[DrawsRow]
+    draws: int
+    names: tuple[str, ...]
+    seconds: float
+    interrupted: bool = False
+
+    @property
+    def winner(self) -> DrawsRow:
+        """The row with the least storage whose held-out κ is within a factor 2 of the lowest."""
+        lowest = _held_out(self._lowest)
+        good = (row for row in self.rows if _held_out(row) <= WORTHWHILE_GAIN * lowest)
+        return min(good, key=lambda row: row.storage)
+
+    @property
+    def advice(self) -> str:
+        chosen, usual, lowest = self.winner, self.rows[0], self._lowest
+        text = f"Use {_phrase(chosen)}: its held-out κ is about {_figure(chosen.held_out)}"
+        gain = _held_out(usual) / _held_out(chosen)
+        if gain > WORTHWHILE_GAIN**0.5:
+            text += (
+                f", against {_figure(usual.held_out)} with the variances, which suggests about "
+                f"{_figure(math.sqrt(gain), 2)} times fewer leapfrog steps."
+            )
+        elif len(self.rows) > 1:
+            text += f", and nothing tried halves that (the lowest is {_figure(lowest.held_out)})."
+        else:
+            text += "."
+        return (
+            f"Interrupted, so this covers only the rows above. {text}" if self.interrupted else text
+        )
+
+    def save_inv_metric(self, path: FilePath) -> None:
+        """Write the winner as the JSON that Stan reads as its `metric_file`."""
+        self.winner.save_inv_metric(path)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "draws": self.draws,
+            "size": len(self.names),
+            "names": list(self.names),
+            "rows": [row.to_dict() for row in self.rows],
+            "winner": self.winner.to_dict() | {"stan_metric": self.winner.stan_metric},
+            "advice": self.advice,
+            "interrupted": self.interrupted,
+            "seconds": self.seconds,
+        }
+
+    @property
+    def _lowest(self) -> DrawsRow:
+        return min(self.rows, key=_held_out)
+
+    def _table(self) -> Table:
+        lines = [
+            (shortened(row.name), f"{row.storage:,}", _figure(row.fitted), _figure(row.held_out))
+            for row in self.rows
+        ]
+        grid = Grid(("inverse mass matrix", "storage", "fitted κ", "held-out κ"), lines, 1)
+        notes = [
+            "These are estimates from the draws, not proofs. Held-out κ is for a metric fitted to "
+            "one half of the draws, on the other half, with sampling noise taken out of both.",
+            "The draws must be on the unconstrained scale, as in CmdStan's diagnostic_file.",
+        ]
+        if self.draws < 4 * len(self.names):
+            notes.append(
+                "With fewer than four draws to a parameter, narrow directions go unseen, and every "
+                "κ may be far higher than shown."
+            )
+        notes += [
+            f"{shortened(row.name)}: {row.error.rstrip('.')}." for row in self.rows if row.error
+        ]
+        title = f"{self.draws:,} draws in {len(self.names):,} dimensions"
+        return Table(title, [grid], notes, self.advice)
+
+
+def _held_out(row: DrawsRow) -> float:
+    return row.held_out or math.inf
+
+
+def _phrase(row: DrawsRow) -> str:
+    if row.name == BASELINE:
+        return "a diagonal metric with the usual variances"
+    return (
+        "a dense metric"
+        if isinstance(row.family, Full)
+        else f"the best {shortened(row.name)} metric"
+    )
+
+
+def _figure(value: float | None, digits: int = 3) -> str:
+    return "" if value is None else estimate(value, digits)

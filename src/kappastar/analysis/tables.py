@@ -1,0 +1,140 @@
+"""Small tables, as text and for notebooks, in which users' names stay text."""
+
+import textwrap
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from html import escape
+from typing import Protocol, TypeVar, overload
+
+_WIDTH = 80
+_GAP = "  "
+
+
+@dataclass(frozen=True)
+class Grid:
+    header: Sequence[str]
+    lines: Sequence[Sequence[str]]
+    text_columns: int
+    """How many columns, from the left, hold words. The others hold numbers, and align right."""
+
+    def __str__(self) -> str:
+        lines = [self.header, *([plain(cell) for cell in line] for line in self.lines)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        lines.insert(1, ["-" * width for width in widths])
+        return "\n".join(self._aligned(line, widths) for line in lines)
+
+    def html(self) -> str:
+        body = "".join(self._html_line("td", line) for line in self.lines)
+        head = self._html_line("th", self.header)
+        return f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"
+
+    def _aligned(self, line: Sequence[str], widths: Sequence[int]) -> str:
+        return _GAP.join(
+            cell.ljust(width) if column < self.text_columns else cell.rjust(width)
+            for column, (cell, width) in enumerate(zip(line, widths, strict=True))
+        ).rstrip()
+
+    def _html_line(self, tag: str, line: Sequence[str]) -> str:
+        cells = (
+            f'<{tag} style="text-align: {"left" if column < self.text_columns else "right"}">'
+            f"{_escaped(cell)}</{tag}>"
+            for column, cell in enumerate(line)
+        )
+        return f"<tr>{''.join(cells)}</tr>"
+
+
+@dataclass(frozen=True)
+class Table:
+    """A title, grids of cells, small print, and a closing paragraph."""
+
+    title: str
+    grids: Sequence[Grid]
+    notes: Sequence[str]
+    conclusion: str
+
+    def __str__(self) -> str:
+        notes = "\n".join(_wrapped(note, indent="  ") for note in self.notes)
+        parts = (_wrapped(self.title), *map(str, self.grids), notes, _wrapped(self.conclusion))
+        return "\n\n".join(part for part in parts if part)
+
+    def html(self) -> str:
+        grids = "".join(grid.html() for grid in self.grids)
+        notes = "<br>".join(map(_escaped, self.notes))
+        # The classes keep a notebook from typesetting a name that holds dollar signs.
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><p>{_escaped(self.title)}</p>{grids}'
+            f"<p><small>{notes}</small></p><p><b>{_escaped(self.conclusion)}</b></p></div>"
+        )
+
+
+class _Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+R = TypeVar("R", bound=_Named)
+
+
+class NamedRows(Sequence[R]):
+    """A result that is a sequence of rows, and shows itself as a table."""
+
+    rows: Sequence[R]
+
+    @abstractmethod
+    def _table(self) -> Table: ...
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @overload
+    def __getitem__(self, key: int | str) -> R: ...
+    @overload
+    def __getitem__(self, key: slice) -> Sequence[R]: ...
+    def __getitem__(self, key: int | str | slice) -> R | Sequence[R]:
+        return {row.name: row for row in self.rows}[key] if isinstance(key, str) else self.rows[key]
+
+    def __repr__(self) -> str:
+        return str(self._table())
+
+    def _repr_html_(self) -> str:
+        return self._table().html()
+
+
+def estimate(value: float, digits: int = 3) -> str:
+    return readable(f"{value:.{digits}g}")
+
+
+def readable(numeral: str) -> str:
+    """The same number, as 22,270 or 7.569e8: with an exponent only where it would be long."""
+    number = Decimal(numeral)
+    if not number.is_finite():
+        return numeral
+    return f"{number:,f}" if number < 10**6 else f"{number:e}".replace("+", "")
+
+
+def plain(text: str) -> str:
+    """The text on one line, with anything that could drive a terminal spelt out."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def shortened(text: str, width: int = 24) -> str:
+    """Cut out the middle, since names of files and families differ most at their ends."""
+    text = plain(text)
+    kept = (width - 1) // 2
+    return text if len(text) <= width else f"{text[: width - 1 - kept]}…{text[-kept:]}"
+
+
+def _wrapped(text: str, indent: str = "") -> str:
+    return textwrap.fill(
+        plain(text),
+        _WIDTH,
+        subsequent_indent=indent,
+        break_on_hyphens=False,
+        break_long_words=False,
+    )
+
+
+def _escaped(text: str) -> str:
+    return escape(plain(text))

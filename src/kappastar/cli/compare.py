@@ -1,0 +1,203 @@
+"""`kappastar compare`."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+import kappastar as ks
+from kappastar.cli import BAD_INPUT, options
+from kappastar.cli.outputs import check_outputs
+from kappastar.cli.progress import describe, status_line
+from kappastar.cli.terminal import note, print_json, say, show
+from kappastar.errors import InputError, Interrupted
+
+DEFAULT_RTOL = 1e-8
+
+
+def compare(
+    files: Annotated[
+        list[Path] | None,
+        Argument(metavar="[FILE]...", help=f"The matrix H, or several: {options.FORMATS}."),
+    ] = None,
+    families: Annotated[
+        list[str] | None,
+        Option(
+            "--family", metavar="SPEC", help=f"A family to try; repeatable: {options.FAMILIES}."
+        ),
+    ] = None,
+    candidates: Annotated[
+        list[Path] | None,
+        Option("--candidate", metavar="G_FILE", help="Your own metric G ≈ H; repeatable."),
+    ] = None,
+    rhs: Annotated[
+        Path | None, Option("--rhs", metavar="FILE", help="CG's right-hand side; else random.")
+    ] = None,
+    rtol: Annotated[
+        float, Option("--rtol", metavar="R", help="The relative residual at which CG stops.")
+    ] = DEFAULT_RTOL,
+    max_iterations: Annotated[
+        int | None, Option("--max-iterations", metavar="N", min=1, help="The cap on CG's steps.")
+    ] = None,
+    max_rank: Annotated[
+        int | None, Option("--max-rank", metavar="R", min=1, help="Show κ against rank, up to R.")
+    ] = None,
+    report: Annotated[
+        Path | None, Option("--report", metavar="OUT.html", help="Write a page to share.")
+    ] = None,
+    tol: options.Tol = options.DEFAULT_TOL,
+    time_limit: options.TimeLimit = None,
+    gram: options.Gram = False,
+    shift: options.Shift = 0.0,
+    triangle: options.Triangle = False,
+    key: options.Key = None,
+    seed: options.Seed = 0,
+    draws: Annotated[
+        bool, Option("--draws", help="The files hold a sampler's draws; compare mass matrices.")
+    ] = False,
+    inv_metric: Annotated[
+        Path | None,
+        Option("--inv-metric", metavar="OUT.json", help="With --draws: save the winner for Stan."),
+    ] = None,
+    out: Annotated[
+        Path | None,
+        Option("--out", metavar="OUT.csv", help="Add each file's rows to this; a rerun resumes."),
+    ] = None,
+    workers: Annotated[
+        int | None, Option("--workers", metavar="N", min=1, help="Processes, for several files.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, Option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Compare kinds of preconditioner, and say which to use.
+
+    For each family: its storage, the κ of its usual baseline, a bracket for the best κ that it can
+    reach, and what CG takes with each. With no FILE, it runs a built-in example.
+    """
+    files, candidates = files or [], candidates or []
+    search = {"families": families, "tol": tol, "time_limit": time_limit, "seed": seed}
+    problem = {"gram": gram, "shift": shift, "triangle": triangle}
+    problem |= {"max_iterations": max_iterations, "max_rank": max_rank}
+    for_one = {"candidate": candidates, "rhs": rhs, "report": report}
+    for_many = {"out": out, "workers": workers, "scheduler": scheduler}
+    check_outputs([report, inv_metric, out], inputs=[*files, *candidates, rhs])
+
+    if draws:
+        unused = problem | for_one | for_many | {"rtol": rtol != DEFAULT_RTOL}
+        _refuse(unused, "has no meaning with --draws; leave it out")
+        _compare_draws(files, key, search, inv_metric, as_json)
+        return
+    _refuse({"inv_metric": inv_metric}, "is for a sampler's draws; add --draws")
+    settings = search | problem | {"rtol": rtol}
+    if len(files) > 1 or out or scheduler:
+        _refuse(for_one, "is for one matrix; give one FILE, without --out or --scheduler")
+        _compare_files(files, settings | {"key": key, "out": out}, workers, scheduler, as_json)
+    else:
+        _compare_one(files[0] if files else None, key, candidates, rhs, settings, report, as_json)
+
+
+def _refuse(given: dict[str, Any], reason: str) -> None:
+    for name, value in given.items():
+        if value:
+            raise InputError(f"--{name.replace('_', '-')} {reason}.")
+
+
+def _compare_one(
+    file: Path | None,
+    key: str | None,
+    candidates: list[Path],
+    rhs: Path | None,
+    settings: dict[str, Any],
+    report: Path | None,
+    as_json: bool,
+) -> None:
+    from kappastar.io import gallery, read_matrix, read_metric, read_vector
+
+    if file is None:
+        H, name, loading = gallery.example(), "the built-in example", "ks.io.gallery.example()"
+    else:
+        reading = {"key": key, "gram": settings["gram"]}
+        H, name = read_matrix(file, **reading), file.name
+        arguments = [f"{option}={value!r}" for option, value in reading.items() if value]
+        loading = f"ks.io.read_matrix({', '.join([repr(str(file)), *arguments])})"
+    distinct = len({path.name for path in candidates}) == len(candidates)
+    metrics = {path.name if distinct else str(path): read_metric(path) for path in candidates}
+    vector = None if rhs is None else read_vector(rhs)
+    result = _run(
+        partial(ks.compare, H, candidates=metrics, rhs=vector, name=name, **settings), as_json
+    )
+    if report:
+        from kappastar.report import write_report
+
+        write_report(result, report, loading=loading)
+        note(f"Wrote {report}.")
+
+
+def _compare_draws(
+    files: list[Path], key: str | None, search: dict[str, Any], out: Path | None, as_json: bool
+) -> None:
+    from kappastar.io import read_draws
+
+    result = _run(partial(ks.compare_draws, read_draws(files, key=key), **search), as_json)
+    if out:
+        result.save_inv_metric(out)
+        note(f"Wrote {out}. In CmdStan, use metric={result.winner.stan_metric} metric_file={out}")
+
+
+def _run(comparing: Callable[..., Any], as_json: bool) -> Any:
+    """Print the result of `comparing(progress=…)`, or the rows that it had at Ctrl-C."""
+    try:
+        with status_line("comparing") as update:
+            result = comparing(progress=lambda state: update(describe(state)))
+    except Interrupted as interruption:
+        if interruption.result is None:
+            note("Interrupted before there was any answer.")
+        else:
+            show(interruption.result, as_json=as_json)
+        raise
+    show(result, as_json=as_json)
+    return result
+
+
+def _compare_files(
+    files: list[Path],
+    settings: dict[str, Any],
+    workers: int | None,
+    scheduler: str | None,
+    as_json: bool,
+) -> None:
+    from kappastar.analysis.executors import open_executor
+
+    if not files:
+        raise InputError("--out and --scheduler are for a collection. Give one FILE or more.")
+    out, done = settings["out"], []
+    try:
+        with (
+            open_executor(workers=workers, scheduler=scheduler) as executor,
+            status_line(f"0 of {len(files)} files done") as update,
+        ):
+
+            def arrived(outcome: "ks.FileOutcome") -> None:
+                done.append(outcome)
+                update(f"{len(done)} of {len(files)} files done")
+                if outcome.error:
+                    note(f"error: {outcome}")
+                elif not as_json and not outcome.resumed:
+                    say(outcome.summary if out else f"{outcome}\n")
+
+            done = ks.compare_files(files, executor=executor, progress=arrived, **settings)
+    except KeyboardInterrupt:
+        note("Interrupted. Run the same command to resume." if out else "Interrupted.")
+        if as_json:
+            print_json({"files": [outcome.to_dict() for outcome in done]})
+        raise
+    if as_json:
+        print_json({"files": [outcome.to_dict() for outcome in done]})
+    failed, resumed = sum(bool(o.error) for o in done), sum(o.resumed for o in done)
+    note(f"{len(done) - failed - resumed} compared, {resumed} done earlier, {failed} failed.")
+    if failed:
+        raise Exit(BAD_INPUT)

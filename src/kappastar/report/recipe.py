@@ -1,0 +1,39 @@
+"""The code that puts a comparison's winner to use."""
+
+from kappastar.analysis.comparison.result import Comparison
+from kappastar.analysis.comparison.rows import Row
+from kappastar.families import Scalar
+
+
+def recipe(comparison: Comparison, winner: Row, loading: str | None) -> str:
+    """Python that solves Hx = b. `loading` is the expression that gives the user's matrix."""
+    matrix, system = comparison.matrix, comparison.system
+    source = "A" if matrix.gram or matrix.shift else "H"
+    lines = ["import kappastar as ks", "from scipy import sparse", ""]
+    lines += [f"{source} = {loading}"] if loading else [f"# {source} is your matrix."]
+    if matrix.triangle:
+        lines += [
+            f"if abs({source} - {source}.T).max():  # mirror the stored triangle",
+            f"    {source} = {source} + {source}.T - sparse.diags_array({source}.diagonal())",
+        ]
+    if source == "A":
+        identity = f"sparse.eye_array({matrix.size})"
+        if matrix.is_operator:
+            identity = f"sparse.linalg.aslinearoperator({identity})"
+        shift = f" + {matrix.shift!r} * {identity}" if matrix.shift else ""
+        lines.append(f"H = {'A.T @ A' if matrix.gram else 'A'}{shift}")
+    lines += _preconditioner(comparison, winner)
+    options = f"rtol={system.rtol!r}, maxiter={system.max_iterations}"
+    return "\n".join([*lines, f"x, info = sparse.linalg.cg(H, b, M=M, {options})"])
+
+
+def _preconditioner(comparison: Comparison, winner: Row) -> list[str]:
+    if winner.role == "candidate":
+        return [f"# M is your candidate {winner.name!r}, as an operator that applies G⁻¹."]
+    assert winner.family
+    if isinstance(winner.family, Scalar):
+        return ["M = None  # no preconditioner"]
+    if winner.role == "baseline":
+        return [f"M = ks.baseline(H, {winner.family.spec!r}).aspreconditioner()  # {winner.name}"]
+    options = f"tol={comparison.tol!r}, seed={comparison.seed}"
+    return [f"M = ks.best(H, {winner.family.spec!r}, {options}).aspreconditioner()"]

@@ -1,0 +1,51 @@
+"""The eigenvalues of G⁻¹H as a curve: exact for a small matrix, and estimated for a large one."""
+
+import numpy as np
+import scipy.linalg
+
+from kappastar.families import Metric
+from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
+from kappastar.linalg.matrix import SPDMatrix
+
+# Up to this size, a dense eigensolver takes under a second.
+EXACT_SIZE = 1500
+# More points than a chart has pixels across would only make the page heavy.
+_POINTS = 200
+# Lanczos steps for the estimate. One probe is enough, as its error falls with the size.
+_STEPS = 120
+
+
+def spectrum_curve(matrix: SPDMatrix, metric: Metric, kappa: float) -> tuple[Array, Array]:
+    """Fractions from 0 to 1, and the eigenvalue over the largest that each has below it.
+
+    The lower end is set by `kappa`: Lanczos is slow to reach it, and rounding can hide it.
+    """
+    if matrix.size <= EXACT_SIZE:
+        values = scipy.linalg.eigvalsh(metric.whiten(metric.whiten(matrix.toarray()).T))
+        kept = np.unique(np.linspace(0, matrix.size - 1, _POINTS).round().astype(int))
+        fractions, values = kept / max(1, matrix.size - 1), values[kept]
+    else:
+        fractions, values = _by_quadrature(matrix, metric)
+    relative = np.maximum(values / values[-1], 1 / kappa)
+    if matrix.size <= EXACT_SIZE:
+        return fractions, relative
+    return np.append(0, fractions), np.append(1 / kappa, relative)
+
+
+def _by_quadrature(matrix: SPDMatrix, metric: Metric) -> tuple[Array, Array]:
+    """Ritz values are the nodes of a Gauss rule for the spectrum as a random vector weighs it."""
+    vector = np.random.default_rng(0).choice([-1.0, 1.0], matrix.size) / matrix.size**0.5
+    previous = np.zeros(matrix.size)
+    diagonal: list[float] = []
+    lengths = [0.0]
+    for _ in range(_STEPS):
+        image = metric.whiten(matrix @ metric.whiten(vector, transpose=True))
+        diagonal.append(float(vector @ image))
+        image = image - diagonal[-1] * vector - lengths[-1] * previous
+        lengths.append(float(scipy.linalg.norm(image)))
+        if lengths[-1] <= UNIT_ROUNDOFF**0.5 * diagonal[-1]:
+            break
+        vector, previous = image / lengths[-1], vector
+    nodes, vectors = scipy.linalg.eigh_tridiagonal(diagonal, lengths[1:-1])
+    weights = vectors[0] ** 2
+    return np.cumsum(weights) - weights / 2, nodes

@@ -1,0 +1,167 @@
+import json
+import tracemalloc
+
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.sparse
+from scipy.sparse.linalg import aslinearoperator, cg
+from support import kappa, random_spd
+
+import kappastar as ks
+from kappastar.errors import InputError, Interrupted
+from kappastar.io import gallery
+
+
+def scipy_steps(H, b, M):
+    steps = []
+    assert cg(H, b, M=M, rtol=1e-8, callback=steps.append)[1] == 0
+    return len(steps)
+
+
+def holds(row, value):
+    return row.lower * (1 - 1e-9) <= value <= row.upper * (1 + 1e-9)
+
+
+@pytest.fixture(scope="module")
+def example():
+    return ks.compare(gallery.example(), rhs=np.ones(128), max_rank=5)
+
+
+def test_every_bracket_holds_the_kappa_that_lapack_finds(example):
+    H = gallery.example().toarray()
+    blocks = scipy.linalg.block_diag(*(H[i : i + 2, i : i + 2] for i in range(0, 128, 2)))
+    assert [row.name for row in example] == ["scalar", "diagonal", "block:2", "diagonal+lowrank:5"]
+    assert all(holds(row, kappa(H, row.metric.toarray())) for row in example)
+    assert holds(example["diagonal"].baseline, kappa(H, np.diag(np.diag(H))))
+    assert holds(example["block:2"].baseline, kappa(H, blocks))
+    assert all(row.proved and row.upper <= 1.01 * row.lower for row in example[:3])
+
+
+def test_the_steps_are_those_that_a_user_of_scipy_gets(example):
+    H, row = gallery.example(), example["block:2"]
+    assert row.cg.iterations == scipy_steps(H, np.ones(128), row.metric.aspreconditioner())
+    usual = ks.baseline(H, "block:2").aspreconditioner()
+    assert row.baseline.cg.iterations == scipy_steps(H, np.ones(128), usual)
+    assert row.cg.residual <= 1e-8
+
+
+def test_kappa_against_rank_follows_the_interlacing_formula(example):
+    values = scipy.linalg.eigvalsh(gallery.example().toarray())
+    exact = [min(values[-1 - p] / values[rank - p] for p in range(rank + 1)) for rank in range(6)]
+    assert example.kappa_by_rank["unscaled"] == pytest.approx(exact, rel=0.02)
+
+
+def test_the_table_fits_a_terminal_and_states_its_terms(example):
+    text = str(example)
+    assert max(map(len, text.splitlines())) <= 88
+    words = " ".join(text.split())
+    assert "≤ 1e-08·‖b‖" in words
+    assert "b is the vector given" in words
+    assert words.endswith(example.advice)
+    document = json.loads(json.dumps(example.to_dict()))
+    assert document["rows"][1]["baseline"]["cg"]["iterations"] == example[1].baseline.cg.iterations
+
+
+def test_a_metric_and_its_preconditioner_get_the_same_row(rng):
+    H, G = random_spd(rng, 12), random_spd(rng, 12, 5)
+    inverse = np.linalg.inv(G)
+    candidates = {
+        "dense": G,
+        "sparse": scipy.sparse.csr_array(G),
+        "operator": aslinearoperator(inverse),
+        "function": lambda x: inverse @ x,
+    }
+    result = ks.compare(H, [], candidates=candidates)
+    assert [row.name for row in result] == list(candidates)
+    assert [row.upper for row in result] == pytest.approx([kappa(H, G)] * 4, rel=0.01)
+    assert np.ptp([row.cg.iterations for row in result]) <= 1
+
+
+def test_a_candidate_in_a_compared_family_is_held_in_factors(rng):
+    H, G = random_spd(rng, 6), np.kron(random_spd(rng, 2), random_spd(rng, 3))
+    result = ks.compare(H, "kron:2x3", candidates={"kfac": G, "vector": np.diag(H)})
+    assert (result["kfac"].storage, result["vector"].storage) == (3 + 6, 6)
+    assert holds(result["kfac"], kappa(H, G))
+    assert "divides the κ of your candidate" in result.advice
+
+
+def test_least_squares_takes_the_observations_as_its_right_hand_side(rng):
+    A, y = rng.standard_normal((30, 5)), rng.standard_normal(30)
+    result = ks.compare(A, "scalar", gram=True, shift=0.5, rhs=y)
+    assert holds(result[0], np.linalg.cond(A.T @ A + 0.5 * np.eye(5)))
+    assert result.system.rhs == pytest.approx(A.T @ y)
+
+
+def test_an_operator_gets_no_proved_upper_end(rng):
+    H = random_spd(rng, 10)
+    result = ks.compare(aslinearoperator(H), "diagonal", diagonal=np.diag(H))
+    assert result[0].upper == pytest.approx(kappa(H, result[0].metric.toarray()), rel=0.05)
+    assert "(proved)" not in result.advice
+    assert "~" in str(result)
+
+
+@pytest.mark.parametrize("H", [np.array([[3.0]]), np.eye(9), scipy.sparse.eye_array(24)])
+def test_trivial_matrices_have_kappa_one(H):
+    result = ks.compare(H)
+    assert all(holds(row, 1) and row.cg.iterations == 1 for row in result)
+
+
+def test_a_refused_family_loses_no_other_and_nothing_square_is_formed():
+    H = scipy.sparse.diags_array([-1.0, 2.5, -1.0], offsets=[-1, 0, 1], shape=(200_000,) * 2)
+    tracemalloc.start()
+    try:
+        result = ks.compare(H, ["full", "scalar"], tol=0.5)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert result["full"].status == "refused"
+    assert "memory" in str(result)
+    assert result["scalar"].cg.converged
+    assert peak < 1e9
+
+
+def test_ctrl_c_keeps_the_rows_so_far(rng):
+    def press(state):
+        if state.stage.startswith("block:2"):
+            raise KeyboardInterrupt
+
+    with pytest.raises(Interrupted) as stop:
+        ks.compare(random_spd(rng, 6), ["diagonal", "block:2"], progress=press)
+    assert [row.name for row in stop.value.result] == ["diagonal"]
+    assert stop.value.result.advice.startswith("Interrupted")
+
+
+def test_rows_past_the_time_limit_are_skipped(rng):
+    result = ks.compare(random_spd(rng, 6), ["diagonal", "block:2"], time_limit=1e-9)
+    assert result["diagonal"].upper >= 1
+    assert result["block:2"].status == "skipped"
+
+
+def test_names_stay_text(rng):
+    name = "<b>\x1b[2J\n"
+    result = ks.compare(np.eye(2), [], candidates={name: np.eye(2)}, name=name)
+    assert "\x1b" not in str(result)
+    assert result._repr_html_().count("&lt;b&gt;") == 3
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"families": ["diagonal", "kron:3x3"]}, "size 9"),
+        ({"families": []}, "nothing to compare"),
+        ({"rhs": np.ones(3)}, "one vector of 4 numbers"),
+        ({"rhs": np.zeros(4)}, "is zero"),
+        ({"rhs": [1, 2, np.nan, 4]}, "NaN"),
+        ({"rtol": 0}, "between 0 and 1"),
+        ({"tol": -1}, "tol"),
+        ({"time_limit": -1}, "time.limit"),
+        ({"candidates": [np.eye(4)]}, "by name"),
+        ({"candidates": {"g": np.eye(3)}}, "'g' has shape"),
+        ({"candidates": {"g": -np.eye(4)}}, "'g' is not positive definite"),
+        ({"shift": -2}, "not positive definite"),
+    ],
+)
+def test_bad_input_is_named(options, message):
+    with pytest.raises(InputError, match=message):
+        ks.compare(np.eye(4), **options)

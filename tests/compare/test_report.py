@@ -1,0 +1,77 @@
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+import scipy.sparse
+from support import random_spd
+
+import kappastar as ks
+from kappastar.families import FamilyMetric, Scalar
+from kappastar.io import gallery
+from kappastar.linalg.matrix import described_matrix
+from kappastar.report import write_report
+from kappastar.report.recipe import recipe
+from kappastar.report.spectrum import spectrum_curve
+from kappastar.report.svg import Axis
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.attributes, self.text = [], [], ""
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.attributes += attributes
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_page_stands_alone_leads_with_the_advice_and_keeps_names_as_text(tmp_path):
+    H, name = gallery.fibre_sheet(3), "<script>'{{1}}</script>"
+    result = ks.compare(H, ["diagonal", "block:2"], candidates={name: H}, name=name, max_rank=3)
+    write_report(result, tmp_path / "page.html", loading=f"load({name!r})")
+    page = Page(tmp_path / "page.html")
+    assert page.text.index(result.advice) < page.text.index("storage")
+    assert page.tags.count("figure") == 4
+    assert name in page.text
+    assert "script" not in page.tags
+    assert not {"src", "href"} & {key for key, _ in page.attributes}
+    drawn = [value for key, value in page.attributes if key in ("points", "cx", "cy")]
+    coordinates = np.array(" ".join(drawn).replace(",", " ").split(), dtype=float)
+    assert ((coordinates >= 0) & (coordinates <= 400)).all()
+
+
+@pytest.mark.parametrize("H", [np.eye(1), np.diag([1e-10, 1, 1e10])])
+def test_degenerate_figures_still_draw(tmp_path, H):
+    write_report(ks.compare(H, max_iterations=1), tmp_path / "page.html")
+    assert Page(tmp_path / "page.html").tags.count("figure") == 3
+
+
+@pytest.mark.parametrize("options", [{}, {"gram": True, "shift": 0.5}, {"triangle": True}])
+def test_the_code_solves_the_system_that_was_compared(rng, options):
+    full, b = random_spd(rng, 6), rng.standard_normal(6)
+    given = np.tril(full) if "triangle" in options else full
+    expected = full @ full + 0.5 * np.eye(6) if "gram" in options else full
+    result = ks.compare(given, ["scalar", "block:2"], **options)
+    for row in (result[0], result[1], result[1].baseline):
+        namespace = {"given": given, "b": b}
+        exec(recipe(result, row, "given"), namespace)
+        assert expected @ namespace["x"] == pytest.approx(b, abs=1e-6)
+
+
+def test_the_estimated_spectrum_follows_the_true_one():
+    matrix = described_matrix(scipy.sparse.diags_array(np.linspace(0.1, 10, 4000)))
+    identity = FamilyMetric.from_factors(Scalar(4000), 1.0)
+    fractions, values = spectrum_curve(matrix, identity, 100)
+    assert values == pytest.approx(0.01 + 0.99 * fractions, abs=0.02)
+
+
+@pytest.mark.parametrize("values", [[1], [3, 4], [0.02, 7e4], [1e-9, 1e30]])
+def test_an_axis_has_a_few_distinct_ticks_within_it(values):
+    axis = Axis.covering("", values, log=True)
+    ticks = axis.ticks()
+    assert 2 <= len({label for _, label in ticks}) == len(ticks) <= 7
+    assert all(0 <= axis.fraction(value) <= 1 for value in [*values, *(t for t, _ in ticks)])
