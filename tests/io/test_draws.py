@@ -26,11 +26,27 @@ def test_cmdstan_without_its_comments_warm_up_and_own_columns(write):
     assert names == ("mu", "theta.1")
 
 
+@pytest.mark.parametrize(
+    "header",
+    [
+        '"lp__","accept_stat__","divergent__","mu","theta.1"',
+        "LP__,ACCEPT_STAT__,DIVERGENT__,MU,THETA.1",
+        "accept_stat__,lp__,divergent__,mu,theta.1",
+    ],
+)
+def test_warm_up_is_left_out_however_the_header_is_written(write, header):
+    text = CMDSTAN.replace("lp__,accept_stat__,divergent__,mu,theta.1", header)
+    text = text.replace("-99,0.1,1,50,60", "-99,0.1,1,5e+1,60\n-inf,nan,1,50,60")
+    assert read_draws(write(text)).values.tolist() == KEPT
+
+
 def test_chains_in_several_files_or_joined_in_one(write):
     other = CMDSTAN.replace("1.5,-2", "3,4")
     expected = [*KEPT, [3, 4], KEPT[1]]
     assert read_draws([write(CMDSTAN, "1.csv"), write(other, "2.csv")]).values.tolist() == expected
     assert read_draws(write(CMDSTAN + other)).values.tolist() == expected
+    one_header = CMDSTAN + other.replace("lp__,accept_stat__,divergent__,mu,theta.1\n", "")
+    assert read_draws(write(one_header)).values.tolist() == expected
 
 
 @pytest.mark.parametrize(

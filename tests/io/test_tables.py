@@ -67,7 +67,7 @@ def test_every_combination_of_dressings(write, rng, separator, size):
 
 def test_one_spoilt_cell_is_never_read_as_another_matrix(write):
     for i, j, bad, gram in itertools.product(
-        range(3), range(3), ["", "NA", "#N/A", "x", "1..5", "2%", "1+2i"], [False, True]
+        range(3), range(3), ["", "NA", "#N/A", "x", "1..5", "2%", "1+2i", "1/2"], [False, True]
     ):
         cells = [["4.5", "2", "1"], ["2", "5", "0"], ["1", "0", "6.5"]]
         cells[i][j] = bad
@@ -108,6 +108,8 @@ def test_numbers_that_look_like_something_else(write, text, expected):
         ("4,1,0\n1,5\n0,0,6\n", "line 2 has 2 values, but line 1 has 3"),
         ("3\n4 1 0\n1 5 0\n0 0 6\n", "line 1 has 1 value"),
         ("4,(1+2j)\n(1-2j),5\n", "complex"),
+        ("1/2,1\n1,5\n", "line 1, column 1 has '1/2'"),
+        ("4.5*,1\n1*,5\n", "line 1, column 1 has '4.5"),
         ("4,1,ok\n1,5,ok\n", "column 3 holds text"),
         ("a,b,c\n4,1,\n1,5,\n", "the column 'c' has no values"),
         (",a,b\nb,1,5\na,4,1\n", "different orders"),
@@ -148,6 +150,7 @@ def test_dates_are_row_names_but_a_category_is_not(write):
         "b\n0\n-2.5\n3\n",
         "0,\n-2.5,\n3,\n",
         ",0\n0,0\n1,-2.5\n2,3\n",
+        ", 0\n0, 0\n1, -2.5\n2, 3\n",
         "0,0\n1,-2.5\n2,3\n",
         '"","x"\n"1",0\n"2",-2.5\n"3",3\n',
         '"x"\n"1" 0\n"2" -2.5\n"3" 3\n',
@@ -159,7 +162,13 @@ def test_vectors(write, text):
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"), [("1,5\n2,25\n3,75\n", "not a vector"), ("1\nnan\n", "entry 2 is nan")]
+    ("text", "cause"),
+    [
+        ("1,5\n2,25\n3,75\n", "not a vector"),
+        ("1\nnan\n", "entry 2 is nan"),
+        ("node,load\n0,\n1,-2.5\n2,3.5\n", "line 2, column 2 is empty"),
+        ("node,load\n0,\n1,\n2,\n", "'load' has no values"),
+    ],
 )
 def test_bad_vectors(write, text, cause):
     with pytest.raises(InputError, match=cause):

@@ -124,7 +124,8 @@ def _has_numbered_corner(body: list[Row], width: int) -> bool:
     if not below:
         return False
     if len(first) == width - 1 and len(body[1].cells) == len(body[-1].cells) == width:
-        return _counts(first) and (_counts(below) or all(map(is_name, below)))
+        lacks_value = width == body[0].span == 2  # an index and an empty cell
+        return not lacks_value and _counts(first) and (_counts(below) or all(map(is_name, below)))
     if not first[0]:
         return _rises(first[1:]) and (_rises(below) or _are_names(below))
     return is_name(first[0]) and _rises(below) and (_counts(first[1:]) or first[1:] == below)

@@ -17,7 +17,8 @@ _WITH_THOUSANDS = {
 _DECIMAL = r"[\d.,]*\d[\d.,]*(?:[ed][-+]?\d+)?"
 _COMPLEX = re.compile(rf"\(?[-+]?(?:{_DECIMAL} ?[-+] ?)?{_DECIMAL}[ij]\)?", re.IGNORECASE)
 _MISSING = re.compile(r"|na|n/a|null|none|missing|<na>|[-–—?.]|#[a-z/0]+[!?]?|###+", re.IGNORECASE)
-_DECORATED = re.compile(r"[-+−–($€£ ]*[\d.,'’\s]*\d[\d.,]*(?:[ed][-+]?\d+)?[-%)$€£\s]*", re.I)
+_DECORATED = re.compile(r"[-+−–($€£ ]*[\d.,'’\s]*\d[\d.,]*(?:[ed][-+]?\d+)?[-%*;)$€£\s]*", re.I)
+_FRACTION = re.compile(r"[-+−]?\d+/\d+")
 _LONGEST_NUMERAL = 100  # keeps the patterns above quick on any text
 _QUOTED_LENGTH = 40
 
@@ -26,8 +27,8 @@ def parse(text: str, mark: DecimalMark = ".") -> float | None:
     """The number that the text spells with that decimal mark, or None."""
     if _WITH_THOUSANDS[mark].fullmatch(text):
         text = re.sub(rf"[^-+−\d{mark}]", "", text)
-    elif mark == "," and "." in text:
-        return None
+    elif mark == "," and ("." in text or text.endswith(",")):
+        return None  # a comma with nothing after it is a separator
     try:
         return float(text.replace(mark, ".").translate(_PLAIN))
     except ValueError:
@@ -42,7 +43,8 @@ def is_name(text: str) -> bool:
     """Whether the text is a label: neither a number nor a failed attempt at one."""
     if len(text) > _LONGEST_NUMERAL:
         return not is_number(text)
-    return not (is_number(text) or any(p.fullmatch(text) for p in (_MISSING, _COMPLEX, _DECORATED)))
+    attempts = _MISSING, _COMPLEX, _DECORATED, _FRACTION
+    return not (is_number(text) or any(pattern.fullmatch(text) for pattern in attempts))
 
 
 def decimal_mark(cells: Iterable[tuple[int, str]], *, point_is_usual: bool) -> DecimalMark:

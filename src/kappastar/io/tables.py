@@ -21,6 +21,7 @@ _FIRST_CELL_WEIGHT = 1e-4  # only breaks ties, which a table of one column leave
 # A row may start with a spreadsheet's error value, such as #N/A, which is no comment.
 _COMMENT = re.compile(r"\s*(%|#(?!N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?|NULL!|#+[,;\t]))")
 _END_OF_WARM_UP = "# Adaptation terminated"
+_NAME = re.compile(r"\b(?!nan\b|inf\b)[a-z]", re.IGNORECASE)  # only a header has such a word
 _OCTAVE_TYPE = "# type: "
 
 
@@ -48,17 +49,17 @@ def _data_lines(text: Iterable[str], wanted: Wanted) -> list[tuple[int, str]]:
     """The numbered lines that are neither blank, nor comments, nor CmdStan's warm-up draws."""
     lines: list[tuple[int, str]] = []
     octave_types = []
-    chain_start = 0
+    block = 0  # where the lines since the last comment start
     for number, line in enumerate(text, start=1):
         if not _COMMENT.match(line):
             if line.strip():
                 lines.append((number, line.rstrip("\n")))
-            if wanted is Wanted.DRAWS and line.startswith("lp__"):
-                chain_start = len(lines)
-        elif line.startswith(_END_OF_WARM_UP) and chain_start:
-            del lines[chain_start:]
+            continue
+        if wanted is Wanted.DRAWS and line.startswith(_END_OF_WARM_UP):
+            lines[block:] = [entry for entry in lines[block:] if _NAME.search(entry[1])]
         elif line.startswith(_OCTAVE_TYPE):
             octave_types.append(line.removeprefix(_OCTAVE_TYPE).strip())
+        block = len(lines)
     if len(octave_types) > 1 or any(kind.endswith(" matrix") for kind in octave_types):
         raise InputError("it is in Octave's own text format. Save it again with `save -v7`.")
     return lines
@@ -125,6 +126,8 @@ def _check_widths(rows: list[Row]) -> None:
     model = next(row for row in rows if len(row.cells) == width)
     for row in rows:
         if len(row.cells) != width:
+            if row.span == model.span:  # the cells are there, but the last are empty
+                row.cells += [""] * (width - len(row.cells))
             _numbers(row, mark=None)
             raise InputError(
                 f"line {row.line} has {_values(len(row.cells))}, but line {model.line} has "
