@@ -1,6 +1,9 @@
 # Each target sets up the environment that it needs. Choose the interpreter by PYTHON=python3.12.
 PYTHON ?= python3
 PIP = -m pip --disable-pip-version-check install --quiet
+# Test processes run side by side, and start processes of their own.
+ONE_THREAD = OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 VECLIB_MAXIMUM_THREADS=1 \
+	NUMBA_NUM_THREADS=1
 
 .PHONY: demo test lint
 
@@ -10,7 +13,7 @@ demo: .venv-demo/installed
 
 # Pass options to pytest as in: make test ARGS="tests/io -x"
 test: .venv/installed
-	.venv/bin/python -m pytest -n 2 $(ARGS)
+	$(ONE_THREAD) .venv/bin/python -m pytest -n 2 $(ARGS)
 
 lint: .venv/installed
 	.venv/bin/ruff check .
