@@ -29,6 +29,8 @@ class Iterate:
     """About what the witness proves."""
     witness: Callable[[], Witness | None] = lambda: None
     """Builds the witness on demand. It must stay valid while the solver goes on."""
+    effort: float = 0.0
+    """The cost so far, in rough seconds of one core. It is counted, so that answers repeat."""
 
     @property
     def upper(self) -> float:
