@@ -3,13 +3,15 @@
 import textwrap
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from html import escape
 from typing import Protocol, TypeVar, overload
 
 _WIDTH = 80
 _GAP = "  "
+# Cut any shorter, a name could not be told from its neighbours.
+_LEAST_NAME = 20
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,13 @@ class Grid:
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         lines.insert(1, ["-" * width for width in widths])
         return "\n".join(self._aligned(line, widths) for line in lines)
+
+    def narrowed(self) -> "Grid":
+        """With the first column's names shortened, as far as a terminal's width needs."""
+        _, *others = zip(self.header, *self.lines, strict=True)
+        room = _WIDTH - sum(len(_GAP) + max(map(len, column)) for column in others)
+        lines = [(shortened(name, max(room, _LEAST_NAME)), *rest) for name, *rest in self.lines]
+        return replace(self, lines=lines)
 
     def html(self) -> str:
         body = "".join(self._html_line("td", line) for line in self.lines)
@@ -47,25 +56,29 @@ class Grid:
 
 @dataclass(frozen=True)
 class Table:
-    """A title, grids of cells, small print, and a closing paragraph."""
+    """A title, grids of cells, small print, and a closing paragraph or a few closing points."""
 
     title: str
     grids: Sequence[Grid]
     notes: Sequence[str]
-    conclusion: str
+    conclusion: str | Sequence[str]
+
+    @property
+    def _points(self) -> Sequence[str]:
+        return [self.conclusion] if isinstance(self.conclusion, str) else self.conclusion
 
     def __str__(self) -> str:
-        notes = "\n".join(_wrapped(note, indent="  ") for note in self.notes)
-        parts = (_wrapped(self.title), *map(str, self.grids), notes, _wrapped(self.conclusion))
+        notes, points = ("\n".join(map(_wrapped, texts)) for texts in (self.notes, self._points))
+        parts = (_wrapped(self.title), *map(str, self.grids), notes, points)
         return "\n\n".join(part for part in parts if part)
 
     def html(self) -> str:
         grids = "".join(grid.html() for grid in self.grids)
-        notes = "<br>".join(map(_escaped, self.notes))
+        notes, points = ("<br>".join(map(_escaped, texts)) for texts in (self.notes, self._points))
         # The classes keep a notebook from typesetting a name that holds dollar signs.
         return (
             f'<div class="tex2jax_ignore mathjax_ignore"><p>{_escaped(self.title)}</p>{grids}'
-            f"<p><small>{notes}</small></p><p><b>{_escaped(self.conclusion)}</b></p></div>"
+            f"<p><small>{notes}</small></p><p><b>{points}</b></p></div>"
         )
 
 
@@ -103,15 +116,17 @@ class NamedRows(Sequence[R]):
 
 
 def estimate(value: float, digits: int = 3) -> str:
-    return readable(f"{value:.{digits}g}")
+    return readable(f"{value:.{digits}g}", digits)
 
 
-def readable(numeral: str) -> str:
-    """The same number, as 22,270 or 7.569e8: with an exponent only where it would be long."""
+def readable(numeral: str, digits: int) -> str:
+    """The same number, as 5.310, 22,270 or 7.569e8: with an exponent only if it would be long."""
     number = Decimal(numeral)
     if not number.is_finite():
         return numeral
-    return f"{number:,f}" if number < 10**6 else f"{number:e}".replace("+", "")
+    if number >= 10**6:
+        return f"{number:.{digits - 1}e}".replace("+", "")
+    return f"{number:,.{max(0, digits - 1 - number.adjusted())}f}"
 
 
 def plain(text: str) -> str:
@@ -126,11 +141,11 @@ def shortened(text: str, width: int = 24) -> str:
     return text if len(text) <= width else f"{text[: width - 1 - kept]}…{text[-kept:]}"
 
 
-def _wrapped(text: str, indent: str = "") -> str:
+def _wrapped(text: str) -> str:
     return textwrap.fill(
         plain(text),
         _WIDTH,
-        subsequent_indent=indent,
+        subsequent_indent="  ",
         break_on_hyphens=False,
         break_long_words=False,
     )

@@ -14,7 +14,7 @@ from kappastar.cli.progress import describe, status_line
 from kappastar.cli.terminal import note, print_json, say, show
 from kappastar.errors import InputError, Interrupted
 
-DEFAULT_RTOL = 1e-8
+DEFAULT_RTOL, DEFAULT_CAP = 1e-8, 10_000
 
 
 def compare(
@@ -39,8 +39,8 @@ def compare(
         float, Option("--rtol", metavar="R", help="The relative residual at which CG stops.")
     ] = DEFAULT_RTOL,
     max_iterations: Annotated[
-        int | None, Option("--max-iterations", metavar="N", min=1, help="The cap on CG's steps.")
-    ] = None,
+        int, Option("--max-iterations", metavar="N", min=1, help="The cap on CG's iterations.")
+    ] = DEFAULT_CAP,
     max_rank: Annotated[
         int | None, Option("--max-rank", metavar="R", min=1, help="Show κ against rank, up to R.")
     ] = None,
@@ -80,19 +80,18 @@ def compare(
     """
     files, candidates = files or [], candidates or []
     search = {"families": families, "tol": tol, "time_limit": time_limit, "seed": seed}
-    problem = {"gram": gram, "shift": shift, "triangle": triangle}
-    problem |= {"max_iterations": max_iterations, "max_rank": max_rank}
+    problem = {"gram": gram, "shift": shift, "triangle": triangle, "max_rank": max_rank}
     for_one = {"candidate": candidates, "rhs": rhs, "report": report}
     for_many = {"out": out, "workers": workers, "scheduler": scheduler}
     check_outputs([report, inv_metric, out], inputs=[*files, *candidates, rhs])
 
     if draws:
-        unused = problem | for_one | for_many | {"rtol": rtol != DEFAULT_RTOL}
-        _refuse(unused, "has no meaning with --draws; leave it out")
+        for_cg = {"rtol": rtol != DEFAULT_RTOL, "max_iterations": max_iterations != DEFAULT_CAP}
+        _refuse(problem | for_one | for_many | for_cg, "has no meaning with --draws; leave it out")
         _compare_draws(files, key, search, inv_metric, as_json)
         return
     _refuse({"inv_metric": inv_metric}, "is for a sampler's draws; add --draws")
-    settings = search | problem | {"rtol": rtol}
+    settings = search | problem | {"rtol": rtol, "max_iterations": max_iterations}
     if len(files) > 1 or out or scheduler:
         _refuse(for_one, "is for one matrix; give one FILE, without --out or --scheduler")
         _compare_files(files, settings | {"key": key, "out": out}, workers, scheduler, as_json)

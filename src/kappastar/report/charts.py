@@ -7,6 +7,7 @@ from itertools import cycle
 from kappastar.analysis.comparison.advice import reference, trials
 from kappastar.analysis.comparison.result import Comparison
 from kappastar.analysis.comparison.rows import Row
+from kappastar.analysis.comparison.wording import label
 from kappastar.analysis.tables import shortened
 from kappastar.families import Diagonal, Scalar
 from kappastar.report.spectrum import EXACT_SIZE, spectrum_curve
@@ -63,7 +64,7 @@ class Charts:
         ]
         caption = "The true residual, measured on one right-hand side."
         return Chart(
-            "CG convergence", caption, *_covering(series, "CG steps", "‖b − Hx‖ / ‖b‖"), series
+            "CG convergence", caption, *_covering(series, "CG iterations", "‖b − Hx‖ / ‖b‖"), series
         )
 
     def _ranks(self) -> Chart:
@@ -88,12 +89,8 @@ class Charts:
     def _series(self, row: Row, points: list[Point]) -> Series:
         if _is_plain(row):
             return Series("no preconditioner", GREY, points, muted=True)
-        label = shortened(row.name, 40)
-        if row.role == "best":
-            label = f"best {label}"
-        elif row.role == "baseline" and not isinstance(row.family, Diagonal):
-            label = f"{label} ({shortened(str(row.family))})"
-        return Series(label, self.colours[_owner(row)], points, muted=row.role == "baseline")
+        name = shortened(label(row), 40)
+        return Series(name, self.colours[_owner(row)], points, muted=row.role == "baseline")
 
 
 def _is_plain(row: Row) -> bool:

@@ -7,6 +7,7 @@ import jinja2
 from kappastar.analysis.comparison import display
 from kappastar.analysis.comparison.result import Comparison
 from kappastar.analysis.comparison.rows import Row
+from kappastar.analysis.comparison.wording import label
 from kappastar.analysis.tables import plain
 from kappastar.io import atomic_path
 from kappastar.io.read import FilePath
@@ -33,13 +34,12 @@ def write_report(comparison: Comparison, path: FilePath, *, loading: str | None 
         description=display.description(comparison.matrix),
         lines=[
             (
-                family,
-                metric,
+                label(row),
                 display.figures(row, comparison.tol),
                 _standing(row),
                 _is_same(row, winner),
             )
-            for family, metric, row in display.lines(comparison)
+            for row in display.lines(comparison)
         ],
         notes=display.notes(comparison, comparison.matrix, comparison.system),
         charts=list(Charts(comparison)),

@@ -24,7 +24,10 @@ def recipe(comparison: Comparison, winner: Row, loading: str | None) -> str:
         lines.append(f"H = {'A.T @ A' if matrix.gram else 'A'}{shift}")
     lines += _preconditioner(comparison, winner)
     options = f"rtol={system.rtol!r}, maxiter={system.max_iterations}"
-    return "\n".join([*lines, f"x, info = sparse.linalg.cg(H, b, M=M, {options})"])
+    rhs = "A.T @ y, for your observations y" if matrix.gram else "your right-hand side"
+    return "\n".join(
+        [*lines, f"# b is {rhs}.", f"x, info = sparse.linalg.cg(H, b, M=M, {options})"]
+    )
 
 
 def _preconditioner(comparison: Comparison, winner: Row) -> list[str]:
@@ -33,7 +36,11 @@ def _preconditioner(comparison: Comparison, winner: Row) -> list[str]:
     assert winner.family
     if isinstance(winner.family, Scalar):
         return ["M = None  # no preconditioner"]
+    arguments = f"H, {winner.family.spec!r}"
+    if comparison.matrix.known_diagonal is not None:
+        arguments += ", diagonal=diagonal_of_H"
+    if comparison.seed:
+        arguments += f", seed={comparison.seed}"
     if winner.role == "baseline":
-        return [f"M = ks.baseline(H, {winner.family.spec!r}).aspreconditioner()  # {winner.name}"]
-    options = f"tol={comparison.tol!r}, seed={comparison.seed}"
-    return [f"M = ks.best(H, {winner.family.spec!r}, {options}).aspreconditioner()"]
+        return [f"M = ks.baseline({arguments}).aspreconditioner()  # {winner.name}"]
+    return [f"M = ks.best({arguments}, tol={comparison.tol!r}).aspreconditioner()"]

@@ -1,4 +1,4 @@
-"""The geometry of a small chart. The template turns it into SVG, so no plotting library is needed."""
+"""The geometry of a small chart. The template makes the SVG, with no plotting library."""
 
 import math
 from collections.abc import Sequence

@@ -43,12 +43,21 @@ def baseline_metric(matrix: SPDMatrix, family: ExpFamily, seed: int) -> FamilyMe
         return FamilyMetric(family, family.identity())
     if isinstance(family, Diagonal) and matrix.diagonal is not None:
         return FamilyMetric.from_factors(family, matrix.diagonal)
-    fills_in = matrix.is_sparse and not family.is_linear and any(s.size > 1 for s in family.slots)
-    if matrix.size <= _DENSE_SIZE and (fills_in or matrix.is_operator):
-        return entry_baseline(family, matrix.toarray())
-    if fills_in or matrix.is_operator:
+    if is_estimated(matrix, family):
         return product_baseline(matrix, family, seed)
-    return entry_baseline(family, matrix.entries)
+    dense = matrix.is_operator or _fills_in(matrix, family)
+    return entry_baseline(family, matrix.toarray() if dense else matrix.entries)
+
+
+def is_estimated(matrix: SPDMatrix, family: ExpFamily) -> bool:
+    """Whether the baseline comes from random products, for want of the entries that define it."""
+    if isinstance(family, Scalar) or (isinstance(family, Diagonal) and matrix.diagonal is not None):
+        return False
+    return matrix.size > _DENSE_SIZE and (matrix.is_operator or _fills_in(matrix, family))
+
+
+def _fills_in(matrix: SPDMatrix, family: ExpFamily) -> bool:
+    return matrix.is_sparse and not family.is_linear and any(s.size > 1 for s in family.slots)
 
 
 def baseline_family(family: Family) -> ExpFamily:

@@ -2,17 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 from scipy.sparse.linalg import LinearOperator
 
+from kappastar.analysis.best import Best
 from kappastar.errors import InputError
 from kappastar.families import Diagonal, ExpFamily, Family, Metric, as_metric
 from kappastar.linalg.factor import factorise
+from kappastar.linalg.matrix import SPDMatrix
 from kappastar.linalg.validation import check_real, symmetric_entries
+
+_LOOKS_INVERTED = (
+    "its diagonal follows that of H⁻¹, but a matrix is read as a metric G ≈ H. If it is a "
+    "preconditioner, give its inverse or, in Python, wrap it in aslinearoperator"
+)
+# Below this spread in its logarithm, a diagonal is too flat to tell H from H⁻¹.
+_FLAT = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,18 +33,35 @@ class Candidate:
     metric: Metric | None = None
     """G in factors, where it lies in a family."""
     storage: int | None = None
+    warning: str | None = None
 
 
-def checked_candidates(given: Any, size: int, families: Sequence[Family]) -> list[Candidate]:
+def checked_candidates(given: Any, H: SPDMatrix, families: Sequence[Family]) -> list[Candidate]:
     if given is None:
         return []
     if not isinstance(given, Mapping):
         raise InputError('give the candidates by name, as in candidates={"amg": M}')
-    return [_candidate(str(name), value, size, families) for name, value in given.items()]
+    candidates = (_candidate(str(name), value, H.size, families) for name, value in given.items())
+    return [
+        replace(candidate, warning=_LOOKS_INVERTED) if _looks_inverted(candidate, H) else candidate
+        for candidate in candidates
+    ]
+
+
+def _looks_inverted(candidate: Candidate, H: SPDMatrix) -> bool:
+    """SciPy takes M ≈ H⁻¹ as a matrix too, so that is an easy thing to give by mistake."""
+    if not hasattr(candidate.given, "diagonal") or H.diagonal is None or H.diagonal.min() <= 0:
+        return False
+    theirs, ours = np.log(candidate.given.diagonal()), np.log(H.diagonal)
+    return bool(ours.std() > _FLAT and 2 * np.std(theirs + ours) < np.std(theirs - ours))
 
 
 def _candidate(name: str, value: Any, size: int, families: Sequence[Family]) -> Candidate:
     label = f"the candidate {name!r}"
+    if isinstance(value, Best):
+        value = value.metric
+    elif hasattr(value, "aspreconditioner") and not isinstance(value, Metric):  # as PyAMG's have
+        value = value.aspreconditioner()
     if callable(value) and not isinstance(value, LinearOperator):
         value = LinearOperator((size, size), value, dtype=np.float64)
     if isinstance(value, LinearOperator):

@@ -1,6 +1,7 @@
 """What a preconditioner is worth in practice: a timed run of SciPy's conjugate gradients."""
 
 import math
+import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -29,6 +30,7 @@ class CGRun:
     status: Stop
     iterations: int
     seconds: float
+    """The iterations times the median time of one, which other work on the machine hardly moves."""
     residual: float
     """The true ‖b − Hx‖/‖b‖ at the end, which CG's own recurrence can understate."""
     history: tuple[tuple[int, float], ...] = field(default=(), repr=False)
@@ -90,14 +92,15 @@ class _Attempt:
         self.iterations = 0
         self.history = {0: 1.0}
         self.next_sample = 1.0
-        self.started = time.perf_counter()
-        self.deadline = self.started + time_limit
+        self.durations: list[float] = []
+        self.step_began = time.perf_counter()
+        self.deadline = self.step_began + time_limit
 
     def run(self) -> CGRun:
         # A preconditioner that is not SPD makes CG divide by zero; that is reported as a breakdown.
         with np.errstate(all="ignore"):
             status = self._solve()
-        seconds = time.perf_counter() - self.started
+        seconds = self.iterations * statistics.median(self.durations or [0.0])
         residual = self.history[self.iterations]
         return CGRun(status, self.iterations, seconds, residual, tuple(self.history.items()))
 
@@ -132,14 +135,15 @@ class _Attempt:
             previous = residual
 
     def _step(self, solution: Array) -> None:
+        self.durations.append(time.perf_counter() - self.step_began)
         self.solution = solution
         self.iterations += 1
         sampled = self.iterations >= self.next_sample
         if (sampled and not math.isfinite(self._sample())) or time.perf_counter() > self.deadline:
             raise _Halt
+        self.step_began = time.perf_counter()
 
     def _sample(self) -> float:
-        paused = time.perf_counter()
         residual = math.inf
         if np.isfinite(self.solution).all():
             difference = self.rhs - self.system.operator @ self.solution
@@ -147,5 +151,4 @@ class _Attempt:
         self.history[self.iterations] = residual
         self.next_sample = self.iterations * _SAMPLE_GROWTH
         self.on_iteration(self.iterations)
-        self.started += time.perf_counter() - paused
         return residual

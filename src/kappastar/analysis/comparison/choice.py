@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from kappastar.families import Family, parse_family
-from kappastar.linalg.arrays import Indices
+from kappastar.families import ExpFamily, Family, parse_family
+from kappastar.families.baseline import baseline
+from kappastar.linalg.arrays import Array, Indices
 from kappastar.linalg.matrix import SPDMatrix
 
 # Above this size each proof costs a slow factorisation, so only the likely winners are tried.
@@ -22,6 +23,10 @@ _ALIGNED_SHARE = 0.8
 _STRAY_SHARE = 0.2
 # Tried where the pattern suggests nothing: small enough to cost little more than a diagonal.
 _PLAIN_BLOCK, _RANK = 4, 5
+# Past this size, or this many numbers stored for each unknown, a Kronecker search is no first look.
+_LARGEST_KRONECKER, _KRONECKER_STORAGE = 1_000, 5
+# A true shape leaves a small share of Jacobi's misfit, and one that fits by chance nearly all.
+_KRONECKER_SHARE = 1 / 3
 
 
 def named_families(given: Iterable[str | Family] | str | Family, size: int) -> list[Family]:
@@ -31,7 +36,7 @@ def named_families(given: Iterable[str | Family] | str | Family, size: int) -> l
 
 
 def default_families(matrix: SPDMatrix) -> list[str]:
-    """Specs in order of storage. A Kronecker shape cannot be told from the entries."""
+    """The families that a first look should try, judged by the size and structure of H."""
     size = matrix.size
     block = natural_block_size(matrix.entries) if matrix.is_sparse else None
     if size > _LARGE:
@@ -39,9 +44,38 @@ def default_families(matrix: SPDMatrix) -> list[str]:
     specs = ["scalar", "diagonal"]
     if not matrix.is_operator and size >= 2 * (block or _PLAIN_BLOCK):
         specs.append(f"block:{block or _PLAIN_BLOCK}")
+    if not (matrix.is_sparse or matrix.is_operator) and (kron := kronecker_shape(matrix.entries)):
+        specs.append(kron)
     if size >= 4 * _RANK:
         specs.append(f"diagonal+lowrank:{_RANK}")
     return specs
+
+
+def kronecker_shape(H: Array) -> str | None:
+    """The spec of a two-factor Kronecker family that fits a dense matrix far better than Jacobi.
+
+    A baseline G has tr(G⁻¹H) = d, so log det G − log det H is twice its Gaussian divergence from
+    H. That takes one Cholesky factorisation for all the shapes, and no eigenvalues.
+    """
+    size = len(H)
+    if size > _LARGEST_KRONECKER:
+        return None
+    shapes = [f"kron:{rows}x{size // rows}" for rows in range(2, size) if size % rows == 0]
+    families = [parse_family(shape, size) for shape in shapes]
+    budget = min(_KRONECKER_STORAGE * size, size**2 / 16)
+    try:
+        fits = {
+            family.spec: baseline(family, H).logdet()
+            for family in families
+            if isinstance(family, ExpFamily) and family.storage <= budget
+        }
+        exact = 2 * np.log(np.linalg.cholesky(H).diagonal()).sum()
+    except np.linalg.LinAlgError:  # The check of definiteness, which comes next, will say why.
+        return None
+    best = min(fits, key=fits.__getitem__, default=None)
+    jacobi = np.log(H.diagonal()).sum() - exact
+    is_clear = best and jacobi > 1 and fits[best] - exact <= _KRONECKER_SHARE * jacobi
+    return best if is_clear else None
 
 
 def natural_block_size(H: Any) -> int | None:

@@ -11,7 +11,7 @@ from typing import Any
 from kappastar.analysis.comparison.compare import compare
 from kappastar.analysis.comparison.ledger import Ledger
 from kappastar.analysis.comparison.rows import Row
-from kappastar.analysis.comparison.system import check_rtol
+from kappastar.analysis.comparison.system import DEFAULT_CAP, check_rtol
 from kappastar.analysis.executors import open_executor
 from kappastar.analysis.search import Limits
 from kappastar.analysis.tables import plain
@@ -56,7 +56,7 @@ def compare_files(
     executor: Executor | None = None,
     key: str | None = None,
     rtol: float = 1e-8,
-    max_iterations: int | None = None,
+    max_iterations: int = DEFAULT_CAP,
     max_rank: int | None = None,
     tol: float = 1e-2,
     time_limit: float | None = None,

@@ -11,7 +11,7 @@ from kappastar.analysis.comparison.choice import default_families, named_familie
 from kappastar.analysis.comparison.measure import Bench, Deadline
 from kappastar.analysis.comparison.result import Comparison
 from kappastar.analysis.comparison.rows import Row
-from kappastar.analysis.comparison.system import checked_system
+from kappastar.analysis.comparison.system import DEFAULT_CAP, checked_system
 from kappastar.analysis.search import Limits
 from kappastar.errors import InputError, Interrupted
 from kappastar.families import Diagonal, Family, FamilyMetric
@@ -31,7 +31,7 @@ def compare(
     candidates: Mapping[str, Any] | None = None,
     rhs: Any = None,
     rtol: float = 1e-8,
-    max_iterations: int | None = None,
+    max_iterations: int = DEFAULT_CAP,
     max_rank: int | None = None,
     tol: float = 1e-2,
     time_limit: float | None = None,
@@ -45,7 +45,7 @@ def compare(
 ) -> Comparison:
     """For each family, the κ of its baseline and of its best metric, and CG's cost with both.
 
-    families: specs or families. By default a few are chosen from H's size and pattern.
+    families: specs or families. By default a few are chosen from H's size and structure.
     candidates: your own, by name. A `LinearOperator` or a function is a preconditioner, which
         applies G⁻¹; a matrix, a vector of diagonal entries or a `Metric` is a metric G ≈ H.
     rhs, rtol, max_iterations: CG solves Hx = rhs, random by default, to this true relative
@@ -62,8 +62,10 @@ def compare(
     first_look = families is None and time_limit is None
     deadline = Deadline.after(FIRST_LOOK_SECONDS if first_look else time_limit)
     matrix = described_matrix(H, gram=gram, shift=shift, triangle=triangle, diagonal=diagonal)
-    chosen = named_families(default_families(matrix) if families is None else families, matrix.size)
-    entrants = [*chosen, *checked_candidates(candidates, matrix.size, chosen)]
+    if families is None:
+        families = default_families(matrix)
+    chosen = named_families(families, matrix.size)
+    entrants = [*chosen, *checked_candidates(candidates, matrix, chosen)]
     if not entrants:
         raise InputError("there is nothing to compare: name a family, or give a candidate")
     if max_rank is not None:

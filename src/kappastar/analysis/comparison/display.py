@@ -3,15 +3,14 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from kappastar.analysis.comparison.cg import CGRun, LinearSystem
+from kappastar.analysis.comparison.cg import LinearSystem
 from kappastar.analysis.comparison.rows import Row
-from kappastar.analysis.comparison.wording import baseline_name, duration
+from kappastar.analysis.comparison.wording import duration, is_optimal, label
 from kappastar.analysis.tables import Grid, estimate, readable, shortened
-from kappastar.families import DiagonalLowRank, Scalar
 from kappastar.formatting import format_bound
 from kappastar.linalg.matrix import SPDMatrix
 
-HEADER = ("family", "metric", "storage", "κ", "CG steps", "CG time")
+HEADER = ("preconditioner", "storage", "κ", "CG iters", "CG time")
 
 _SEARCH_ENDINGS = {
     "stalled": "the search stalled before the bracket closed",
@@ -36,22 +35,17 @@ def description(matrix: SPDMatrix) -> str:
     return f"{text}, after adding {matrix.shift:g}·I" if matrix.shift else text
 
 
-def lines(rows: Sequence[Row]) -> Iterator[tuple[str, str, Row]]:
-    """Each line's family, its metric's name, and its row. A baseline goes above the best."""
-    for row in rows:
-        if row.role == "candidate":
-            yield row.name, "yours", row
-        elif row.baseline is None:
-            yield row.name, "none" if isinstance(row.family, Scalar) else "best", row
-        else:
-            assert row.baseline.family
-            yield row.name, baseline_name(row.baseline.family), row.baseline
-            yield "", "best", row
+def lines(rows: Sequence[Row]) -> list[Row]:
+    """The rows as they are shown: each baseline once, above the first family that has it."""
+    shown: dict[object, Row] = {}
+    for row in (line for best in rows for line in (best.baseline, best) if line):
+        shown.setdefault(row.family if row.is_usual and row.upper else id(row), row)
+    return list(shown.values())
 
 
 def grid(rows: Sequence[Row], tol: float) -> Grid:
-    cells = [(shortened(family), metric, *figures(row, tol)) for family, metric, row in lines(rows)]
-    return Grid(HEADER, cells, text_columns=2)
+    cells = [(label(row), *figures(row, tol)) for row in lines(rows)]
+    return Grid(HEADER, cells, text_columns=1).narrowed()
 
 
 def figures(row: Row, tol: float) -> tuple[str, str, str, str]:
@@ -73,13 +67,16 @@ def bracket(row: Row, tol: float) -> str:
         return row.status
     # Enough digits to show a width of tol; a narrower bracket need not widen the table.
     digits = max(4, 2 - math.floor(math.log10(tol)))
-    lower = ("" if row.lower_proved else "~") + readable(format_bound(row.lower, -1, digits))
-    upper = ("" if row.upper_proved else "~") + readable(format_bound(row.upper, 1, digits))
-    return f"≤ {upper}" if has_no_lower_bound(row) else f"{lower} to {upper}"
-
-
-def has_no_lower_bound(row: Row) -> bool:
-    return row.role == "best" and isinstance(row.family, DiagonalLowRank)
+    lower, upper = (
+        ("" if proved else "~") + readable(format_bound(value, direction, digits), digits)
+        for value, proved, direction in (
+            (row.lower, row.lower_proved, -1),
+            (row.upper, row.upper_proved, 1),
+        )
+    )
+    if row.lacks_lower_bound:
+        return f"≤ {upper}" if row.upper_proved else upper
+    return f"{lower} to {upper}"
 
 
 def rank_grids(curves: Mapping[str, Sequence[float]]) -> list[Grid]:
@@ -96,28 +93,27 @@ def rank_grids(curves: Mapping[str, Sequence[float]]) -> list[Grid]:
     return [Grid(("rank added", *(f"κ, {name}" for name in curves)), cells, text_columns=0)]
 
 
-def notes(rows: Sequence[Row], matrix: SPDMatrix, system: LinearSystem) -> list[str]:
-    shown = [row for _, _, row in lines(rows)]
-    standing = "Every bracket is proved."
-    if any("~" in bracket(row, 1) for row in shown):
-        standing = "A figure marked ~ is an estimate; the others are proved."
+def notes(rows: Sequence[Row], matrix: SPDMatrix, system: LinearSystem) -> Iterator[str]:
+    shown = lines(rows)
+    brackets = [row for row in shown if row.upper is not None]
+    if all(row.upper_proved and (row.lower_proved or row.lacks_lower_bound) for row in brackets):
+        yield "Every κ is a proved bound."
+    else:
+        yield "A κ marked ~ is an estimate; any other is a proved bound."
+    if any(is_optimal(row) and not row.is_usual for row in shown):
+        yield "In a “best” row, a proved lower end holds for every metric of that family."
+    if any(row.lacks_lower_bound for row in brackets):
+        yield "No lower bound is known for diagonal+lowrank, so a better one may exist."
     if matrix.is_operator:
-        standing += " Proofs assume that the operator is SPD and its products exact."
-    notes = [
-        f"{standing} No metric of a family has a κ below the bracket of its best.",
-        f"CG: from x = 0 until the true ‖b − Hx‖ ≤ {system.rtol:g}·‖b‖, for at most "
-        f"{system.max_iterations:,} steps; b is {system.rhs_origin}.",
-    ]
-    if endings := _cg_endings([row.cg for row in shown if row.cg]):
-        notes.append(f"> marks a run that did not get there: it {endings}.")
-    if any(row.upper and has_no_lower_bound(row) for row in rows):
-        notes.append("≤ marks the best found in a family for which no lower bound is known.")
-    for row in rows:
-        if remark := row.error or (row.role == "best" and _SEARCH_ENDINGS.get(row.status)):
-            notes.append(f"{shortened(row.name)}: {remark.rstrip('.')}.")
-    return notes
-
-
-def _cg_endings(runs: Sequence[CGRun]) -> str:
-    met = {run.status for run in runs}
-    return ", or ".join(text for status, text in _CG_ENDINGS.items() if status in met)
+        yield "Proofs assume that the operator is SPD and that its products are exact."
+    yield (
+        f"CG runs until the true ‖b − Hx‖ ≤ {system.rtol:g}·‖b‖, for at most "
+        f"{system.max_iterations:,} iterations; b is {system.rhs_origin}. Times leave out set-up."
+    )
+    met = {row.cg.status for row in shown if row.cg}
+    if endings := [text for status, text in _CG_ENDINGS.items() if status in met]:
+        yield f"> marks a run that did not get there: it {', or '.join(endings)}."
+    for row in shown:
+        ending = _SEARCH_ENDINGS.get(row.status) if row.role == "best" else None
+        for remark in filter(None, (row.error or ending, row.warning)):
+            yield f"{shortened(row.name)}: {remark.rstrip('.')}."

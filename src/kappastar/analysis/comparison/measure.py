@@ -9,7 +9,7 @@ from typing import Any
 from scipy.sparse.linalg import LinearOperator
 
 from kappastar.analysis.best import Best, best
-from kappastar.analysis.comparison.baselines import baseline_family, baseline_metric
+from kappastar.analysis.comparison.baselines import baseline_family, baseline_metric, is_estimated
 from kappastar.analysis.comparison.candidates import Candidate
 from kappastar.analysis.comparison.cg import CGRun, LinearSystem
 from kappastar.analysis.comparison.rows import Row
@@ -25,6 +25,7 @@ from kappastar.solvers.monitor import Progress
 _LEAST_SECONDS = 0.1
 # One metric's κ is cheap to narrow, and its slack would blur a claim such as "within 1% of Jacobi".
 _CONDITION_SHARE_OF_TOL = 0.1
+_ESTIMATED = "it was estimated from products with H, so the exact one may do better"
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,9 @@ class Bench:
         if not stands_alone:
             if usual not in self._baselines:
                 self._baselines[usual] = self._baseline_row(usual, deadline)
-            yield replace(row, baseline=self._baselines[usual])
+            yield (row := replace(row, baseline=self._baselines[usual]))
+            if (self._baselines[usual].upper or math.inf) < found.upper and not deadline.passed:
+                yield self._sharpened(row, found, deadline)
 
     def candidate_row(self, candidate: Candidate, deadline: Deadline) -> Iterator[Row]:
         inverse = candidate.preconditioner if candidate.given is None else None
@@ -99,6 +102,7 @@ class Bench:
             family=candidate.metric and candidate.metric.family,
             storage=candidate.storage,
             metric=candidate.metric,
+            warning=candidate.warning,
         )
         yield row
         run = self._solve(candidate.name, candidate.preconditioner, deadline.share(1))
@@ -106,6 +110,11 @@ class Bench:
 
     def announce(self, stage: str, iteration: int = 0) -> None:
         self.progress(Progress(stage, iteration, 1.0, math.inf, time.monotonic() - self.started))
+
+    def _sharpened(self, row: Row, found: Best, deadline: Deadline) -> Row:
+        """The search's proof spends all of `tol`, which can make the best look the worse."""
+        own = self._condition(row.name, found.metric, None, deadline.share(1))
+        return replace(row, upper=min(found.upper, own.upper)) if own.upper_proved else row
 
     def _baseline_row(self, family: ExpFamily, deadline: Deadline) -> Row:
         name, started = baseline_name(family), time.perf_counter()
@@ -120,6 +129,7 @@ class Bench:
             seconds=seconds,
             cg=self._solve(name, _preconditioner(metric), deadline.share(1)),
             metric=metric,
+            warning=_ESTIMATED if is_estimated(self.matrix, family) else None,
         )
 
     def _condition(

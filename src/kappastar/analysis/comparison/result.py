@@ -7,6 +7,7 @@ from typing import Any
 from kappastar.analysis.comparison import advice, display
 from kappastar.analysis.comparison.cg import LinearSystem
 from kappastar.analysis.comparison.rows import Row
+from kappastar.analysis.comparison.wording import INTERRUPTED
 from kappastar.analysis.tables import NamedRows, Table
 from kappastar.linalg.matrix import SPDMatrix
 
@@ -33,10 +34,12 @@ class Comparison(NamedRows[Row]):
 
     @property
     def advice(self) -> str:
-        text = advice.advice(self.rows)
-        return (
-            f"Interrupted, so this covers only the rows above. {text}" if self.interrupted else text
-        )
+        return " ".join(self.findings)
+
+    @property
+    def findings(self) -> list[str]:
+        """The advice, sentence by sentence. The first says what to use."""
+        return [*advice.sentences(self.rows), *([INTERRUPTED] if self.interrupted else [])]
 
     def to_dict(self) -> dict[str, Any]:
         winner = self.winner
@@ -62,6 +65,6 @@ class Comparison(NamedRows[Row]):
         return Table(
             f"{self.name}: {display.description(self.matrix)}",
             [display.grid(self.rows, self.tol), *display.rank_grids(self.kappa_by_rank)],
-            display.notes(self.rows, self.matrix, self.system),
-            self.advice,
+            list(display.notes(self.rows, self.matrix, self.system)),
+            self.findings,
         )

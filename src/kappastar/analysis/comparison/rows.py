@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from kappastar.analysis.comparison.cg import CGRun
 from kappastar.analysis.results import ConditionBracket
-from kappastar.families import Family, Metric
+from kappastar.families import DiagonalLowRank, Family, Metric, Scalar
 
 Role = Literal["baseline", "best", "candidate"]
 
@@ -35,6 +35,8 @@ class Row:
     cg: CGRun | None = None
     baseline: "Row | None" = None
     error: str | None = None
+    warning: str | None = None
+    """A reason to doubt that the row measures what the user meant."""
     metric: Metric | None = field(default=None, repr=False, compare=False)
     """None for a candidate that was not given as a metric of a family."""
 
@@ -46,6 +48,15 @@ class Row:
     @property
     def proved(self) -> bool:
         return self.lower_proved and self.upper_proved
+
+    @property
+    def is_usual(self) -> bool:
+        """Whether it takes neither a search nor the user's own work: a baseline, or none at all."""
+        return self.role == "baseline" or (self.role == "best" and isinstance(self.family, Scalar))
+
+    @property
+    def lacks_lower_bound(self) -> bool:
+        return self.role == "best" and isinstance(self.family, DiagonalLowRank)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -63,4 +74,5 @@ class Row:
             "cg": self.cg and self.cg.to_dict(),
             "baseline": self.baseline and self.baseline.to_dict(),
             "error": self.error,
+            "warning": self.warning,
         }

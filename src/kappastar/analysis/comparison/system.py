@@ -14,23 +14,21 @@ from kappastar.linalg.arrays import Array
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.linalg.validation import real_entries
 
-# Rounding lets CG run past d steps, so the cap is a multiple of d, kept within these bounds.
-_STEPS_PER_UNKNOWN, _LEAST_CAP, _GREATEST_CAP = 10, 1_000, 10_000
+# Rounding lets CG run far past d iterations, so the cap does not depend on d.
+DEFAULT_CAP = 10_000
 
 
 def checked_system(
-    matrix: SPDMatrix, rhs: Any, rtol: float, max_iterations: int | None, seed: int
+    matrix: SPDMatrix, rhs: Any, rtol: float, max_iterations: int, seed: int
 ) -> LinearSystem:
     check_rtol(rtol)
-    if max_iterations is None:
-        max_iterations = min(max(_STEPS_PER_UNKNOWN * matrix.size, _LEAST_CAP), _GREATEST_CAP)
     cap = whole_number(max_iterations, "the cap on CG iterations")
     operator = matrix.entries
     if operator is None:
         operator = LinearOperator((matrix.size,) * 2, matrix.__matmul__, dtype=np.float64)
     if rhs is None:
         gaussian = np.random.default_rng(seed).standard_normal(matrix.size)
-        return LinearSystem(operator, gaussian, float(rtol), cap, f"random Gaussian, seed {seed}")
+        return LinearSystem(operator, gaussian, float(rtol), cap, f"Gaussian with seed {seed}")
     vector, origin = _checked_rhs(matrix, rhs)
     if not vector.any():
         raise InputError("the right-hand side is zero, so CG has nothing to do. Give another")

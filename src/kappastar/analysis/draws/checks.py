@@ -45,7 +45,7 @@ def checked_draws(draws: Any, names: Sequence[str] | None) -> tuple[Array, tuple
 
 
 def halves(draws: Array) -> list[Array]:
-    """Cut, not shuffled: neighbouring draws are alike, and would leak from one half to the other."""
+    """Cut, not shuffled: neighbouring draws are alike, and would leak between the halves."""
     return np.array_split(draws, 2)
 
 

@@ -2,10 +2,11 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from kappastar.analysis.comparison.wording import INTERRUPTED
 from kappastar.analysis.tables import Grid, NamedRows, Table, estimate, shortened
 from kappastar.errors import InputError
 from kappastar.families import Diagonal, Family, Full, Metric, Scalar
@@ -75,21 +76,7 @@ class DrawsComparison(NamedRows[DrawsRow]):
 
     @property
     def advice(self) -> str:
-        chosen, usual, lowest = self.winner, self.rows[0], self._lowest
-        text = f"Use {_phrase(chosen)}: its held-out κ is about {_figure(chosen.held_out)}"
-        gain = _held_out(usual) / _held_out(chosen)
-        if gain > WORTHWHILE_GAIN**0.5:
-            text += (
-                f", against {_figure(usual.held_out)} with the variances, which suggests about "
-                f"{_figure(math.sqrt(gain), 2)} times fewer leapfrog steps."
-            )
-        elif len(self.rows) > 1:
-            text += f", and nothing tried halves that (the lowest is {_figure(lowest.held_out)})."
-        else:
-            text += "."
-        return (
-            f"Interrupted, so this covers only the rows above. {text}" if self.interrupted else text
-        )
+        return " ".join(self._findings())
 
     def save_inv_metric(self, path: FilePath) -> None:
         """Write the winner as the JSON that Stan reads as its `metric_file`."""
@@ -111,6 +98,25 @@ class DrawsComparison(NamedRows[DrawsRow]):
     def _lowest(self) -> DrawsRow:
         return min(self.rows, key=_held_out)
 
+    def _findings(self) -> Iterator[str]:
+        chosen, usual, lowest = self.winner, self.rows[0], self._lowest
+        opening = f"Use {_phrase(chosen)}: its held-out κ is about {_figure(chosen.held_out)}"
+        gain = _held_out(usual) / _held_out(chosen)
+        if gain > WORTHWHILE_GAIN**0.5:
+            yield f"{opening}, against {_figure(usual.held_out)} with the variances."
+            yield (
+                "If the posterior is near to Gaussian, that is about "
+                f"{_figure(math.sqrt(gain), 2)} times fewer leapfrog steps."
+            )
+        else:
+            yield f"{opening}."
+        if _held_out(lowest) < _held_out(chosen):
+            yield f"Nothing tried halves that; the lowest is {_figure(lowest.held_out)}."
+        if chosen.stan_metric == "dense_e" and not isinstance(chosen.family, Full):
+            yield "Stan has no metric of that form, so for Stan it is saved as a dense one."
+        if self.interrupted:
+            yield INTERRUPTED
+
     def _table(self) -> Table:
         lines = [
             (shortened(row.name), f"{row.storage:,}", _figure(row.fitted), _figure(row.held_out))
@@ -131,7 +137,7 @@ class DrawsComparison(NamedRows[DrawsRow]):
             f"{shortened(row.name)}: {row.error.rstrip('.')}." for row in self.rows if row.error
         ]
         title = f"{self.draws:,} draws in {len(self.names):,} dimensions"
-        return Table(title, [grid], notes, self.advice)
+        return Table(title, [grid], notes, list(self._findings()))
 
 
 def _held_out(row: DrawsRow) -> float:
@@ -141,11 +147,7 @@ def _held_out(row: DrawsRow) -> float:
 def _phrase(row: DrawsRow) -> str:
     if row.name == BASELINE:
         return "a diagonal metric with the usual variances"
-    return (
-        "a dense metric"
-        if isinstance(row.family, Full)
-        else f"the best {shortened(row.name)} metric"
-    )
+    return "a dense metric" if isinstance(row.family, Full) else f"a {shortened(row.name)} metric"
 
 
 def _figure(value: float | None, digits: int = 3) -> str:
