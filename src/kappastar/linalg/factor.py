@@ -19,6 +19,10 @@ Solve: TypeAlias = Callable[[Array], Array]
 _BYTES_PER_ENTRY = 80
 # About ten minutes for one factorisation. A cube of 60³ unknowns is just inside.
 _MAX_OPERATIONS = 1e12
+# Solves that read this many entries of the factor take about as long as loading Numba does.
+_WORTH_COMPILING = 2e8
+# Whoever solves for a block of columns is iterating, and will want at least so many more.
+_COLUMNS_TO_COME = 80
 
 
 def factorise(H: Any) -> Solve | None:
@@ -30,15 +34,7 @@ def factorise(H: Any) -> Solve | None:
     if not scipy.sparse.issparse(H):
         factor = scipy.linalg.cho_factor(H, lower=True, check_finite=False)
         return lambda B: scipy.linalg.cho_solve(factor, B, check_finite=False)
-    if not is_affordable(H):
-        return None
-    try:
-        solver = qdldl.Solver(scipy.sparse.triu(H, format="csc"), upper=True)
-    except (RuntimeError, ValueError) as error:
-        raise np.linalg.LinAlgError(str(error)) from None
-    if not (solver.factors()[1] > 0).all():
-        raise np.linalg.LinAlgError("a pivot is not positive")
-    return lambda B: solver.solve(B) if B.ndim == 1 else np.stack([solver.solve(b) for b in B.T], 1)
+    return _SparseFactor(H) if is_affordable(H) else None
 
 
 def is_affordable(H: Any) -> bool:
@@ -46,3 +42,32 @@ def is_affordable(H: Any) -> bool:
     H = H.tocsr()
     limit = Cost(memory_limit() / _BYTES_PER_ENTRY, _MAX_OPERATIONS)
     return envelope_cost(H).within(limit) or dissection_cost(H, limit).within(limit)
+
+
+class _SparseFactor:
+    """Solves by qdldl, a column at a time, until there is work enough to load the compiled ones.
+
+    Both do the same operations in the same order.
+    """
+
+    def __init__(self, H: Any) -> None:
+        try:
+            self._solver = qdldl.Solver(scipy.sparse.triu(H, format="csc"), upper=True)
+        except (RuntimeError, ValueError) as error:
+            raise np.linalg.LinAlgError(str(error)) from None
+        L, pivots, _ = self._solver.factors()
+        if not (pivots > 0).all():
+            raise np.linalg.LinAlgError("a pivot is not positive")
+        self._columns_left = _WORTH_COMPILING / (L.nnz + len(pivots))
+        self._compiled: Solve | None = None
+
+    def __call__(self, B: Array) -> Array:
+        solver = self._solver
+        self._columns_left -= B.size / len(B)
+        if solver is not None and self._columns_left < (_COLUMNS_TO_COME if B.ndim > 1 else 0):
+            from kappastar.linalg.substitution import Substitution
+
+            self._compiled, self._solver = Substitution(*solver.factors()), None
+        if self._compiled is not None:
+            return self._compiled(B)
+        return solver.solve(B) if B.ndim == 1 else np.stack([solver.solve(b) for b in B.T], 1)
