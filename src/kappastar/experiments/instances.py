@@ -4,6 +4,15 @@ import numpy as np
 
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array, symmetric_part
+from kappastar.linalg.memory import require_memory
+
+# An instance, its factors, and the workspace of the functions that study it.
+_COPIES = 12
+
+
+def require_room(numbers: float) -> None:
+    """Refuse at once an instance of this many numbers, if memory cannot hold the work on it."""
+    require_memory(8.0 * _COPIES * numbers, "an instance of this size", "Choose a smaller one")
 
 
 def with_spectrum(rng: np.random.Generator, eigenvalues: Array) -> Array:
@@ -14,6 +23,11 @@ def with_spectrum(rng: np.random.Generator, eigenvalues: Array) -> Array:
 
 def with_condition(rng: np.random.Generator, size: int, condition: float) -> Array:
     return with_spectrum(rng, np.geomspace(1, condition, size))
+
+
+def kronecker_metric(rng: np.random.Generator, rows: int, columns: int, condition: float) -> Array:
+    require_room((rows * columns) ** 2)
+    return np.kron(with_condition(rng, rows, condition), with_condition(rng, columns, condition))
 
 
 def distorted(metric: Array, distortion: Array) -> Array:
@@ -33,6 +47,7 @@ def coupled_blocks(
 ) -> Array:
     """Two random blocks whose whitened interaction has the norm `coupling`."""
     first, second = sizes
+    require_room((first + second) ** 2)
     interaction = rng.standard_normal(sizes)
     interaction *= _checked(coupling) / np.linalg.norm(interaction, 2)
     blocks = np.zeros((first + second,) * 2)

@@ -7,7 +7,7 @@ import numpy as np
 
 import kappastar as ks
 from kappastar import theory
-from kappastar.experiments.instances import distorted, with_condition
+from kappastar.experiments.instances import distorted, kronecker_metric, with_condition
 from kappastar.experiments.plotting import band, plain_ticks
 from kappastar.experiments.study import Row, Study, Table
 from kappastar.families import Kronecker
@@ -15,6 +15,9 @@ from kappastar.report.style import GREY
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+# Far below what the plot can show.
+_TOLERANCE = 1e-4
 
 
 def measure(
@@ -27,11 +30,11 @@ def measure(
     condition: float,
 ) -> Iterator[Row]:
     family = Kronecker(rows, columns)
-    G = np.kron(with_condition(rng, rows, condition), with_condition(rng, columns, condition))
+    G = kronecker_metric(rng, rows, columns, condition)
     H = distorted(G, with_condition(rng, family.size, distortion))
     candidate = theory.check_candidate(H, G, family, target)
     identity = theory.check_candidate(H, np.eye(family.size), family, target)
-    reach = ks.reach(H, family, target)
+    reach = ks.reach(H, family, target, tol=_TOLERANCE)
     yield {
         "target": target,
         "candidate_condition": candidate.condition,
@@ -40,8 +43,8 @@ def measure(
         "identity_passes": identity.passes,
         "candidate_bound": candidate.distance_bound,
         "verdict": reach.verdict,
-        "distance_lower": reach.distance.lower,
-        "distance_upper": reach.distance.upper,
+        "distance_lower": reach.distance and reach.distance.lower,
+        "distance_upper": reach.distance and reach.distance.upper,
         "full_distance": reach.full_distance,
     }
 
@@ -70,7 +73,7 @@ def draw(figure: "Figure", table: Table) -> None:
     right.set(title="Distances to the target, where finite for every seed", ylabel="distance")
     for axes in (left, right):
         axes.set(xlabel="distortion: κ of H relative to the candidate")
-        axes.legend()
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2)
 
 
 STUDY = Study(

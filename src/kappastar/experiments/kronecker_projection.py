@@ -8,7 +8,7 @@ import numpy as np
 import kappastar as ks
 from kappastar import theory
 from kappastar.errors import InputError
-from kappastar.experiments.instances import distorted, with_condition, with_spectrum
+from kappastar.experiments.instances import distorted, kronecker_metric, with_spectrum
 from kappastar.experiments.plotting import band
 from kappastar.experiments.study import Row, Study, Table
 from kappastar.families import Kronecker
@@ -35,7 +35,7 @@ def measure(
     tol: float,
 ) -> Iterator[Row]:
     family = Kronecker(rows, columns)
-    G = np.kron(with_condition(rng, rows, condition), with_condition(rng, columns, condition))
+    G = kronecker_metric(rng, rows, columns, condition)
     H = distorted(G, with_spectrum(rng, _eigenvalues(spectrum, family.size, distortion)))
     best, nearest = ks.best(H, family, tol=tol), theory.project(H, family)
     log_nearest = expm(theory.log_projection(logm(H), family))
@@ -79,8 +79,9 @@ def draw(figure: "Figure", table: Table) -> None:
     groups = dict(table.groups("spectrum"))
     panels = figure.subplots(1, len(groups), squeeze=False)[0]
     for axes, (spectrum, rows) in zip(panels, groups.items(), strict=True):
-        for name, label in _CANDIDATES.items():
-            band(axes, rows, "distortion", f"{name}_excess", label=label)
+        # Two of the curves can all but coincide, so their lines differ as well as their colours.
+        for (name, label), line in zip(_CANDIDATES.items(), ("-", "--", ":"), strict=True):
+            band(axes, rows, "distortion", f"{name}_excess", label=label, linestyle=line)
         axes.set(title=f"A {spectrum} distortion", xlabel="κ of the distortion", xscale="log")
         axes.set(ylabel="κ(G⁻¹H) / K*", ylim=(1, None))
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)

@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kappastar import theory
+from kappastar.experiments.instances import require_room
 from kappastar.experiments.plotting import band
 from kappastar.experiments.study import Row, Study, Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+# The linear program holds two constraints for each entry.
+_NUMBERS_PER_ENTRY = 20
 _CURVES = {
     "start_width": "no preconditioner",
     "centred_width": "row and column means removed",
@@ -21,6 +24,7 @@ _CURVES = {
 
 
 def measure(*, rng: np.random.Generator, mismatch: float, rows: int, columns: int) -> Iterator[Row]:
+    require_room(_NUMBERS_PER_ENTRY * rows * columns)
     additive = rng.standard_normal((rows, 1)) + rng.standard_normal(columns)
     noise = theory.double_centring(rng.standard_normal((rows, columns)))
     Y = additive + mismatch * noise.residual / (noise.mismatch or 1.0)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kappastar import theory
+from kappastar.experiments.instances import require_room
 from kappastar.experiments.plotting import band
 from kappastar.experiments.study import Row, Study, Table
 from kappastar.report.style import GREY
@@ -15,7 +16,9 @@ if TYPE_CHECKING:
 
 
 def measure(*, rng: np.random.Generator, size: int, spread: float, target: float) -> Iterator[Row]:
-    eigenvalues = np.exp(spread * rng.laplace(size=size))
+    require_room(size**2)
+    with np.errstate(over="ignore"):  # The next line refuses an overflow in plain words.
+        eigenvalues = np.exp(spread * rng.laplace(size=size))
     full = theory.full_distance(eigenvalues, target)
     for rank, threshold in enumerate(theory.lowrank_thresholds(eigenvalues)):
         distance = theory.lowrank_distance(eigenvalues, rank, target)

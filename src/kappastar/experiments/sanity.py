@@ -8,7 +8,7 @@ import numpy as np
 
 from kappastar import theory
 from kappastar.experiments.block_phases import sandwich_violation
-from kappastar.experiments.instances import coupled_blocks, coupled_pair
+from kappastar.experiments.instances import coupled_blocks, coupled_pair, require_room
 from kappastar.experiments.study import Row, Study, Table
 from kappastar.families import Blocks
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
@@ -59,7 +59,9 @@ def measure(
 def _grid_distance(H: Array, target: float, step: float) -> float:
     """The shortest distance to a grid point u = log(D₁₁/D₂₂) that meets the target."""
     # κ is at least the ratio of the scaled diagonal entries, so no feasible u lies further out.
-    last = math.ceil((abs(math.log(H[0, 0] / H[1, 1])) + math.log(target)) / step)
+    furthest = abs(math.log(H[0, 0] / H[1, 1])) + math.log(target)
+    require_room(2 * furthest / step)
+    last = math.ceil(furthest / step)
     u = step * np.arange(-last, last + 1)
     scaling = np.exp(np.outer(u, [-0.25, 0.25]))
     values = np.linalg.eigvalsh(H * scaling[:, :, None] * scaling[:, None, :])

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kappastar.errors import InputError
-from kappastar.linalg.arrays import Array
+from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
 
 
 class Windows(NamedTuple):
@@ -70,8 +70,14 @@ def lowrank_distance(log_eigenvalues: Array, rank: int, target: float) -> float:
     bound = len(ordered) - rank
     if bound <= 1:
         return full_distance(ordered, target)
-    choices = np.flatnonzero(lowrank_widths(ordered, rank) <= width)
-    return min((_distance_binding(ordered, p, bound, width) for p in choices), default=math.inf)
+    # Taking logarithms must not put a target that is the threshold itself out of reach.
+    slack = 8 * UNIT_ROUNDOFF * max(1, np.abs(ordered).max())
+    distances = (
+        _distance_binding(ordered, first, bound, max(width, least))
+        for first, least in enumerate(lowrank_widths(ordered, rank))
+        if least <= width + slack
+    )
+    return min(distances, default=math.inf)
 
 
 def _distance_binding(ordered: Array, first: int, count: int, width: float) -> float:

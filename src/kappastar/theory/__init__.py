@@ -5,7 +5,7 @@ rounding, use `kappastar.best` and `kappastar.reach`. Numbered results are those
 Dynamic Geometric Complexity: Certificates for Structured Preconditioning"; see docs/theory.md.
 """
 
-from kappastar.theory.accounting import account
+from kappastar.theory.accounting import LengthBounds, account, length_bounds
 from kappastar.theory.diagonal import (
     aligned_distance,
     diagonal_distance_2x2,
@@ -76,6 +76,7 @@ __all__ = [
     "DualPair",
     "FixedBasis",
     "Flow",
+    "LengthBounds",
     "Lengths",
     "Projection",
     "Ratio",
@@ -103,6 +104,7 @@ __all__ = [
     "gradient_flow",
     "kronecker_log_spectrum",
     "kronecker_spectral_distance",
+    "length_bounds",
     "length_ratios",
     "loewner_error",
     "log_mismatch",

@@ -2,21 +2,55 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-import numpy as np
-
-import kappastar as ks
-from kappastar.errors import InputError
-from kappastar.families import Family
+from kappastar.analysis.reach import reach
+from kappastar.families import Family, FamilyMetric
 from kappastar.linalg.spectral import checked_target
-from kappastar.theory.distances import checked_path, full_distance, log_spectrum, path_length
+from kappastar.theory.distances import full_distance, log_spectrum, meets, path_length, whole_path
 from kappastar.theory.flow import gradient_flow
 from kappastar.theory.inputs import dense_spd, probability
 from kappastar.theory.proxy import loewner_error, proxy_target
 from kappastar.theory.ratios import Accounting, Lengths, chain
 
-_UNDECIDED = "the {} is too near the family's threshold to decide"
+# A bracket that stalls short of the tolerance still serves for a ratio, if it is this narrow.
+_USABLE_WIDTH, _NEGLIGIBLE_LENGTH = 1e-3, 1e-9
+
+
+@dataclass(frozen=True)
+class LengthBounds:
+    """If the path reaches the target, its length is at least both bounds (Proposition 16)."""
+
+    length: float
+    reaches: bool
+    full: float
+    """The shortest path from the same start through all metrics."""
+    restricted: float | None
+    """The lower end of `reach`'s bracket on the shortest within the family, if one was given."""
+
+
+def length_bounds(
+    H: Any,
+    metrics: Iterable[Any],
+    target: float,
+    *,
+    family: str | Family | None = None,
+    up_to_scale: bool = False,
+    tol: float = 1e-6,
+) -> LengthBounds:
+    """The `path_length` of a sequence of metrics, beside the least that it could have been.
+
+    With a `family`, every metric must be a member. Both bounds hold `up_to_scale` too.
+    """
+    H, target, tol = dense_spd(H), checked_target(target), probability(tol, "tol")
+    path = whole_path(metrics, family)
+    return LengthBounds(
+        length=path_length(path, up_to_scale=up_to_scale),
+        reaches=meets(log_spectrum(H, path[-1]), target),
+        full=full_distance(H, target, start=path[0]),
+        restricted=None if family is None else _shortest(H, path[0], target, tol).lower,
+    )
 
 
 def account(
@@ -40,47 +74,50 @@ def account(
     The shortest paths are the upper ends of `reach`'s brackets, at tolerance `tol`.
     """
     H, target, tol = dense_spd(H), checked_target(target), probability(tol, "tol")
-    path = list(checked_path(metrics, family))
-    if not path:
-        raise InputError("the path has no metrics; give at least the one that it starts from")
+    path = whole_path(metrics, family)
+    start, steps = path[0], length_bounds(H, path, target, up_to_scale=up_to_scale)
     seen = H if proxy is None else dense_spd(proxy, "the proxy", len(H))
     actual_error = 0.0 if proxy is None else loewner_error(H, seen, up_to_scale=True)
-    stricter = proxy_target(target, actual_error if error is None else error)
-    start, full = path[0], full_distance(H, target, start=path[0])
+    allowed_error = actual_error if error is None else error
+    # An error below 1 can round to 1, if the proxy is very far off.
+    stricter = 0.0 if actual_error == 1 and error is None else proxy_target(target, allowed_error)
 
-    unknown = {
-        "restricted": _UNDECIDED.format("target"),
-        "proxy": _UNDECIDED.format("stricter target"),
-    }
     restricted = on_proxy = _shortest(H, start, target, tol)
     flow = None
     if stricter < 1:
-        on_proxy = (0.0, None)
-        unknown["proxy"] = unknown["flow"] = f"the stricter target is {stricter:.4g}, below 1"
+        on_proxy = _Shortest(0.0, None, f"the stricter target is {stricter:.4g}, below 1")
     else:
         if seen is not H or stricter != target:
             on_proxy = _shortest(seen, start, stricter, tol)
         flow = gradient_flow(
             seen, start.family, start=start, target=stricter, up_to_scale=up_to_scale, tol=tol
         )
-    discrete = path_length(path, up_to_scale=up_to_scale)
+    flow_length = None if flow is None else flow.length
     return chain(
-        Lengths(full, restricted[1], on_proxy[1], flow and flow.length, discrete),
+        Lengths(steps.full, restricted.value, on_proxy.value, flow_length, steps.length),
         # With a true error, Proposition 14 puts the proxy's target set inside the real one.
-        proxy_is_harder=error is None
-        or error >= actual_error
-        or on_proxy[0] >= (restricted[1] or 0),
+        proxy_is_harder=allowed_error >= actual_error or on_proxy.lower >= (restricted.value or 0),
         flow_reaches=flow is not None and flow.status == "reached",
-        discrete_reaches=bool(np.ptp(log_spectrum(H, path[-1])) <= math.log(target)),
-        unknown=unknown,
+        discrete_reaches=steps.reaches,
+        unknown={"restricted": restricted.doubt, "proxy": on_proxy.doubt, "flow": on_proxy.doubt},
     )
 
 
-def _shortest(H: Any, start: Any, target: float, tol: float) -> tuple[float, float | None]:
-    """A lower bound on the restricted complexity, and its value if that is known."""
-    result = ks.reach(H, start.family, target, start=start, tol=tol)
-    if result.verdict == "unreachable":
-        return math.inf, math.inf
-    if result.verdict == "undecided" or result.distance.upper is None:
-        return 0.0, None
-    return result.distance.lower or 0.0, result.distance.upper
+class _Shortest(NamedTuple):
+    """What is known of a restricted complexity."""
+
+    lower: float
+    value: float | None
+    doubt: str = ""
+    """Why there is no value."""
+
+
+def _shortest(H: Any, start: FamilyMetric, target: float, tol: float) -> _Shortest:
+    result = reach(H, start.family, target, start=start, tol=tol)
+    if result.verdict == "undecided":
+        return _Shortest(0.0, None, f"{target:.6g} is too near the family's threshold to decide")
+    if (bracket := result.distance) is None:
+        return _Shortest(0.0, None, "the family is too large for the distance solver")
+    if bracket.upper > bracket.lower * (1 + max(tol, _USABLE_WIDTH)) + _NEGLIGIBLE_LENGTH:
+        return _Shortest(bracket.lower, None, f"the shortest path is known only as {bracket}")
+    return _Shortest(bracket.lower, bracket.upper)

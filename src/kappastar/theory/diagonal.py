@@ -1,6 +1,7 @@
 """The diagonal family's closed forms: curvature aligned with the axes, and two dimensions."""
 
 import math
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -21,22 +22,29 @@ def aligned_distance(H: Any, target: float, *, start: Any = None) -> float:
 
 
 def diagonal_threshold_2x2(H: Any) -> float:
-    """The least κ(D⁻¹H) over diagonal D: (1 + ρ)/(1 − ρ), with ρ = |H₁₂|/√(H₁₁H₂₂)."""
-    correlation, _ = _read(H)
-    return (1 + correlation) / (1 - correlation)
+    """The least κ(D⁻¹H) over diagonal D: (1 + ρ)/(1 − ρ), with ρ = |H₁₂|/√(H₁₁H₂₂).
+
+    It is rounded up, so that it is the least target which `diagonal_distance_2x2` can reach.
+    """
+    squared, _ = _read(H)
+    threshold = (1 + math.sqrt(squared)) ** 2 / float(1 - squared)
+    while _room(squared, threshold) < 0:
+        threshold = math.nextafter(threshold, math.inf)
+    while threshold > 1 and _room(squared, below := math.nextafter(threshold, 0)) >= 0:
+        threshold = below
+    return threshold
 
 
 def diagonal_interval_2x2(H: Any, target: float) -> tuple[float, float] | None:
     """The range of u = log(D₁₁/D₂₂) in which κ(D⁻¹H) ≤ target, or None if it is empty (Theorem 3).
 
-    It is centred on Jacobi's u. This form of the quadratic's roots cancels no large terms.
+    It is centred on Jacobi's u. Whether it is empty is decided in exact arithmetic.
     """
-    target, threshold = checked_target(target), diagonal_threshold_2x2(H)
-    if target < threshold:
+    squared, centre = _read(H)
+    room = _room(squared, checked_target(target))
+    if room < 0:
         return None
-    correlation, centre = _read(H)
-    excess = (1 - correlation**2) * (target - threshold) * (1 - 1 / (threshold * target))
-    radius = 2 * math.asinh(math.sqrt(excess) / 2)
+    radius = 2 * math.asinh(math.sqrt(room))
     return centre - radius, centre + radius
 
 
@@ -49,9 +57,14 @@ def diagonal_distance_2x2(H: Any, target: float, *, start: Any = None) -> float:
     return float(abs(first - second - np.clip(first - second, *interval))) / math.sqrt(2)
 
 
-def _read(H: Any) -> tuple[float, float]:
-    """ρ, and log(H₁₁/H₂₂)."""
+def _read(H: Any) -> tuple[Fraction, float]:
+    """ρ², and log(H₁₁/H₂₂)."""
     (first, coupling), (_, second) = dense_spd(H, size=2).tolist()
-    return abs(coupling) / (math.sqrt(first) * math.sqrt(second)), math.log(first) - math.log(
-        second
-    )
+    squared = Fraction(coupling) ** 2 / (Fraction(first) * Fraction(second))
+    return squared, math.log(first) - math.log(second)
+
+
+def _room(squared_correlation: Fraction, target: float) -> Fraction:
+    """sinh² of half the interval's radius; negative below the threshold."""
+    K = Fraction(target)
+    return (K + 1) ** 2 * (1 - squared_correlation) / (4 * K) - 1

@@ -9,13 +9,16 @@ import numpy as np
 import scipy.linalg
 
 from kappastar.errors import InputError
-from kappastar.families import Family, FamilyMetric, as_metric
+from kappastar.families import Diagonal, Family, FamilyMetric
 from kappastar.families.base import blockwise
 from kappastar.families.slots import Stacks
 from kappastar.families.specs import parse_exp_family
 from kappastar.linalg import spectral
 from kappastar.linalg.arrays import Array, symmetric_part
-from kappastar.theory.inputs import dense_spd, diagonal_of, is_vector, root_of, size_of
+from kappastar.theory.inputs import dense_spd, diagonal_of, is_vector, member_of, root_of, size_of
+
+# A metric built to sit on the edge of a target misses it by rounding half of the time.
+_TARGET_SLACK = 1e-10
 
 
 def log_spectrum(H: Any, G: Any = None) -> Array:
@@ -23,18 +26,32 @@ def log_spectrum(H: Any, G: Any = None) -> Array:
 
     Their width is log κ(G⁻¹H). They come from singular values, so that small ones stay accurate.
     """
-    if is_vector(H) and (G is None or is_vector(G)):
-        logs = np.log(diagonal_of(H, "H"))
-        return np.sort(
-            logs if G is None else logs - np.log(diagonal_of(G, "the metric", len(logs)))
-        )
-    root = root_of(H)
+    return _log_spectrum(H, G, "H", "the metric")
+
+
+def _log_spectrum(H: Any, G: Any, H_name: str, G_name: str) -> Array:
+    if _is_diagonal(H, H_name) and (G is None or _is_diagonal(G, G_name)):
+        logs = np.log(diagonal_of(H, H_name))
+        return np.sort(logs if G is None else logs - np.log(diagonal_of(G, G_name, len(logs))))
+    root = root_of(H, H_name)
     if isinstance(G, FamilyMetric) and G.shape == root.shape:
         root = G.whiten(root)
     elif G is not None:
-        metric_root = np.linalg.cholesky(dense_spd(G, "the metric", len(root)))
+        metric_root = np.linalg.cholesky(dense_spd(G, G_name, len(root)))
         root = scipy.linalg.solve_triangular(metric_root, root, lower=True)
-    return 2 * np.log(scipy.linalg.svdvals(root)[::-1])
+    # Largest rows first, and pivoting: then small singular values survive any scaling of the rows.
+    root = root[np.argsort(-np.abs(root).max(axis=1))]
+    triangle, _ = scipy.linalg.qr(root, mode="r", pivoting=True)
+    return 2 * np.log(scipy.linalg.svdvals(triangle.T)[::-1])
+
+
+def _is_diagonal(matrix: Any, name: str) -> bool:
+    return is_vector(matrix, name) or isinstance(getattr(matrix, "family", None), Diagonal)
+
+
+def meets(logs: Array, target: float) -> bool:
+    """Whether a log-spectrum is within the target, rounding apart."""
+    return bool(np.ptp(logs) <= math.log(target) + _TARGET_SLACK)
 
 
 def distance(first: Any, second: Any, *, up_to_scale: bool = False) -> float:
@@ -47,7 +64,7 @@ def distance(first: Any, second: Any, *, up_to_scale: bool = False) -> float:
     if isinstance(first, FamilyMetric) and first.family == getattr(second, "family", None):
         family, tangent = first.family, logarithm(first, second)
         return family.norm(family.traceless(tangent) if up_to_scale else tangent)
-    logs = log_spectrum(first, second)
+    logs = _log_spectrum(first, second, "the first metric", "the second metric")
     return float(np.linalg.norm(logs - logs.mean() if up_to_scale else logs))
 
 
@@ -84,7 +101,8 @@ def full_distance(H: Any, target: float, *, start: Any = None) -> float:
     No family and no algorithm does better (Propositions 1 and 16). If H and the start are both
     diagonal, the diagonal family does as well (Corollary 1).
     """
-    return spectral.full_distance(log_spectrum(H, start), spectral.checked_target(target))
+    target = spectral.checked_target(target)
+    return spectral.full_distance(_log_spectrum(H, start, "H", "the start"), target)
 
 
 def full_endpoint(H: Any, target: float, *, start: Any = None) -> Array:
@@ -102,14 +120,24 @@ def full_endpoint(H: Any, target: float, *, start: Any = None) -> Array:
 
 def checked_path(metrics: Iterable[Any], family: str | Family | None) -> Iterable[Any]:
     """The metrics one by one, as members of the family if there is one."""
+    if not isinstance(metrics, Iterable):
+        raise InputError(f"a path is a sequence of metrics, not {type(metrics).__name__}")
     members = None
     for index, metric in enumerate(metrics):
         name = f"metric {index} of the path"
-        if family is None:
-            yield metric if isinstance(metric, FamilyMetric) else dense_spd(metric, name)
-        else:
+        if family is not None:
             members = members or parse_exp_family(family, size_of(metric, name))
-            yield as_metric(members, metric, name)
+            yield member_of(members, metric, name)
+        elif is_vector(metric, name):
+            yield member_of(Diagonal(size_of(metric, name)), metric, name)
+        else:
+            yield metric if isinstance(metric, FamilyMetric) else dense_spd(metric, name)
+
+
+def whole_path(metrics: Iterable[Any], family: str | Family | None) -> list[Any]:
+    if not (path := list(checked_path(metrics, family))):
+        raise InputError("the path has no metrics; give at least the one that it starts from")
+    return path
 
 
 def logarithm(origin: FamilyMetric, end: FamilyMetric) -> Stacks:

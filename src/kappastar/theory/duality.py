@@ -65,8 +65,10 @@ def check_dual_pair(H: Any, P: Any, Q: Any, family: str | Family, target: float)
     jacobi = baseline(members, H)
     (P, white_P), (Q, white_Q) = _semidefinite(P, "P", jacobi), _semidefinite(Q, "Q", jacobi)
     excess = members.project(target * white_Q - white_P)
-    allowance = members.trace([spectral(lambda values: values.clip(0), block) for block in excess])
-    rounding = 4 * UNIT_ROUNDOFF * len(H) * np.trace(white_P + target * white_Q)
+    allowance = members.trace(blockwise(_positive_part, excess))
+    # Whitening an ill-conditioned block magnifies the rounding of its entries by this much.
+    growth = members.apply(blockwise(np.abs, jacobi.frame), np.sqrt(H.diagonal())).max() ** 2
+    rounding = 4 * UNIT_ROUNDOFF * len(H) * growth * np.trace(white_P + target * white_Q)
     worst = np.vdot(white_P - white_Q, members.congruence(jacobi.frame, H)) + allowance + rounding
     residual = members.norm(members.project(P - target * Q))
     return DualPair(bool(worst < 0), float(np.vdot(P - Q, H)), residual, P, Q)
@@ -120,9 +122,18 @@ def _matched(family: ExpFamily, frame: FamilyMetric, X: Array, Y: Array) -> tupl
     wanted = family.project_outer(Y, Y)
     X = family.apply(blockwise(_matching, family.project_outer(X, X), wanted), X)
     missing = blockwise(np.subtract, wanted, family.project_outer(X, X))
-    top = X @ X.T + family.apply_tangent(missing, np.eye(len(X)))
-    back = transposed(frame.frame)
-    return family.congruence(back, symmetric_part(top)), family.congruence(back, Y @ Y.T)
+
+    def filled(factor: Array, sign: int) -> Array:
+        """What is left unmatched goes to the smaller side, so that both stay semidefinite."""
+        filling = [_positive_part(sign * block) for block in missing]
+        total = factor @ factor.T + family.apply_tangent(filling, np.eye(len(factor)))
+        return family.congruence(transposed(frame.frame), symmetric_part(total))
+
+    return filled(X, 1), filled(Y, -1)
+
+
+def _positive_part(blocks: Array) -> Array:
+    return spectral(lambda values: values.clip(0), blocks)
 
 
 def _matching(held: Array, wanted: Array) -> Array:

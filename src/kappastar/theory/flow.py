@@ -3,32 +3,34 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from scipy.integrate import solve_ivp
 
 from kappastar.errors import InputError
-from kappastar.families import Family, FamilyMetric, as_metric
+from kappastar.families import Family, FamilyMetric
 from kappastar.families.base import blockwise
 from kappastar.families.specs import parse_exp_family
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.spectral import checked_target
 from kappastar.manifolds.matrices import log_slopes
 from kappastar.solvers.projection import Point
-from kappastar.theory.inputs import dense_spd, probability
+from kappastar.theory.inputs import dense_spd, probability, start_in
 
 # The integrator's own errors must stay below the speed at which the flow counts as settled.
 _INTEGRATION_SHARE = 0.1
 # SciPy's integrators accept no smaller relative tolerance.
 _FINEST_TOLERANCE = 1e-13
 
+_Status: TypeAlias = Literal["reached", "settled", "stalled"]
+
 
 @dataclass(frozen=True)
 class Flow:
     """A numerical solution of Ġ = −grad ½ d(G, M)²."""
 
-    status: Literal["reached", "settled", "stalled"]
+    status: _Status
     """It met the target, came to rest at M's projection, or was stopped by rounding."""
     length: float
     time: float
@@ -67,19 +69,13 @@ def gradient_flow(
     M, tol = dense_spd(M, "M"), probability(tol, "tol")
     log_target = -math.inf if target is None else math.log(checked_target(target))
     members = parse_exp_family(family, len(M))
-    frame = members.identity() if start is None else as_metric(members, start, "the start").frame
+    frame = start_in(members, start).frame
     origin = Point.at(members, np.linalg.cholesky(M), frame)
     if up_to_scale:
         origin = Point.at(members, origin.root * math.exp(origin.logs.mean() / -2), frame)
-    if origin.log_condition <= log_target or origin.residual <= tol:
-        return _ended(
-            origin,
-            origin.log_condition <= log_target,
-            True,
-            0.0,
-            0.0,
-            lambda _: FamilyMetric(members, frame),
-        )
+    if (reached := origin.log_condition <= log_target) or origin.residual <= tol:
+        resting = FamilyMetric(members, frame)
+        return _ended(origin, "reached" if reached else "settled", 0.0, 0.0, lambda _: resting)
     return _integrate(_Chart(origin), log_target, tol)
 
 
@@ -142,17 +138,16 @@ def _integrate(chart: _Chart, log_target: float, tol: float) -> Flow:
     def metric_at(time: float) -> FamilyMetric:
         return FamilyMetric(origin.family, origin.frame_after(solution.sol(time)[:-1]))
 
-    return _ended(chart.point(end), reached, settled, end[-1], solution.t[-1], metric_at)
+    status: _Status = "reached" if reached else "settled" if settled else "stalled"
+    return _ended(chart.point(end), status, end[-1], solution.t[-1], metric_at)
 
 
 def _ended(
     point: Point,
-    reached: bool,
-    settled: bool,
+    status: _Status,
     length: float,
     time: float,
     metric_at: Callable[[float], FamilyMetric],
 ) -> Flow:
-    status: Any = "reached" if reached else "settled" if settled else "stalled"
     condition, energy = math.exp(point.log_condition), point.distance**2 / 2
     return Flow(status, float(length), float(time), condition, energy, metric_at)

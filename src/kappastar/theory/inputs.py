@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from kappastar.errors import InputError
-from kappastar.families import Diagonal, FamilyMetric, Metric, as_metric
+from kappastar.families import Diagonal, ExpFamily, FamilyMetric, Metric, as_metric
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.matrix import described_matrix
 from kappastar.linalg.memory import require_memory
-from kappastar.linalg.validation import real_entries
+from kappastar.linalg.validation import check_real
 
 # A matrix, its factor, an eigendecomposition and LAPACK's workspace.
 _DENSE_COPIES = 10
@@ -31,9 +31,10 @@ def dense_spd(matrix: Any, name: str = "H", size: int | None = None) -> Array:
         return matrix.toarray()
     try:
         described = described_matrix(np.diag(matrix) if is_vector(matrix) else matrix)
-        _ = described.solve
         if described.is_operator:
-            return dense_spd(described.toarray(), "as an array")
+            _ = described.solve  # Probes the symmetry that `toarray` would impose.
+            described = described_matrix(described.toarray())
+        _ = described.solve
     except InputError as error:
         # These functions have no options for mending a matrix, so leave out the advice to use them.
         message = str(error).partition(" Use --")[0].partition(" For least squares")[0]
@@ -42,11 +43,23 @@ def dense_spd(matrix: Any, name: str = "H", size: int | None = None) -> Array:
     return described.toarray()
 
 
-def size_of(matrix: Any, name: str = "H") -> int:
+def shape_of(values: Any, name: str) -> tuple[int, ...]:
     try:
-        return int((matrix.shape if hasattr(matrix, "shape") else np.shape(matrix))[0])
-    except (IndexError, ValueError):
-        raise InputError(f"{name} must be a square matrix, not {type(matrix).__name__}") from None
+        return tuple(np.shape(values))
+    except ValueError:
+        raise InputError(f"the rows of {name} differ in length; give a full array") from None
+
+
+def size_of(matrix: Any, name: str = "H") -> int:
+    if not (shape := shape_of(matrix, name)):
+        raise InputError(f"{name} must be a square matrix, not {type(matrix).__name__}")
+    if 0 in shape:
+        raise InputError(f"{name} is empty: it has shape {shape}")
+    return int(shape[0])
+
+
+def is_vector(matrix: Any, name: str = "H") -> bool:
+    return len(shape_of(matrix, name)) == 1
 
 
 def root_of(matrix: Any, name: str = "H", size: int | None = None) -> Array:
@@ -57,18 +70,33 @@ def root_of(matrix: Any, name: str = "H", size: int | None = None) -> Array:
     return np.linalg.cholesky(dense)
 
 
+def member_of(family: ExpFamily, metric: Any, name: str = "the metric") -> FamilyMetric:
+    size_of(metric, name)
+    if is_vector(metric):
+        check_real(np.asarray(metric).dtype, name)
+    return as_metric(family, metric, name)
+
+
+def start_in(family: ExpFamily, start: Any) -> FamilyMetric:
+    """The start as a member of the family; the identity by default."""
+    if start is None:
+        return FamilyMetric(family, family.identity())
+    return member_of(family, start, "the start")
+
+
 def diagonal_of(matrix: Any, name: str, size: int | None = None) -> Array:
     """The entries of a matrix that must be diagonal and positive definite."""
-    return as_metric(Diagonal(size or size_of(matrix, name)), matrix, name).factors
+    return member_of(Diagonal(size or size_of(matrix, name)), matrix, name).factors
 
 
-def finite_array(values: Any, name: str, dimensions: int) -> Array:
-    if np.ndim(values) != dimensions:
-        kind = "a vector" if dimensions == 1 else "a matrix"
-        raise InputError(f"{name} must be {kind}, but it has shape {np.shape(values)}")
+def finite_matrix(values: Any, name: str) -> Array:
+    shape = shape_of(values, name)
+    if len(shape) != 2 or 0 in shape:
+        raise InputError(f"{name} must be a matrix with entries, but it has shape {shape}")
     array = np.asarray(values)
-    # Subtracting logarithms leaves values far below the range that suits a matrix's entries.
-    real_entries(np.append(array, 1)[None] if array.size else array, name)
+    check_real(array.dtype, name)
+    if not np.isfinite(array).all():
+        raise InputError(f"{name} holds NaN or infinity. Remove or replace those entries")
     return array.astype(np.float64)
 
 
@@ -82,7 +110,3 @@ def probability(value: float, name: str) -> float:
     if not isinstance(value, Real) or not 0 < value < 1:
         raise InputError(f"{name} must lie strictly between 0 and 1, not {value!r}")
     return float(value)
-
-
-def is_vector(matrix: Any) -> bool:
-    return len(matrix.shape if hasattr(matrix, "shape") else np.shape(matrix)) == 1

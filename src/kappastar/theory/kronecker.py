@@ -19,11 +19,13 @@ from kappastar.families import FamilyMetric, Kronecker
 from kappastar.families.specs import parse_family
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.spectral import checked_target
-from kappastar.linalg.validation import asymmetry_tolerance, symmetric_entries
-from kappastar.theory.inputs import dense_spd, finite_array
+from kappastar.linalg.validation import asymmetry_tolerance, epsilon, symmetric_entries
+from kappastar.theory.inputs import dense_spd, finite_matrix
 
 # Widths that differ by less than this, relative to the spectrum's own, are equal but for rounding.
 _RESOLUTION = 1e-12
+# Coupling of this relative size between two basis vectors moves their log-eigenvalues by no more.
+_COUPLING = 1e-7
 # HiGHS accepts no finer tolerance.
 _SIMPLEX_OPTIONS = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
 
@@ -69,15 +71,16 @@ def partial_traces(Z: Any, shape: Sequence[int]) -> tuple[Array, ...]:
 
 def kronecker_log_spectrum(H: Any, U: ArrayLike, V: ArrayLike) -> Array:
     """The m × n log-spectrum of H, whose eigenvectors must be the columns of U ⊗ V."""
-    U, V = _orthogonal(U, "U"), _orthogonal(V, "V")
+    bases, U, V = (U, V), _orthogonal(U, "U"), _orthogonal(V, "V")
     family = Kronecker(len(U), len(V))
     rotated = family.congruence([U.T[None], V.T[None]], dense_spd(H, size=family.size))
     values = rotated.diagonal()
-    coupling = np.abs(rotated - np.diag(values)).max() / values.max()
-    if coupling > asymmetry_tolerance(H):
+    rounding = 4 * len(values) * max(map(epsilon, (H, *bases))) * values.max()
+    coupling = (np.abs(rotated - np.diag(values)) - rounding) / np.sqrt(np.outer(values, values))
+    if coupling.max() > _COUPLING:
         raise InputError(
-            f"H is not diagonal in the basis U ⊗ V: an entry off the diagonal is {coupling:.2g} of "
-            "the largest. Use `best` or `reach`, which need no shared basis"
+            f"H is not diagonal in the basis U ⊗ V: two of its vectors have a coupling of "
+            f"{coupling.max():.2g}. Use `best` or `reach`, which need no shared basis"
         )
     return np.log(values).reshape(family.shape)
 
@@ -87,7 +90,7 @@ def double_centring(Y: ArrayLike) -> DoubleCentring:
 
     For any Z = Y − a − b, ‖E‖² = ⟨E, Z⟩ ≤ Σ|Eᵢⱼ| · width(Z)/2, which bounds the threshold.
     """
-    residual = _centred(finite_array(Y, "the log-spectrum", 2))
+    residual = _centred(finite_matrix(Y, "the log-spectrum"))
     mismatch = float(np.linalg.norm(residual))
     width = 2 * mismatch**2 / np.abs(residual).sum() if mismatch else 0.0
     return DoubleCentring(residual, mismatch, _condition(width))
@@ -95,7 +98,7 @@ def double_centring(Y: ArrayLike) -> DoubleCentring:
 
 def fixed_basis_threshold(Y: ArrayLike) -> FixedBasis:
     """The least κ over the Kronecker metrics, by the linear program of Proposition 9."""
-    Y = finite_array(Y, "the log-spectrum", 2)
+    Y = finite_matrix(Y, "the log-spectrum")
     a, b = _narrowest(Y)
     left = Y - a[:, None] - b
     return FixedBasis(_condition(np.ptp(left)), (a + left.min(), b))
@@ -107,7 +110,7 @@ def kronecker_spectral_distance(Y: ArrayLike, target: float) -> float:
     Y is H's log-spectrum less the start's. If the two share a Kronecker basis, this is the
     restricted complexity of the whole Kronecker family (Proposition 8).
     """
-    Y, width = finite_array(Y, "the log-spectrum", 2), math.log(checked_target(target))
+    Y, width = finite_matrix(Y, "the log-spectrum"), math.log(checked_target(target))
     if np.ptp(Y) <= width:
         return 0.0
     a, b = _narrowest(Y)
@@ -201,7 +204,7 @@ def _incidence(entries: Any, m: int, n: int) -> Array:
 
 
 def _orthogonal(basis: ArrayLike, name: str) -> Array:
-    array = finite_array(basis, name, 2)
+    array = finite_matrix(basis, name)
     rows, columns = array.shape
     if rows != columns or np.abs(array.T @ array - np.eye(rows)).max() > asymmetry_tolerance(basis):
         raise InputError(f"{name} must be square with orthonormal columns, as `eigh` gives them")

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from kappastar.families import ExpFamily, Family, FamilyMetric, as_metric
+from kappastar.families import ExpFamily, Family, FamilyMetric
 from kappastar.families.base import whole_number
 from kappastar.families.baseline import baseline
 from kappastar.families.specs import parse_exp_family
@@ -15,7 +15,7 @@ from kappastar.linalg.arrays import Array
 from kappastar.linalg.validation import symmetric_entries
 from kappastar.solvers.projection import Point, descend
 from kappastar.theory.distances import log_of_square
-from kappastar.theory.inputs import dense_spd, positive, root_of
+from kappastar.theory.inputs import dense_spd, member_of, positive, root_of
 
 Status: TypeAlias = Literal["converged", "stalled", "iteration_limit"]
 
@@ -96,7 +96,7 @@ def log_mismatch(M: Any, family: str | Family) -> float:
 def starting_point(M: Any, family: str | Family, start: Any) -> Point:
     dense = dense_spd(M, "M")
     members = parse_exp_family(family, len(dense))
-    metric = baseline(members, dense) if start is None else as_metric(members, start, "the start")
+    metric = baseline(members, dense) if start is None else member_of(members, start, "the start")
     return Point.at(members, np.linalg.cholesky(dense), metric.frame)
 
 

@@ -13,7 +13,7 @@ from kappastar.errors import InputError
 from kappastar.families import Family
 from kappastar.families.base import whole_number
 from kappastar.linalg.spectral import checked_target
-from kappastar.theory.distances import log_spectrum, path_length
+from kappastar.theory.distances import log_spectrum, meets, path_length, whole_path
 from kappastar.theory.inputs import dense_spd, probability
 
 
@@ -86,11 +86,10 @@ def run_length(
 
     If H is only a proxy, with this Loewner `error`, the run must meet the stricter target.
     """
-    stricter, path = proxy_target(target, error), list(metrics)
-    if not path:
-        raise InputError("the run has no metrics; give at least the one that it starts from")
-    length = path_length(path, family=family, up_to_scale=up_to_scale)
-    return length if np.ptp(log_spectrum(H, path[-1])) <= math.log(stricter) else math.inf
+    stricter, path = proxy_target(target, error), whole_path(metrics, family)
+    if stricter < 1 or not meets(log_spectrum(H, path[-1]), stricter):
+        return math.inf
+    return path_length(path, up_to_scale=up_to_scale)
 
 
 @dataclass(frozen=True)
@@ -124,13 +123,9 @@ def stochastic_bound(
     than stated; it is a part of `failure`. The bound is an order statistic of the lengths, so it
     assumes nothing about their distribution.
     """
-    runs, confidence = (
-        whole_number(runs, "the number of runs"),
-        probability(confidence, "confidence"),
-    )
-    if not isinstance(proxy_failure, Real) or not 0 <= proxy_failure < probability(
-        failure, "failure"
-    ):
+    runs = whole_number(runs, "the number of runs")
+    failure, confidence = probability(failure, "failure"), probability(confidence, "confidence")
+    if not isinstance(proxy_failure, Real) or not 0 <= proxy_failure < failure:
         raise InputError(
             f"proxy_failure must be at least 0 and below failure, not {proxy_failure!r}"
         )

@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any, Literal, NamedTuple
 
 from kappastar.errors import InputError
+from kappastar.formatting import Printable
 
 # Lengths that users copy from a table or a solver can be this far off, relatively.
 _SLACK = 1e-4
@@ -46,8 +47,8 @@ class Ratio:
     reason: str
 
 
-@dataclass(frozen=True)
-class Accounting:
+@dataclass(frozen=True, repr=False)
+class Accounting(Printable):
     """Unless one is degenerate, total = expression · estimation · flow · discretisation."""
 
     lengths: Lengths
@@ -90,7 +91,9 @@ def length_ratios(
     """
     lengths = Lengths(full, restricted, proxy, flow, discrete)
     for name, length in lengths._asdict().items():
-        if length is not None and not (isinstance(length, Real) and length >= 0):
+        if length is None and name not in ("full", "discrete"):
+            continue
+        if not (isinstance(length, Real) and length >= 0):
             raise InputError(f"the {name} length must be a number of at least 0, not {length!r}")
     for longer, shorter, claim in (
         (restricted, full, "no restricted path is shorter than the full one"),
@@ -129,7 +132,8 @@ def chain(
         if top == math.inf or (top == 0 and above != "discrete"):
             return Ratio(top, "degenerate", _why(above, top))
         if is_loss:
-            return Ratio(top / bottom, "loss", if_loss)
+            # Two lengths that are equal in truth can come out either way, within their tolerance.
+            return Ratio(max(top / bottom, 1.0), "loss", if_loss)
         return Ratio(top / bottom, "diagnostic", otherwise)
 
     expression = ratio("restricted", "full", True, "the price of staying in the family")

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kappastar.errors import InputError
-from kappastar.families import ExpFamily, Family, FamilyMetric, Kronecker, as_metric
+from kappastar.families import ExpFamily, Family, FamilyMetric, Kronecker
 from kappastar.families.base import whole_number
 from kappastar.families.slots import Stacks
 from kappastar.families.specs import parse_exp_family
@@ -20,7 +20,7 @@ from kappastar.linalg.arrays import Array
 from kappastar.linalg.spectral import checked_target, narrowest_windows
 from kappastar.solvers.projection import Point
 from kappastar.theory.distances import distance, log_spectrum
-from kappastar.theory.inputs import dense_spd, positive, size_of
+from kappastar.theory.inputs import dense_spd, member_of, positive, size_of
 from kappastar.theory.nearest import Projection, Status, project, starting_point, status_of
 
 # A residual that has not fallen for this many steps is down to rounding.
@@ -76,7 +76,7 @@ def self_conditioned_distance(metric: Any, family: str | Family, target: float) 
 
     The quadratic program of Theorem 7 is solved exactly: each factor's log-spectrum is clipped.
     """
-    member = as_metric(parse_exp_family(family, size_of(metric, "the metric")), metric)
+    member = member_of(parse_exp_family(family, size_of(metric, "the metric")), metric)
     return member.family.norm(_clip(member.family, member.frame, target).normal)
 
 
@@ -125,7 +125,7 @@ def diagnose(
     if family is None and not isinstance(metric, FamilyMetric):
         raise InputError('give the family that the metric belongs to, such as "kron:10x64"')
     members = parse_exp_family(metric.family if family is None else family, len(H))
-    member = as_metric(members, metric)
+    member = member_of(members, metric)
     if self_target is not None:
         checked_target(self_target)
         _factor_slots(members)

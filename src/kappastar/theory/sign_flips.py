@@ -20,7 +20,7 @@ from kappastar.families import ExpFamily, Family
 from kappastar.families.base import whole_number
 from kappastar.families.baseline import baseline
 from kappastar.families.specs import parse_exp_family
-from kappastar.linalg.arrays import Array, Indices
+from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array, Indices
 from kappastar.linalg.spectral import checked_target
 from kappastar.theory.inputs import dense_spd
 
@@ -34,7 +34,7 @@ _GAIN = 1e-9
 
 @dataclass(frozen=True)
 class SignFlip:
-    """No member of the family has κ(G⁻¹H) below `lower_bound` (Corollary 2), rounding apart."""
+    """No member of the family has κ(G⁻¹H) below `lower_bound` (Corollary 2)."""
 
     lower_bound: float
     signs: Array
@@ -42,12 +42,12 @@ class SignFlip:
     exhaustive: bool
     """Whether every choice of signs was tried."""
     vector: Array = field(repr=False)
-    """The unit vector q with qᵀHq = lower_bound · qᵀTHTq."""
+    """A unit vector q with qᵀHq ≥ lower_bound · qᵀTHTq."""
     flipped: Array = field(repr=False)
     """Tq."""
 
     def excludes(self, target: float) -> bool:
-        """Whether target·THT − H has a negative eigenvalue."""
+        """Whether target·THT − H has an eigenvalue that is negative by more than rounding."""
         return checked_target(target) < self.lower_bound
 
     def pair(self, target: float) -> tuple[Array, Array]:
@@ -85,10 +85,17 @@ def sign_flip(
         found = [search.evaluate(np.array([1.0, *rest])) for rest in choices]
     else:
         found = [search.climb(start) for start in search.starts(restarts, rng)]
-    bound, best, whitened = max(found, key=lambda trial: trial[0])
+    _, best, whitened = max(found, key=lambda trial: trial[0])
     vector = metric.whiten(whitened, transpose=True)
     vector /= scipy.linalg.norm(vector)
-    return SignFlip(max(bound, 1.0), best, bool(exhaustive), vector, best[labels] * vector)
+    flipped = best[labels] * vector
+    return SignFlip(_quotient(H, vector, flipped), best, bool(exhaustive), vector, flipped)
+
+
+def _quotient(H: Array, vector: Array, flipped: Array) -> float:
+    """qᵀHq / qᵀTHTq, less all that rounding can add: the threshold itself is never excluded."""
+    rounding = (2 * len(H) + 8) * UNIT_ROUNDOFF * (np.abs(vector) @ np.abs(H) @ np.abs(vector))
+    return max(1.0, float((vector @ H @ vector - rounding) / (flipped @ H @ flipped + rounding)))
 
 
 class _Search:

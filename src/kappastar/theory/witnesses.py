@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from kappastar.families import Family, FamilyMetric, as_metric
+from kappastar.families import Family, FamilyMetric
 from kappastar.families.baseline import baseline
 from kappastar.families.specs import parse_exp_family
 from kappastar.linalg.spectral import checked_target
-from kappastar.theory.distances import distance, log_spectrum
-from kappastar.theory.inputs import dense_spd
+from kappastar.theory.distances import distance, log_spectrum, meets
+from kappastar.theory.inputs import dense_spd, member_of, start_in
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class BlockJacobi:
 def sandwich(H: Any, metric: Any, family: str | Family) -> Sandwich:
     """The multiple E of a member with E ⪯ H ⪯ K·E for the least K (Theorems 2, 4 and 8)."""
     H = dense_spd(H)
-    member = as_metric(parse_exp_family(family, len(H)), metric)
+    member = member_of(parse_exp_family(family, len(H)), metric)
     logs = log_spectrum(H, member)
     return Sandwich(member.scaled(math.exp(logs[0])), math.exp(logs[-1] - logs[0]))
 
@@ -65,11 +65,11 @@ def check_candidate(
     """
     H, target = dense_spd(H), checked_target(target)
     members = parse_exp_family(family, len(H))
-    member = as_metric(members, candidate, "the candidate")
-    origin = as_metric(members, np.ones(len(H)) if start is None else start, "the start")
-    condition = math.exp(np.ptp(log_spectrum(H, member)))
-    bound = distance(origin, member, up_to_scale=True) if condition <= target else math.inf
-    return Candidate(condition <= target, condition, distance(origin, member), bound)
+    member, origin = member_of(members, candidate, "the candidate"), start_in(members, start)
+    logs = log_spectrum(H, member)
+    passes = meets(logs, target)
+    bound = distance(origin, member, up_to_scale=True) if passes else math.inf
+    return Candidate(passes, math.exp(np.ptp(logs)), distance(origin, member), bound)
 
 
 def block_jacobi_bounds(H: Any, family: str | Family = "diagonal") -> BlockJacobi:
