@@ -74,6 +74,7 @@ def test_matrix_market_as_people_write_it(write, text):
         (SYMMETRIC, "ends before"),
         (GENERAL + "0 0 0\n", "empty"),
         (GENERAL + "2000000000 2000000000 1\n1 1 1\n", "limit of 50,000,000 rows"),
+        (GENERAL + "40000000 40000000 1\n1 1 1\n", "1,000,000 empty rows"),
         (GENERAL + "3 3 99999999999999\n1 1 1\n", "500,000,000 entries"),
         (GENERAL + "3 3 400000000\n1 1 1\n", "but it has 1"),
         ("%%MatrixMarket matrix array real general\n1000000 1000000\n1\n", "limit"),
@@ -82,6 +83,14 @@ def test_matrix_market_as_people_write_it(write, text):
 def test_bad_matrix_market(write, text, cause):
     with pytest.raises(InputError, match=cause):
         read_matrix(write(text))
+
+
+def test_a_long_vector_may_be_nearly_empty_but_a_matrix_may_not(write, tmp_path):
+    load = read_vector(write(GENERAL + "2000000 1 1\n7 1 2.5\n"))
+    assert (len(load), load[6], load.sum()) == (2_000_000, 2.5, 2.5)
+    sp.save_npz(tmp_path / "H.npz", sp.coo_array(([1.0], ([0], [0])), shape=(40_000_000,) * 2))
+    with pytest.raises(InputError, match="empty rows"):
+        read_matrix(tmp_path / "H.npz")
 
 
 def test_a_pattern_counts_as_ones_only_for_gram(write):

@@ -7,6 +7,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from kappastar.errors import InputError
+from kappastar.io.limits import check_filled
 from kappastar.linalg.arrays import Array
 
 Symmetry: TypeAlias = Literal["general", "symmetric", "skew-symmetric"]
@@ -21,6 +22,7 @@ def assemble(
 ) -> sp.csr_array:
     """Indices count from 1, and repeated entries add up. With no values the result is Boolean."""
     check_symmetry_fits(shape, symmetry)
+    check_filled(shape, len(rows))
     indices = _from_zero(rows, shape[0], "row"), _from_zero(columns, shape[1], "column")
     matrix = sp.csr_array((np.ones(len(rows)) if values is None else values, indices), shape=shape)
     if symmetry != "general":

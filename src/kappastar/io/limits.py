@@ -10,6 +10,8 @@ MAX_BYTES = 4 * 2**30
 MAX_ENTRIES = 500_000_000
 # A sparse matrix costs memory for each row, however few entries it has.
 MAX_SIDE = 50_000_000
+# So a file of a few bytes could ask for minutes and gigabytes, only to be found singular.
+MAX_EMPTY_ROWS = 1_000_000
 # A table is held cell by cell while its layout is worked out, at many times its size.
 MAX_TABLE_BYTES = 256 * 2**20
 
@@ -30,6 +32,17 @@ def check_shape(shape: Sequence[int], entries: int | None = None) -> None:
             f"it promises a {describe_shape(shape)} array with {entries:,} stored "
             f"{'entry' if entries == 1 else 'entries'}, past the limit of {MAX_SIDE:,} rows or "
             f"columns and {MAX_ENTRIES:,} entries. Check that its header is sound."
+        )
+
+
+def check_filled(shape: Sequence[int], entries: int) -> None:
+    """Refuse a sparse matrix that is far larger than its entries could fill, even if mirrored."""
+    is_vector = math.prod(shape) == max(shape)
+    if not is_vector and max(shape) - 2 * entries > MAX_EMPTY_ROWS:
+        raise InputError(
+            f"it promises a {describe_shape(shape)} matrix, but stores so few entries "
+            f"({entries:,}) that the limit of {MAX_EMPTY_ROWS:,} empty rows or columns is passed. "
+            "Check that its header is sound, or remove them."
         )
 
 

@@ -148,6 +148,7 @@ def _real(values: Stored) -> Stored:
 
 def _checked_csr(matrix: sp.sparray, precision: type) -> sp.csr_array:
     limits.check_shape(matrix.shape, matrix.nnz)
+    limits.check_filled(matrix.shape, matrix.nnz)
     with reading("sparse matrix"):
         # SciPy trusts stored indices, and a bad one would crash the interpreter.
         if hasattr(matrix, "check_format"):
