@@ -5,30 +5,30 @@ Lanczos run gives a sample of both. A sample is a blend of all the extreme eigen
 marginals have high rank, and it moves hundreds of eigenvalues where Ritz vectors would move a few.
 """
 
+import math
+
 import numpy as np
 
 from kappastar.families import FamilyMetric
-from kappastar.families.slots import Slot
-from kappastar.linalg.arrays import Array, expm, power
-from kappastar.linalg.definiteness import not_definite
+from kappastar.families.slots import Stacks
+from kappastar.linalg.arrays import Array, power
 from kappastar.linalg.matrix import SPDMatrix
-from kappastar.solvers.products.frames import (
-    Task,
-    Whitened,
-    between,
-    marginal,
-    mean_eigenvalue,
-    moved,
-)
+from kappastar.solvers.products.frames import Task, Whitened, between, marginal, moved
 from kappastar.solvers.products.spectrum import Spectrum, resolving_steps
 
-# The first round's step, in log κ, and its power p. The step falls and p grows as √rounds, from
-# about this round on.
-_FIRST_STEP, _FIRST_POWER, _COOLING_ROUNDS = 0.3, 16.0, 10
+# The first round's step, in log κ, and its power p. Both are for a log κ of at least `_FULL_SPREAD`;
+# a narrower spectrum is treated as a scale model, so that κ = 1 is approached at a linear rate.
+_FIRST_STEP, _FIRST_POWER, _FULL_SPREAD = 0.3, 16.0, 1.5
+# With age = 1 + rounds/10, the step, p and the length of a Lanczos run go as these powers of it.
+_AGEING_ROUNDS, _STEP_EXPONENT, _POWER_EXPONENT, _LENGTH_EXPONENT = 10, -0.75, 0.65, 0.4
+# Far from the optimum, many rough rounds beat a few exact ones: runs start short, and grow.
+_FIRST_LENGTH, _LENGTH_GROWTH = 6, 1.1
 # A run starts from the last two samples, each of norm 1, and this much noise to find new outliers.
-_FRESH_NOISE = 0.5
+_FRESH_NOISE = 0.25
 # Cross terms between Ritz vectors are pure noise, so a sample keeps them in several columns.
 _SAMPLE_PARTS = 3
+# The latest samples' share of the weights. Dividing a sample by itself alone would bias the step.
+_LATEST_SHARE = 0.4
 # Directions with less than this share of the mean weight get less than a whole step.
 _DAMPING = 0.3
 # The average weights round t as t³, which forgets the start but still smooths the noise.
@@ -40,60 +40,63 @@ _BASIS_ENTRIES, _LEAST_ROOM, _MOST_ROOM = 2**27, 16, 1000
 class Descent:
     """Its answer is `average`, a running geodesic mean of the iterates."""
 
-    def __init__(
-        self, matrix: SPDMatrix, start: FamilyMetric, kappa: float, rng: np.random.Generator
-    ) -> None:
-        self._matrix, self._kappa, self._rng = matrix, kappa, rng
+    def __init__(self, matrix: SPDMatrix, start: FamilyMetric, rng: np.random.Generator) -> None:
+        self._matrix, self._rng = matrix, rng
         self.metric = self.average = start
-        self.rounds = 0
-        self.X = self.Y = np.zeros((matrix.size, _SAMPLE_PARTS))
-        """The latest samples of the top and the bottom, in the frame of `metric`."""
+        self.weights: Stacks = start.family.identity()
+        """The marginals of P + Q of late, in the frame of `metric`: where the two ends live."""
+        self.rounds = self.products = 0
+        self.is_rough = True
+        """Whether the runs are still too short to see the bottom of the spectrum."""
+        self._kappa = 1 / matrix.precision
+        self._longest = float(_FIRST_LENGTH)
+        self._samples = np.zeros(matrix.size)
 
     def round(self) -> Task[None]:
-        cooling = (1 + self.rounds / _COOLING_ROUNDS) ** 0.5
-        X, Y = yield from self._samples(_FIRST_POWER * cooling)
-        family = self.metric.family
+        family, age = self.metric.family, 1 + self.rounds / _AGEING_ROUNDS
+        spectrum = yield from self._lanczos(age**_LENGTH_EXPONENT)
+        scale = min(math.log(self._kappa) / _FULL_SPREAD, 1.0) + self._matrix.precision
+        X, Y = spectrum.samples(_FIRST_POWER * age**_POWER_EXPONENT / scale, _SAMPLE_PARTS)
+        if spectrum.is_singular:
+            spectrum.whitened.refuse_if_negative(Y.sum(axis=1), X.sum(axis=1))
         # The moves of the slots that overlap add up.
         overlap = sum(slot.indices.size for slot in family.slots) / family.size
-        step = _FIRST_STEP / cooling / overlap
-        change = [expm(-step * _imbalance(slot, X, Y)) for slot in family.slots]
+        step = _FIRST_STEP * age**_STEP_EXPONENT * scale / overlap
+        change = [_short_exponential(-step * Z) for Z in self._imbalance(X, Y)]
         self.metric = moved(self.metric, change)
-        # H·Tᵀx and Tᵀy stay put, so that no sample gains a part from the other end.
-        self.X, self.Y = family.apply(change, X), FamilyMetric(family, change).unwhiten(Y)
+        self._samples = (X + Y).sum(axis=1)
         self.rounds += 1
         share = (_AVERAGING_POWER + 1) / (_AVERAGING_POWER + self.rounds)
         self.average = between(self.average, self.metric, share)
 
-    def _samples(self, exponent: float) -> Task[tuple[Array, Array]]:
-        size = self._matrix.size
-        whitened = Whitened(self._matrix, self.metric)
-        room = int(np.clip(_BASIS_ENTRIES // size, _LEAST_ROOM, _MOST_ROOM))
-        steps = min(resolving_steps(whitened, self._kappa), room)
+    def _lanczos(self, thoroughness: float) -> Task[Spectrum]:
+        size, whitened = self._matrix.size, Whitened(self._matrix, self.metric)
+        room = np.clip(_BASIS_ENTRIES // size, _LEAST_ROOM, _MOST_ROOM)
+        wanted = min(thoroughness * resolving_steps(whitened, self._kappa), room)
+        steps = int(min(wanted, self._longest))
+        self.is_rough = self._longest < wanted / thoroughness
+        self._longest = min(self._longest * _LENGTH_GROWTH, room)
         noise = _FRESH_NOISE / size**0.5 * self._rng.standard_normal(size)
-        spectrum = Spectrum(whitened, (self.X + self.Y).sum(axis=1) + noise, steps)
+        spectrum = Spectrum(whitened, self._samples + noise, steps)
         yield from spectrum.advance(steps)
-        self._kappa = spectrum.kappa
-        X, Y = spectrum.samples(exponent, _SAMPLE_PARTS)
-        if spectrum.looks_indefinite:
-            self._refuse_if_negative(
-                *(self.metric.whiten(V.sum(1), transpose=True) for V in (Y, X))
-            )
-        return X, Y
+        self._kappa, self.products = spectrum.kappa, self.products + steps
+        return spectrum
 
-    def _refuse_if_negative(self, *vectors: Array) -> None:
-        matrix = self._matrix
-        smallest, largest = (float(v @ (matrix @ v) / (v @ v)) for v in vectors)
-        if smallest <= 0:
-            raise not_definite(smallest, largest, matrix.precision, matrix.shift)
+    def _imbalance(self, X: Array, Y: Array) -> Stacks:
+        """(P − Q)/(P + Q) for the marginals on each slot, with P + Q averaged over a few rounds.
+
+        That is the natural scale for log κ, which moves by no more than the spread of a step.
+        """
+        share, tangent = max(_LATEST_SHARE, 1 / (1 + self.rounds / 4)), []
+        for i, slot in enumerate(self.metric.family.slots):
+            P, Q = marginal(slot, X), marginal(slot, Y)
+            weight = self.weights[i] = (1 - share) * self.weights[i] + share * (P + Q)
+            damping = _DAMPING * np.einsum("caa->ca", weight).mean() + np.finfo(float).tiny
+            scaling = power(weight + damping * np.eye(slot.size), -1 / 2)
+            tangent.append(scaling @ (P - Q) @ scaling)
+        return tangent
 
 
-def _imbalance(slot: Slot, X: Array, Y: Array) -> Array:
-    """(P − Q)/(P + Q) for the marginals on a slot. Its eigenvalues lie between −1 and 1.
-
-    That is the natural scale for log κ, which moves by no more than the spread of a step.
-    """
-    P, Q = marginal(slot, X), marginal(slot, Y)
-    total = P + Q
-    damping = _DAMPING * mean_eigenvalue(total) + np.finfo(float).tiny
-    scaling = power(total + damping * np.eye(slot.size), -1 / 2)
-    return scaling @ (P - Q) @ scaling
+def _short_exponential(Z: Array) -> Array:
+    """exp Z to second order, which is positive definite for every symmetric Z."""
+    return np.eye(Z.shape[-1]) + Z + Z @ Z / 2

@@ -10,6 +10,7 @@ from kappastar.families import FamilyMetric
 from kappastar.families.base import blockwise
 from kappastar.families.slots import Slot, Stacks
 from kappastar.linalg.arrays import Array, power
+from kappastar.linalg.definiteness import not_definite
 from kappastar.linalg.matrix import SPDMatrix
 
 _Result = TypeVar("_Result")
@@ -29,15 +30,18 @@ class Whitened:
         assert self.matrix.solve is not None
         return self.metric.unwhiten(self.matrix.solve(self.metric.unwhiten(B)), transpose=True)
 
+    def refuse_if_negative(self, bottom: Array, top: Array) -> None:
+        """Given vectors from the two ends of H̃, raise `InputError` if H has no curvature on one."""
+        matrix, vectors = self.matrix, self.metric.whiten(np.c_[bottom, top], transpose=True)
+        smallest, largest = (vectors * (matrix @ vectors)).sum(axis=0) / (vectors**2).sum(axis=0)
+        if smallest <= 0:
+            raise not_definite(smallest, largest, matrix.precision, matrix.shift)
+
 
 def marginal(slot: Slot, X: Array) -> Array:
     """The partial trace of X Xᵀ on a slot."""
     gathered = slot.gather(X)
     return gathered @ gathered.mT
-
-
-def mean_eigenvalue(stack: Array) -> float:
-    return float(np.einsum("caa->ca", stack).mean())
 
 
 def moved(metric: FamilyMetric, change: Stacks) -> FamilyMetric:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
+from kappastar.linalg.arrays import Array
 from kappastar.linalg.krylov import Krylov
 from kappastar.solvers.products.frames import Task, Whitened
 
@@ -38,14 +38,17 @@ class Spectrum:
         self.bottom = self.top = 1.0
         self.error = math.inf
         """An estimate of the relative error at either end."""
-        self.looks_indefinite = False
+        self.is_singular = False
+        """Whether the bottom has sunk into the rounding of the products, or below zero."""
 
     @property
     def kappa(self) -> float:
         """Ritz values err inwards, so the true κ is no smaller."""
         return self.top / self.bottom
 
-    def advance(self, steps: int = _STEPS_PER_PAUSE) -> Task[None]:
+    def advance(self, steps: int | None = None) -> Task[None]:
+        # Reading the Ritz values takes time in proportion to the steps so far.
+        steps = steps or max(_STEPS_PER_PAUSE, self.steps // 16)
         runs = [run for run in (self._forward, self._backward) if run is not None]
         for step in range(steps):
             if step % _STEPS_PER_PAUSE == 0:
@@ -57,11 +60,14 @@ class Spectrum:
         # In a dense spectrum the error falls as 1/steps², so it is less than this recent gain.
         earlier_bottom, earlier_top = self._ends(2 * self.steps // 3)
         self.error = max(earlier_bottom / self.bottom - 1, self.top / earlier_top - 1, 0.0)
+        if self._forward.exhausted:
+            self.error = 0.0
 
     def is_settled(self, accuracy: float) -> bool:
         multiples = min(_OUTLIER_SHARE / math.sqrt(accuracy), _MOST_MULTIPLES)
         resolved = self.steps >= multiples * resolving_steps(self.whitened, self.kappa)
-        return (resolved and self.error <= accuracy) or self.steps >= _MAX_STEPS
+        hopeless = self.is_singular or self.steps >= _MAX_STEPS
+        return hopeless or self._forward.exhausted or (resolved and self.error <= accuracy)
 
     def samples(self, power: float, parts: int) -> tuple[Array, Array]:
         """H̃^(p/2)·s and H̃^(−p/2)·s for the start s, each in several columns and of norm 1."""
@@ -83,5 +89,6 @@ class Spectrum:
         bottom, top = self._forward.extremes(steps)
         if self._backward is not None:
             return min(1 / self._backward.extremes(steps)[1], top), top
-        self.looks_indefinite |= bottom <= 0
-        return max(bottom, UNIT_ROUNDOFF * top), top
+        noise = self.whitened.matrix.precision * abs(top) + np.finfo(float).tiny
+        self.is_singular |= bottom <= noise
+        return max(bottom, noise), max(top, noise)
