@@ -4,11 +4,15 @@ import math
 
 import pytest
 
-from kappastar.analysis.comparison.advice import advice, winner
+from kappastar.analysis.comparison.advice import sentences, winner
 from kappastar.analysis.comparison.cg import CGRun
 from kappastar.analysis.comparison.rows import Row
 from kappastar.analysis.comparison.wording import rounded
 from kappastar.families import Diagonal
+
+
+def advice(rows):
+    return " ".join(sentences(rows))
 
 
 def row(name, role, bracket, steps, seconds, *, proved=(True, True), stop="converged", **more):
@@ -73,6 +77,19 @@ def test_a_candidate_wins_on_time_but_never_without_converging():
     assert winner(rows).name == "amg"
     rows[1] = row("amg", "candidate", (1, 2), 8, 0.2, stop="breakdown")
     assert winner(rows).name == "Jacobi"
+
+
+def test_a_candidate_is_set_against_the_bound_of_the_family():
+    rows = [diagonal((50.0, 50.5), 70, 0.7), row("amg", "candidate", (1, 2), 8, 0.2)]
+    assert "No diagonal scaling gets below the κ of your candidate “amg” (proved)." in advice(rows)
+    rows[1] = row("mine", "candidate", (51, 52), 70, 0.7, proved=(False, False))
+    assert "“mine” by more than 4.1% (estimated)" in advice(rows)
+
+
+def test_a_search_that_was_cut_short_is_not_called_the_best():
+    text = advice([diagonal((2.0, 10.0), 30, 0.3)])
+    assert text.startswith("Use the diagonal scaling found")
+    assert "best" not in text
 
 
 def test_with_no_converged_run_there_is_no_winner():

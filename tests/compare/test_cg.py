@@ -1,7 +1,9 @@
+import time
+
 import numpy as np
 import pytest
 import scipy.sparse
-from scipy.sparse.linalg import aslinearoperator, cg
+from scipy.sparse.linalg import LinearOperator, aslinearoperator, cg
 from support import random_spd
 
 from kappastar.analysis.comparison.cg import LinearSystem
@@ -36,6 +38,17 @@ def test_a_residual_that_only_the_recurrence_reaches_is_a_stall(rng):
 def test_a_singular_preconditioner_is_a_breakdown(rng):
     system = LinearSystem(np.eye(5), rng.standard_normal(5), 1e-8, 1000)
     assert system.measure(aslinearoperator(np.zeros((5, 5)))).status == "breakdown"
+
+
+def test_a_pause_in_one_iteration_does_not_count_as_the_preconditioners_cost(rng):
+    pauses = iter([0, 0, 0.2])
+
+    def apply(vector):
+        time.sleep(next(pauses, 0))
+        return vector
+
+    system = LinearSystem(random_spd(rng, 30, 1e4), rng.standard_normal(30), 1e-8, 21)
+    assert 0 < system.measure(LinearOperator((30, 30), apply, dtype=float)).seconds < 0.2
 
 
 def test_the_time_limit_ends_a_run(rng):

@@ -1,8 +1,13 @@
 import numpy as np
 import pytest
 import scipy.sparse
+from support import random_spd
 
-from kappastar.analysis.comparison.choice import default_families, natural_block_size
+from kappastar.analysis.comparison.choice import (
+    default_families,
+    kronecker_shape,
+    natural_block_size,
+)
 from kappastar.io import gallery
 from kappastar.linalg.matrix import described_matrix
 
@@ -23,6 +28,18 @@ def test_scalar_problems_have_no_blocks(rng):
     scattered = scipy.sparse.random_array((840, 840), density=0.01, rng=rng, format="csr")
     for H in (gallery.diffusion(24), scattered + scattered.T, scipy.sparse.eye_array(840).tocsr()):
         assert natural_block_size(H) is None
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(4, 15), (15, 4), (7, 9)])
+def test_a_kronecker_shape_is_found_in_its_own_order(rng, rows, columns):
+    H = np.kron(random_spd(rng, rows), random_spd(rng, columns))
+    H += 0.1 * np.linalg.eigvalsh(H)[0] * random_spd(rng, len(H), 5)
+    assert f"kron:{rows}x{columns}" in default_families(described_matrix(H))
+
+
+def test_no_kronecker_shape_is_seen_where_there_is_none(rng):
+    for H in (random_spd(rng, 60), np.diag(rng.random(60)), np.eye(60), -np.eye(60)):
+        assert kronecker_shape(H) is None
 
 
 def test_a_large_matrix_gets_only_the_cheapest_families():

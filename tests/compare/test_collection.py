@@ -111,7 +111,7 @@ def test_a_dask_cluster_does_the_work(files, capsys):
     with distributed.LocalCluster(
         n_workers=2,
         threads_per_worker=1,
-        processes=False,
+        processes=True,
         protocol="tcp://",
         host="127.0.0.1",
         dashboard_address="127.0.0.1:0",
@@ -121,7 +121,8 @@ def test_a_dask_cluster_does_the_work(files, capsys):
         status = main(
             ["compare", *files, "missing.npy", "--scheduler", cluster.scheduler_address, *options]
         )
-        executed = [worker.state.executed_count for worker in cluster.workers.values()]
+        with distributed.Client(cluster, set_as_default=False) as client:
+            executed = client.run(lambda dask_worker: dask_worker.state.executed_count).values()
     assert status == 2
     assert len(executed) == 2
     assert sum(executed) == 4

@@ -46,7 +46,7 @@ def test_ctrl_c_prints_the_rows_so_far(H, monkeypatch, capsys):
     assert main(["compare", "H.npy", "--family", "diagonal", "--candidate", "G.npy"]) == 130
     out = capsys.readouterr().out
     assert "Jacobi" in out
-    assert "Interrupted" in out
+    assert "interrupted" in out
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import json
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -54,13 +55,32 @@ def test_kappa_against_rank_follows_the_interlacing_formula(example):
 
 def test_the_table_fits_a_terminal_and_states_its_terms(example):
     text = str(example)
-    assert max(map(len, text.splitlines())) <= 88
+    assert max(map(len, text.splitlines())) <= 80
     words = " ".join(text.split())
     assert "≤ 1e-08·‖b‖" in words
     assert "b is the vector given" in words
     assert words.endswith(example.advice)
     document = json.loads(json.dumps(example.to_dict()))
     assert document["rows"][1]["baseline"]["cg"]["iterations"] == example[1].baseline.cg.iterations
+
+
+def test_long_names_and_huge_numbers_still_fit_a_terminal():
+    H = np.diag(np.geomspace(1, 1e11, 40))
+    result = ks.compare(H, "diagonal", candidates={"long " * 20: np.ones(40)}, max_iterations=5)
+    assert max(map(len, str(result).splitlines())) <= 80
+    assert ">5" in str(result)
+
+
+def test_the_best_never_looks_worse_than_its_baseline(example):
+    assert all(row.upper <= 1.001 * row.baseline.upper for row in example[1:])
+    assert str(example).count("\nJacobi  ") == 1
+
+
+def test_an_inverse_given_as_a_metric_is_pointed_out():
+    scales = np.geomspace(1, 100, 8)
+    result = ks.compare(np.diag(scales), [], candidates={"G": scales, "M": 1 / scales})
+    assert result["G"].warning is None
+    assert "If it is a preconditioner" in " ".join(str(result).split())
 
 
 def test_a_metric_and_its_preconditioner_get_the_same_row(rng):
@@ -71,10 +91,12 @@ def test_a_metric_and_its_preconditioner_get_the_same_row(rng):
         "sparse": scipy.sparse.csr_array(G),
         "operator": aslinearoperator(inverse),
         "function": lambda x: inverse @ x,
+        "solver": SimpleNamespace(aspreconditioner=lambda: aslinearoperator(inverse)),
+        "result": ks.best(G, "full"),
     }
     result = ks.compare(H, [], candidates=candidates)
     assert [row.name for row in result] == list(candidates)
-    assert [row.upper for row in result] == pytest.approx([kappa(H, G)] * 4, rel=0.01)
+    assert [row.upper for row in result] == pytest.approx([kappa(H, G)] * 6, rel=0.01)
     assert np.ptp([row.cg.iterations for row in result]) <= 1
 
 
@@ -129,7 +151,7 @@ def test_ctrl_c_keeps_the_rows_so_far(rng):
     with pytest.raises(Interrupted) as stop:
         ks.compare(random_spd(rng, 6), ["diagonal", "block:2"], progress=press)
     assert [row.name for row in stop.value.result] == ["diagonal"]
-    assert stop.value.result.advice.startswith("Interrupted")
+    assert "interrupted" in stop.value.result.advice
 
 
 def test_rows_past_the_time_limit_are_skipped(rng):

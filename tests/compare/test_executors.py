@@ -1,4 +1,5 @@
 import os
+import socket
 import time
 from concurrent.futures import BrokenExecutor
 
@@ -34,10 +35,26 @@ def test_workers_share_the_cores_and_stop_when_the_block_fails(monkeypatch):
     assert time.monotonic() - started < 300
 
 
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [({"workers": 0}, "at least 1"), ({"workers": 2, "scheduler": "127.0.0.1:1"}, "not both")],
-)
-def test_bad_options_are_refused(options, message):
-    with pytest.raises(InputError, match=message), open_executor(**options):
+@pytest.fixture
+def silent_address():
+    """A port of this test's own, on which nothing listens."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"tcp://127.0.0.1:{held.getsockname()[1]}"
+
+
+def test_bad_options_are_refused(silent_address):
+    with pytest.raises(InputError, match="at least 1"), open_executor(workers=0):
+        pass
+    with (
+        pytest.raises(InputError, match="not both"),
+        open_executor(workers=2, scheduler=silent_address),
+    ):
+        pass
+
+
+def test_a_scheduler_that_is_not_there_is_named(silent_address, monkeypatch):
+    pytest.importorskip("distributed")
+    monkeypatch.setattr("kappastar.analysis.executors._CONNECT_SECONDS", 0.2)
+    with pytest.raises(InputError, match="cannot reach"), open_executor(scheduler=silent_address):
         pass

@@ -34,7 +34,7 @@ def test_the_page_stands_alone_leads_with_the_advice_and_keeps_names_as_text(tmp
     result = ks.compare(H, ["diagonal", "block:2"], candidates={name: H}, name=name, max_rank=3)
     write_report(result, tmp_path / "page.html", loading=f"load({name!r})")
     page = Page(tmp_path / "page.html")
-    assert page.text.index(result.advice) < page.text.index("storage")
+    assert page.text.index(result.findings[0]) < page.text.index("CG time")
     assert page.tags.count("figure") == 4
     assert name in page.text
     assert "script" not in page.tags

@@ -150,7 +150,7 @@ def _against(row: Row, rival: Row, chosen: Row | None) -> str:
     at_most = _kappa(rival) / row.lower if row.lower and row.lower_proved else math.inf
     standing = "proved" if rival.upper_proved else "estimated"
     if at_most <= 1:
-        return f"No {kind(row)} lowers {target} ({standing})."
+        return f"No {kind(row)} gets below {target} ({standing})."
     if at_most <= _SMALL_GAIN:
         percent = rounded(max(100 * (at_most - 1), 0.01), math.ceil)
         return f"No {kind(row)} lowers {target} by more than {percent}% ({standing})."

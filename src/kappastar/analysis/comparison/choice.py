@@ -64,12 +64,12 @@ def kronecker_shape(H: Array) -> str | None:
     families = [parse_family(shape, size) for shape in shapes]
     budget = min(_KRONECKER_STORAGE * size, size**2 / 16)
     try:
+        exact = 2 * np.log(np.linalg.cholesky(H).diagonal()).sum()
         fits = {
             family.spec: baseline(family, H).logdet()
             for family in families
             if isinstance(family, ExpFamily) and family.storage <= budget
         }
-        exact = 2 * np.log(np.linalg.cholesky(H).diagonal()).sum()
     except np.linalg.LinAlgError:  # The check of definiteness, which comes next, will say why.
         return None
     best = min(fits, key=fits.__getitem__, default=None)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future, as_completed
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -80,14 +81,9 @@ def compare_files(
     check_rtol(rtol)
     if families is not None:
         families = [families] if isinstance(families, str) else [str(spec) for spec in families]
-    settings = {
-        "families": families,
-        "key": key,
-        "gram": gram,
-        "shift": shift,
-        "triangle": triangle,
-    }
-    settings |= {"rtol": rtol, "max_iterations": max_iterations, "max_rank": max_rank}
+    settings: dict[str, Any] = {"families": families, "key": key, "max_rank": max_rank}
+    settings |= {"gram": gram, "shift": shift, "triangle": triangle}
+    settings |= {"rtol": rtol, "max_iterations": max_iterations}
     settings |= {"tol": tol, "time_limit": time_limit, "seed": seed}
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
     files = {os.path.realpath(path): os.fspath(path) for path in given}
@@ -105,7 +101,9 @@ def compare_files(
     waiting = {location: file for location, file in files.items() if location not in outcomes}
     with ExitStack() as stack:
         executor = executor or stack.enter_context(open_executor())
-        jobs = {executor.submit(_compare_file, *file, **settings): file for file in waiting.items()}
+        # Dask would take a keyword such as `key` for its own, so they are bound beforehand.
+        work = partial(_compare_file, **settings)
+        jobs = {executor.submit(work, *file): file for file in waiting.items()}
         for job in jobs:
             stack.callback(job.cancel)
         for location, outcome in _as_they_finish(jobs):

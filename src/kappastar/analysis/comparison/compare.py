@@ -12,9 +12,10 @@ from kappastar.analysis.comparison.measure import Bench, Deadline
 from kappastar.analysis.comparison.result import Comparison
 from kappastar.analysis.comparison.rows import Row
 from kappastar.analysis.comparison.system import DEFAULT_CAP, checked_system
+from kappastar.analysis.routes import check_fits
 from kappastar.analysis.search import Limits
 from kappastar.errors import InputError, Interrupted
-from kappastar.families import Diagonal, Family, FamilyMetric
+from kappastar.families import Diagonal, Family, FamilyMetric, parse_family
 from kappastar.families.base import whole_number
 from kappastar.linalg.matrix import described_matrix
 from kappastar.solvers.diagonal_lowrank import kappa_by_rank
@@ -65,11 +66,12 @@ def compare(
     if families is None:
         families = default_families(matrix)
     chosen = named_families(families, matrix.size)
-    entrants = [*chosen, *checked_candidates(candidates, matrix, chosen)]
+    entrants: list[Family | Candidate] = [*chosen, *checked_candidates(candidates, matrix, chosen)]
     if not entrants:
         raise InputError("there is nothing to compare: name a family, or give a candidate")
     if max_rank is not None:
         max_rank = min(whole_number(max_rank, "the greatest rank"), matrix.size - 1)
+        check_fits(matrix, parse_family(f"lowrank:{max(max_rank, 1)}", matrix.size))
     system = checked_system(matrix, rhs, rtol, max_iterations, seed)
     bench = Bench(matrix, system, tol, seed, progress or (lambda state: None))
 

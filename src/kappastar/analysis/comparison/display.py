@@ -114,6 +114,7 @@ def notes(rows: Sequence[Row], matrix: SPDMatrix, system: LinearSystem) -> Itera
     if endings := [text for status, text in _CG_ENDINGS.items() if status in met]:
         yield f"> marks a run that did not get there: it {', or '.join(endings)}."
     for row in shown:
+        name = shortened(label(row) if row.is_usual else row.name, 40)
         ending = _SEARCH_ENDINGS.get(row.status) if row.role == "best" else None
         for remark in filter(None, (row.error or ending, row.warning)):
-            yield f"{shortened(row.name)}: {remark.rstrip('.')}."
+            yield f"{name}: {remark.rstrip('.')}."

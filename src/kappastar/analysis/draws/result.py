@@ -110,8 +110,8 @@ class DrawsComparison(NamedRows[DrawsRow]):
             )
         else:
             yield f"{opening}."
-        if _held_out(lowest) < _held_out(chosen):
-            yield f"Nothing tried halves that; the lowest is {_figure(lowest.held_out)}."
+        if any(row.held_out and row.storage > chosen.storage for row in self.rows):
+            yield f"No richer metric tried halves its κ; the lowest is {_figure(lowest.held_out)}."
         if chosen.stan_metric == "dense_e" and not isinstance(chosen.family, Full):
             yield "Stan has no metric of that form, so for Stan it is saved as a dense one."
         if self.interrupted:
