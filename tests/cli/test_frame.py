@@ -3,8 +3,11 @@
 import io
 import json
 import math
+import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +17,8 @@ from kappastar import cli
 from kappastar.cli import progress, terminal
 from kappastar.errors import InputError, MissingExtraError
 from kappastar.solvers.monitor import Progress
+
+MANUAL = Path(__file__).parents[2] / "docs" / "commands.md"
 
 
 def test_help_loads_no_numerical_library():
@@ -26,10 +31,13 @@ def test_help_loads_no_numerical_library():
 
 
 @pytest.mark.parametrize("name", cli.COMMANDS)
-def test_each_command_has_help(kappastar, name):
+def test_the_manual_has_every_flag(kappastar, name):
     outcome = kappastar(f"{name} --help")
     assert outcome.status == 0
-    assert "--json" in outcome.out
+    flags = set(re.findall(r"^  (--[a-z-]+)", outcome.out, re.MULTILINE))
+    assert "--json" in flags
+    section = MANUAL.read_text(encoding="utf-8").split(f"\n## {name}\n")[1].split("\n## ")[0]
+    assert flags <= set(re.findall(r"--[a-z-]+", section))
 
 
 def test_version(kappastar):
@@ -61,6 +69,24 @@ def test_exit_statuses(kappastar, monkeypatch, error, status, message):
     outcome = kappastar("best H.mtx --family diagonal --json")
     assert (outcome.status, outcome.out) == (status, "")
     assert outcome.err.startswith(message)
+
+
+def test_a_closed_pipe_is_not_a_failed_proof(kappastar, monkeypatch):
+    np.save("H.npy", np.eye(2))
+    kappastar("best H.npy --family full --out p.npz")
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w") as pipe, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", pipe)
+        assert cli.main(["verify", "H.npy", "p.npz"]) == 0
+
+
+def test_an_answer_that_cannot_be_written_is_an_error(monkeypatch, tmp_path):
+    (tmp_path / "answer").touch()
+    with (tmp_path / "answer").open() as read_only, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", read_only)
+        with pytest.raises(InputError, match="cannot write the answer"):
+            terminal.print_json({})
 
 
 def test_json_is_strict(capsys):

@@ -2,10 +2,13 @@
 
 import json
 import math
+import os
 import re
 import sys
 from collections.abc import Mapping
 from typing import Any, Protocol
+
+from kappastar.errors import InputError
 
 # Escape sequences and changes of writing direction: a name from a file must not drive the terminal.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -26,7 +29,15 @@ def show(result: Result, *, as_json: bool) -> None:
 
 def say(text: str) -> None:
     """Print part of the answer."""
-    print(printable(text), flush=True)
+    try:
+        print(printable(text), flush=True)
+    except OSError as error:
+        # Otherwise Python would try the buffered text again at exit, and fail there.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):  # `| head` is no failure, least of all a proof's
+            raise InputError(
+                f"cannot write the answer: {error.strerror}. Send it to another place."
+            ) from error
 
 
 def note(text: str) -> None:
@@ -36,7 +47,7 @@ def note(text: str) -> None:
 
 def print_json(document: object) -> None:
     """Print strict JSON, in which infinity is "inf" and NaN is null."""
-    print(json.dumps(_strict(document), indent=2, allow_nan=False), flush=True)
+    say(json.dumps(_strict(document), indent=2, allow_nan=False))
 
 
 def printable(text: str) -> str:
