@@ -14,7 +14,7 @@ ROUNDING = 1e-6
 # A vector this short may be nothing but cancellation, which points anywhere.
 NOISE = 1e-12
 # Balances truncation against rounding in a central difference.
-_DIFFERENCE_STEP = 1e-5
+DIFFERENCE_STEP = 1e-5
 
 
 class Manifold(ABC):
@@ -90,9 +90,9 @@ class Manifold(ABC):
         size = self.norm(x, g)
         if size == 0:
             return np.zeros(self.shape)
-        step = self.transport(x, z, g) * (_DIFFERENCE_STEP / size)
+        step = self.transport(x, z, g) * (DIFFERENCE_STEP / size)
         change = self.log(x, self.exp(z, step)) - self.log(x, self.exp(z, -step))
-        return self.transport(x, z, change) * (size / (2 * _DIFFERENCE_STEP))
+        return self.transport(x, z, change) * (size / (2 * DIFFERENCE_STEP))
 
     def check_point(self, x: ArrayLike, name: str = "the point") -> Array:
         """A clean copy of x; raises `InputError` unless it lies on the manifold."""

@@ -1,6 +1,6 @@
 """Any exp(L) family as a manifold, worked in its factors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -15,11 +15,14 @@ from kappastar.families.specs import parse_exp_family
 from kappastar.linalg.arrays import Array, cholesky, inverse, spectral, symmetric_part
 from kappastar.manifolds.base import NOISE, length
 from kappastar.manifolds.matrices import (
+    WIDE,
     MatrixManifold,
     check_exponent,
+    log_gram_eigenpairs,
     log_slopes,
     nearly_symmetric,
     not_definite,
+    pencil,
 )
 
 
@@ -61,17 +64,21 @@ class FamilyManifold(MatrixManifold):
         return _joined(self.family.identity())
 
     def exp(self, x: Array, v: Array) -> Array:
-        return self._function_at(x, v, _checked_exp)
+        return self._function_at(x, v, _eigenframes, _checked_exp)
 
     def log(self, x: Array, y: Array) -> Array:
-        return self._function_at(x, y, _checked_log)
+        return self._function_at(x, y, _log_eigenframes, np.asarray)
 
     def geodesic(self, x: Array, y: Array, t: float) -> Array:
-        return self._function_at(x, y, lambda values: np.exp(t * _checked_log(values)))
+        return self._function_at(x, y, _log_eigenframes, lambda logs: np.exp(t * logs))
 
     def dist(self, x: Array, y: Array) -> float:
-        relative = self._whitened(self._roots(x), y)
-        return self.family.norm([spectral(_checked_log, stack) for stack in relative])
+        logs = [_log_eigenframes(A, G)[0] for A, G in self._pairs(y, x)]
+        return self.family.norm([log[..., None] * np.eye(log.shape[-1]) for log in logs])
+
+    def inner(self, x: Array, u: Array, v: Array) -> float:
+        roots = self._roots(x)
+        return self.family.inner(self._whitened(roots, u), self._whitened(roots, v))
 
     def norm(self, x: Array, v: Array) -> float:
         return self.family.norm(self._whitened(self._roots(x), v))
@@ -90,14 +97,11 @@ class FamilyManifold(MatrixManifold):
         return _coloured(self._roots(x), self.family.unpack(self._reflected(packed)))
 
     def pairing_gradient(self, x: Array, g: Array, z: Array) -> Array:
-        roots = self._roots(x)
         frames, gradients = [], []
-        for root, Z, S in zip(
-            roots, self._whitened(roots, z), self._whitened(roots, g), strict=True
-        ):
-            values, vectors = np.linalg.eigh(Z)
-            gradients.append(log_slopes(_checked_log(values)) * (vectors.mT @ S @ vectors))
-            frames.append(root @ vectors * np.sqrt(values)[..., None, :])
+        for (Z, G), S in zip(self._pairs(z, x), self._stacks(g), strict=True):
+            logs, frame = _log_eigenframes(Z, G)
+            gradients.append(log_slopes(logs) * _congruence(inverse(frame), S))
+            frames.append(frame * np.exp(logs / 2)[..., None, :])
         return _coloured(frames, gradients)
 
     def matrix(self, x: Array) -> Array:
@@ -148,18 +152,24 @@ class FamilyManifold(MatrixManifold):
         return blockwise(symmetric_part, stacks)
 
     def _roots(self, x: Array) -> Stacks:
-        try:
-            return blockwise(cholesky, self._stacks(x))
-        except np.linalg.LinAlgError:
-            raise not_definite() from None
+        return blockwise(_lower_roots, self._stacks(x))
 
     def _whitened(self, roots: Stacks, flat: Array) -> Stacks:
         return blockwise(_congruence, blockwise(inverse, roots), self._stacks(flat))
 
-    def _function_at(self, x: Array, flat: Array, function: Callable[[Array], Array]) -> Array:
-        """W f(W⁻¹AW⁻ᵀ) Wᵀ for each factor A, where WWᵀ is the factor of x."""
-        roots = self._roots(x)
-        return _coloured(roots, [spectral(function, A) for A in self._whitened(roots, flat)])
+    def _pairs(self, first: Array, second: Array) -> Iterator[tuple[Array, Array]]:
+        return zip(self._stacks(first), self._stacks(second), strict=True)
+
+    def _function_at(
+        self,
+        x: Array,
+        flat: Array,
+        decompose: Callable[[Array, Array], tuple[Array, Array]],
+        function: Callable[[Array], Array],
+    ) -> Array:
+        """F f(Λ) Fᵀ for each factor A of `flat`, where A = FΛFᵀ and the factor of x is FFᵀ."""
+        parts = (decompose(A, G) for A, G in self._pairs(flat, x))
+        return _joined([symmetric_part((F * function(v)[:, None]) @ F.mT) for v, F in parts])
 
     def _mirror(self, tie: Tie) -> tuple[int, Array]:
         """An axis, and the normal of the mirror that puts a tie's unused direction on that axis."""
@@ -195,7 +205,30 @@ def _checked_exp(values: Array) -> Array:
     return np.exp(values)
 
 
-def _checked_log(values: Array) -> Array:
-    if not values.min() > 0:
-        raise not_definite()
-    return np.log(values)
+def _eigenframes(A: Array, G: Array) -> tuple[Array, Array]:
+    """Λ and F with A = FΛFᵀ and G = FFᵀ, for each block of the stacks."""
+    if len(A) == 1:
+        values, vectors = pencil(A[0], G[0])
+        return values[None], G @ vectors
+    root = _lower_roots(G)
+    if A.shape[-1] == 1:
+        return (A / G)[:, 0], root
+    values, vectors = np.linalg.eigh(_congruence(inverse(root), A))
+    return values, root @ vectors
+
+
+def _log_eigenframes(A: Array, G: Array) -> tuple[Array, Array]:
+    """log Λ and F, for positive definite A."""
+    values, frames = _eigenframes(A, G)
+    if (values[:, 0] > WIDE * values[:, -1]).all():
+        return np.log(values), frames
+    root = _lower_roots(G)
+    logs, vectors = log_gram_eigenpairs(inverse(root) @ _lower_roots(A))
+    return logs, root @ vectors
+
+
+def _lower_roots(stack: Array) -> Array:
+    try:
+        return cholesky(stack)
+    except np.linalg.LinAlgError:
+        raise not_definite() from None

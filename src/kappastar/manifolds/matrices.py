@@ -4,7 +4,7 @@ from abc import abstractmethod
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import lapack, solve_triangular
 
 from kappastar.errors import InputError
 from kappastar.families import ExpFamily, FamilyMetric
@@ -13,6 +13,9 @@ from kappastar.manifolds.base import ROUNDING, Manifold, length
 
 # The exponential of a larger eigenvalue overflows.
 _MAX_EXPONENT = 700.0
+# An eigenvalue below this share of the largest has lost half its digits. Singular values of a
+# factor cost more, and lose half as many.
+WIDE = 1e-8
 
 
 class MatrixManifold(Manifold):
@@ -39,12 +42,11 @@ class MatrixManifold(Manifold):
 
     def log_eigenvalues(self, x: Array, H: Array) -> Array:
         """The logarithms of the eigenvalues of G⁻¹H, ascending."""
-        return logarithms(pencil_values(H, self.matrix(x)))
+        return log_pencil_values(H, self.matrix(x))
 
     def log_eigenpairs(self, x: Array, H: Array) -> tuple[Array, Array]:
         """The same logarithms, and the eigenvectors V as columns, with VᵀGV = I."""
-        values, vectors = pencil(H, self.matrix(x))
-        return logarithms(values), vectors
+        return log_pencil(H, self.matrix(x))
 
     def spectral_gradient(self, x: Array, vectors: Array, weights: Array) -> Array:
         """The gradient of Σ weightᵢ·log λᵢ(G⁻¹H), from the eigenvectors of those λᵢ."""
@@ -62,17 +64,36 @@ def pencil(A: Array, G: Array) -> tuple[Array, Array]:
     return values, vectors
 
 
-def pencil_values(A: Array, G: Array) -> Array:
+def log_pencil(A: Array, G: Array) -> tuple[Array, Array]:
+    """`pencil` for a positive definite A, with the logarithms of the eigenvalues."""
+    values, vectors = pencil(A, G)
+    return (np.log(values), vectors) if values[0] > WIDE * values[-1] else _wide_pencil(A, G)
+
+
+def log_pencil_values(A: Array, G: Array) -> Array:
     values, _, info = lapack.dsygvd(A, G, jobz="N")
+    return np.log(values) if not info and values[0] > WIDE * values[-1] else _wide_pencil(A, G)[0]
+
+
+def log_gram_eigenpairs(factor: Array) -> tuple[Array, Array]:
+    """The ascending log-eigenvalues, and the eigenvectors, of each FFᵀ in a stack of F."""
+    vectors, singular_values, _ = np.linalg.svd(factor)
+    if not singular_values.min() > 0:
+        raise not_definite()
+    return 2 * np.log(singular_values[..., ::-1]), vectors[..., ::-1]
+
+
+def _wide_pencil(A: Array, G: Array) -> tuple[Array, Array]:
+    root = lower_root(G)
+    logs, vectors = log_gram_eigenpairs(solve_triangular(root, lower_root(A), lower=True))
+    return logs, solve_triangular(root, vectors, lower=True, trans="T")
+
+
+def lower_root(G: Array) -> Array:
+    factor, info = lapack.dpotrf(G, lower=True)
     if info:
         raise not_definite()
-    return values
-
-
-def logarithms(ascending: Array) -> Array:
-    if not ascending[0] > 0:
-        raise not_definite()
-    return np.log(ascending)
+    return factor
 
 
 def log_slopes(logs: Array) -> Array:

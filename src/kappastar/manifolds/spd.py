@@ -16,12 +16,12 @@ from kappastar.manifolds.base import NOISE, length
 from kappastar.manifolds.matrices import (
     MatrixManifold,
     check_exponent,
+    log_pencil,
+    log_pencil_values,
     log_slopes,
-    logarithms,
+    lower_root,
     nearly_symmetric,
-    not_definite,
     pencil,
-    pencil_values,
 )
 
 # From this size on, a few matrix products cost less than one eigendecomposition.
@@ -52,49 +52,48 @@ class SPD(MatrixManifold):
 
     def exp(self, x: Array, v: Array) -> Array:
         if self.size >= _TAYLOR_SIZE:
-            factor = _cholesky(x)
+            factor = lower_root(x)
             return _gram(factor @ _taylor_exp(_whiten(factor, v) / 2))
         values, vectors = pencil(v, x)
         check_exponent(max(-values[0], values[-1]))
         return _gram((x @ vectors) * np.exp(values / 2))
 
     def log(self, x: Array, y: Array) -> Array:
-        values, vectors = pencil(y, x)
+        logs, vectors = log_pencil(y, x)
         frame = x @ vectors
-        half = (frame * (logarithms(values) / 2)) @ frame.T
+        half = (frame * (logs / 2)) @ frame.T
         return half + half.T
 
     def dist(self, x: Array, y: Array) -> float:
-        return length(logarithms(pencil_values(y, x)))
+        return length(log_pencil_values(y, x))
 
     def geodesic(self, x: Array, y: Array, t: float) -> Array:
-        values, vectors = pencil(y, x)
-        return _gram((x @ vectors) * np.exp(logarithms(values) * (t / 2)))
+        logs, vectors = log_pencil(y, x)
+        return _gram((x @ vectors) * np.exp(logs * (t / 2)))
 
     def transport(self, x: Array, y: Array, v: Array) -> Array:
-        values, vectors = pencil(y, x)
-        frame = (x @ vectors) * np.exp(logarithms(values) / 2)
+        logs, vectors = log_pencil(y, x)
+        frame = (x @ vectors) * np.exp(logs / 2)
         # Forming (YX⁻¹)^½ first would be shorter, but loses a further √κ.
         return symmetric_part(frame @ (vectors.T @ v @ vectors) @ frame.T)
 
     def norm(self, x: Array, v: Array) -> float:
-        return length(_whiten(_cholesky(x), v).ravel("K"))
+        return length(_whiten(lower_root(x), v).ravel("K"))
 
     def coordinates(self, x: Array, v: Array) -> Array:
         entries, weights = _triangle(self.size)
-        return _whiten(_cholesky(x), v)[entries] * weights
+        return _whiten(lower_root(x), v)[entries] * weights
 
     def tangent(self, x: Array, coordinates: Array) -> Array:
         entries, weights = _triangle(self.size)
         half = np.zeros(self.shape)
         half[entries] = coordinates * weights / 2
-        factor = _cholesky(x)
+        factor = lower_root(x)
         half = factor @ half @ factor.T
         return half + half.T
 
     def pairing_gradient(self, x: Array, g: Array, z: Array) -> Array:
-        values, vectors = pencil(z, x)
-        logs = logarithms(values)
+        logs, vectors = log_pencil(z, x)
         frame = (x @ vectors) * np.exp(logs / 2)
         return symmetric_part(frame @ (log_slopes(logs) * (vectors.T @ g @ vectors)) @ frame.T)
 
@@ -145,13 +144,6 @@ def _triangle(size: int) -> tuple[tuple[Indices, Indices], Array]:
     """The entries of the lower triangle, and the weights that make them orthonormal."""
     rows, columns = np.tril_indices(size)
     return (rows, columns), np.where(rows == columns, 1.0, math.sqrt(2))
-
-
-def _cholesky(x: Array) -> Array:
-    factor, info = lapack.dpotrf(x, lower=True)
-    if info:
-        raise not_definite()
-    return factor
 
 
 def _whiten(factor: Array, v: Array) -> Array:
