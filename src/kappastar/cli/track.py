@@ -1,6 +1,7 @@
 """`kappastar track`: follow a stream of matrices with a metric."""
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,8 +11,8 @@ from typer import Argument, Option
 from kappastar.cli.options import Gram, Json, Shift, Triangle
 from kappastar.cli.outputs import check_outputs
 from kappastar.cli.progress import status_line
-from kappastar.cli.terminal import show
-from kappastar.errors import InputError
+from kappastar.cli.terminal import note, show
+from kappastar.errors import InputError, Interrupted
 
 Stream = Annotated[
     Path,
@@ -36,7 +37,7 @@ Radius = Annotated[
 ]
 MaxCondition = Annotated[float | None, Option(metavar="K", help="Play only metrics with κ(G) ≤ K.")]
 Hindsight = Annotated[
-    bool, Option(help="Find the best fixed metric, in up to 100 more passes over the stream.")
+    bool, Option(help="Find the best fixed metric, which takes many more passes over the stream.")
 ]
 Out = Annotated[
     Path | None, Option(metavar="METRICS.npy", help="Save the metrics played, as a dense stack.")
@@ -67,7 +68,7 @@ def track(
         raise InputError(f"the metrics are saved in NumPy's format, so end {out} with .npy")
     if out is not None and out.resolve().parent == stream.resolve():
         raise InputError(f"{out} would become part of the stream. Save it outside {stream}")
-    with ExitStack() as stack:
+    with _report_if_interrupted(as_json), ExitStack() as stack:
         save = stack.enter_context(stack_writer(out, len(matrices))) if out else None
         status, rounds = stack.enter_context(status_line("tracking")), count(1)
 
@@ -90,3 +91,14 @@ def track(
             on_round=on_round,
         )
     show(report, as_json=as_json)
+
+
+@contextmanager
+def _report_if_interrupted(as_json: bool) -> Iterator[None]:
+    try:
+        yield
+    except Interrupted as interruption:
+        note("Interrupted. No metrics are saved.")
+        if interruption.result is not None:
+            show(interruption.result, as_json=as_json)
+        raise

@@ -4,6 +4,7 @@ from kappastar.io import gallery
 from kappastar.io.metrics import read_metric, write_metric
 from kappastar.io.output import atomic_path, check_writable
 from kappastar.io.read import Draws, read_draws, read_matrix, read_vector
+from kappastar.io.streams import read_stream
 
 __all__ = [
     "Draws",
@@ -13,6 +14,7 @@ __all__ = [
     "read_draws",
     "read_matrix",
     "read_metric",
+    "read_stream",
     "read_vector",
     "write_metric",
 ]

@@ -4,6 +4,9 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from decimal import Decimal
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +21,7 @@ from kappastar.io.output import atomic_path
 from kappastar.io.read import read_matrix
 
 _FORMS = "a stack of shape (T, d, d) saved by numpy.save, or a folder of matrix files"
+_WHOLE, _DECIMAL = re.compile(r"(\d+)"), re.compile(r"(\d+(?:\.\d+)?)")
 
 
 def read_stream(
@@ -59,7 +63,13 @@ class _Folder(Sequence[Any]):
     def __init__(self, folder: Path, gram: bool) -> None:
         self._gram = gram
         files = (p for p in folder.iterdir() if p.is_file() and not p.name.startswith("."))
-        self._files = sorted(files, key=_natural)
+        self._files = sorted(files, key=partial(_natural, _WHOLE))
+        for first, second in pairwise(self._files):
+            if _natural(_DECIMAL, first) > _natural(_DECIMAL, second):
+                raise InputError(
+                    f"the order of {first.name} and {second.name} depends on whether the point "
+                    "is a decimal one. Number the files 1, 2, 3, …, or give all the same digits."
+                )
 
     def __len__(self) -> int:
         return len(self._files)
@@ -68,9 +78,9 @@ class _Folder(Sequence[Any]):
         return read_matrix(self._files[index], gram=self._gram)
 
 
-def _natural(path: Path) -> tuple[list[Any], str]:
-    pieces = re.split(r"(\d+)", path.name)
-    return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], path.name
+def _natural(number: re.Pattern[str], path: Path) -> tuple[list[Any], str]:
+    pieces = number.split(path.name)
+    return [Decimal(piece) if i % 2 else piece for i, piece in enumerate(pieces)], path.name
 
 
 def _stack(path: Path, gram: bool) -> NDArray[Any]:

@@ -7,11 +7,11 @@ from itertools import count
 from numpy.typing import ArrayLike
 from scipy.optimize import minimize_scalar
 
-from kappastar.errors import InputError
 from kappastar.families.base import whole_number
 from kappastar.linalg.arrays import Array
 from kappastar.manifolds import Manifold
-from kappastar.online.domains.base import Domain, require_bounded
+from kappastar.manifolds.base import finite_array
+from kappastar.online.domains.base import Domain, feasible_start, require_bounded
 from kappastar.online.losses import Loss, checked_gradient, checked_value
 
 
@@ -49,9 +49,8 @@ def frank_wolfe(
     """
     space = require_bounded(domain).space
     whole_number(max_iterations, "max_iterations", 0)
-    x = domain.center.copy() if start is None else space.check_point(start, "the start")
-    if start is not None and not domain.contains(x):
-        raise InputError("the start is outside the domain; leave it out to start at the centre")
+    tol = float(finite_array(tol, (), "tol"))
+    x = domain.center.copy() if start is None else feasible_start(domain, start)
     values, gaps = [], []
     for i in count():
         values.append(checked_value(loss, x))

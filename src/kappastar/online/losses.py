@@ -1,5 +1,6 @@
 """Losses: the type that learners take, and the usual ones ready made."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -25,11 +26,13 @@ class Loss:
         value: Returns the loss at a point.
         gradient: Returns the Riemannian gradient there, or a subgradient.
         target: Optionally, a point where the loss is low. `DriftLearner` averages these.
+        floor: Optionally, a value that the loss is never below. `DriftLearner` never steps past it.
     """
 
     value: Callable[[Array], float]
     gradient: Callable[[Array], Array]
     target: Array | None = field(default=None, kw_only=True)
+    floor: float = field(default=-math.inf, kw_only=True)
 
     def __post_init__(self) -> None:
         if not (callable(self.value) and callable(self.gradient)):
@@ -52,13 +55,17 @@ def checked_gradient(space: Manifold, loss: Loss, x: Array, name: str = "the gra
 def distance_loss(space: Manifold, anchor: ArrayLike) -> Loss:
     """d(x, anchor). Its gradient has norm at most 1."""
     point = space.check_point(anchor, "the anchor")
-    return Loss(partial(space.dist, y=point), partial(away_from, space, point), target=point)
+    return Loss(
+        partial(space.dist, y=point), partial(away_from, space, point), target=point, floor=0
+    )
 
 
 def squared_distance_loss(space: Manifold, anchor: ArrayLike) -> Loss:
     """½·d(x, anchor)². It is 1-strongly convex, and its gradient has norm d(x, anchor)."""
     point = space.check_point(anchor, "the anchor")
-    return Loss(partial(_half_square, space, point), partial(_back, space, point), target=point)
+    return Loss(
+        partial(_half_square, space, point), partial(_back, space, point), target=point, floor=0
+    )
 
 
 def condition_loss(space: MatrixManifold, H: ArrayLike) -> Loss:
@@ -80,9 +87,9 @@ def checked_matrix(space: Manifold, H: ArrayLike) -> Array:
 def spectral_loss(
     space: MatrixManifold, H: Array, function: Spectral, target: Array | None = None
 ) -> Loss:
-    """A function of the log-eigenvalues of G⁻¹H."""
+    """A non-negative function of the log-eigenvalues of G⁻¹H."""
     arguments = (space, H, function)
-    return Loss(partial(_value, *arguments), partial(_gradient, *arguments), target=target)
+    return Loss(partial(_value, *arguments), partial(_gradient, *arguments), target=target, floor=0)
 
 
 def spread(logs: Array) -> tuple[Any, Array]:

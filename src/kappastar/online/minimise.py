@@ -11,13 +11,15 @@ from scipy.optimize import nnls
 from kappastar.linalg.arrays import Array
 from kappastar.manifolds.base import length
 from kappastar.online.curvature import distortion
-from kappastar.online.domains.base import Domain, require_bounded
+from kappastar.online.domains.base import Domain, require_separable
 from kappastar.online.search import MAX_DILATION_DIM, Objective, dilation_search, smooth_descent
 
-# Gradient descent settles a smooth, interior minimum in this many steps. Others need the dilations.
+# Gradient descent settles a smooth minimum in this many steps. Kinks need the dilations.
 _SMOOTH_STEPS = 40
 # The bound combines the latest probes: twice the dimension and a few, but no more than this.
 _MOST_PROBES = 400
+# Scaling a boundary point by this much, either way, outweighs rounding.
+_HAIR = 1e-9
 
 
 @dataclass(frozen=True)
@@ -40,20 +42,33 @@ class _Probe:
     feasible: bool
 
 
-def minimise(domain: Domain, objective: Objective, *, tol: float, budget: int) -> Minimum:
-    """Search until the gap is `tol` times the objective's scale, or `budget` values are spent."""
-    search = _Search(require_bounded(domain), objective)
-    space, longest = domain.space, domain.constants.longest_step / 2
+def minimise(
+    domain: Domain,
+    objective: Objective,
+    *,
+    tol: float,
+    budget: int,
+    stride: float = math.inf,
+    max_calls: int | None = None,
+) -> Minimum:
+    """Search until the gap is `tol` times the objective's scale, or `budget` values are spent.
+
+    No step is longer than `stride`. Cuts cost little beside values, but they too must end: by
+    default after twenty for each value allowed.
+    """
+    search = _Search(require_separable(domain), objective)
+    space, longest = domain.space, min(domain.constants.longest_step / 2, stride)
     for x, value, gradient in islice(
-        smooth_descent(space, search.barrier, domain.center, longest), _SMOOTH_STEPS
+        smooth_descent(space, search.barrier, domain.center, longest, search.inside), _SMOOTH_STEPS
     ):
         gap = search.reach(x) * space.norm(x, gradient)
-        if gap <= tol * search.scale or search.spent >= budget:
+        if gap <= tol * search.scale:
             return Minimum(x, value, gap, search.calls)
-    if space.dim <= MAX_DILATION_DIM:
+        if search.spent >= budget:
+            break
+    if space.dim <= MAX_DILATION_DIM and search.gap() > tol * search.scale:
         steps = dilation_search(space, lambda x: search.probe(x).gradient, x, longest)
-        # Cuts cost little beside values, but they too must end.
-        for step, _ in enumerate(islice(steps, 20 * budget), 1):
+        for step, _ in enumerate(islice(steps, max_calls or 20 * budget), 1):
             if search.spent >= budget:
                 break
             if step % search.memory == 0 and search.gap() <= tol * search.scale:
@@ -89,6 +104,14 @@ class _Search:
     def barrier(self, x: Array) -> tuple[float, Array]:
         probe = self.probe(x)
         return probe.value if probe.feasible else math.inf, probe.gradient
+
+    def inside(self, y: Array) -> Array:
+        """y projected, if the domain knows how. A cut from just outside is noted for the bound."""
+        self.calls += 1
+        if self.domain.separate(y) is None or (nearest := self.domain.project(y)) is None:
+            return y
+        self.probe(self.domain.scale(1 + _HAIR, nearest))
+        return self.domain.scale(1 - _HAIR, nearest)
 
     def reach(self, x: Array) -> float:
         return self.domain.space.dist(x, self.domain.center) + self.domain.outer_radius

@@ -3,14 +3,14 @@
 from kappastar.linalg.arrays import Array
 from kappastar.online.domains.base import Domain
 from kappastar.online.minimise import minimise
-from kappastar.online.projections import Projection
+from kappastar.online.projections import MAX_CALLS, Projection
 
 # A landing this far inside, as a share of the slack, survives rounding.
 _CLEARANCE = 1e-12
-_TOL, _BUDGET = 1e-7, 5000
+_TOL = 1e-7
 
 
-def nearest_point(domain: Domain, y: Array) -> Projection:
+def nearest_point(domain: Domain, y: Array, max_calls: int = MAX_CALLS) -> Projection:
     """The point of the domain nearest to y, by the quickest route that applies."""
     space = domain.space
     cut = domain.separate(y)
@@ -24,6 +24,10 @@ def nearest_point(domain: Domain, y: Array) -> Projection:
     if (point := domain.project(y)) is not None:
         return Projection(point, 3)
     minimum = minimise(
-        domain, lambda x: (space.dist(x, y) ** 2 / 2, -space.log(x, y)), tol=_TOL, budget=_BUDGET
+        domain,
+        lambda x: (space.dist(x, y) ** 2 / 2, -space.log(x, y)),
+        tol=_TOL,
+        budget=max_calls,
+        max_calls=max_calls,
     )
-    return Projection(minimum.point, 2 + minimum.oracle_calls)
+    return Projection(minimum.point, 2 + minimum.oracle_calls, minimum.oracle_calls < max_calls)

@@ -3,11 +3,21 @@
 import math
 from dataclasses import dataclass
 
+from numpy.typing import ArrayLike
+
 from kappastar.errors import InputError
+from kappastar.families.base import whole_number
 from kappastar.linalg.arrays import Array
+from kappastar.manifolds.base import positive_number
 from kappastar.online.conditional_gradient import best_vertex, lowest_between
 from kappastar.online.curvature import distortion
-from kappastar.online.domains.base import Cut, Domain, require_bounded
+from kappastar.online.domains.base import (
+    Cut,
+    Domain,
+    feasible_start,
+    require_bounded,
+    require_separable,
+)
 
 # Far more than any built-in domain needs, and still only a second or so.
 MAX_CALLS = 10_000
@@ -31,16 +41,21 @@ class Projection:
 
 
 def separation_projection(
-    domain: Domain, y: Array, shrink: float, *, deep: bool = True, max_calls: int = MAX_CALLS
+    domain: Domain, y: ArrayLike, shrink: float, *, deep: bool = True, max_calls: int = MAX_CALLS
 ) -> Projection:
     """A point of K that is no further than y from any point of (1 − shrink)·K (Algorithm 2).
 
     It steps back along the normal of each cut: by the paper's fixed length, or, if `deep`, as far
     as the violated constraint shows to be safe.
     """
-    require_bounded(domain)
+    point = require_separable(domain).space.check_point(y)
     if not 0 < shrink < 1:
         raise InputError(f"shrink must lie strictly between 0 and 1, not {shrink}")
+    return pull(domain, point, shrink, deep, whole_number(max_calls, "max_calls"))
+
+
+def pull(domain: Domain, y: Array, shrink: float, deep: bool, max_calls: int) -> Projection:
+    """`separation_projection`, for arguments that are known to be valid."""
     y = domain.clip(y)
     for calls in range(1, max_calls + 1):
         cut = domain.separate(y)
@@ -84,8 +99,8 @@ def approach(domain: Domain, x: Array, y: Array, tolerance: float, max_calls: in
 
 def linear_oracle_projection(
     domain: Domain,
-    x: Array,
-    y: Array,
+    x: ArrayLike,
+    y: ArrayLike,
     tolerance: float,
     *,
     short: bool = True,
@@ -96,9 +111,21 @@ def linear_oracle_projection(
     The result's `nearby` is in K and within √(3·tolerance) of its `point`. Once a separating
     direction is found, the `short` form jumps all the way along it; the paper's form creeps.
     """
-    space = require_bounded(domain).space
-    if not tolerance > 0:
-        raise InputError(f"the tolerance must be positive, not {tolerance}")
+    return settle(
+        require_bounded(domain),
+        feasible_start(domain, x),
+        domain.space.check_point(y),
+        positive_number(tolerance, "the tolerance"),
+        short,
+        whole_number(max_calls, "max_calls"),
+    )
+
+
+def settle(
+    domain: Domain, x: Array, y: Array, tolerance: float, short: bool, max_calls: int
+) -> Projection:
+    """`linear_oracle_projection`, for arguments that are known to be valid."""
+    space = domain.space
     first_gap, y, calls = space.dist(x, y) ** 2, domain.clip(y), 0
     while space.dist(x, y) ** 2 > 3 * tolerance:
         near = approach(domain, x, y, tolerance, max_calls - calls)

@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
 from kappastar.manifolds.base import finite_array
-from kappastar.online.domains.base import Domain
+from kappastar.online.conditional_gradient import frank_wolfe
+from kappastar.online.domains.base import Domain, require_bounded
 from kappastar.online.learners.bandits import Bandit
 from kappastar.online.learners.base import Learner, in_round
 from kappastar.online.losses import Loss, checked_gradient, checked_value
@@ -24,6 +25,8 @@ _PIECES = (1, 2, 4, 8)
 # Seeds and the steps between them only steer the search, so they need few digits.
 _SEED_TOL = 1e-3
 _REFINED_SEEDS = 3
+# About what a step of Frank–Wolfe spends of the budget.
+_PASSES_A_LINE_SEARCH = 20
 
 
 @dataclass(frozen=True)
@@ -81,9 +84,10 @@ def best_fixed_point(
     """The point of the domain with the least total loss. Neither need be smooth.
 
     It stops when the gap is `tol` times the scale of the total, or after `budget` passes over the
-    losses. A `Loss` object that comes up many times is evaluated once a pass.
+    losses. A `Loss` object that comes up many times is evaluated once a pass. With only a linear
+    oracle it runs Frank–Wolfe, which may stop at a kink; the gap then shows it.
     """
-    counts, space = Counter(losses).items(), domain.space
+    counts, space = Counter(losses).items(), require_bounded(domain).space
     if not counts:
         raise InputError("there are no losses; give at least one")
 
@@ -94,7 +98,17 @@ def best_fixed_point(
             gradient += count * checked_gradient(space, loss, x)
         return value, gradient
 
-    return minimise(domain, total, tol=tol, budget=budget)
+    if domain.separable:
+        return minimise(domain, total, tol=tol, budget=budget)
+    whole = Loss(lambda x: total(x)[0], lambda x: total(x)[1])
+    found = frank_wolfe(
+        domain,
+        whole,
+        tol=tol * abs(whole.value(domain.center)),
+        max_iterations=budget // _PASSES_A_LINE_SEARCH,
+    )
+    floor = max(np.subtract(found.values, found.gaps))
+    return Minimum(found.point, found.value, max(0.0, found.value - floor), found.oracle_calls)
 
 
 def static_regret(

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from scipy.optimize import minimize_scalar
 
 from kappastar.linalg.arrays import Array
-from kappastar.manifolds import Manifold
-from kappastar.manifolds.base import finite_array
+from kappastar.manifolds import Euclidean, Manifold
+from kappastar.manifolds.base import DIFFERENCE_STEP, finite_array, length
 from kappastar.online.domains.base import Cut, WalledDomain, require_interior, require_space
 from kappastar.online.search import local_minimum
 
@@ -46,15 +46,29 @@ class Ball(WalledDomain):
         downhill = g / -size
         if self.space.curvature < 0 and self.space.constant_curvature:
             return self._planar_optimum(x, downhill)
-        carried = self.space.transport(x, self.center, downhill)
-        guess = self.space.exp(self.center, self.radius * carried)
-        if self.space.curvature == 0:
-            return guess
-        pairing = partial(self._pairing, x, -downhill)
-        return local_minimum(self.space, pairing, guess, self.radius, self.clip)[0]
+        space, center = self.space, self.center
+        guess = self.radius * space.coordinates(center, space.transport(x, center, downhill))
+        if space.curvature < 0:
+            pairing = partial(self._pairing, x, -downhill)
+            guess, _ = local_minimum(Euclidean(space.dim), pairing, guess, self.radius, self._short)
+        return self.clip(space.exp(center, space.tangent(center, guess)))
 
-    def _pairing(self, x: Array, g: Array, z: Array) -> tuple[float, Array]:
-        return self.space.inner(x, g, self.space.log(x, z)), self.space.pairing_gradient(x, g, z)
+    def _short(self, w: Array) -> Array:
+        return w * (self.radius / max(length(w), self.radius))
+
+    def _pairing(self, x: Array, g: Array, w: Array) -> tuple[float, Array]:
+        """⟨g, log(x, z)⟩ and its gradient in z's normal coordinates w, where it is nearly linear.
+
+        In a symmetric space the derivative of exp is self-adjoint up to parallel transport.
+        """
+        space, center = self.space, self.center
+        v = space.tangent(center, w)
+        z = space.exp(center, v)
+        slope = space.transport(z, center, space.pairing_gradient(x, g, z))
+        step = DIFFERENCE_STEP / space.norm(center, slope)
+        ahead, behind = (space.log(z, space.exp(center, v + h * slope)) for h in (step, -step))
+        gradient = space.transport(z, center, ahead - behind) / (2 * step)
+        return space.inner(x, g, space.log(x, z)), space.coordinates(center, gradient)
 
     def _planar_optimum(self, x: Array, downhill: Array) -> Array:
         """By symmetry the optimum lies in the plane of the centre and the downhill direction."""

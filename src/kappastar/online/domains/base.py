@@ -15,6 +15,8 @@ from kappastar.online.losses import away_from
 
 # A set that holds no ball of this radius is, in double precision, all boundary.
 THINNEST = 1e-10
+# Clipping stops this share short of the sphere, so that rounding does not decide what happens next.
+_CLEARANCE = 1e-11
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +49,7 @@ class Domain(ABC):
         inner_radius: A radius r > 0 with Ball(p, r) ⊆ K.
         outer_radius: A radius R with K ⊆ Ball(p, R); infinite if K is unbounded.
         linear_oracle_kind: "exact", "approximate" (feasible, but only a local optimum), or None.
+        separable: Whether `separate` works.
         walled: Whether `wall` describes all of K, and not only the inner ball.
     """
 
@@ -55,6 +58,7 @@ class Domain(ABC):
     inner_radius: float
     outer_radius: float
     linear_oracle_kind: str | None = None
+    separable: bool = True
     walled: bool = False
 
     @abstractmethod
@@ -90,7 +94,9 @@ class Domain(ABC):
     def clip(self, x: Array) -> Array:
         """The nearest point of Ball(p, R)."""
         distance = self.space.dist(self.center, x)
-        return x if distance <= self.outer_radius else self.scale(self.outer_radius / distance, x)
+        if distance <= self.outer_radius:
+            return x
+        return self.scale((1 - _CLEARANCE) * self.outer_radius / distance, x)
 
     @cached_property
     def constants(self) -> Constants:
@@ -105,7 +111,10 @@ class Domain(ABC):
 
 
 class WalledDomain(Domain):
-    """The set where `wall` is at most zero. A subclass overrides `wall`, and gains the oracle."""
+    """The set where `wall` is at most zero. A subclass overrides `wall`, and gains the oracle.
+
+    At the centre, the wall's value must be −`inner_radius` or less.
+    """
 
     walled = True
 
@@ -125,6 +134,25 @@ def require_bounded(domain: Domain) -> Domain:
             "Put it inside a ball: Intersection(domain, Ball(domain.space, domain.center, radius))"
         )
     return domain
+
+
+def require_separable(domain: Domain) -> Domain:
+    if not require_bounded(domain).separable:
+        raise no_separation_oracle()
+    return domain
+
+
+def no_separation_oracle() -> InputError:
+    return InputError(
+        "this domain has no separation oracle. Give it one, or use a LinearOracleLearner"
+    )
+
+
+def feasible_start(domain: Domain, start: ArrayLike) -> Array:
+    x = domain.space.check_point(start, "the start")
+    if domain.separable and not domain.contains(x):
+        raise InputError("the start is outside the domain; the centre is always inside")
+    return x
 
 
 def require_interior(radius: float, remedy: str) -> float:

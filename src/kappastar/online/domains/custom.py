@@ -10,7 +10,13 @@ from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
 from kappastar.manifolds import Manifold
 from kappastar.manifolds.base import finite_array
-from kappastar.online.domains.base import Cut, Domain, require_interior, require_space
+from kappastar.online.domains.base import (
+    Cut,
+    Domain,
+    no_separation_oracle,
+    require_interior,
+    require_space,
+)
 from kappastar.online.losses import Loss, checked_gradient, checked_value
 
 # The inner radius is the user's promise. These few probes catch the careless ones.
@@ -116,14 +122,13 @@ class OracleDomain(_Declared):
             raise InputError("an OracleDomain needs separate=, linear_oracle=, or both")
         if linear_oracle is not None:
             self.linear_oracle_kind = "exact" if exact else "approximate"
-        if separate is not None:
+        self.separable = separate is not None
+        if self.separable:
             self._check_inner_ball()
 
     def separate(self, x: Array) -> Cut | None:
         if self._separate is None:
-            raise InputError(
-                "this domain has no separation oracle. Give it one, or use a LinearOracleLearner"
-            )
+            raise no_separation_oracle()
         answer = self._separate(x.copy())
         if answer is None:
             return None

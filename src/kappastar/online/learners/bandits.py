@@ -11,10 +11,10 @@ from kappastar.families.base import whole_number
 from kappastar.linalg.arrays import Array
 from kappastar.manifolds.base import finite_array
 from kappastar.online.curvature import distortion, focus
-from kappastar.online.domains.base import Domain
+from kappastar.online.domains.base import Domain, require_separable
 from kappastar.online.learners.base import Player, follows_paper, in_round, warn_if_crawling
 from kappastar.online.learners.descent import anytime_distance
-from kappastar.online.projections import MAX_CALLS, separation_projection
+from kappastar.online.projections import MAX_CALLS, pull
 
 # The one-point baseline forgets old values at this rate, so that it follows a falling loss.
 _FORGETTING = 0.02
@@ -47,7 +47,7 @@ class Bandit(Player, ABC):
         schedule: str = "practical",
         max_calls: int = MAX_CALLS,
     ) -> None:
-        super().__init__(domain)
+        super().__init__(require_separable(domain))
         self.horizon = whole_number(horizon, "the horizon", 2)
         self.max_calls = whole_number(max_calls, "max_calls")
         self._paper = follows_paper(schedule)
@@ -101,7 +101,7 @@ class Bandit(Player, ABC):
         energy = math.hypot(self._energy, size)
         distance = self.step * size if self.step else anytime_distance(self.domain, size, energy)
         direction = math.copysign(1, slope) * self.domain.space.transport(base, y, u)
-        projection = separation_projection(
+        projection = pull(
             self.domain,
             self._step(y, direction, 1, distance),
             self.shrink,

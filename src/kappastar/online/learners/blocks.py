@@ -11,7 +11,7 @@ from kappastar.manifolds.base import positive_number
 from kappastar.online.domains.base import Domain
 from kappastar.online.learners.base import Learner, LearnerWarning, follows_paper
 from kappastar.online.losses import Loss, checked_gradient
-from kappastar.online.projections import MAX_CALLS, linear_oracle_projection
+from kappastar.online.projections import MAX_CALLS, settle
 
 
 class LinearOracleLearner(Learner):
@@ -107,7 +107,7 @@ class LinearOracleLearner(Learner):
             self._gradients = gradients
             return
         size = space.norm(y, gradients)
-        projection = linear_oracle_projection(
+        projection = settle(
             self.domain,
             x,
             self._step(y, gradients, size, self.step(block) * size),

@@ -8,11 +8,11 @@ from kappastar.errors import InputError
 from kappastar.families.base import whole_number
 from kappastar.linalg.arrays import Array
 from kappastar.manifolds.base import positive_number
-from kappastar.online.domains.base import Domain
+from kappastar.online.domains.base import Domain, require_separable
 from kappastar.online.learners.base import Learner, follows_paper, warn_if_crawling
 from kappastar.online.losses import Loss, checked_gradient
 from kappastar.online.nearest import nearest_point
-from kappastar.online.projections import MAX_CALLS, Projection, separation_projection
+from kappastar.online.projections import MAX_CALLS, Projection, pull
 
 # Round t keeps this share of the domain, over √t or t, clear of the boundary. Less would cost
 # oracle calls, and more would cost regret.
@@ -105,12 +105,18 @@ class ProjectedGradientDescent(_Descent):
     """The baseline: it finds the nearest feasible point in every round, numerically if need be."""
 
     def __init__(
-        self, domain: Domain, *, step: float | None = None, strong_convexity: float | None = None
+        self,
+        domain: Domain,
+        *,
+        step: float | None = None,
+        strong_convexity: float | None = None,
+        max_calls: int = MAX_CALLS,
     ) -> None:
-        super().__init__(domain, step, strong_convexity)
+        super().__init__(require_separable(domain), step, strong_convexity)
+        self.max_calls = whole_number(max_calls, "max_calls")
 
     def _project(self, y: Array) -> Projection:
-        return nearest_point(self.domain, y)
+        return nearest_point(self.domain, y, self.max_calls)
 
 
 class SeparationLearner(_Descent):
@@ -136,7 +142,7 @@ class SeparationLearner(_Descent):
         lipschitz: float | None = None,
         max_calls: int = MAX_CALLS,
     ) -> None:
-        super().__init__(domain, None, strong_convexity)
+        super().__init__(require_separable(domain), None, strong_convexity)
         self.max_calls = whole_number(max_calls, "max_calls")
         self._fixed_shrink: float | None = None
         if not follows_paper(schedule):
@@ -155,7 +161,7 @@ class SeparationLearner(_Descent):
         t = self.rounds + 1
         shrink = self._fixed_shrink or SHRINK / (t if self.strong_convexity else math.sqrt(t))
         deep = self._fixed_shrink is None
-        return separation_projection(self.domain, y, shrink, deep=deep, max_calls=self.max_calls)
+        return pull(self.domain, y, shrink, deep, self.max_calls)
 
     def regret_bound(self, lipschitz: float) -> float:
         """The bound of projected descent, plus the price of competing with a shrunken domain."""

@@ -7,16 +7,16 @@ import numpy as np
 
 from kappastar.families.base import whole_number
 from kappastar.linalg.arrays import Array
-from kappastar.online.domains.base import Domain
+from kappastar.online.domains.base import Domain, require_separable
 from kappastar.online.learners.base import Learner
 from kappastar.online.learners.descent import SHRINK, anytime_distance
 from kappastar.online.losses import Loss, checked_gradient, checked_value
-from kappastar.online.projections import MAX_CALLS, Projection, separation_projection
+from kappastar.online.projections import MAX_CALLS, Projection, pull
 
 # Each averaging expert moves this share of the way to a loss's target; 0 stands for 1/t.
 _RATES = (1, 1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 48, 0)
-# Each gradient expert steps this share of the longest useful step; 0 stands for the anytime rule.
-_STEPS = (1 / 2, 1 / 8, 1 / 32, 1 / 128, 1 / 512, 0)
+# Each gradient expert steps this share of the stride; 0 stands for the anytime rule.
+_STEPS = (1, 1 / 4, 1 / 16, 1 / 64, 1 / 256, 0)
 # An expert with less weight would barely move the mean, and is left out of it.
 _NEGLIGIBLE = 1e-3
 
@@ -31,16 +31,19 @@ class DriftLearner(Learner):
     """
 
     def __init__(self, domain: Domain, *, max_calls: int = MAX_CALLS) -> None:
-        super().__init__(domain)
+        super().__init__(require_separable(domain))
         self.max_calls = whole_number(max_calls, "max_calls")
         self._experts = [domain.center] * (len(_STEPS) + len(_RATES))
         self._hedge = _Hedge(np.full(len(self._experts), 1 / len(self._experts)))
         self._energies = [0.0] * len(_STEPS)
+        # Curvature limits the useful step. In flat space only the domain does.
+        self._stride = min(domain.constants.longest_step / 2, domain.outer_radius / 4)
 
     def _learn(self, loss: Loss) -> None:
         t = self.rounds + 1
-        hedge = self._hedge.after(np.array([checked_value(loss, x) for x in self._experts]), t)
-        moves = [self._descend(loss, i, t) for i in range(len(_STEPS))]
+        values = np.array([checked_value(loss, x) for x in self._experts])
+        hedge = self._hedge.after(values, t)
+        moves = [self._descend(loss, i, values[i], t) for i in range(len(_STEPS))]
         projections = [projection for projection, _ in moves]
         pairs = zip(projections, self._experts, strict=False)
         experts = [projection.point if projection.finished else x for projection, x in pairs]
@@ -58,21 +61,21 @@ class DriftLearner(Learner):
         self._point, self._experts, self._hedge = point, [*experts, *averages], hedge
         self._energies = [energy for _, energy in moves]
 
-    def _descend(self, loss: Loss, expert: int, t: int) -> tuple[Projection, float]:
+    def _descend(self, loss: Loss, expert: int, value: float, t: int) -> tuple[Projection, float]:
         x, domain = self._experts[expert], self.domain
         gradient = checked_gradient(domain.space, loss, x)
         size = domain.space.norm(x, gradient)
         energy = math.hypot(self._energies[expert], size)
         if share := _STEPS[expert]:
-            distance = share * domain.constants.longest_step * size * math.sqrt(t) / (energy or 1)
+            distance = share * self._stride * size * math.sqrt(t) / (energy or 1)
         else:
             distance = anytime_distance(domain, size, energy)
+        # Polyak's step: by then the tangent has reached the floor, and promises nothing more.
+        distance = min(distance, max(value - loss.floor, 0) / (size or 1))
         return self._inside(self._step(x, gradient, size, distance), t), energy
 
     def _inside(self, y: Array, t: int) -> Projection:
-        return separation_projection(
-            self.domain, y, SHRINK / math.sqrt(t), max_calls=self.max_calls
-        )
+        return pull(self.domain, y, SHRINK / math.sqrt(t), deep=True, max_calls=self.max_calls)
 
     def _mean(self, experts: list[Array], weights: Array) -> Array:
         """Fold the experts in one at a time. Each fold stays in the domain, and obeys Jensen."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kappastar.linalg.arrays import Array
-from kappastar.manifolds.matrices import not_definite
+from kappastar.manifolds.matrices import WIDE, log_gram_eigenpairs
 from kappastar.online.domains.base import Domain
 from kappastar.online.minimise import Minimum, minimise
 from kappastar.online.tracking.task import Reading, Task
@@ -16,8 +16,9 @@ from kappastar.online.tracking.task import Reading, Task
 RATES = (1.0, 0.7, 0.5, 0.35, 0.25, 0.17, 0.1, 0.05, 0.02, 0.005)
 # A pass over the stream holds this many entries at a time: 32 MB.
 _CHUNK_ENTRIES = 2**22
-# The hindsight search ends at this relative gap, or after this many passes over the stream.
-_TOL, _PASSES = 1e-4, 100
+# The hindsight search ends at this relative gap, or after 100 passes over the stream. A short
+# stream gets up to 2,000, so long as they read no more than this many entries in all.
+_TOL, _FEWEST_PASSES, _MOST_PASSES, _ENTRIES = 1e-4, 100, 2000, 10**7
 
 
 class RunningBaselines:
@@ -35,14 +36,14 @@ class RunningBaselines:
     def update(self, H: Array, target: Array) -> None:
         space, loss = self._task.space, self._task.loss(H)
         plain = loss.value(space.origin)
+        if self._averages:
+            losses = np.array([loss.value(x) for x in self._averages])
+            pairs = zip(self._averages[1:], RATES[1:], strict=True)
+            averages = [target, *(space.geodesic(x, target, rate) for x, rate in pairs)]
+        else:
+            losses, averages = np.full(len(RATES), plain), [target] * len(RATES)
         self.identity += plain
-        if not self._averages:
-            self.totals += plain
-            self._averages = [target] * len(RATES)
-            return
-        self.totals += [loss.value(x) for x in self._averages]
-        pairs = zip(self._averages[1:], RATES[1:], strict=True)
-        self._averages = [target, *(space.geodesic(x, target, rate) for x, rate in pairs)]
+        self.totals, self._averages = self.totals + losses, averages
 
 
 def best_fixed_metric(
@@ -58,13 +59,21 @@ def best_fixed_metric(
         frame = space.metric(x).whiten(np.eye(space.size))
         total, slope = 0.0, np.zeros_like(frame)
         for chunk in kept or (reading.stack(stream, t, t + length) for t in starts):
-            values, vectors = np.linalg.eigh(frame @ chunk @ frame.T)
-            if not values.min() > 0:
-                raise not_definite()
-            losses, weights = task.function(np.log(values))
+            logs, vectors = _log_eigenpairs(frame, chunk)
+            losses, weights = task.function(logs)
             total += losses.sum()
             slope += ((vectors * weights[:, None, :]) @ vectors.mT).sum(axis=0)
         weights, vectors = np.linalg.eigh(slope / len(stream))
         return total / len(stream), space.spectral_gradient(x, frame.T @ vectors, weights)
 
-    return minimise(domain, mean_loss, tol=_TOL, budget=_PASSES)
+    passes = min(max(_ENTRIES // (len(stream) * space.size**2), _FEWEST_PASSES), _MOST_PASSES)
+    # A flat family allows a step across the whole ball, which could leave the range of doubles.
+    return minimise(domain, mean_loss, tol=_TOL, budget=passes, stride=2 * space.size**0.5)
+
+
+def _log_eigenpairs(frame: Array, stack: Array) -> tuple[Array, Array]:
+    """The log-eigenvalues and eigenvectors of THTᵀ, for each H of the stack."""
+    values, vectors = np.linalg.eigh(frame @ stack @ frame.T)
+    if (values[:, 0] > WIDE * values[:, -1]).all():
+        return np.log(values), vectors
+    return log_gram_eigenpairs(frame @ np.linalg.cholesky(stack))

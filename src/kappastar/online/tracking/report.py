@@ -1,25 +1,31 @@
 """Tracking a whole stream, beside the baselines."""
 
 import math
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass
 from itertools import count
 from typing import Any, cast
 
 import numpy as np
 
-from kappastar.errors import InputError
+from kappastar.errors import InputError, Interrupted
 from kappastar.families import Family, FamilyMetric
+from kappastar.formatting import Printable
+from kappastar.io.streams import read_stream
 from kappastar.online.learners.base import in_round
 from kappastar.online.tracking.baselines import RATES, RunningBaselines, best_fixed_metric
 from kappastar.online.tracking.tracker import Tracker
 
 # Past this share of rounds at the boundary, the domain is shaping the result.
 _CRAMPED = 0.05
+# A fixed metric whose loss may be this share above the least is only the best that was found.
+_SETTLED = 0.01
 
 
-@dataclass(frozen=True)
-class TrackReport:
+@dataclass(frozen=True, repr=False)
+class TrackReport(Printable):
     """How a tracker did on a stream. All losses are means over the rounds.
 
     Attributes:
@@ -44,14 +50,15 @@ class TrackReport:
     moving_average_rate: float
     radius: float
     boundary_rounds: int
-    metric: FamilyMetric = field(repr=False)
+    metric: FamilyMetric
 
     def to_dict(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "metric"}
 
     def __str__(self) -> str:
         size = self.metric.family.size
-        title = f"{self.rounds:,} matrices of size {size}, tracked by a {self.family} metric"
+        matrices = "matrix" if self.rounds == 1 else "matrices"
+        title = f"{self.rounds:,} {matrices} of size {size}, tracked in the family {self.family}"
         return "\n".join([title, "", *self._table(), "", *self._remarks()])
 
     def _table(self) -> Iterator[str]:
@@ -63,7 +70,7 @@ class TrackReport:
                 self.baselines["moving_average"]
             ),
             f"previous matrix{usual}": self.baselines["previous"],
-            "best fixed metric, in hindsight": self.baselines["best_fixed"],
+            f"best fixed metric{self._unsettled}, in hindsight": self.baselines["best_fixed"],
             "no preconditioner": self.baselines["none"],
         }
         width = max(map(len, rows))
@@ -73,11 +80,16 @@ class TrackReport:
             cells = f"{value:13.4f}{math.exp(value):13.4g}" if by_condition else f"{value:15.4f}"
             yield label.ljust(width) + cells
 
+    @property
+    def _unsettled(self) -> str:
+        gap = (self.regret_gap or 0) / self.rounds
+        return " found" if gap > _SETTLED * (self.baselines["best_fixed"] or 1) else ""
+
     def _remarks(self) -> Iterator[str]:
         if self.regret is not None and self.regret_gap is not None:
             yield (
                 f"Regret against the best fixed metric: {self.regret:.6g} "
-                f"(an exact search could add up to {self.regret_gap:.2g})."
+                f"(an exact search could add up to {self.regret_gap:,.3g})."
             )
         yield (
             f"Play kept within {self.radius:.3g} of the centre, and was at the domain's "
@@ -89,7 +101,7 @@ class TrackReport:
 
 
 def track(
-    stream: Iterable[Any],
+    stream: Iterable[Any] | str | os.PathLike[str],
     family: str | Family = "full",
     *,
     hindsight: bool = True,
@@ -98,29 +110,43 @@ def track(
 ) -> TrackReport:
     """Run a `Tracker`, which takes the `options`, over a stream, and compare it with baselines.
 
-    The best fixed metric needs `hindsight` and a stream that can be read again: an array or a
-    sequence. `on_round` is told each metric played, and its loss.
+    The stream is any iterable of matrices, or the path of an .npy stack or of a folder. The best
+    fixed metric needs `hindsight`, and a stream that can be read again: a path, an array or a
+    sequence. `on_round` is told each metric played, and its loss. Ctrl-C raises `Interrupted`,
+    with the report of the rounds so far.
     """
-    if not isinstance(stream, Iterable) or isinstance(stream, str):
-        raise InputError(
-            "a stream is an iterable of matrices; open one on disk with kappastar.io.read_stream"
-        )
-    stored = stream if isinstance(stream, Sequence | np.ndarray) else None
+    if isinstance(stream, str | os.PathLike):
+        stream = read_stream(stream, gram=options.get("gram", False))
+    if not isinstance(stream, Iterable):
+        raise InputError("a stream is an iterable of matrices, or the path of a stack or a folder")
+    stored = cast(Sequence[Any], stream) if isinstance(stream, Sequence | np.ndarray) else None
     options = {"horizon": None if stored is None else len(stored), **options}
-    tracker, baselines = Tracker(family, **options), None
+    so_far = None
+    try:
+        for so_far in _rounds(Tracker(family, **options), stream, on_round):  # noqa: B007
+            pass
+        if so_far is None:
+            raise InputError("the stream is empty; give at least one matrix")
+        return _report(*so_far, stored if hindsight else None)
+    except KeyboardInterrupt:
+        raise Interrupted(so_far and _report(*so_far, None)) from None
+
+
+def _rounds(
+    tracker: Tracker,
+    stream: Iterable[Any],
+    on_round: Callable[[FamilyMetric, float], None] | None,
+) -> Iterator[tuple[Tracker, RunningBaselines]]:
+    """Play the stream, and yield copies whose totals cover the same rounds."""
+    baselines = None
     for H in _numbered(stream):
-        played = tracker.metric if on_round else None
         result = tracker._advance(H)
-        task = tracker._task
-        assert task is not None
-        baselines = baselines or RunningBaselines(task)
+        baselines = baselines or RunningBaselines(result.task)
         with in_round(tracker.rounds):
             baselines.update(result.matrix, result.target)
         if on_round:
-            on_round(played or task.space.metric(task.space.origin), result.loss)
-    if baselines is None:
-        raise InputError("the stream is empty; give at least one matrix")
-    return _report(tracker, baselines, cast(Sequence[Any] | None, stored) if hindsight else None)
+            on_round(result.task.space.metric(result.played), result.loss)
+        yield copy(tracker), copy(baselines)
 
 
 def _numbered(stream: Iterable[Any]) -> Iterator[Any]:

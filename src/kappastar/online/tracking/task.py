@@ -13,12 +13,15 @@ from kappastar.families.specs import parse_exp_family
 from kappastar.linalg.arrays import Array, symmetric_part
 from kappastar.linalg.matrix import described_matrix
 from kappastar.manifolds import SPD, FamilyManifold, MatrixManifold
+from kappastar.manifolds.matrices import lower_root
 from kappastar.online.losses import Loss, Spectral, magnitude, spectral_loss, spread
-from kappastar.online.search import local_minimum
+from kappastar.solvers.projection import Point, descend
 
 LOSSES: dict[str, Spectral] = {"condition": spread, "distance": magnitude}
 # Each round solves some thirty dense eigenproblems; at this size that takes about a minute.
 MAX_SIZE = 2000
+# The nearest member is found to within this distance, by L-BFGS with this many pairs.
+_NEAR_ENOUGH, _MEMORY = 1e-3, 5
 
 
 @dataclass(frozen=True)
@@ -74,15 +77,14 @@ class Task:
         """Jacobi or its analogue for the condition number; the nearest member for the distance."""
         if self.is_full:
             return H
-        jacobi = self.space.point(baseline(self.space.family, H))
+        jacobi = baseline(self.space.family, H)
         if self.ignores_scale:
-            return jacobi
-
-        def half_square(x: Array) -> tuple[float, Array]:
-            logs, vectors = self.space.log_eigenpairs(x, H)
-            return float(logs @ logs) / 2, self.space.spectral_gradient(x, vectors, logs)
-
-        return local_minimum(self.space, half_square, jacobi, self.space.size, settled=1e-6)[0]
+            return self.space.point(jacobi)
+        start = Point.at(self.space.family, lower_root(H), jacobi.frame)
+        for nearest in descend(start, _MEMORY):
+            if nearest.residual <= _NEAR_ENOUGH:
+                break
+        return self.space.point(FamilyMetric(self.space.family, nearest.frame))
 
     def target(self, H: Array, like: Array) -> Array:
         """The usual member; where scale does not count, with the determinant of `like`."""
@@ -90,12 +92,5 @@ class Task:
         if not self.ignores_scale:
             return x
         metric = self.space.metric(x)
-        log_scale = mean_log(self.space.metric(like)) - mean_log(metric)
+        log_scale = (self.space.metric(like).logdet() - metric.logdet()) / self.space.size
         return self.space.point(metric.scaled(np.exp(log_scale)))
-
-
-def mean_log(metric: FamilyMetric) -> float:
-    """The mean of the logarithms of the eigenvalues."""
-    pairs = zip(metric.family.slots, metric.frame, strict=True)
-    total = sum(slot.copies * np.linalg.slogdet(T)[1].sum() for slot, T in pairs)
-    return -2 * float(total) / metric.family.size

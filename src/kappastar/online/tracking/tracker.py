@@ -19,7 +19,7 @@ from kappastar.online.learners.blocks import LinearOracleLearner
 from kappastar.online.learners.descent import ProjectedGradientDescent, SeparationLearner
 from kappastar.online.learners.drift import DriftLearner
 from kappastar.online.losses import Loss, spread
-from kappastar.online.tracking.task import LOSSES, Reading, Task, mean_log
+from kappastar.online.tracking.task import LOSSES, Reading, Task
 
 _LEARNERS: dict[str, Callable[[Domain], Learner]] = {
     "drift": DriftLearner,
@@ -28,8 +28,10 @@ _LEARNERS: dict[str, Callable[[Domain], Learner]] = {
 }
 _LINEAR_ORACLE = "linear-oracle"
 # The default radius is settled by this many matrices: it is a few times the distance to the
-# farthest, and at least enough to move every eigenvalue by a factor of 100.
-_WARM_UP, _ROOM, _LEAST_FACTOR = 10, 3.0, 100.0
+# farthest, and at least enough to move an eigenvalue by a factor of 100.
+_WARM_UP, _ROOM, _LEAST_RADIUS = 10, 3.0, math.log(100)
+# A step across a larger ball could leave the range of doubles.
+_LARGEST_RADIUS = 200.0
 # A linear oracle visits the boundary, where a larger ball has matrices singular to rounding.
 _LINEAR_ORACLE_RADIUS = 8.0
 # Play touches the boundary when it is within this share of the inner radius from it.
@@ -38,10 +40,12 @@ _TOUCHING = 0.05
 
 @dataclass(frozen=True)
 class Round:
-    """One matrix of the stream, the usual member for it, and the loss of the metric played."""
+    """One matrix of the stream, the usual member for it, the point played, and its loss."""
 
+    task: Task
     matrix: Array
     target: Array
+    played: Array
     loss: float
 
 
@@ -103,6 +107,11 @@ class Tracker:
         self._horizon = horizon
         if self._cap is not None and self._cap <= 1:
             raise InputError(f"a cap on the condition number must be above 1, not {self._cap:g}")
+        if self._radius is not None and self._radius > _LARGEST_RADIUS:
+            raise InputError(
+                f"the radius is a distance between logarithms, and at most {_LARGEST_RADIUS:g}. "
+                "Moving k eigenvalues by a factor c takes √k·log c"
+            )
         if learner == _LINEAR_ORACLE and (horizon is None or self._cap):
             raise InputError(
                 "the linear-oracle learner needs the horizon, and has no oracle for a cap on the "
@@ -166,7 +175,7 @@ class Tracker:
         self.rounds += 1
         self.total_loss += value
         self.boundary_rounds += touching
-        return Round(matrix, target, value)
+        return Round(task, matrix, target, played, value)
 
     def _widened(self, state: _State, loss: Loss, target: Array) -> _State:
         """While warming up, make room for the target, and replay the first rounds if that grew."""
@@ -174,15 +183,12 @@ class Tracker:
             return replace(state, first_losses=())
         center = state.learner.domain.center
         wanted = _ROOM * state.task.space.dist(center, target)
-        if wanted > state.radius:
+        if self._default_radius(state.task, wanted) > state.radius:
             state = self._started(state.task, center, wanted, state.first_losses)
         return replace(state, first_losses=(*state.first_losses, loss))
 
     def _started(self, task: Task, center: Array, wanted: float, past: tuple[Loss, ...]) -> _State:
-        radius = max(wanted, math.log(_LEAST_FACTOR) * math.sqrt(task.space.size))
-        radius = self._radius or (
-            _LINEAR_ORACLE_RADIUS if self.learner == _LINEAR_ORACLE else radius
-        )
+        radius = self._radius or self._default_radius(task, wanted)
         domain: Domain = Ball(task.space, center, radius)
         if self._cap:
             cap = ConditionCap(task.space, self._cap, center=center)
@@ -196,13 +202,20 @@ class Tracker:
             learner.update(loss)
         return _State(task, learner, radius, past)
 
+    def _default_radius(self, task: Task, wanted: float) -> float:
+        if self.learner == "drift":
+            # Its steps do not grow with the ball, so it can afford room for every eigenvalue.
+            wanted = max(wanted, _LEAST_RADIUS * math.sqrt(task.space.size))
+        most = _LINEAR_ORACLE_RADIUS if self.learner == _LINEAR_ORACLE else _LARGEST_RADIUS
+        return min(max(wanted, _LEAST_RADIUS), most)
+
     def _capped(self, task: Task, x: Array) -> Array:
         """x, moved towards a multiple of the identity until its log κ is half of the cap's."""
         space = task.space
         width = float(spread(space.log_eigenvalues(x, space.matrix(space.origin)))[0])
         if not self._cap or width <= math.log(self._cap) / 2:
             return x
-        level = space.metric(space.origin).scaled(math.exp(mean_log(space.metric(x))))
+        level = space.metric(space.origin).scaled(math.exp(space.metric(x).logdet() / space.size))
         return space.geodesic(space.point(level), x, math.log(self._cap) / (2 * width))
 
     def __repr__(self) -> str:

@@ -1,0 +1,133 @@
+"""Regret and oracle calls against the horizon, for each of the paper's five guarantees."""
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kappastar import online
+from kappastar.errors import InputError
+from kappastar.experiments.plotting import band
+from kappastar.experiments.study import Row, Study, Table
+from kappastar.linalg.arrays import Array
+from kappastar.manifolds import Hyperbolic
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# The power of T in Theorems 1 to 5. The last also has a factor log T.
+EXPONENTS = {
+    "separation": 1 / 2,
+    "one-point": 3 / 4,
+    "two-point": 1 / 2,
+    "linear-oracle": 3 / 4,
+    "strongly-convex": 2 / 3,
+}
+_SPACES = {"hyperbolic": "Ball in the hyperbolic plane", "spd": "Interval of 2 × 2 SPD matrices"}
+
+
+def _domain(space: str) -> online.Domain:
+    if space not in _SPACES:
+        raise InputError(f"there is no space {space!r}. Choose from: {', '.join(_SPACES)}")
+    if space == "spd":
+        return online.LoewnerInterval(np.diag([0.5, 0.4]), [[2.0, 0.6], [0.6, 2.5]])
+    plane = Hyperbolic(2)
+    return online.Ball(plane, plane.origin, 1)
+
+
+def _anchors(domain: online.Domain, count: int, rng: np.random.Generator) -> list[Array]:
+    """A cloud that lies mostly outside, so that the best fixed point is on the boundary."""
+    space, radius = domain.space, domain.outer_radius
+    middle = space.exp(domain.center, 1.5 * radius * space.random_direction(domain.center, rng))
+    return [space.exp(middle, radius * space.random_direction(middle, rng)) for _ in range(count)]
+
+
+def _learner(guarantee: str, domain: online.Domain, horizon: int, reach: float, seed: int) -> Any:
+    match guarantee:
+        case "separation":
+            return online.SeparationLearner(domain)
+        case "one-point":
+            return online.OnePointBandit(domain, horizon, seed=seed)
+        case "two-point":
+            return online.TwoPointBandit(domain, horizon, seed=seed)
+        case "linear-oracle":
+            return online.LinearOracleLearner(domain, horizon, 1)
+        case "strongly-convex":
+            return online.LinearOracleLearner(domain, horizon, reach, strong_convexity=1)
+    raise InputError(f"there is no guarantee {guarantee!r}. Choose from: {', '.join(EXPONENTS)}")
+
+
+def measure(
+    *, space: str, guarantee: str, horizon: int, anchors: int, rng: np.random.Generator
+) -> Iterator[Row]:
+    """Each round's loss is the distance, or half its square, to one of a few anchors at random."""
+    domain = _domain(space)
+    points = _anchors(domain, anchors, rng)
+    reach = domain.outer_radius + max(domain.space.dist(domain.center, x) for x in points)
+    squared = guarantee == "strongly-convex"
+    make = online.squared_distance_loss if squared else online.distance_loss
+    menu = [make(domain.space, x) for x in points]
+    learner = _learner(guarantee, domain, horizon, reach, int(rng.integers(2**32)))
+    losses = [menu[i] for i in rng.integers(anchors, size=horizon)]
+    run = online.play(learner, losses)
+    regret = online.static_regret(domain, losses, run.values)
+    still = {loss: loss.value(domain.center) for loss in menu}
+    limits = (1, reach) if guarantee == "one-point" else (reach if squared else 1,)
+    yield {
+        "regret": regret.value,
+        "regret_gap": regret.gap,
+        "bound": learner.regret_bound(*limits),
+        "standing_still": regret.value + sum(map(still.__getitem__, losses)) - run.values.sum(),
+        "oracle_calls": learner.oracle_calls,
+    }
+
+
+def slope(table: Table, column: str) -> float:
+    """The power of the horizon that fits the means over the seeds."""
+    points = np.array([(T, rows[column].mean()) for T, rows in table.groups("horizon")])
+    if len(points) < 2 or points.min() <= 0:
+        return math.nan
+    return float(np.polyfit(*np.log(points).T, 1)[0])
+
+
+def summarise(table: Table) -> dict[str, Any]:
+    summary: dict[str, Any] = {}
+    for space, in_space in table.groups("space"):
+        for guarantee, rows in in_space.groups("guarantee"):
+            name = f"{space}, {guarantee}"
+            summary[f"{name}: regret slope (at most {EXPONENTS[guarantee]:.2f} in theory)"] = slope(
+                rows, "regret"
+            )
+            summary[f"{name}: calls slope (at most 1)"] = slope(rows, "oracle_calls")
+    summary["largest regret over its bound"] = (table["regret"] / table["bound"]).max()
+    summary["largest regret over standing still"] = (
+        table["regret"] / table["standing_still"]
+    ).max()
+    return summary
+
+
+def draw(figure: "Figure", table: Table) -> None:
+    spaces = list(table.groups("space"))
+    figure.set_size_inches(11, 3.6 * len(spaces) + 0.4)
+    for panels, (space, in_space) in zip(
+        figure.subplots(len(spaces), 2, squeeze=False), spaces, strict=True
+    ):
+        for axes, column in zip(panels, ("regret", "oracle_calls"), strict=True):
+            for guarantee, rows in in_space.groups("guarantee"):
+                theory = EXPONENTS[guarantee] if column == "regret" else 1
+                label = f"{guarantee}\n{slope(rows, column):.2f} (theory {theory:.2g})"
+                band(axes, rows, "horizon", column, label=label)
+            axes.set(xscale="log", yscale="log", xlabel="rounds T", ylabel=column.replace("_", " "))
+            axes.set_title(_SPACES[space])
+            axes.legend(title="fitted slope", loc="center left", bbox_to_anchor=(1, 0.5))
+
+
+STUDY = Study(
+    name="online-regret",
+    title="Regret and oracle calls of the projection-free learners",
+    sweep=("space", "guarantee", "horizon"),
+    measure=measure,
+    summarise=summarise,
+    draw=draw,
+)

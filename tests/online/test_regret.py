@@ -1,0 +1,95 @@
+import math
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from online_cases import H, at, ball, named
+
+import kappastar as ks
+from kappastar import online
+from kappastar.experiments import online_regret
+from kappastar.experiments.study import Table
+from kappastar.manifolds import Euclidean, FamilyManifold
+
+
+def assert_brackets(minimum, least, width):
+    assert minimum.value - minimum.gap - 1e-7 <= least <= minimum.value + 1e-7
+    assert minimum.gap <= width
+
+
+@pytest.mark.parametrize("spread", [0.3, 1, 5])
+def test_a_median_in_a_polytope_agrees_with_a_conic_solver(spread, rng):
+    A, b = rng.standard_normal((14, 4)), np.ones(14)
+    anchors = spread * (1 + rng.standard_normal((5, 4)))
+    x = cp.Variable(4)
+    least = cp.Problem(cp.Minimize(sum(cp.norm(x - a) for a in anchors)), [A @ x <= b]).solve()
+    losses = [online.distance_loss(Euclidean(4), anchor) for anchor in anchors]
+    assert_brackets(online.best_fixed_point(online.Polytope(A, b), losses), least, 1e-4)
+
+
+@pytest.mark.parametrize("name", ["hyperbolic ball", "spd ball", "kronecker ball"])
+def test_a_minimum_at_a_kink_or_on_the_boundary(name, rng):
+    domain = named(name)
+    near, far = at(domain, 0.7, rng), at(domain, 4, rng)
+    to_near, to_far = (online.distance_loss(domain.space, x) for x in (near, far))
+    kink = online.best_fixed_point(domain, [to_near, to_near, to_far])
+    assert_brackets(kink, domain.space.dist(near, far), 1e-5)
+    assert_brackets(online.best_fixed_point(domain, [to_far]), 4 - domain.radius, 1e-5)
+
+
+def test_the_least_condition_loss_is_the_proved_threshold():
+    space = FamilyManifold("diagonal", 4)
+    found = online.best_fixed_point(ball(space, 5), [online.condition_loss(space, H)])
+    proved = ks.best(H, "diagonal", tol=1e-6)
+    assert math.log(proved.lower) <= found.value <= math.log(proved.upper) + 1e-5
+    assert found.value - found.gap <= math.log(proved.upper)
+
+
+def test_a_linear_oracle_alone_is_enough():
+    square = online.OracleDomain(
+        Euclidean(2),
+        center=[0, 0],
+        inner_radius=1,
+        outer_radius=1.5,
+        linear_oracle=lambda x, g: -np.sign(g),
+    )
+    loss = online.squared_distance_loss(square.space, [3, 2])
+    assert_brackets(online.best_fixed_point(square, [loss]), 2.5, 1e-6)
+
+
+@pytest.mark.parametrize("rounds", [9, 40])
+def test_adaptive_regret_agrees_with_brute_force(rounds, rng):
+    domain = ball(Euclidean(1), 1)
+    anchors = np.where(np.arange(rounds) < 0.6 * rounds, 0.9, -1.2) + rng.normal(0, 0.2, rounds)
+    losses = [online.squared_distance_loss(domain.space, [a]) for a in anchors]
+    values = online.play(online.SeparationLearner(domain), losses).values
+
+    def regret(span):
+        return (
+            values[span].sum() - ((anchors[span] - anchors[span].mean().clip(-1, 1)) ** 2).sum() / 2
+        )
+
+    worst = max((slice(i, j) for j in range(rounds + 1) for i in range(j)), key=regret)
+    found = online.adaptive_regret(domain, losses, values)
+    assert (found.start, found.stop, found.exhaustive) == (worst.start, worst.stop, rounds <= 16)
+    assert found.value == pytest.approx(regret(worst), abs=1e-6)
+
+
+@pytest.mark.parametrize("guarantee", online_regret.EXPONENTS)
+def test_regret_and_calls_grow_no_faster_than_the_theorems_say(guarantee):
+    table = Table(
+        [
+            {"horizon": T, **row}
+            for T in (300, 3000)
+            for row in online_regret.measure(
+                space="hyperbolic",
+                guarantee=guarantee,
+                horizon=T,
+                anchors=8,
+                rng=np.random.default_rng(1),
+            )
+        ]
+    )
+    assert 0.3 < online_regret.slope(table, "regret") < online_regret.EXPONENTS[guarantee] + 0.1
+    assert online_regret.slope(table, "oracle_calls") < 1.1
+    assert (table["regret"] < np.minimum(table["bound"], table["standing_still"])).all()
