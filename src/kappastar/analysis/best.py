@@ -24,6 +24,7 @@ from kappastar.families import (
 )
 from kappastar.formatting import format_bound
 from kappastar.linalg.matrix import SPDMatrix, described_matrix
+from kappastar.solvers.diagonal_lowrank import diagonal_lowrank
 from kappastar.solvers.iterate import Iterate
 from kappastar.solvers.monitor import Progress
 
@@ -105,11 +106,10 @@ def search_threshold(
     _ = matrix.solve
     search = Search(matrix, family, limits, target)
     if isinstance(family, DiagonalLowRank):
-        stages = [Stage("low rank", lambda: _diagonal_then_low_rank(matrix, family, limits))]
-    else:
-        assert isinstance(family, ExpFamily | LowRank)
-        stages = route(matrix, family, limits.tol, limits.seed)
-    return search, search.run(stages)
+        stage = Stage("low rank", _diagonal_then_low_rank(matrix, family, limits))
+        return search, search.run([stage])
+    assert isinstance(family, ExpFamily | LowRank)
+    return search, search.run(route(matrix, family, limits.tol, limits.seed, search.latest))
 
 
 def best_of(search: Search, stop: Stop) -> Best:
@@ -143,8 +143,6 @@ def best_of(search: Search, stop: Stop) -> Best:
 def _diagonal_then_low_rank(
     matrix: SPDMatrix, family: DiagonalLowRank, limits: Limits
 ) -> Iterator[Iterate]:
-    from kappastar.solvers.diagonal_lowrank import diagonal_lowrank
-
     half = None if limits.time_limit is None else limits.time_limit / 2
     search, stop = search_threshold(matrix, Diagonal(matrix.size), replace(limits, time_limit=half))
     if stop == "interrupted":

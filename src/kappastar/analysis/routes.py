@@ -1,32 +1,39 @@
 """Which solvers answer a question, and in what order. The choice never depends on a clock."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
 
 from kappastar.families import ExpFamily, Family, LowRank, Scalar
+from kappastar.linalg.arrays import UNIT_ROUNDOFF
 from kappastar.linalg.matrix import SPDMatrix, spd_matrix
 from kappastar.linalg.memory import memory_limit, require_memory
+from kappastar.solvers.factored import factored
+from kappastar.solvers.full import full
+from kappastar.solvers.interior_point import WARM_WIDTH, interior_point, refine
 from kappastar.solvers.iterate import Iterate
+from kappastar.solvers.lowrank import lowrank
+from kappastar.solvers.products import from_products
 
 # Up to this size the interior-point solver is the quickest at any tolerance, and it is cheaper to
 # read an operator's entries than to iterate on it.
 _SMALL_SIZE, _SMALL_OPERATOR = 100, 256
 # Above this size a sparse matrix is never made dense, unless the family itself is dense.
 _LARGEST_DENSIFIED = 2500
-# The factored solver reaches tolerances above this one sooner.
-_FACTORED_TOLERANCE = 1e-4
+# Below this tolerance, products alone cannot close a Kronecker family's bracket.
+_TIGHT_TOLERANCE = 1e-4
 # Flops that the interior-point solver may spend: as a first choice, and where only it will do.
 _ROUTINE_FLOPS, _LAST_RESORT_FLOPS = 2e12, 1e14
-_TYPICAL_STEPS = 15
-# The factored solver gets about a third of the dense solver's time before it hands over.
-_FLOPS_PER_ROUND_AND_ENTRY, _LEAST_ROUNDS = 3e4, 60
+# The interior-point solver's steps from a cold start, and its speed in the units of `effort`.
+_TYPICAL_STEPS, _FLOPS_PER_SECOND, _SECONDS_PER_STEP = 15, 2.5e10, 3e-3
+# The factored solver hands over once it has spent this share of what the rest would cost.
+_FACTORED_SHARE = 0.4
 
 
 @dataclass(frozen=True)
 class Stage:
     name: str
-    iterates: Callable[[], Iterator[Iterate]]
+    iterates: Iterable[Iterate]
 
 
 def check_fits(matrix: SPDMatrix, family: Family) -> None:
@@ -53,7 +60,7 @@ def can_use_dense(matrix: SPDMatrix, family: ExpFamily, flops: float = _LAST_RES
     ):
         return False
     fits = 8 * (32 * size**2 + 3 * unknowns**2) <= memory_limit()
-    return fits and _dense_flops(family) <= flops
+    return fits and _TYPICAL_STEPS * _flops_per_step(family) <= flops
 
 
 def with_entries(matrix: SPDMatrix) -> SPDMatrix:
@@ -61,36 +68,62 @@ def with_entries(matrix: SPDMatrix) -> SPDMatrix:
     return spd_matrix(matrix.toarray()) if matrix.is_operator else matrix
 
 
-def route(matrix: SPDMatrix, family: ExpFamily | LowRank, tol: float, seed: int) -> list[Stage]:
-    # Imported here so that a small problem does not wait for the large solvers to load.
-    from kappastar.solvers.factored import factored
-    from kappastar.solvers.full import full
-    from kappastar.solvers.interior_point import interior_point
-    from kappastar.solvers.lowrank import lowrank
-    from kappastar.solvers.products import from_products
-
+def route(
+    matrix: SPDMatrix,
+    family: ExpFamily | LowRank,
+    tol: float,
+    seed: int,
+    latest: Callable[[], Iterate],
+) -> Iterator[Stage]:
+    """The stages to run, each only if the one before has stalled, at the iterate `latest()`."""
     if isinstance(family, LowRank | Scalar):
-        return [Stage("eigenvalues", lambda: lowrank(matrix, family, tol, seed))]
-    if is_full(family):
-        return [Stage("closed form", lambda: full(with_entries(matrix), family, tol, seed))]
-    dense = Stage("interior point", lambda: interior_point(with_entries(matrix), family, tol, seed))
-    tight = tol < _FACTORED_TOLERANCE
-    if not family.is_linear:
-        if can_use_dense(matrix, family, _LAST_RESORT_FLOPS if tight else _ROUTINE_FLOPS):
-            return [dense]
-        return [Stage("products", lambda: from_products(matrix, family, tol, seed))]
-    if not can_use_dense(matrix, family):
-        return [Stage("factored", lambda: factored(matrix, family, tol, seed))]
-    if tight or matrix.is_operator or family.size <= _SMALL_SIZE:
-        return [dense]
-    entries = matrix.entries.nnz if matrix.is_sparse else family.size**2 / 30
-    rounds = _LEAST_ROUNDS + int(_dense_flops(family) / (_FLOPS_PER_ROUND_AND_ENTRY * entries))
-    return [Stage("factored", lambda: islice(factored(matrix, family, tol, seed), rounds)), dense]
+        yield Stage("eigenvalues", lowrank(matrix, family, tol, seed))
+    elif is_full(family):
+        yield Stage("closed form", full(with_entries(matrix), family))
+    elif not family.is_linear:
+        budget = _LAST_RESORT_FLOPS if tol < _TIGHT_TOLERANCE else _ROUTINE_FLOPS
+        if can_use_dense(matrix, family, budget):
+            yield Stage("interior point", interior_point(with_entries(matrix), family, tol, seed))
+        else:
+            yield Stage("products", from_products(matrix, family, tol, seed))
+    elif not can_use_dense(matrix, family):
+        yield Stage("factored", factored(matrix, family, tol, seed))
+    elif family.size <= _SMALL_SIZE or matrix.is_operator:
+        yield Stage("interior point", interior_point(with_entries(matrix), family, tol, seed))
+    else:
+        yield from _factored_then_dense(matrix, family, tol, seed, latest)
 
 
 def is_full(family: ExpFamily) -> bool:
     return len(family.slots) == 1 and family.slots[0].size == family.size
 
 
-def _dense_flops(family: ExpFamily) -> float:
-    return _TYPICAL_STEPS * (11.0 * family.size**3 + family.storage**3 / 3)
+def _factored_then_dense(
+    matrix: SPDMatrix, family: ExpFamily, tol: float, seed: int, latest: Callable[[], Iterate]
+) -> Iterator[Stage]:
+    """Thin factors are quick to find the first digits, and Newton steps the last."""
+    step_seconds = _SECONDS_PER_STEP + _flops_per_step(family) / _FLOPS_PER_SECOND
+
+    def while_cheaper() -> Iterator[Iterate]:
+        for iterate in factored(matrix, family, tol, seed):
+            yield iterate
+            if iterate.effort > _FACTORED_SHARE * _steps_left(latest().width, tol) * step_seconds:
+                return
+
+    yield Stage("factored", while_cheaper())
+    handed_over = latest()
+    # The dense solver's rounding alone leaves a bracket about this wide.
+    resolution = family.size * handed_over.lower * UNIT_ROUNDOFF
+    if handed_over.width <= resolution:
+        return
+    yield Stage("interior point", refine(matrix, handed_over, seed))
+    if latest().width > max(resolution, handed_over.width / 100):
+        yield Stage("interior point", interior_point(matrix, family, tol, seed))
+
+
+def _steps_left(width: float, tol: float) -> float:
+    return _TYPICAL_STEPS if width > WARM_WIDTH else 2 + math.log(max(width / tol, 1), 4)
+
+
+def _flops_per_step(family: ExpFamily) -> float:
+    return 11.0 * family.size**3 + family.storage**3 / 3

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Literal
 
@@ -72,7 +72,16 @@ class Search:
         self.upper: UpperEnd | None = None
         self.iterations = 0
         self.unchecked: Iterate | None = None
+        self._latest: Iterate | None = None
         self._checked_lower, self._checked_upper = 1.0, math.inf
+        self._corrections: dict[tuple[float, float], tuple[float, float]] = {}
+
+    def latest(self) -> Iterate:
+        """The last iterate, with the proved eigenvalues in place of estimates that were refuted."""
+        iterate = self._latest
+        assert iterate is not None
+        ends = self._corrections.get((iterate.bottom, iterate.top))
+        return iterate if ends is None else replace(iterate, bottom=ends[0], top=ends[1])
 
     @property
     def _proved_upper(self) -> float:
@@ -95,9 +104,10 @@ class Search:
     def _run(self, stage: Stage) -> Stop:
         check_below = _FIRST_CHECK * self.limits.tol
         side_width = math.inf
-        for iterate in stage.iterates():
+        for proposed in stage.iterates:
+            self._latest = proposed
             self.iterations += 1
-            self.unchecked = iterate
+            self.unchecked = iterate = self.latest()
             lower = max(iterate.lower, self.lower.value)
             upper = min(iterate.upper, self._proved_upper)
             self.limits.report(stage.name, self.iterations, lower, upper)
@@ -106,10 +116,11 @@ class Search:
                 proved_width = self._check()
                 if self._is_done():
                     return "done"
-                if width <= _ROUNDING_ONLY * proved_width and width <= self.limits.tol:
-                    return "stalled"
-                check_below = min(check_below, _NEXT_CHECK * width)
-                side_width = _NEXT_CHECK * width
+                if self.latest().upper <= iterate.upper:
+                    if width <= min(_ROUNDING_ONLY * proved_width, self.limits.tol):
+                        return "stalled"
+                    side_width = _NEXT_CHECK * width
+                    check_below = min(check_below, side_width)
             if self.limits.expired:
                 return "time_limit"
         self._check()
@@ -121,9 +132,7 @@ class Search:
         if iterate is not None:
             self.limits.report("proof", self.iterations, iterate.lower, iterate.upper)
             if self.upper is None or not self.upper.proved or iterate.upper < self._checked_upper:
-                ends = iterate.bottom, iterate.top, iterate.accuracy
-                self._keep(prove_upper(self.matrix, iterate.metric, *ends, self.limits.tol))
-                self._checked_upper = iterate.upper
+                self._check_upper(iterate)
             if iterate.lower > self._checked_lower:
                 lower = prove_lower(self.matrix, self.family, iterate.witness())
                 self._checked_lower = iterate.lower
@@ -131,8 +140,15 @@ class Search:
             self.unchecked = None
         return self.upper.value / self.lower.value - 1 if self.upper else math.inf
 
-    def _keep(self, upper: UpperEnd) -> None:
-        """A proof gives way only to a better proof, and an estimate to whatever comes later."""
+    def _check_upper(self, iterate: Iterate) -> None:
+        ends = iterate.bottom, iterate.top
+        upper = prove_upper(self.matrix, iterate.metric, *ends, iterate.accuracy, self.limits.tol)
+        self._checked_upper = upper.value if upper.refuted else iterate.upper
+        if upper.refuted:
+            bottom = iterate.bottom * upper.floor
+            self._corrections[ends] = bottom, bottom * upper.value
+            iterate.refute()
+        # A proof gives way only to a better proof, and an estimate to whatever comes later.
         old = self.upper
         if old is None or not old.proved or (upper.proved and upper.value < old.value):
             self.upper = upper

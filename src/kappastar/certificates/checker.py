@@ -276,25 +276,25 @@ class Framed:
 # The upper end
 
 
-def factoring_error(M: Any, weights: Array, side: str) -> float:
-    """An e with M ⪰ −e·diag(weights)⁻², from the backward error of factoring M = L D Lᵀ."""
+def factoring_error(M: Any, weights: Array, side: str) -> Array:
+    """An e with M ⪰ −diag(e/weights²): the row sums of the backward error of M = L D Lᵀ."""
     try:
         if sparse.issparse(M):
             L, D, order = qdldl.Solver(sparse.triu(M, format="csc"), upper=True).factors()
-            terms, weights, unit = np.bincount(L.indices, minlength=len(D)) + 1, weights[order], 1
+            terms, unit = np.bincount(L.indices, minlength=len(D)) + 1, 1
             np.abs(L.data, out=L.data)
         else:
             L, D = abs(scipy.linalg.cholesky(M, lower=True)), np.ones(len(M))
-            terms, unit = np.count_nonzero(L, axis=1), 0
+            terms, unit, order = np.count_nonzero(L, axis=1), 0, np.arange(len(M))
     except (ValueError, RuntimeError, np.linalg.LinAlgError):
         raise NotDefinite(side) from None
     # Entry (i, j) is a sum of at most min(terms[i], terms[j]) products. qdldl omits L's diagonal.
-    weights = weights * np.sqrt(gamma(terms + 4))
+    weights = weights[order] * np.sqrt(gamma(terms + 4))
     half = D * (L.T @ weights + unit * weights)
-    error = (weights * (L @ half + unit * half)).max()
-    if not ((D > 0).all() and error < math.inf):
+    error = (weights * (L @ half + unit * half))[np.argsort(order)]
+    if not ((D > 0).all() and error.max() < math.inf):
         raise NotDefinite(side)
-    return float(error)
+    return error
 
 
 class Sandwich(NamedTuple):
@@ -302,18 +302,19 @@ class Sandwich(NamedTuple):
 
     floor: float
     ceiling: float
-    rounding: float
+    rounding: Array
 
     @property
     def ratio(self) -> float:
         return up(self.ceiling / self.floor) if self.floor > 0 else math.inf
 
 
-def sandwich(framed: Framed, claim: Data) -> Sandwich:
-    """Factor A − aI − margin·S² and bI − A, and widen (a, b) by all that rounding could hide."""
+def sandwich(framed: Framed, claim: Data, margin: Any = 0.0) -> Sandwich:
+    """Factor A − aI − diag(margin)·S² and bI − A, and widen (a, b) by all that rounding hides."""
     A, squares = framed.A, framed.scale**2
-    a, b, margin = float(claim["floor"]), float(claim["ceiling"]), float(claim["margin"])
-    require(0 < a <= b <= 1e120 and 0 <= margin < 1, "the floor and ceiling are out of range")
+    a, b = float(claim["floor"]), float(claim["ceiling"])
+    require(0 < a <= b <= 1e120, "the floor and ceiling are out of range")
+    require(0 <= np.min(margin) <= np.max(margin) < 1, "the margin is out of range")
     require(not isinstance(A, LinearOperator), "an upper end needs the entries, not an operator")
     shifts, ones = a + margin * squares, np.ones(len(squares))
     jobs = [
@@ -323,14 +324,16 @@ def sandwich(framed: Framed, claim: Data) -> Sandwich:
     # The sparse factorisation uses one core, and the dense one all of them.
     with ThreadPoolExecutor(2 if sparse.issparse(A) else 1) as pool:
         below, above = pool.map(lambda job: factoring_error(*job), jobs)
-    rounding = 1.01 * (below + framed.error + gamma(5) * ((shifts + A.diagonal()) / squares).max())
-    floor = down(a - 1.01 * max(rounding - margin, 0) * squares.max())
-    return Sandwich(floor, up(b + above + framed.error * squares.max() + gamma(1) * b), rounding)
+    rounding = 1.01 * (below + framed.error + gamma(5) * (shifts + A.diagonal()) / squares)
+    floor = down(a - 1.01 * (np.maximum(rounding - margin, 0) * squares).max())
+    ceiling = up(b + above.max() + framed.error * squares.max() + gamma(1) * b)
+    return Sandwich(floor, ceiling, rounding)
 
 
 def upper_end(problem: Problem, family: Data, claim: Data, arrays: Data) -> Sandwich:
     """Bounds on the eigenvalues of G⁻¹H, for the certificate's metric."""
-    return sandwich(Framed(problem, metric_stages(family, arrays)), claim)
+    margin = stored(arrays, "margin", (family_size(family),)) if "margin" in arrays else 0.0
+    return sandwich(Framed(problem, metric_stages(family, arrays)), claim, margin)
 
 
 # The lower end

@@ -21,6 +21,9 @@ from kappastar.linalg.matrix import SPDMatrix
 _LEAST_SLACK = 1e-14
 # The slack of a side that fails grows by this factor, up to `_MOST_SLACK`.
 _SLACK_GROWTH, _MOST_SLACK = 4.0, 1e3
+# A margin costs the floor from about this share of what rounding took without it, and is sought
+# in finer steps.
+_MARGIN_SHARE, _MARGIN_GROWTH = 1 / 16, 1.6
 # A second pair of factorisations is worth it once rounding takes this share of the tolerance.
 _ROUNDING_SHARE = 0.05
 # Up to this size the checker may make a sparse matrix dense, to whiten it by full factors.
@@ -35,6 +38,13 @@ class UpperEnd:
     sandwich: dict[str, float] | None = None
     """What the checker is to factor; None if the value is only an estimate."""
     floor: float = 1.0
+    margin: Array | None = None
+    refuted: bool = False
+    """Whether the factorisations showed the estimates to be wrong by more than rounding."""
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        return metric_arrays(self.metric) | ({} if self.margin is None else {"margin": self.margin})
 
     @property
     def normalised(self) -> Metric:
@@ -88,50 +98,43 @@ def prove_upper(
             framed = checker.Framed(problem_of(matrix), stages)
     except checker.ProofError:
         return estimate
-    found = fit_sandwich(framed, 1.0, ratio, accuracy, tol)
-    if found is None:
+    # Less slack than rounding costs anyway would gain nothing, and might fail on another machine.
+    slack = max(accuracy, framed.error * (1 + framed.scale.min() ** 2), _LEAST_SLACK)
+    first = _widen_until_accepted(framed, ratio, slack, slack, _SLACK_GROWTH)
+    if first is None:
         return estimate
-    claim, proved = found
-    return UpperEnd(metric, _loosened(proved.ratio, 1), claim, proved.floor)
-
-
-def fit_sandwich(
-    framed: checker.Framed, bottom: float, top: float, accuracy: float, tol: float
-) -> tuple[dict[str, float], checker.Sandwich] | None:
-    """The tightest floor and ceiling near these estimates that the checker accepts."""
-    found = _widen_until_accepted(framed, bottom, top, accuracy, margin=0.0)
-    if found is None:
-        return None
-    claim, proved = found
+    (claim, proved), margin = first, None
     lost = 1 - proved.floor / claim["floor"]
+    refuted = claim["ceiling"] / claim["floor"] > ratio * (1 + slack + _SLACK_GROWTH * lost) ** 2.01
     if lost > max(_ROUNDING_SHARE * tol, accuracy):
-        # Rounding was charged at the largest diagonal entry; a margin charges each row its own.
-        again = _widen_until_accepted(
-            framed, bottom, top, accuracy, min(1.05 * proved.rounding, 0.5)
-        )
-        if again is not None and again[1].ratio < proved.ratio:
-            found = again
-    return found if found[1].ratio < math.inf else None
+        # Every row was charged the worst row's rounding; with a margin each pays only its own.
+        wanted = np.minimum(1.05 * proved.rounding, 0.5)
+        slacks = 1 / claim["floor"] - 1 + _MARGIN_SHARE * min(lost, 1), claim["ceiling"] / ratio - 1
+        second = _widen_until_accepted(framed, ratio, *slacks, _MARGIN_GROWTH, wanted)
+        if second is not None and second[1].ratio < proved.ratio:
+            (claim, proved), margin = second, wanted
+    if proved.ratio == math.inf:
+        return estimate
+    return UpperEnd(metric, _loosened(proved.ratio, 1), claim, proved.floor, margin, refuted)
 
 
 def _widen_until_accepted(
-    framed: checker.Framed, bottom: float, top: float, accuracy: float, margin: float
+    framed: checker.Framed,
+    ratio: float,
+    floor_slack: float,
+    ceiling_slack: float,
+    growth: float,
+    margin: Array | float = 0.0,
 ) -> tuple[dict[str, float], checker.Sandwich] | None:
-    # Less slack than rounding costs anyway would gain nothing, and might fail on another machine.
-    least = max(accuracy, framed.error, _LEAST_SLACK)
-    smallest_row = framed.scale.min() ** 2 / bottom
-    slack = {"floor": least + (margin + framed.error) * smallest_row, "ceiling": least}
+    """The first floor and ceiling, outwards from 1 and `ratio`, that the checker accepts."""
+    slack = {"floor": floor_slack, "ceiling": ceiling_slack}
     while max(slack.values()) < _MOST_SLACK:
-        claim = {
-            "floor": bottom / (1 + slack["floor"]),
-            "ceiling": top * (1 + slack["ceiling"]),
-            "margin": margin,
-        }
+        claim = {"floor": 1 / (1 + slack["floor"]), "ceiling": ratio * (1 + slack["ceiling"])}
         try:
             with np.errstate(all="ignore"):
-                return claim, checker.sandwich(framed, claim)
+                return claim, checker.sandwich(framed, claim, margin)
         except checker.NotDefinite as failure:
-            slack[failure.side] *= _SLACK_GROWTH
+            slack[failure.side] *= growth
         except checker.ProofError:
             break
     return None
@@ -184,7 +187,7 @@ def _witness_data(matrix: SPDMatrix, witness: Witness) -> tuple[dict[str, Any], 
     elif isinstance(witness, Cut):
         # The cut's sandwich enters only through small terms, so a crude one will do.
         kind = "restricted cut" if witness.restricted else "cut"
-        claim = {"kind": kind, "floor": witness.bottom / 2, "ceiling": witness.top * 2, "margin": 0}
+        claim = {"kind": kind, "floor": witness.bottom / 2, "ceiling": witness.top * 2}
         arrays |= numbered("witness_frame", witness.frame)
     else:
         claim = {"kind": "ritz"}
@@ -224,14 +227,14 @@ def threshold_certificate(matrix: SPDMatrix, lower: LowerEnd, upper: UpperEnd) -
         "witness": lower.witness,
         "claim": {"lower": lower.value, "upper": upper.value if upper.proved else math.inf},
     }
-    return Certificate(header, metric_arrays(upper.metric) | lower.arrays)
+    return Certificate(header, upper.arrays | lower.arrays)
 
 
 def prove_distance(
     matrix: SPDMatrix, lower: LowerEnd, upper: UpperEnd, target: float, start: FamilyMetric
 ) -> Bracket:
     """What these two ends prove about the distance from the start to the target."""
-    arrays = metric_arrays(upper.metric) | lower.arrays | numbered("start", start.stacks)
+    arrays = upper.arrays | lower.arrays | numbered("start", start.stacks)
     kappa = upper.value if upper.proved else math.inf
     try:
         with np.errstate(all="ignore"):

@@ -49,13 +49,7 @@ def _between(first: Slot, second: Slot, pairs: Sequence[tuple[Array, Array]]) ->
     """Entry ((a, b), (c, d)) sums A[a, c]·B[b, d] over the copies and over both swaps."""
     cut = [[M[first.rows][:, second.rows] for M in pair] for pair in pairs]
     if first.size == second.size == 1:
-        total = cut[0][0] * cut[0][1]
-        for A, B in cut[1:]:
-            total += A * B
-        if first.copies == second.copies == 1:
-            return total
-        total = total.reshape(first.count, first.copies, second.count, second.copies)
-        return total.sum(axis=(1, 3)) / np.sqrt(first.copies * second.copies)
+        return _between_scalars(first, second, cut)
 
     # Axes: block of the first slot, block of the second, row, column, and all that is summed.
     def by_blocks(matrices: list[Array]) -> Array:
@@ -67,10 +61,27 @@ def _between(first: Slot, second: Slot, pairs: Sequence[tuple[Array, Array]]) ->
     right = by_blocks([M for A, B in cut for M in (B, A)])
     rows, _, row_weights = upper_triangle(first)
     c, d, column_weights = upper_triangle(second)
+    row_weights, column_weights = row_weights / first.copies / 4, column_weights / second.copies
     form = np.empty((first.count, len(rows), second.count, len(c)))
-    for a in range(first.size):
-        later = right[:, :, a:].reshape(first.count, second.count, -1, right.shape[-1])
-        sums = (later @ left[:, :, a].mT).reshape(*later.shape[:2], -1, second.size, second.size)
-        form[:, rows == a] = (sums[..., c, d] + sums[..., d, c]).transpose(0, 2, 1, 3)
-    form *= np.outer(row_weights / first.copies, column_weights / second.copies)[:, None, :] / 4
+    for a, (start, end) in enumerate(pairwise(np.searchsorted(rows, range(first.size + 1)))):
+        # Within one slot the form is symmetric, so the entries with c < a are already there.
+        skip, columns = (a, slice(start, None)) if first is second else (0, slice(None))
+        later = right[:, :, a:, skip:]
+        sums = later.reshape(*later.shape[:2], -1, later.shape[-1]) @ left[:, :, a, skip:].mT
+        sums = sums.reshape(*later.shape[:4], -1)
+        piece = (sums + sums.mT)[..., c[columns] - skip, d[columns] - skip]
+        piece *= np.outer(row_weights[start:end], column_weights[columns])
+        form[:, start:end, :, columns] = piece.transpose(0, 2, 1, 3)
+        if first is second:
+            form[:, columns, :, start:end] = piece.transpose(1, 3, 0, 2)
     return form.reshape(first.entries, second.entries)
+
+
+def _between_scalars(first: Slot, second: Slot, cut: list[list[Array]]) -> Array:
+    total = cut[0][0] * cut[0][1]
+    for A, B in cut[1:]:
+        total += A * B
+    if first.copies == second.copies == 1:
+        return total
+    total = total.reshape(first.count, first.copies, second.count, second.copies)
+    return total.sum(axis=(1, 3)) / np.sqrt(first.copies * second.copies)

@@ -15,6 +15,8 @@ from kappastar.families.lowrank import RankFamily
 from kappastar.families.slots import Stacks
 from kappastar.linalg.arrays import Array, cholesky, inverse, symmetric_part
 
+_SMALL_BLOCK = 32
+
 
 class Metric(ABC):
     """An SPD matrix G ≈ H. `G @ x` multiplies by it, and `G.solve(b)` applies G⁻¹."""
@@ -137,6 +139,18 @@ class FamilyMetric(Metric):
 
     def unwhiten(self, X: Array, *, transpose: bool = False) -> Array:
         return self.family.apply(transposed(self.root) if transpose else self.root, X)
+
+    def solve(self, B: ArrayLike) -> Array:
+        inverse = self._sparse_inverse
+        return super().solve(B) if inverse is None else inverse @ self._operand(B)
+
+    @cached_property
+    def _sparse_inverse(self) -> Any:
+        """G⁻¹ for small blocks, where one sparse product is many times quicker than the stacks."""
+        family = self.family
+        if not (family.is_linear and 1 < max(slot.size for slot in family.slots) <= _SMALL_BLOCK):
+            return None
+        return family.tosparse([T.mT @ T for T in self.frame]).tocsr()
 
     def logdet(self) -> float:
         pairs = zip(self.family.slots, self.frame, strict=True)

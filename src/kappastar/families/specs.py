@@ -81,7 +81,7 @@ def _parse(text: str, size: int) -> Family:
     if re.fullmatch(_NUMBER, argument):
         if name in _RANKED:
             return _RANKED[name](size, int(argument))
-        if name == "block" and int(argument) <= size:
+        if name == "block":
             return Blocks.uniform(int(argument), size)
     return _parse_part(text)
 

@@ -10,7 +10,7 @@ from kappastar.linalg.matrix import SPDMatrix
 from kappastar.solvers.iterate import Iterate
 
 
-def full(matrix: SPDMatrix, family: ExpFamily, tol: float, seed: int) -> Iterator[Iterate]:
+def full(matrix: SPDMatrix, family: ExpFamily) -> Iterator[Iterate]:
     """For a family that is one block of size d, however it was written."""
     order = family.slots[0].indices.ravel()
     root = scipy.linalg.cholesky(matrix.toarray()[np.ix_(order, order)], lower=True)

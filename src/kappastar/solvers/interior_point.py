@@ -7,10 +7,10 @@ from functools import partial
 
 import numpy as np
 import scipy.linalg
-from scipy.optimize import brentq
 
-from kappastar.certificates.witnesses import Witness
+from kappastar.certificates.witnesses import Pair, Witness
 from kappastar.families import ExpFamily, FamilyMetric, Scalar
+from kappastar.families.base import blockwise, transposed
 from kappastar.families.baseline import baseline
 from kappastar.linalg import dense
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
@@ -30,10 +30,13 @@ from kappastar.solvers.whitened import whitened
 
 # Beyond this κ at the start, double precision cannot tell the inside of the cone from outside.
 _LARGEST_CONDITION = 1e14
-# Thin witnesses prove some fifty times more than the gap suggests; try them from here on.
-_THIN_FROM = 200
 # Until the gap is this small, the multipliers are too far from balance to bound anything as they are.
 _BALANCED_FROM = 0.5
+# A bracket narrower than this makes a better start than the centre does.
+WARM_WIDTH = 0.03
+# A warm start keeps this share of its bracket's width from each boundary, or more if it must, and
+# spreads this share of each multiplier over all directions.
+_WARM_CLEARANCES, _WARM_SPREAD = (0.3, 1.0, 4.0), 0.2
 
 
 def interior_point(
@@ -53,12 +56,30 @@ def interior_point(
         return
     best = Iterate(start, bottom, top, UNIT_ROUNDOFF * (16 + top / bottom))
     yield best
+    yield from _improvements(best, problem, _centred_start(problem, eigenvalues), seed)
+
+
+def refine(matrix: SPDMatrix, start: Iterate, seed: int) -> Iterator[Iterate]:
+    """Narrow another solver's bracket on a linear family. It takes a step for each factor of four."""
+    if start.width > WARM_WIDTH:
+        return
+    metric, pair = start.metric, start.witness()
+    assert isinstance(metric, FamilyMetric) and isinstance(pair, Pair)
+    family = metric.family
+    problem = Problem(family, metric.frame, family.congruence(metric.frame, matrix.toarray()))
+    to_frame = transposed(blockwise(np.matmul, pair.frame, metric.root))
+    X, Y = family.apply(to_frame, pair.X), family.apply(to_frame, pair.Y)
+    yield from _improvements(start, problem, _warm_start(problem, start, X, Y), seed)
+
+
+def _improvements(
+    best: Iterate, problem: Problem, first: Point | None, seed: int
+) -> Iterator[Iterate]:
     rng = np.random.default_rng(seed)
-    for point in follow(problem, _LeastK(family), _centred_start(problem, eigenvalues), seed):
+    for point in follow(problem, _LeastK(problem.family), first, seed):
         with dense.one_thread_pool():
-            best = _with_better_lower(
-                _with_better_upper(best, problem, point, rng), problem, point, tol, rng
-            )
+            best = _with_better_upper(best, problem, point, rng)
+            best = _with_better_lower(best, problem, point, rng)
         yield best
 
 
@@ -87,17 +108,39 @@ class _LeastK:
 
 
 def _centred_start(problem: Problem, eigenvalues: Array) -> Point | None:
-    """The point that is exactly central for the scalar family: both multipliers have trace 1."""
+    """The point that is central for the scalar family, where both multipliers have trace 1."""
     trace = len(eigenvalues) / 2
 
     def clearance(ratios: Array) -> float:
-        """The factor c > 1 with Σ 1/(c·ratio − 1) = trace."""
-        return brentq(lambda c: np.sum(1 / (c * ratios - 1)) - trace, 1 + 0.5 / trace, 4)
+        """The factor c > 1 with Σ 1/(c·ratio − 1) = trace, to about 5% of c − 1."""
+        factors = 1 + np.geomspace(0.5 / trace, 3, 100)
+        return factors[np.argmin(abs((1 / (np.outer(factors, ratios) - 1)).sum(axis=1) - trace))]
 
     below, above = clearance(eigenvalues / eigenvalues[0]), clearance(eigenvalues[-1] / eigenvalues)
     frame = problem.family.scaled(problem.family.identity(), (below / eigenvalues[0]) ** 0.5)
     K = below * above * eigenvalues[-1] / eigenvalues[0]
     return make_point(problem, frame, K, lambda S0, S1: (S0 / trace, S1 / trace))
+
+
+def _warm_start(problem: Problem, start: Iterate, X: Array, Y: Array) -> Point | None:
+    """A point just inside the start's own bounds, whose multipliers are mostly its witness."""
+
+    def multipliers(S0_inverse: Array, S1_inverse: Array) -> tuple[Array, Array]:
+        centre = _WARM_SPREAD / max(np.trace(S0_inverse), np.trace(S1_inverse))
+
+        def mixed(V: Array, barrier: Array) -> Array:
+            weight = (1 - np.trace(barrier)) / np.linalg.norm(V) ** 2
+            return dense.multiply_add(weight, V, V.T, barrier)
+
+        return mixed(Y, centre * S0_inverse), mixed(X, centre * S1_inverse)
+
+    for share in _WARM_CLEARANCES:
+        room = 1 + share * start.width + start.accuracy
+        frame = problem.family.scaled(problem.family.identity(), (room / start.bottom) ** 0.5)
+        point = make_point(problem, frame, room**2 * start.top / start.bottom, multipliers)
+        if point is not None:
+            return point
+    return None
 
 
 def _with_better_upper(
@@ -111,7 +154,7 @@ def _with_better_upper(
 
 
 def _with_better_lower(
-    best: Iterate, problem: Problem, point: Point, tol: float, rng: np.random.Generator
+    best: Iterate, problem: Problem, point: Point, rng: np.random.Generator
 ) -> Iterate:
     family = problem.family
     offset, residual = cut_terms(problem, point)
@@ -123,7 +166,7 @@ def _with_better_lower(
     elif point.gap < _BALANCED_FROM:
         # A pair is rebalanced exactly, at a cost of second order in the residual.
         candidates.append((math.exp(offset), partial(full_pair, problem, point)))
-    if family.is_linear and not _THIN_FROM * tol < point.gap < _BALANCED_FROM:
+    if family.is_linear:
         bound, pair = thin_pair(problem, point, rng)
         candidates.append((bound, lambda: pair))
     lower, witness = max(candidates, key=lambda candidate: candidate[0])

@@ -29,9 +29,15 @@ class Iterate:
     """About what the witness proves."""
     witness: Callable[[], Witness | None] = lambda: None
     """Builds the witness on demand. It must stay valid while the solver goes on."""
+    refute: Callable[[], None] = lambda: None
+    """Tells the solver that the proof found `bottom` or `top` wrong, so it should measure again."""
     effort: float = 0.0
     """The cost so far, in rough seconds of one core. It is counted, so that answers repeat."""
 
     @property
     def upper(self) -> float:
         return self.top / self.bottom * (1 + self.accuracy) ** 2
+
+    @property
+    def width(self) -> float:
+        return self.upper / self.lower - 1
