@@ -4,8 +4,24 @@ from kappastar.errors import require
 
 require("torch", "torch")
 
-from kappastar.torch.adapters import optimizer_metric  # noqa: E402
-from kappastar.torch.kfac import kfac_metrics  # noqa: E402
-from kappastar.torch.operators import curvature  # noqa: E402
+# ruff: noqa: E402
+from kappastar.torch.adapters import optimizer_metric
+from kappastar.torch.auditing import audit
+from kappastar.torch.brackets import Bracket, Conditioning
+from kappastar.torch.kfac import kfac_metrics
+from kappastar.torch.operators import curvature
+from kappastar.torch.recorder import Recorder, Snapshot
+from kappastar.torch.results import Audit, AuditRow
 
-__all__ = ["curvature", "kfac_metrics", "optimizer_metric"]
+__all__ = [
+    "Audit",
+    "AuditRow",
+    "Bracket",
+    "Conditioning",
+    "Recorder",
+    "Snapshot",
+    "audit",
+    "curvature",
+    "kfac_metrics",
+    "optimizer_metric",
+]

@@ -7,13 +7,11 @@ import inspect
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
 from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch.optim import Optimizer
 
 from kappastar.errors import InputError
@@ -21,16 +19,22 @@ from kappastar.families import (
     Diagonal,
     DirectSum,
     ExpFamily,
+    Family,
     FamilyMetric,
     Full,
     Kronecker,
     Metric,
-    Scalar,
 )
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array, symmetric_part
 from kappastar.torch.rotated import RotatedMetric
+from kappastar.torch.shapes import (
+    Mask,
+    diagonal_metric,
+    identity_metric,
+    on_any_axis,
+    product_metric,
+)
 
-Mask: TypeAlias = NDArray[np.bool_]
 Settings: TypeAlias = dict[str, Any]
 
 # Adafactor factors each trailing matrix of a tensor apart. The solvers loop over those matrices
@@ -41,13 +45,19 @@ _MOST_SLICES = 64
 class NoMetricError(InputError):
     """The optimiser is known, but holds no metric for this parameter."""
 
+    reason = "no metric was given"
+
+
+class NotSteppedError(NoMetricError):
+    reason = "not stepped by the optimiser"
+
 
 @dataclass(frozen=True)
 class Reading:
     """What an optimiser's state says of one parameter."""
 
     metric: Metric
-    family: ExpFamily | None
+    family: Family
     """Where the optimiser looks for its metric; for a rotated metric, in the rotated basis."""
     step_size: float = 1.0
     unseen: Mask | None = None
@@ -90,28 +100,6 @@ def to_array(values: Any) -> Array:
     if isinstance(values, torch.Tensor):
         values = values.detach().cpu().double().numpy()
     return np.array(values, dtype=np.float64)
-
-
-def product_of(parts: Sequence[ExpFamily]) -> ExpFamily:
-    """The Kronecker product of the families of a tensor's axes; axes of length 1 drop out."""
-    longer = [part for part in parts if part.size > 1]
-    return Kronecker(*longer) if len(longer) > 1 else longer[0] if longer else Scalar(1)
-
-
-def product_metric(factors: Sequence[FamilyMetric]) -> FamilyMetric:
-    """The Kronecker product of one metric for each axis."""
-    family = product_of([factor.family for factor in factors])
-    frame = [stack for f in factors if f.family.size > 1 for stack in f.frame] or family.identity()
-    scale = prod(f.stacks[0].item() for f in factors if f.family.size == 1)
-    return FamilyMetric(family, frame).scaled(scale)
-
-
-def diagonal_metric(entries: Array) -> FamilyMetric:
-    return FamilyMetric.from_factors(Diagonal(entries.size), entries.ravel())
-
-
-def identity_metric(size: int) -> FamilyMetric:
-    return FamilyMetric.from_factors(Scalar(size), 1.0)
 
 
 def _sgd(_: Optimizer, parameter: torch.Tensor, state: Settings, group: Settings) -> Reading:
@@ -176,7 +164,7 @@ def _shampoo(_: Optimizer, parameter: torch.Tensor, state: Settings, group: Sett
         # The stored inverse may be stale, but it is what the step uses.
         inverse = _finite(to_array(state[f"inv_pre_cond_{axis}"]))
         if not inverse.any():
-            raise NoMetricError(
+            raise NotSteppedError(
                 "Shampoo has not computed its preconditioner yet. Take "
                 "preconditioning_compute_steps steps first"
             )
@@ -191,7 +179,7 @@ def _shampoo(_: Optimizer, parameter: torch.Tensor, state: Settings, group: Sett
         statistics = state[f"pre_cond_{axis}"]
         unseen.append((statistics.diagonal() == group["matrix_eps"]).cpu().numpy())
     metric = product_metric(factors)
-    return Reading(metric, metric.family, float(group["lr"]), _on_any_axis(unseen), note=note)
+    return Reading(metric, metric.family, float(group["lr"]), on_any_axis(unseen), note=note)
 
 
 def _soap(optimizer: Any, parameter: torch.Tensor, state: Settings, group: Settings) -> Reading:
@@ -211,7 +199,7 @@ def _soap(optimizer: Any, parameter: torch.Tensor, state: Settings, group: Setti
         positions = optimizer.merge_dims(positions, group["max_precondition_dim"])
     order = positions.ravel().numpy()
     rotation = _rotation(state["Q"], positions.shape, order)
-    unseen = _on_any_axis(
+    unseen = on_any_axis(
         [
             to_array(statistics.diagonal()) == 0 if len(statistics) else np.zeros(length, bool)
             for statistics, length in zip(state["GG"], positions.shape, strict=True)
@@ -242,10 +230,6 @@ def _diagonal_reading(entries: Array, step_size: Any, unseen: Mask) -> Reading:
     return Reading(metric, metric.family, float(step_size), np.ravel(unseen))
 
 
-def _on_any_axis(flags: Sequence[Mask]) -> Mask:
-    return reduce(np.logical_or.outer, flags, np.zeros((), bool)).ravel()
-
-
 def _finite(values: Array) -> Array:
     if not np.isfinite(values).all():
         raise InputError(
@@ -271,8 +255,8 @@ def _steps(state: Settings) -> float:
     return steps
 
 
-def _not_stepped(remedy: str = "Call loss.backward() and optimizer.step() first") -> NoMetricError:
-    return NoMetricError(
+def _not_stepped(remedy: str = "Call loss.backward() and optimizer.step() first") -> InputError:
+    return NotSteppedError(
         f"the optimiser has not stepped this parameter yet, so it has no metric. {remedy}"
     )
 

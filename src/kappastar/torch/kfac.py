@@ -10,10 +10,11 @@ from torch import Tensor, nn
 from kappastar.errors import InputError
 from kappastar.families import FamilyMetric, Full
 from kappastar.linalg.arrays import Array
-from kappastar.torch.adapters import product_metric, to_array
+from kappastar.torch.adapters import to_array
 from kappastar.torch.isolation import differentiating
 from kappastar.torch.operators import Curvature, check_curvature
 from kappastar.torch.problem import LossFunction, Problem
+from kappastar.torch.shapes import product_metric
 
 
 def kfac_metrics(

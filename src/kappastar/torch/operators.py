@@ -1,7 +1,7 @@
 """The curvature of a model's loss, as a SciPy operator or a dense matrix."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from numbers import Real
 from typing import Any
 
@@ -13,10 +13,10 @@ from torch import Tensor, nn
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array, symmetric_part
 from kappastar.linalg.memory import require_memory
-from kappastar.torch.adapters import Mask
 from kappastar.torch.isolation import differentiating
 from kappastar.torch.problem import LossFunction, ParameterKey, Pass, Problem
 from kappastar.torch.products import KINDS, check_second_derivatives, noise_like, pullback
+from kappastar.torch.shapes import Mask
 
 # Forming the matrix takes one product for each weight. Past this size the matrix-free solvers
 # need fewer than that, and a dense proof takes minutes.
@@ -65,6 +65,8 @@ class Curvature(LinearOperator):  # type: ignore[misc]
         self._sizes = [variable.numel() for variable in variables]
         size = sum(self._sizes)
         super().__init__(np.float64, (size, size))
+        outputs = sum(output.numel() for run in passes for output in run.outputs)
+        self.rank_limit = size if kind == "hessian" else outputs
         with differentiating():
             check_second_derivatives(passes[0], variables)
             self._products = [(run.share, KINDS[kind](run, variables)) for run in passes]
@@ -122,9 +124,21 @@ def damped(H: Array | LinearOperator, damping: float) -> Array | LinearOperator:
     return symmetric_operator(H.shape[0], lambda X: H @ X + damping * X)
 
 
-def symmetric_operator(size: int, apply: Any) -> LinearOperator:
+def symmetric_operator(size: int, apply: Callable[[Array], Array]) -> LinearOperator:
     """The operator of a function that takes vectors and blocks of columns alike."""
     return LinearOperator((size, size), apply, apply, apply, np.float64, apply)
+
+
+def restricted(apply: Callable[[Array], Array], kept: Mask) -> LinearOperator:
+    """The principal submatrix on the kept weights."""
+    indices = np.flatnonzero(kept)
+
+    def on_kept(X: Array) -> Array:
+        padded = np.zeros((len(kept), *X.shape[1:]))
+        padded[indices] = X
+        return apply(padded)[indices]
+
+    return symmetric_operator(len(indices), apply if kept.all() else on_kept)
 
 
 def _flat(tensors: Sequence[Tensor]) -> Tensor:

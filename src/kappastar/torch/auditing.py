@@ -1,0 +1,177 @@
+"""The audit: which parameters get a row, and how each row spends its time."""
+
+import math
+import time
+from collections.abc import Iterable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from kappastar.errors import InputError
+from kappastar.linalg.memory import memory_limit
+from kappastar.torch.adapters import NoMetricError, Reading
+from kappastar.torch.bench import Bench, Budget
+from kappastar.torch.brackets import Conditioning
+from kappastar.torch.operators import Curvature, check_curvature
+from kappastar.torch.problem import LossFunction, ParameterKey, Problem
+from kappastar.torch.results import Audit, AuditRow
+from kappastar.torch.shapes import kronecker_family
+from kappastar.torch.sources import MetricSource, reading_of, source_name
+from kappastar.torch.spectrum import check_definite, extremes, is_definite
+
+Names = tuple[str, ...]
+
+# The verdict is tried again with the damping times each of these.
+_DAMPING_FACTORS = (0.1, 10.0)
+# Those rounds need only a verdict, whose rule turns on factors of 2.
+_ROUGH_TOL = 0.1
+# Shares of a row's time: for the round that gives the verdict, and for each of the others.
+_VERDICT_SHARE, _OTHER_SHARE = 3, 1
+# The matrix-free solvers and their certificates hold up to about this many vectors.
+_WORKING_VECTORS = 300
+
+
+def audit(
+    model: nn.Module,
+    loss_fn: LossFunction,
+    batches: Iterable[Any],
+    optimizer: MetricSource,
+    *,
+    damping: float = 1e-3,
+    kind: str = "gauss-newton",
+    parameters: Iterable[ParameterKey | Iterable[ParameterKey]] | None = None,
+    tol: float = 1e-2,
+    time_limit: float | None = 40.0,
+    seed: int = 0,
+) -> Audit:
+    """For each parameter: is the optimiser held back by its family, or by its estimate?
+
+    `batches` yields pairs (inputs, targets), and `loss_fn(model(inputs), targets)` is a batch's
+    mean loss. `kind` and `damping` are as for `curvature`. In the optimiser's place may stand a
+    dict from parameter names to metrics, or a function from a parameter to its metric.
+
+    `parameters` lists the rows; an entry that is itself a list audits those parameters together.
+    By default each trainable parameter that has a metric gets a row. `time_limit` is in seconds
+    for each row, and `tol` is the wanted width of its brackets.
+
+    Model, optimiser and random state are left as they were, after an error too.
+    """
+    check_curvature(kind, damping)
+    if not isinstance(tol, Real) or not 0 < tol < math.inf:
+        raise InputError(f"tol must be a finite number above 0, not {tol!r}")
+    if time_limit is not None and not (isinstance(time_limit, Real) and time_limit > 0):
+        raise InputError(f"time_limit must be a number of seconds above 0, not {time_limit!r}")
+    problem = Problem(model, loss_fn, batches, seed)
+    readings, skipped = _select(problem, optimizer, parameters)
+    if kind == "hessian":
+        # Fail before the long work, and with one damping that suits every row.
+        ends = {_label(names): extremes(Curvature.of(problem, names, kind)) for names in readings}
+        check_definite(ends, kind, damping)
+    rows = [
+        _row(problem, names, reading, kind, float(damping), tol, time_limit or math.inf)
+        for names, reading in readings.items()
+    ]
+    name = source_name(optimizer)
+    return Audit(name, kind, float(damping), problem.examples, tuple(rows), skipped)
+
+
+def _select(
+    problem: Problem, source: MetricSource, chosen: Any
+) -> tuple[dict[Names, Reading], dict[str, str]]:
+    """The metric of each row, and why other parameters have none. A chosen one must have one."""
+    if chosen is None:
+        return _select_all(problem, source)
+    several = isinstance(chosen, Iterable) and not isinstance(chosen, str | Tensor)
+    rows = [problem.names_of(entry) for entry in (chosen if several else [chosen])]
+    if not rows:
+        raise InputError("`parameters` is empty. Name one or more, or leave it out to audit all")
+    for names in rows:
+        if not _fits(problem, names):
+            raise InputError(
+                f"{_label(names)} is too large for this machine's memory. Leave it out"
+            )
+    return {names: reading_of(source, problem, names) for names in rows}, {}
+
+
+def _select_all(
+    problem: Problem, source: MetricSource
+) -> tuple[dict[Names, Reading], dict[str, str]]:
+    readings: dict[Names, Reading] = {}
+    skipped, errors = {}, []
+    for name, parameter in problem.parameters.items():
+        if not parameter.requires_grad or parameter.numel() == 0:
+            skipped[name] = "empty" if parameter.requires_grad else "frozen"
+        elif not _fits(problem, [name]):
+            skipped[name] = "too large for this machine's memory"
+        else:
+            try:
+                readings[name,] = reading_of(source, problem, [name])
+            except NoMetricError as error:
+                skipped[name] = error.reason
+                errors.append(error)
+    if not readings:
+        reasons = " or ".join(dict.fromkeys(skipped.values()))
+        raise (
+            errors[0]
+            if errors
+            else InputError(
+                f"nothing to audit: every parameter is {reasons}. Name some in `parameters`"
+            )
+        )
+    return readings, skipped
+
+
+def _fits(problem: Problem, names: Iterable[str]) -> bool:
+    size = sum(problem.parameters[name].numel() for name in names)
+    return 8 * _WORKING_VECTORS * size <= memory_limit()
+
+
+def _label(names: Names) -> str:
+    return " + ".join(names)
+
+
+def _row(
+    problem: Problem,
+    names: Names,
+    reading: Reading,
+    kind: str,
+    damping: float,
+    tol: float,
+    seconds: float,
+) -> AuditRow:
+    began = time.monotonic()
+    shapes = tuple(tuple(problem.parameters[name].shape) for name in names)
+    operator = Curvature.of(problem, names, kind)
+    bench = Bench(operator, reading, kronecker_family(shapes), seconds, problem.seed)
+    check_definite({_label(names): bench.ends}, kind, damping)
+    idle, note = bench.idle, reading.note
+    if idle.all():
+        idle, note = ~idle, "none of its weights gets a gradient"
+    others = [float(f"{factor * damping:.12g}") for factor in _DAMPING_FACTORS if damping]
+    variants: dict[float, Conditioning | None] = dict.fromkeys(others)
+    others = [other for other in others if is_definite(bench.ends, other)]
+    shares = _VERDICT_SHARE + _OTHER_SHARE * (len(others) + idle.any())
+    budget = Budget(seconds - (time.monotonic() - began), shares)
+
+    # The round that gives the verdict comes last, and gets the time that the others leave.
+    for other in others:
+        try:
+            rough = max(tol, _ROUGH_TOL)
+            variants[other] = bench.measure(other, ~idle, rough, budget.take(_OTHER_SHARE))
+        except np.linalg.LinAlgError:
+            continue
+    try:
+        everything, whole = np.ones_like(idle), None
+        if idle.any():
+            whole = bench.measure(damping, everything, tol, budget.take(_OTHER_SHARE))
+        active = bench.measure(damping, ~idle, tol, budget.take(_VERDICT_SHARE))
+    except np.linalg.LinAlgError:
+        raise InputError(
+            f"the {kind} curvature of {_label(names)} is still indefinite with "
+            f"damping={damping:g}. Raise the damping"
+        ) from None
+    whole = whole or active
+    elapsed = time.monotonic() - began
+    return AuditRow(_label(names), shapes, whole, active, idle, variants, note, elapsed)

@@ -1,0 +1,142 @@
+"""Quick metrics and lower bounds for C + λI, from one set of products with C that serves every λ.
+
+An audit needs a dozen brackets of each parameter, which is more than a full search can give a
+large one in its time.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property, reduce
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator
+
+from kappastar.analysis.best import best
+from kappastar.families import DirectSum, ExpFamily, FamilyMetric, Full, Kronecker
+from kappastar.families.slots import Slot
+from kappastar.linalg.arrays import Array, Indices, symmetric_part
+from kappastar.linalg.krylov import Krylov
+from kappastar.torch.shapes import product_of
+
+# The fewest and the most probes. Beyond that, noise is not what limits the metric.
+_PROBES = (8, 48)
+# The smallest and the largest compression. Each row costs a product.
+_COMPRESSED_SIZES = (16, 200)
+_PROBES_SHARE = 0.2
+# Any vector gives a true bound, so a rough top eigenvector will do.
+_TOP_STEPS = 12
+_COMPRESSED_TOL = 0.03
+
+Eigenpairs = tuple[Array, Array]
+
+
+class Sketch:
+    """Samples Cz for random z. Their marginals on each factor estimate C²'s partial traces."""
+
+    def __init__(self, C: LinearOperator, products: float, seed: int) -> None:
+        """It spends about this many products, within its own limits."""
+        self._C, self._rng = C, np.random.default_rng(seed)
+        self._probes = int(np.clip(_PROBES_SHARE * products, *_PROBES))
+        self._compressed_size = float(np.clip((1 - _PROBES_SHARE) * products, *_COMPRESSED_SIZES))
+        self._marginals: dict[ExpFamily, list[Eigenpairs]] = {}
+        self._compressions: dict[ExpFamily, tuple[Array, ExpFamily]] = {}
+
+    def metric(self, family: ExpFamily, damping: float) -> FamilyMetric:
+        """The marginals' square roots as factors, which share the damping as K-FAC's do."""
+        overlaps = np.bincount(np.concatenate([slot.indices.ravel() for slot in family.slots]))
+        frame = []
+        for slot, (values, vectors) in zip(family.slots, self._eigenpairs(family), strict=True):
+            share, largest = 1 / overlaps[slot.indices.flat[0]], values.max() or 1.0
+            factor = np.sqrt(values / largest) * largest ** (share / 2) + damping**share
+            frame.append(vectors.mT / np.sqrt(factor)[..., None])
+        return FamilyMetric(family, frame)
+
+    def lower_bound(self, family: ExpFamily, damping: float) -> float:
+        """No member of the family gives C + damping · I a smaller κ."""
+        if all(slot.size == 1 for slot in family.slots):
+            top, scrambled = self._sign_pair
+            return max(1.0, (top + damping) / (scrambled + damping))
+        products = list(_kronecker_parts(family, np.arange(family.size)))
+        if not products:
+            return 1.0
+        if family not in self._compressions:
+            # In a joint row, the tensor with the most curvature usually sets the bound.
+            largest = max(products, key=lambda found: np.linalg.norm(self._samples[found[1]]))
+            self._compressions[family] = self._compress(*largest)
+        return best(*self._compressions[family], shift=damping, tol=_COMPRESSED_TOL).lower
+
+    @cached_property
+    def _samples(self) -> Array:
+        return self._C @ self._rng.standard_normal((self._probes, self._C.shape[0])).T
+
+    def _eigenpairs(self, family: ExpFamily) -> list[Eigenpairs]:
+        if family not in self._marginals:
+            self._marginals[family] = [self._marginal(slot) for slot in family.slots]
+        return self._marginals[family]
+
+    def _marginal(self, slot: Slot) -> Eigenpairs:
+        gathered = slot.gather(self._samples)
+        values, vectors = np.linalg.eigh(gathered @ gathered.mT / self._probes)
+        return values.clip(0), vectors
+
+    @cached_property
+    def _sign_pair(self) -> tuple[float, float]:
+        """xᵀCx and yᵀCy, for unit vectors that differ only in signs, so that xᵀGx = yᵀGy."""
+        krylov = Krylov(self._C.matvec, self._rng.standard_normal(self._C.shape[0]), _TOP_STEPS)
+        for _ in range(_TOP_STEPS):
+            krylov.advance()
+        x = krylov.filtered(lambda values: 1.0 * (values == values.max())).ravel()
+        x /= np.linalg.norm(x)
+        y = x * self._rng.choice([-1, 1], len(x))
+        return float(x @ (self._C @ x)), float(y @ (self._C @ y))
+
+    def _compress(self, part: Kronecker, indices: Indices) -> tuple[Array, ExpFamily]:
+        """QᵀCQ and its family, where Q is a product of orthonormal bases on these weights.
+
+        QᵀGQ is again a product, so by interlacing the small problem's threshold is a lower bound.
+        """
+        samples = self._samples[indices].reshape(*part.shape, -1)
+        bases = [
+            _ends_of_marginal(np.moveaxis(samples, axis, 0).reshape(part.shape[axis], -1), count)
+            for axis, count in enumerate(_even_split(part.shape, self._compressed_size))
+        ]
+        small = product_of([Full(basis.shape[1]) for basis in bases])
+        compressed, column = np.empty((small.size, small.size)), np.zeros(self._C.shape[0])
+        for row, choice in enumerate(np.ndindex(*(basis.shape[1] for basis in bases))):
+            vectors = (basis[:, i] for basis, i in zip(bases, choice, strict=True))
+            column[indices] = reduce(np.multiply.outer, vectors).ravel()
+            image = (self._C @ column)[indices].reshape(part.shape)
+            compressed[row] = reduce(lambda T, U: np.tensordot(T, U, (0, 0)), bases, image).ravel()
+        return symmetric_part(compressed), small
+
+
+def _kronecker_parts(family: ExpFamily, indices: Indices) -> Iterator[tuple[Kronecker, Indices]]:
+    if isinstance(family, Kronecker):
+        yield family, indices
+    elif isinstance(family, DirectSum):
+        for part, own in zip(family.parts, family.index_lists, strict=True):
+            yield from _kronecker_parts(part, indices[own])
+
+
+def _even_split(shape: tuple[int, ...], total: float) -> list[int]:
+    """A count for each axis, as even as the axes allow, whose product is about the total."""
+    counts = list(shape)
+    for done, axis in enumerate(np.argsort(shape)):
+        counts[axis] = min(shape[axis], max(2, int(total ** (1 / (len(shape) - done)))))
+        total /= counts[axis]
+    return counts
+
+
+def _ends_of_marginal(samples: Array, count: int) -> Array:
+    """Orthonormal directions of the most curvature, and one of the least to set against them."""
+    # Subspace iteration, since an axis such as a vocabulary is too long for its whole marginal.
+    rng = np.random.default_rng(0)
+    basis = rng.standard_normal((len(samples), min(len(samples), 3 * count)))
+    for _ in range(2):
+        basis = np.linalg.qr(samples @ (samples.T @ basis)).Q
+    image = samples.T @ basis
+    basis = basis @ np.linalg.eigh(image.T @ image).eigenvectors[:, ::-1]
+    if basis.shape[1] == len(samples):
+        return np.column_stack([basis[:, : count - 1], basis[:, -1]])
+    quietest = np.zeros(len(samples))
+    quietest[np.einsum("ij,ij->i", samples, samples).argmin()] = 1
+    return np.linalg.qr(np.column_stack([basis, quietest])).Q[:, [*range(count - 1), -1]]
