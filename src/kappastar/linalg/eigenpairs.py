@@ -158,12 +158,14 @@ def _reports(steps: Iterator[tuple[Array, Array, Array]], count: int) -> Iterato
     for step, (values, vectors, residuals) in enumerate(steps, start=1):
         if step % _STEPS_PER_REPORT:
             continue
-        history.append(values[:count])
-        errors = np.linalg.norm(residuals[:, :count], axis=0)
+        history.append(values)
+        errors = np.linalg.norm(residuals, axis=0)
         if len(history) >= _TREND_REPORTS:
             errors = np.minimum(errors, abs(history[-1] - history[len(history) // 2 - 1]))
-        errors = np.maximum(errors / _above_noise(abs(history[-1])), _LEAST_ERROR)
-        yield Eigenpairs(history[-1], vectors[:, :count].copy(), errors)
+        # A settled pair is still in the wrong place if a later one may yet overtake it.
+        reach = np.maximum.accumulate((values + errors)[::-1])[::-1]
+        errors = np.maximum((reach - values)[:count] / _above_noise(abs(values[:count])), _LEAST_ERROR)
+        yield Eigenpairs(values[:count], vectors[:, :count].copy(), errors)
         if errors.max() == _LEAST_ERROR or len(history) == _MAX_REPORTS:
             return
 

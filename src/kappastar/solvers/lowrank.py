@@ -52,25 +52,37 @@ class Deflation:
         return float(self.top.errors[: p + 1].max()), float(self.bottom.errors[: q + 1].max())
 
     @property
+    def window(self) -> tuple[float, float]:
+        """The least and greatest eigenvalue that stay."""
+        p, q = self.moved
+        low, high = sorted((float(self.bottom.values[q]), float(self.top.values[p])))
+        return low, high
+
+    @property
+    def outliers(self) -> tuple[Array, Array]:
+        """The eigenvalues that move, and their vectors."""
+        p, q = self.moved
+        values = np.concatenate([self.top.values[:p], self.bottom.values[:q]])
+        return values, np.hstack([self.top.vectors[:, :p], self.bottom.vectors[:, :q]])
+
+    @property
     def _ratios(self) -> Array:
         return self.top.values[: self.rank + 1] / self.bottom.values[self.rank :: -1]
 
     def corrected(self, family: RankFamily) -> tuple[LowRankMetric, float, float]:
         """The metric, and the least and greatest eigenvalue that it should leave."""
-        p, q = self.moved
-        low, high = sorted((self.bottom.values[q], self.top.values[p]))
+        (low, high), (values, vectors) = self.window, self.outliers
         margin = min(_MARGIN, (high / low) ** 0.5)
-        # With rank d there is one column more than there is use for.
-        spare = family.rank - self.rank
-        values = np.concatenate([self.top.values[:p], self.bottom.values[:q], [low] * spare])
-        vectors = np.hstack([self.top.vectors[:, :p], self.bottom.vectors[:, : q + spare]])
+        if family.rank > self.rank:  # With rank d there is one column more than there is use for.
+            values = np.append(values, low)
+            vectors = np.c_[vectors, self.bottom.vectors[:, self.moved[1]]]
         targets = np.clip(values, low * margin, high / margin)
         factors = np.maximum(np.sqrt(targets / values), _LEAST_FACTOR)
         # The ends can share an eigenspace. QR then replaces a later vector, which need not move.
         order = np.argsort(-abs(np.log(factors)), kind="stable")
         basis = np.linalg.qr(vectors[:, order]).Q
         metric = LowRankMetric(family, self.scaling, basis, factors[order] - 1)
-        return metric, float(low), float((values * factors**2).max(initial=high))
+        return metric, low, float((values * factors**2).max(initial=high))
 
 
 def deflations(

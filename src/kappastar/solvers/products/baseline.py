@@ -15,7 +15,7 @@ from kappastar.families.slots import Stacks
 from kappastar.linalg.arrays import Array, expm, logm, power, spectral
 from kappastar.linalg.krylov import Krylov
 from kappastar.linalg.matrix import SPDMatrix
-from kappastar.solvers.products.frames import Task, Whitened, finished, marginal, moved
+from kappastar.solvers.products.frames import Task, Whitened, finished, marginal, moved, overlap
 
 # Samples for each row of a marginal. With fewer than about two it is close to singular.
 _OVERSAMPLING = 3
@@ -29,6 +29,7 @@ _FLOOR = 1e-8
 _ROOT_STEPS = 4
 # Enough to bring the noise in a factor to about a tenth.
 _FINE_SWEEPS = 12
+_DAMPED_PROBES = 32
 
 
 def product_baseline(matrix: SPDMatrix, family: ExpFamily, seed: int) -> FamilyMetric:
@@ -52,6 +53,28 @@ def estimate_baseline(
         # Shrinking steps average the noise of the sweeps.
         metric = moved(metric, [expm(-Z * 1.5 / (2 + sweep)) for Z in tangent])
     return metric
+
+
+def damped_baseline(
+    matrix: SPDMatrix, family: ExpFamily, bottom: float, top: float, rng: np.random.Generator
+) -> Task[FamilyMetric]:
+    """A start for H = C + λI with C of low rank, whose partial traces show little but λ.
+
+    The factors follow the marginals of C·z. As in K-FAC, they share the damping between them.
+    """
+    marginals = [np.zeros_like(stack) for stack in family.identity()]
+    for _ in range(0, _DAMPED_PROBES, _PROBES_AT_ONCE):
+        Z = rng.standard_normal((family.size, _PROBES_AT_ONCE))
+        W = (matrix @ Z - bottom * Z) / top
+        marginals = [M + marginal(slot, W) for M, slot in zip(marginals, family.slots, strict=True)]
+        yield
+    damping = (bottom / top) ** (1 / overlap(family))
+
+    def frame_values(squares: Array) -> Array:
+        relative = np.maximum(squares, 0) / (squares.max() or 1.0)
+        return (np.sqrt(relative) + damping) ** -0.5
+
+    return FamilyMetric(family, [spectral(frame_values, M) for M in marginals]).scaled(top)
 
 
 def _root_times(whitened: Whitened, Z: Array) -> Array:

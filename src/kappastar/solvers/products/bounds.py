@@ -15,7 +15,7 @@ from kappastar.solvers.products.frames import Task, Whitened
 from kappastar.solvers.products.restriction import Bound, largest_restriction, restricted_bound
 
 # A restriction takes this share of the descent's products so far. The checker spends as many again.
-_SHARE, _LEAST_SIZE = 0.3, 16
+_SHARE, _LEAST_SIZE = 0.4, 25
 # The next attempt waits until the descent has done this many times the work.
 _GROWTH = 1.8
 # A round of the factored solver is worth about this many products, without and with solves.

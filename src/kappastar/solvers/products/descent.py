@@ -13,11 +13,11 @@ from kappastar.families import FamilyMetric
 from kappastar.families.slots import Stacks
 from kappastar.linalg.arrays import Array, power
 from kappastar.linalg.matrix import SPDMatrix
-from kappastar.solvers.products.frames import Task, Whitened, between, marginal, moved
+from kappastar.solvers.products.frames import Task, Whitened, between, marginal, moved, overlap
 from kappastar.solvers.products.spectrum import Spectrum, resolving_steps
 
-# The first round's step, in log κ, and its power p. Both are for a log κ of at least `_FULL_SPREAD`;
-# a narrower spectrum is treated as a scale model, so that κ = 1 is approached at a linear rate.
+# The first round's step, in log κ, and its power p. Where log κ is below `_FULL_SPREAD`, both are
+# scaled to it, so that κ = 1 is approached at a linear rate.
 _FIRST_STEP, _FIRST_POWER, _FULL_SPREAD = 0.3, 16.0, 1.5
 # With age = 1 + rounds/10, the step, p and the length of a Lanczos run go as these powers of it.
 _AGEING_ROUNDS, _STEP_EXPONENT, _POWER_EXPONENT, _LENGTH_EXPONENT = 10, -0.75, 0.65, 0.4
@@ -59,9 +59,7 @@ class Descent:
         X, Y = spectrum.samples(_FIRST_POWER * age**_POWER_EXPONENT / scale, _SAMPLE_PARTS)
         if spectrum.is_singular:
             spectrum.whitened.refuse_if_negative(Y.sum(axis=1), X.sum(axis=1))
-        # The moves of the slots that overlap add up.
-        overlap = sum(slot.indices.size for slot in family.slots) / family.size
-        step = _FIRST_STEP * age**_STEP_EXPONENT * scale / overlap
+        step = _FIRST_STEP * age**_STEP_EXPONENT * scale / overlap(family)
         change = [_short_exponential(-step * Z) for Z in self._imbalance(X, Y)]
         self.metric = moved(self.metric, change)
         self._samples = (X + Y).sum(axis=1)

@@ -6,7 +6,7 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from kappastar.families import FamilyMetric
+from kappastar.families import ExpFamily, FamilyMetric
 from kappastar.families.base import blockwise
 from kappastar.families.slots import Slot, Stacks
 from kappastar.linalg.arrays import Array, power
@@ -42,6 +42,11 @@ def marginal(slot: Slot, X: Array) -> Array:
     """The partial trace of X Xᵀ on a slot."""
     gathered = slot.gather(X)
     return gathered @ gathered.mT
+
+
+def overlap(family: ExpFamily) -> float:
+    """How many slots act on an index, on average. Their moves add up."""
+    return sum(slot.indices.size for slot in family.slots) / family.size
 
 
 def moved(metric: FamilyMetric, change: Stacks) -> FamilyMetric:

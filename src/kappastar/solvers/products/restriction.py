@@ -63,7 +63,7 @@ def restricted_bound(
         return Bound()
     for iterate in interior_point(SPDMatrix(small), Kronecker(*shape), tol, 0):
         yield
-        if iterate.upper <= iterate.lower * (1 + tol):
+        if iterate.width <= tol:
             break
     cut = iterate.witness()
     if not isinstance(cut, Cut):

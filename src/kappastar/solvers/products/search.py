@@ -11,7 +11,7 @@ from kappastar.families import ExpFamily, FamilyMetric
 from kappastar.families.baseline import baseline
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.solvers.iterate import Iterate
-from kappastar.solvers.products.baseline import estimate_baseline
+from kappastar.solvers.products.baseline import damped_baseline, estimate_baseline
 from kappastar.solvers.products.bounds import Bounds
 from kappastar.solvers.products.descent import Descent
 from kappastar.solvers.products.frames import Task, Whitened, finished
@@ -22,6 +22,8 @@ _FIRST_STAGE_ROUNDS, _STAGE_GROWTH = 6, 1.4
 _LEAST_STAGES, _STAGES_PER_DIGIT = 6, 2
 # A measurement is as fine as this share of the last gain or of the bracket, within these limits.
 _ERROR_SHARE, _COARSEST, _FINEST = 0.1, 0.1, 1e-4
+# In a bracket that stays wide, even the last measurement need be no finer than this.
+_ENOUGH = 0.01
 # It stops once this many stages together, which are over half its work, have closed less than
 # this share of the bracket and have gained less than this multiple of `tol`.
 _PATIENCE, _WORTHWHILE_SHARE, _WORTHWHILE_TOLERANCES = 2, 1 / 3, 5
@@ -50,75 +52,78 @@ class _Search:
         finished(self._best.advance())
 
     def iterate(self) -> Iterate:
-        best, bound = self._best, self._bound
+        best, bound = self._best, self._bounds.best
+        # The caller stops at a narrow bracket, so the upper end must be sure before it sees one.
+        if self._width(best) > 2 * self._tol or self._is_settled(best, 0.0):
+            self._bound = bound
         ends = best.bottom, best.top, best.error
-        return Iterate(best.whitened.metric, *ends, bound.value, bound.witness)
+        lower, witness = self._bound.value, self._bound.witness
+        return Iterate(best.whitened.metric, *ends, lower, witness, refute=self._look_again)
 
     def run(self) -> Task[None]:
         yield
-        descent = Descent(self._matrix, (yield from self._start()), self._rng)
-        accuracy, history = _COARSEST, []
+        yield from self._challenge((yield from self._starts()), _COARSEST)
+        descent = Descent(self._matrix, self._best.whitened.metric, self._rng)
+        accuracy, history = _COARSEST, [math.log(self._best.kappa)]
         digits = max(-math.log10(self._tol), 0)
         for stage in range(_LEAST_STAGES + round(_STAGES_PER_DIGIT * digits)):
-            for _ in range(int(_FIRST_STAGE_ROUNDS * _STAGE_GROWTH**stage)):
+            rounds = descent.rounds + int(_FIRST_STAGE_ROUNDS * _STAGE_GROWTH**stage)
+            # No stage is cheaper than measuring its result.
+            products = descent.products + self._best.steps
+            while descent.rounds < rounds or descent.products < products:
                 yield from descent.round()
-            yield from self._challenge(descent.average, accuracy)
             yield from self._bounds.improve(descent)
-            # The caller stops at a narrow bracket, so its upper end must be sure before it is one.
-            yield from self._settle(accuracy)
-            self._bound = self._bounds.best
+            yield from self._challenge([descent.average], accuracy)
             history.append(math.log(self._best.kappa))
-            if stage > 0:
-                gain = history[-2] - history[-1]
-                accuracy = max(min(accuracy, _ERROR_SHARE * gain), accuracy / 3)
+            accuracy = max(min(accuracy, _ERROR_SHARE * (history[-2] - history[-1])), accuracy / 3)
             if stage > _PATIENCE and not descent.is_rough and self._has_stalled(history):
                 break
-        yield from self._settle(0.0)
+        yield from self._challenge([], 0.0)
 
-    def _start(self) -> Task[FamilyMetric]:
-        """The baseline. Where the entries give it exactly, no later answer is worse."""
-        matrix, family = self._matrix, self._family
+    def _starts(self) -> Task[list[FamilyMetric]]:
+        """Where the entries give the baseline exactly it is one, so that no answer is worse."""
+        matrix, family, plain = self._matrix, self._family, self._best
+        damped = yield from damped_baseline(matrix, family, plain.bottom, plain.top, self._rng)
         if matrix.diagonal is not None and all(slot.size == 1 for slot in family.slots):
             start = baseline(family, scipy.sparse.diags_array(matrix.diagonal, format="csr"))
         elif matrix.is_operator or matrix.is_sparse:
-            return (yield from estimate_baseline(matrix, family, self._rng, fine_sweeps=0))
+            start = yield from estimate_baseline(matrix, family, self._rng, fine_sweeps=0)
         else:
             start = baseline(family, matrix.entries)
-        yield from self._challenge(start, _COARSEST)
-        return self._best.whitened.metric
+        return [start, damped]
 
     def _has_stalled(self, history: list[float]) -> bool:
         gain = history[-1 - _PATIENCE] - history[-1]
         share = _WORTHWHILE_SHARE * self._width(self._best)
         return gain <= min(share, _WORTHWHILE_TOLERANCES * self._tol)
 
-    def _challenge(self, metric: FamilyMetric, accuracy: float) -> Task[None]:
-        """Measure only what it takes to tell: a loser is out as soon as its Ritz values say so."""
-        rival, best = self._spectrum(metric), self._best
+    def _challenge(self, metrics: list[FamilyMetric], accuracy: float) -> Task[None]:
+        """Measure only the leader: the others' Ritz values already show that they are no better."""
+        field = [self._best, *map(self._spectrum, metrics)]
         while True:
-            if rival.kappa < best.kappa and not self._is_settled(rival, accuracy):
-                yield from rival.advance()
-            elif rival.kappa * (1 + rival.error) < best.kappa:
-                self._best = rival
-                return
-            elif self._is_settled(best, accuracy):
-                return
+            leader = min(field, key=lambda spectrum: spectrum.kappa)
+            if not self._is_settled(leader, accuracy):
+                yield from leader.advance()
+            elif leader is self._best or leader.kappa * (1 + leader.error) < self._best.kappa:
+                break
             else:
-                yield from best.advance()
-
-    def _settle(self, accuracy: float) -> Task[None]:
-        while not self._is_settled(self._best, accuracy):
-            yield from self._best.advance()
-        if self._best.is_singular:
+                field.remove(leader)
+        if leader.is_singular:
             raise InputError(
                 "the matrix is not positive definite: its products show it to be indefinite, or "
                 "singular to working precision. Use --shift (shift=) to add a multiple of the "
                 "identity"
             )
+        self._best = leader
+
+    def _look_again(self) -> None:
+        """An eigenvalue that the start all but missed still grows exponentially with the steps."""
+        finished(self._best.advance(self._best.steps))
 
     def _is_settled(self, spectrum: Spectrum, accuracy: float) -> bool:
-        accuracy = min(accuracy, _ERROR_SHARE * self._width(spectrum))
-        return spectrum.is_settled(max(accuracy, min(self._tol / 4, _COARSEST)))
+        blur = _ERROR_SHARE * self._width(spectrum)
+        finest = max(self._tol / 4, min(blur / 4, _ENOUGH))
+        return spectrum.is_settled(min(max(min(accuracy, blur), finest), _COARSEST))
 
     def _width(self, spectrum: Spectrum) -> float:
         return math.log(spectrum.kappa / self._bounds.best.value)
