@@ -92,6 +92,12 @@ def test_a_search_that_was_cut_short_is_not_called_the_best():
     assert "best" not in text
 
 
+@pytest.mark.parametrize(("seconds", "might_have_won"), [(0.2, True), (3.0, False)])
+def test_a_run_stopped_by_the_clock_has_lost_only_if_it_was_already_slower(seconds, might_have_won):
+    rows = [diagonal((9.9, 10.0), 20, seconds, stop="time_limit")]
+    assert ("might have won" in advice(rows)) == might_have_won
+
+
 def test_with_no_converged_run_there_is_no_winner():
     rows = [diagonal((9.9, 10.0), 100, 1.0, stop="capped", jacobi={"stop": "capped"})]
     assert winner(rows) is None

@@ -160,6 +160,12 @@ def test_rows_past_the_time_limit_are_skipped(rng):
     assert result["block:2"].status == "skipped"
 
 
+@pytest.mark.parametrize("zeros", [np.zeros((48, 48)), scipy.sparse.csr_array((48, 48))])
+def test_choosing_the_families_does_not_hide_that_a_matrix_is_singular(zeros):
+    with pytest.raises(InputError, match=r"singular|not positive definite"):
+        ks.compare(zeros)
+
+
 def test_names_stay_text(rng):
     name = "<b>\x1b[2J\n"
     result = ks.compare(np.eye(2), [], candidates={name: np.eye(2)}, name=name)

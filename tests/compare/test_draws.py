@@ -42,6 +42,13 @@ def test_general_correlation_gets_a_dense_metric_at_the_scale_of_the_covariance(
     assert scipy.linalg.eigvalsh(covariance, saved) == pytest.approx(1, rel=0.2)
 
 
+def test_halves_that_disagree_weaken_the_advice(rng):
+    draws = rng.standard_normal((400, 4))
+    assert "disagree" not in ks.compare_draws(draws, "full").advice
+    draws[200:, 0] *= 5
+    assert "disagree" in ks.compare_draws(draws, "full").advice
+
+
 def test_shrinkage_removes_noise_but_keeps_a_narrow_direction(rng):
     covariance = np.eye(60)
     covariance[0, 1] = covariance[1, 0] = 1 - 1e-6

@@ -20,7 +20,7 @@ DEFAULT_RTOL, DEFAULT_CAP = 1e-8, 10_000
 def compare(
     files: Annotated[
         list[Path] | None,
-        Argument(metavar="[FILE]...", help=f"The matrix H, or several: {options.FORMATS}."),
+        Argument(metavar="FILE", help=f"The matrix H, or several: {options.FORMATS}."),
     ] = None,
     families: Annotated[
         list[str] | None,

@@ -55,6 +55,7 @@ def sentences(rows: Sequence[Row]) -> list[str]:
         opening = [_by_kappa(lowest)]
     else:
         return ["Nothing was measured, so there is no advice."]
+    opening.append(_cut_short(rows, chosen))
     findings = [_against(row, rival, chosen) for row, rival in _matches(rows, chosen, lowest)]
     return [sentence for sentence in opening + findings if sentence]
 
@@ -105,6 +106,15 @@ def _payback(rows: Sequence[Row], chosen: Row) -> str:
         f"It took {duration(chosen.seconds)} to find, which about {solves} solves repay; "
         f"for fewer, use {phrase(ready_made)}."
     )
+
+
+def _cut_short(rows: Sequence[Row], chosen: Row | None) -> str:
+    """A run that was stopped sooner than the winner finished has not lost."""
+    to_beat = chosen.cg.seconds if chosen and chosen.cg else math.inf
+    runs = (row.cg for row in trials(rows) if row.cg)
+    if any(run.status == "time_limit" and run.seconds < to_beat for run in runs):
+        return "The time limit stopped a run of CG that might have won; allow more time."
+    return ""
 
 
 def _by_kappa(lowest: Row) -> str:

@@ -84,6 +84,8 @@ def natural_block_size(H: Any) -> int | None:
     first = max(0, size - _SAMPLE_ROWS) // 2 // period * period
     sample = H[first : first + _SAMPLE_ROWS]
     rows, columns = (index.astype(np.int64) for index in sample.nonzero())
+    if not rows.size:
+        return None
     blocks = [block for block in _BLOCK_SIZES if size % block == 0 and size >= 4 * block]
     for block in blocks:
         if _coupled_in_runs(rows[columns == first + rows + 1], sample.shape[0], block):

@@ -8,7 +8,8 @@ from typing import Any
 from kappastar.analysis.comparison.baselines import baseline_metric
 from kappastar.analysis.comparison.candidates import Candidate, checked_candidates
 from kappastar.analysis.comparison.choice import default_families, named_families
-from kappastar.analysis.comparison.measure import Bench, Deadline
+from kappastar.analysis.comparison.deadline import Deadline
+from kappastar.analysis.comparison.measure import Bench
 from kappastar.analysis.comparison.result import Comparison
 from kappastar.analysis.comparison.rows import Row
 from kappastar.analysis.comparison.system import DEFAULT_CAP, checked_system
@@ -53,7 +54,7 @@ def compare(
         residual. With `gram`, a vector b with an entry for each row of A stands for Aᵀb.
     max_rank: also estimate κ after a correction of each rank up to this.
     time_limit: seconds for the whole comparison; ten minutes if no family is named. A
-        factorisation that has begun is finished.
+        proof that has begun is finished, and CG is then still run, so it can be overrun.
 
     The other options are those of `best`. A family that is refused, say for lack of memory, gets
     a row that says why. Ctrl-C raises `Interrupted`, whose `result` holds the rows so far.
@@ -61,7 +62,7 @@ def compare(
     Limits(tol, time_limit, seed)  # Refuses bad values now, not once for each row.
     started = time.monotonic()
     first_look = families is None and time_limit is None
-    deadline = Deadline.after(FIRST_LOOK_SECONDS if first_look else time_limit)
+    deadline = Deadline(FIRST_LOOK_SECONDS if first_look else time_limit)
     matrix = described_matrix(H, gram=gram, shift=shift, triangle=triangle, diagonal=diagonal)
     if families is None:
         families = default_families(matrix)
@@ -91,7 +92,7 @@ def compare(
             if rows and deadline.passed:
                 rows.append(_empty_row(entrant, "skipped", "the time limit had passed"))
                 continue
-            share = Deadline.after(deadline.share(len(entrants) - position))
+            share = Deadline(deadline.share(len(entrants) - position))
             for row in _row_so_far(bench, entrant, share):
                 rows[position:] = [row]
         if all(row.status == "refused" for row in rows):

@@ -12,6 +12,7 @@ from kappastar.analysis.best import Best, best
 from kappastar.analysis.comparison.baselines import baseline_family, baseline_metric, is_estimated
 from kappastar.analysis.comparison.candidates import Candidate
 from kappastar.analysis.comparison.cg import CGRun, LinearSystem
+from kappastar.analysis.comparison.deadline import Deadline
 from kappastar.analysis.comparison.rows import Row
 from kappastar.analysis.comparison.wording import baseline_name
 from kappastar.analysis.condition import Condition, condition
@@ -21,32 +22,11 @@ from kappastar.families import ExpFamily, Family, Full, Metric, Scalar
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.solvers.monitor import Progress
 
-# However late it is, a step that has begun gets long enough to say something.
-_LEAST_SECONDS = 0.1
+# A proof cannot be cut short, and when it overruns it must not cost the advice its runs of CG.
+_RESERVED_FOR_CG = 0.15
 # One metric's κ is cheap to narrow, and its slack would blur a claim such as "within 1% of Jacobi".
 _CONDITION_SHARE_OF_TOL = 0.1
 _ESTIMATED = "it was estimated from products with H, so the exact one may do better"
-
-
-@dataclass(frozen=True)
-class Deadline:
-    at: float
-
-    @classmethod
-    def after(cls, seconds: float | None) -> "Deadline":
-        return cls(math.inf if seconds is None else time.monotonic() + seconds)
-
-    @property
-    def passed(self) -> bool:
-        return time.monotonic() >= self.at
-
-    def share(self, parts: float) -> float | None:
-        """The seconds for one of the equal parts still to do; None where there is no limit."""
-        return (
-            None
-            if self.at == math.inf
-            else max((self.at - time.monotonic()) / parts, _LEAST_SECONDS)
-        )
 
 
 @dataclass(eq=False)
@@ -81,7 +61,7 @@ class Bench:
         usual = baseline_family(family)
         stands_alone = isinstance(family, Scalar | Full)
         runs = 1 if stands_alone or usual in self._baselines else 2.5
-        run = self._solve(family.spec, _preconditioner(found.metric), deadline.share(runs))
+        run = self._solve(family.spec, _preconditioner(found.metric), deadline, runs)
         yield (row := replace(row, cg=run))
 
         if isinstance(family, Scalar):
@@ -105,7 +85,7 @@ class Bench:
             warning=candidate.warning,
         )
         yield row
-        run = self._solve(candidate.name, candidate.preconditioner, deadline.share(1))
+        run = self._solve(candidate.name, candidate.preconditioner, deadline)
         yield replace(row, cg=run)
 
     def announce(self, stage: str, iteration: int = 0) -> None:
@@ -127,7 +107,7 @@ class Bench:
             family=family,
             storage=family.storage,
             seconds=seconds,
-            cg=self._solve(name, _preconditioner(metric), deadline.share(1)),
+            cg=self._solve(name, _preconditioner(metric), deadline),
             metric=metric,
             warning=_ESTIMATED if is_estimated(self.matrix, family) else None,
         )
@@ -145,11 +125,13 @@ class Bench:
             seed=self.seed,
         )
 
-    def _solve(self, name: str, inverse: LinearOperator | None, seconds: float | None) -> CGRun:
+    def _solve(
+        self, name: str, inverse: LinearOperator | None, deadline: Deadline, parts: float = 1
+    ) -> CGRun:
         stage = f"{shortened(name)}, CG"
         return self.system.measure(
             inverse,
-            time_limit=seconds or math.inf,
+            time_limit=deadline.share(parts, reserved=_RESERVED_FOR_CG) or math.inf,
             on_iteration=lambda iteration: self.announce(stage, iteration),
         )
 

@@ -11,7 +11,7 @@ import scipy.linalg
 
 from kappastar.analysis.best import best
 from kappastar.analysis.comparison.choice import named_families
-from kappastar.analysis.comparison.measure import Deadline
+from kappastar.analysis.comparison.deadline import Deadline
 from kappastar.analysis.draws.checks import checked_draws, halves
 from kappastar.analysis.draws.result import BASELINE, DrawsComparison, DrawsRow
 from kappastar.analysis.draws.shrinkage import shrunk_covariance, shrunk_spectrum
@@ -47,7 +47,7 @@ def compare_draws(
     `time_limit`, `seed`, `progress` and Ctrl-C work as in `compare`.
     """
     Limits(tol, time_limit, seed)  # Refuses bad values now, not once for each row.
-    started, deadline = time.monotonic(), Deadline.after(time_limit)
+    started, deadline = time.monotonic(), Deadline(time_limit)
     if isinstance(draws, Draws):
         draws, names = draws.values, draws.names if names is None else names
     values, labels = checked_draws(draws, names)

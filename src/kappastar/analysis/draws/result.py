@@ -17,6 +17,8 @@ BASELINE = "variances"
 # A trajectory's length goes as √κ, so halving κ saves 30% of the gradients. Less than that is
 # within the noise of the estimate, and would not pay for a richer metric.
 WORTHWHILE_GAIN = 2.0
+# Held-out κ exceeds fitted κ by less than this on well-mixed draws, even on a few dozen.
+_DISAGREEMENT = 4.0
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,11 @@ class DrawsComparison(NamedRows[DrawsRow]):
             yield f"{opening}."
         if any(row.held_out and row.storage > chosen.storage for row in self.rows):
             yield f"No richer metric tried halves its κ; the lowest is {_figure(lowest.held_out)}."
+        if _held_out(lowest) > _DISAGREEMENT * (lowest.fitted or math.inf):
+            yield (
+                "The halves of the draws disagree about the covariance, so this is weak advice. "
+                "Run the sampler for longer, and look for heavy tails or unmixed chains."
+            )
         if chosen.stan_metric == "dense_e" and not isinstance(chosen.family, Full):
             yield "Stan has no metric of that form, so for Stan it is saved as a dense one."
         if self.interrupted:
