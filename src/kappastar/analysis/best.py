@@ -147,5 +147,6 @@ def _diagonal_then_low_rank(
     search, stop = search_threshold(matrix, Diagonal(matrix.size), replace(limits, time_limit=half))
     if stop == "interrupted":
         raise KeyboardInterrupt
-    assert search.upper is not None and isinstance(search.upper.metric, FamilyMetric)
+    assert search.upper is not None
+    assert isinstance(search.upper.metric, FamilyMetric)
     yield from diagonal_lowrank(matrix, family, limits.tol, limits.seed, search.upper.metric)

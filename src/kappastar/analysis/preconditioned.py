@@ -79,7 +79,8 @@ def _by_lanczos(
 ) -> tuple[float, float, Stop]:
     """Lanczos on H·M, which is self-adjoint in the inner product of M."""
     residual = start if matrix.diagonal is None else start * np.sqrt(matrix.diagonal)
-    previous, diagonal, off_diagonal = np.zeros(matrix.size), [], []
+    previous, off_diagonal = np.zeros(matrix.size), []
+    diagonal: list[float] = []
     history, next_report = [1.0], 10
     for step in range(1, _MAX_STEPS + 1):
         image = M(residual)

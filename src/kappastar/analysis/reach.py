@@ -87,7 +87,7 @@ class Reach(Printable):
         threshold, proof = self.threshold, " (proved)" if self.proved else ""
         lines = [
             f"κ ≤ {self.target:.12g} is {self.verdict} for {threshold.family}{proof}.",
-            f"The family's threshold κ* is {threshold.describe_bracket()}.",
+            f"The verdict needed only that κ* is {threshold.describe_bracket()}.",
         ]
         if self.distance is not None and self.verdict == "reachable":
             lines.append(f"Distance within the family: {self.distance} (proved).")

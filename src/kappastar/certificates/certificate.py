@@ -96,7 +96,7 @@ def load_certificate(path: str | PathLike[str]) -> Certificate:
     return Certificate(header, arrays)
 
 
-def _read_archive(file: Any, name: str) -> dict[str, Array]:
+def _read_archive(file: Any, name: str) -> dict[str, Any]:
     try:
         with zipfile.ZipFile(file) as archive:
             unpacked = sum(member.file_size for member in archive.infolist())

@@ -105,13 +105,13 @@ def lay_out(family: Data, where: Any = None) -> Layout:
         where = where[np.array(family["order"])]
     everywhere = where.reshape(1, 1, -1)
     if kind in ("scalar", "diagonal", "full"):
-        return Layout([{"scalar": everywhere, "diagonal": where[:, None], "full": where[None]}[kind]], [])  # fmt: skip
+        slot = {"scalar": everywhere, "diagonal": where[:, None], "full": where[None]}[kind]
+        return Layout([slot], [])
     if kind == "blocks":
-        sizes = np.array(family["sizes"])
-        starts = np.cumsum(sizes) - sizes
-        return Layout(
-            [where[starts[sizes == n, None] + np.arange(n)] for n in np.unique(sizes)], []
-        )
+        widths = np.array(family["sizes"])
+        starts = np.cumsum(widths) - widths
+        slots = [where[starts[widths == n, None] + np.arange(n)] for n in np.unique(widths)]
+        return Layout(slots, [])
     require(kind in ("kronecker", "sum"), f"{kind!r} is not an exp(L) family")
     sizes = [family_size(part) for part in family["parts"]]
     if kind == "sum":
@@ -169,9 +169,8 @@ def slot_stages(layout: Layout, frame: list[Array], size: int) -> list[Stage]:
         values, rows, columns = (array.ravel() for array in entries)
         untouched = np.ones(size)
         untouched[slot] = 0
-        T = sparse.csr_array((values, (rows, columns)), (size, size)) + sparse.diags_array(
-            untouched
-        )
+        placed = sparse.csr_array((values, (rows, columns)), (size, size))
+        T = placed + sparse.diags_array(untouched)
         T = T.toarray() if T.nnz > size**2 / 16 + size else T
         stages.append(Stage(T, abs(T), slot.shape[1]))
     # Without a Kronecker product the slots are disjoint, and one product serves for all.
@@ -197,7 +196,8 @@ def metric_stages(family: Data, arrays: Data) -> list[Stage]:
     require(U.shape[1] <= family["rank"], "the metric's rank is more than the family allows")
 
     def plus_identity(left: Array, right: Array) -> Any:
-        return aslinearoperator(sparse.eye_array(size)) + aslinearoperator(left) @ aslinearoperator(right.T)  # fmt: skip
+        product = aslinearoperator(left) @ aslinearoperator(right.T)
+        return aslinearoperator(sparse.eye_array(size)) + product
 
     T, bound = plus_identity(U * correction, U), plus_identity(abs(U * correction), abs(U))
     return [scaling_stage(scaling, size), Stage(T, bound, size + U.shape[1] + 2)]
@@ -233,7 +233,8 @@ class Framed:
         for _, bound, _ in reversed(stages):
             sums = bound.T @ sums
             growth *= max(1, (bound @ np.ones(bound.shape[1])).max()) ** 2
-        sums = (B.T @ (B @ sums) if problem.gram else (B @ sums + B.T @ sums) / 2) + abs(problem.shift) * sums  # fmt: skip
+        unshifted = B.T @ (B @ sums) if problem.gram else (B @ sums + B.T @ sums) / 2
+        sums = unshifted + abs(problem.shift) * sums
         for _, bound, _ in stages:
             sums = bound @ sums
         # The shift and the symmetric part round once each; two more cover a user's rescaling of T.
@@ -381,7 +382,7 @@ def ritz_values(framed: Framed, X: Array) -> tuple[Array, Array]:
 
 
 def ritz_bound(framed: Framed, rank: int, X: Array, Y: Array) -> float:
-    """By interlacing, K* = min over p of λ(d − p)/λ(rank − p + 1); Ritz values err on the safe side."""
+    """K* = min over p of λ(d − p)/λ(rank − p + 1), and Ritz values err on the safe side."""
     require(X.shape[1] == Y.shape[1] == rank + 1, "the witness needs rank + 1 vectors at each end")
     return down(float((ritz_values(framed, X)[0] / ritz_values(framed, Y)[1][::-1]).min()))
 
@@ -466,7 +467,7 @@ def lower_end(
 
 
 def start_in_frame(layout: Layout, arrays: Data, frame_name: str, size: int) -> tuple[Array, float]:
-    """A vector g and a δ: up to scale, T G₀ Tᵀ is within δ of a diagonal member, itself within δ of e^g.
+    """g and δ: up to scale, T G₀ Tᵀ is within δ of a diagonal member that is within δ of e^g.
 
     The solver turns its frame to make T G₀ Tᵀ all but diagonal, so no matrix logarithm is needed.
     """
@@ -543,7 +544,7 @@ def check(A: Any, header: Data, arrays: Data) -> None:
 
 
 def _check(problem: Problem, header: Data, arrays: Data) -> None:
-    family, claim, rows, size = header["family"], header["claim"], *problem.A.shape
+    family, claim, (rows, size) = header["family"], header["claim"], problem.A.shape
     require(size == family_size(family), f"it is for size {family_size(family)}, not {size}")
     require(problem.gram or rows == size, "the matrix is not square")
     lower, upper, proved = 1.0, math.inf, None

@@ -81,7 +81,7 @@ class Blocks(ExpFamily):
     the indices in each block.
     """
 
-    def __init__(self, blocks: Sequence[int] | Sequence[Sequence[int]] | Indices) -> None:
+    def __init__(self, blocks: Sequence[int | Sequence[int] | Indices] | Indices) -> None:
         if len(blocks) == 0:
             raise InputError("a block family needs at least one block")
         self.order: Indices | None = None

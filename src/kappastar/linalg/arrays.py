@@ -37,11 +37,11 @@ def power(A: Array, exponent: float) -> Array:
 
 
 def inverse(A: Array) -> Array:
-    return 1 / A if A.shape[-1] == 1 else np.linalg.inv(A)
+    return 1 / A if A.shape[-1] == 1 else np.asarray(np.linalg.inv(A), np.float64)
 
 
 def cholesky(A: Array) -> Array:
     """The lower factors; raises `numpy.linalg.LinAlgError` unless all are positive definite."""
     if A.shape[-1] == 1 and (A > 0).all():
         return np.sqrt(A)
-    return np.linalg.cholesky(A)
+    return np.asarray(np.linalg.cholesky(A), np.float64)

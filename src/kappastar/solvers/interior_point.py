@@ -30,7 +30,7 @@ from kappastar.solvers.whitened import whitened
 
 # Beyond this κ at the start, double precision cannot tell the inside of the cone from outside.
 _LARGEST_CONDITION = 1e14
-# Until the gap is this small, the multipliers are too far from balance to bound anything as they are.
+# Until the gap is this small, the multipliers are too far from balance to serve as they are.
 _BALANCED_FROM = 0.5
 # A bracket narrower than this makes a better start than the centre does.
 WARM_WIDTH = 0.03
@@ -60,11 +60,12 @@ def interior_point(
 
 
 def refine(matrix: SPDMatrix, start: Iterate, seed: int) -> Iterator[Iterate]:
-    """Narrow another solver's bracket on a linear family. It takes a step for each factor of four."""
+    """Narrow another solver's bracket on a linear family, by about four times in each step."""
     if start.width > WARM_WIDTH:
         return
     metric, pair = start.metric, start.witness()
-    assert isinstance(metric, FamilyMetric) and isinstance(pair, Pair)
+    assert isinstance(metric, FamilyMetric)
+    assert isinstance(pair, Pair)
     family = metric.family
     problem = Problem(family, metric.frame, family.congruence(metric.frame, matrix.toarray()))
     to_frame = transposed(blockwise(np.matmul, pair.frame, metric.root))
@@ -97,11 +98,11 @@ class _LeastK:
         border = family.pack(family.project_outer(cone.X, cone.S_inverse))
         border += family.pack(family.project(cone.X))
         corner, solved_border = border @ self.identity, solve(border)
-        pivot = max(corner - border @ solved_border, 1e-15 * corner)
+        pivot = float(max(corner - border @ solved_border, 1e-15 * corner))
 
         def direction(floor_target: Array, ceiling_target: Array) -> Direction:
             z = solve(ceiling_target - floor_target)
-            t = (ceiling_target @ self.identity - 1 - border @ z) / pivot
+            t = float(ceiling_target @ self.identity - 1 - border @ z) / pivot
             return z - t * solved_border, t
 
         return direction

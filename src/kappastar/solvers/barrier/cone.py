@@ -73,17 +73,18 @@ def _ritz_range(
     """The extreme Ritz values of A·B, which is self-adjoint in the inner product of B ≻ 0."""
     steps = min(_LANCZOS_STEPS, len(start))
     basis, images = np.zeros((2, steps, len(start)))
-    diagonal, off_diagonal = [], []
+    diagonal: list[float] = []
+    off_diagonal = []
     vector = start
     for step in range(steps):
         image = B(vector)
-        length = np.sqrt(max(vector @ image, 0))
+        length = max(float(vector @ image), 0) ** 0.5
         if step and length <= 1e-10 * max(np.abs(diagonal)):
             break
         off_diagonal.append(length)
         basis[step], images[step] = vector / length, image / length
         vector = A(images[step])
-        diagonal.append(vector @ images[step])
+        diagonal.append(float(vector @ images[step]))
         for _ in range(2):  # one pass leaves too much once S is nearly singular
             vector = vector - (images @ vector) @ basis
     values = lapack.dsterf(diagonal, off_diagonal[1:])[0] if len(diagonal) > 1 else diagonal

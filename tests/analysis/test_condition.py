@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.sparse
+from scipy.sparse.linalg import aslinearoperator
+
+import kappastar as ks
+from support import kappa, random_spd
+from zoo import EXP_SPECS, SIZE, family_of, random_member
+
+
+def laplacian(size, diagonal=2.0):
+    return scipy.sparse.diags_array([-1, diagonal, -1], offsets=[-1, 0, 1], shape=(size, size))
+
+
+@pytest.mark.parametrize("spec", EXP_SPECS)
+def test_a_metric_in_any_form_gets_a_proved_bracket(spec, rng):
+    H, metric = random_spd(rng, SIZE), random_member(rng, family_of(spec))
+    for G in (metric, metric.toarray(), metric.tosparse()):
+        result = ks.condition(H, G, tol=1e-8)
+        assert (result.status, result.proved) == ("converged", True)
+        assert result.lower == pytest.approx(kappa(H, metric.toarray()), rel=1e-8)
+
+
+def test_no_metric_means_the_matrix_itself_and_a_vector_means_a_diagonal():
+    size = 4000
+    exact = np.tan(np.pi / 2 / (size + 1)) ** -2
+    for G in (None, np.full(size, 7)):
+        result = ks.condition(laplacian(size), G)
+        assert result.status == "converged"
+        assert result.lower <= exact <= result.upper
+
+
+@pytest.mark.parametrize("size", [50, 1000])
+def test_a_preconditioner_is_the_inverse_of_a_metric_and_only_estimated(size):
+    H, G = laplacian(size), laplacian(size, 2.01)
+    solver = scipy.sparse.linalg.factorized(G.tocsc())
+    result = ks.condition(H, preconditioner=solver)
+    assert (result.status, result.proved) == ("estimated", False)
+    assert result.upper == pytest.approx(kappa(H.toarray(), G.toarray()), rel=0.02)
+
+
+def test_an_operator_s_upper_end_is_an_estimate(rng):
+    H = random_spd(rng, 40)
+    result = ks.condition(aslinearoperator(H), H.diagonal())
+    assert (result.status, result.lower_proved, result.upper_proved) == ("estimated", True, False)
+    assert result.lower <= kappa(H, np.diag(H.diagonal())) <= result.lower * 1.01
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"G": np.eye(3), "preconditioner": np.eye(3)}, "not both"),
+        ({"G": np.eye(4)}, "has size 4"),
+        ({"G": [1, -1, 1]}, "metric is not positive definite"),
+        ({"preconditioner": -np.eye(3)}, "not positive definite"),
+        ({"preconditioner": np.tril(np.ones((3, 3)))}, "not symmetric"),
+        ({"preconditioner": lambda x: x[:2]}, "3 finite numbers"),
+    ],
+)
+def test_bad_input(options, cause):
+    with pytest.raises(ks.InputError, match=cause):
+        ks.condition(laplacian(3), **options)

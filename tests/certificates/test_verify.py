@@ -1,0 +1,165 @@
+"""A certificate passes for what is true, and for nothing else."""
+
+import ast
+import copy
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import kappastar as ks
+from kappastar.certificates import checker
+from support import random_spd
+from zoo import EXP_SPECS, SIZE, dense_tangent, family_of
+
+SPECS = ["diagonal", "block:5", "kron:3x4", "sum(kron:2x3,diagonal:2,scalar:4)", "lowrank:3"]
+RELEASED = Path(__file__).parent / "version1"
+
+
+@pytest.fixture(scope="module")
+def H():
+    return random_spd(np.random.default_rng(1), SIZE)
+
+
+@pytest.fixture(scope="module", params=SPECS)
+def certificate(request, H):
+    return ks.best(H, request.param, tol=1e-8).certificate
+
+
+def edited(certificate, section=None, **changes):
+    header = copy.deepcopy(certificate.header)
+    (header[section] if section else header).update(changes)
+    return ks.Certificate(header, dict(certificate.arrays))
+
+
+def test_a_claim_edited_to_say_more_fails(H, certificate):
+    for claim in (
+        {"lower": certificate.lower * (1 + 1e-9)},
+        {"upper": certificate.upper * (1 - 1e-9)},
+        {"lower": math.nan},
+        {"upper": math.nan},
+    ):
+        with pytest.raises(ks.ProofError, match="but proves only"):
+            ks.verify(H, edited(certificate, "claim", **claim))
+    assert ks.verify(H, edited(certificate, "claim", lower=1.5, upper=1e9)).upper == 1e9
+
+
+@pytest.mark.parametrize(("side", "factor"), [("floor", 1 + 1e-6), ("ceiling", 1 - 1e-6)])
+def test_a_narrowed_sandwich_fails(H, certificate, side, factor):
+    narrowed = {side: certificate.header["sandwich"][side] * factor}
+    for matrix in (H, scipy.sparse.csr_array(H)):
+        with pytest.raises(ks.ProofError, match=side):
+            ks.verify(matrix, edited(certificate, "sandwich", **narrowed))
+
+
+def test_a_claim_without_its_evidence_fails(H, certificate):
+    for section in ("sandwich", "witness"):
+        with pytest.raises(ks.ProofError):
+            ks.verify(H, edited(certificate, **{section: None}))
+    for name in certificate.arrays.keys() - {"margin"}:
+        array = certificate.arrays[name]
+        for spoilt in (array * np.nan, array * 0, array[..., None], array.astype(np.float32)):
+            with pytest.raises(ks.ProofError):
+                ks.verify(
+                    H, ks.Certificate(certificate.header, certificate.arrays | {name: spoilt})
+                )
+
+
+def test_a_matrix_for_which_the_claim_is_false_fails(H, certificate):
+    G = certificate.metric.toarray()
+    # The first is better conditioned in the metric than the lower end allows; the second is worse.
+    for other in (H + 1e-4 * G, H - 1e-4 * G, -H, np.eye(SIZE), np.eye(SIZE + 1)):
+        with pytest.raises(ks.ProofError):
+            ks.verify(other, certificate)
+
+
+def test_a_bound_on_a_small_family_does_not_pass_for_a_larger_one(H):
+    for small, large in [("kron-diag:3x4", "diagonal"), ("lowrank:1", "lowrank:2")]:
+        proof = edited(ks.best(H, small, tol=1e-6).certificate, "claim", upper=math.inf)
+        with pytest.raises(ks.ProofError):
+            ks.verify(H, edited(proof, sandwich=None, family=family_of(large).to_data()))
+
+
+def test_a_cut_cannot_borrow_the_upper_end_of_another_frame():
+    # With T = I and a pretended κ of 1, this cut would prove K* ≥ 10, where K* = 1.
+    H = np.diag([1.0, 100.0])
+    honest = ks.best(H, "diagonal").certificate
+    arrays = {"witness_frame_0": np.ones((2, 1, 1)), "X": np.eye(2)[:, 1:], "Y": np.eye(2)[:, :1]}
+    for ceiling in (1.0, 101.0):
+        forged = edited(honest, witness={"kind": "cut", "floor": 0.99, "ceiling": ceiling})
+        forged = edited(ks.Certificate(forged.header, honest.arrays | arrays), "claim", lower=1.01)
+        with pytest.raises(ks.ProofError):
+            ks.verify(H, forged)
+
+
+def test_a_truncated_file_fails(H, certificate, tmp_path):
+    path = tmp_path / "proof.npz"
+    certificate.save(path)
+    whole = path.read_bytes()
+    for length in (0, 1, 40, len(whole) // 2, len(whole) - 1):
+        path.write_bytes(whole[:length])
+        with pytest.raises(ks.ProofError, match="truncated"):
+            ks.verify(H, path)
+
+
+def test_other_files_and_later_versions_are_named_as_such(H, certificate, tmp_path):
+    np.savez(tmp_path / "matrix.npz", H=H)
+    with pytest.raises(ks.InputError, match="not a certificate"):
+        ks.load_certificate(tmp_path / "matrix.npz")
+    edited(certificate, version=2).save(tmp_path / "later.npz")
+    with pytest.raises(ks.InputError, match="Upgrade"):
+        ks.load_certificate(tmp_path / "later.npz")
+
+
+def test_gram_and_shift_are_recorded_and_applied_again(rng):
+    A = rng.standard_normal((5, 8))
+    best = ks.best(A, "diagonal", gram=True, shift=0.1, tol=1e-7)
+    assert best.upper == pytest.approx(ks.best(A.T @ A + 0.1 * np.eye(8), tol=1e-7).upper, rel=2e-7)
+    assert "AᵀA + 0.1·I" in str(ks.verify(A, best.certificate))
+    with pytest.raises(ks.ProofError):
+        ks.verify(A, edited(best.certificate, shift=0.0))
+
+
+@pytest.mark.parametrize("spec", ["diagonal", "kron:3x4"])
+def test_a_distance_edited_to_say_more_fails(H, spec):
+    reach = ks.reach(H, spec, ks.best(H, spec).upper * 1.1, tol=1e-7)
+    assert ks.verify(H, reach.certificate).distance == reach.distance
+    for claim in (
+        {"distance_lower": reach.distance.upper * (1 + 1e-9)},
+        {"distance_lower": math.inf},
+        {"distance_upper": reach.distance.lower * (1 - 1e-9)},
+        {"target": reach.target * 0.999},
+        {"target": reach.target * 1.001},
+    ):
+        with pytest.raises(ks.ProofError):
+            ks.verify(H, edited(reach.certificate, "claim", **claim))
+
+
+@pytest.mark.parametrize("spec", EXP_SPECS)
+def test_the_checker_s_own_projection_is_the_orthogonal_one(spec, rng):
+    family = family_of(spec)
+    units = [dense_tangent(family, family.unpack(unit)).ravel() for unit in np.eye(family.storage)]
+    basis = scipy.linalg.orth(np.array(units).T)
+    X, Y = rng.standard_normal((2, SIZE, 3))
+    residual = Y @ Y.T / np.sum(Y**2) - X @ X.T / np.sum(X**2)
+    framed = checker.Framed(checker.Problem(np.eye(SIZE), False, 0.0), [])
+    layout, sandwich = checker.lay_out(family.to_data()), {"floor": 0.5, "ceiling": 2}
+    slope = checker.cut(framed, layout, sandwich, X, Y).slope
+    assert slope == pytest.approx(np.linalg.norm(basis.T @ residual.ravel()), abs=1e-12)
+
+
+def test_the_checker_imports_nothing_of_ours():
+    tree = ast.parse(Path(checker.__file__).read_text(encoding="utf-8"))
+    imports = [ast.unparse(node) for node in ast.walk(tree) if "Import" in type(node).__name__]
+    assert imports
+    assert not [line for line in imports if "kappastar" in line or "from ." in line]
+
+
+@pytest.mark.parametrize("name", sorted(json.loads((RELEASED / "claims.json").read_text())))
+def test_certificates_of_version_one_still_verify(name):
+    verified = ks.verify(np.load(RELEASED / "matrix.npy"), RELEASED / f"{name}.npz")
+    expected = json.loads((RELEASED / "claims.json").read_text())[name]
+    assert [verified.family.spec, verified.lower, verified.upper] == expected

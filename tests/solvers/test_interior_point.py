@@ -1,0 +1,87 @@
+"""The dense solver against other ways to the same answer."""
+
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.optimize
+
+import kappastar as ks
+from kappastar.families import parse_family
+from kappastar.io import read_matrix
+from kappastar.linalg.matrix import spd_matrix
+from kappastar.solvers.factored import factored
+from kappastar.solvers.interior_point import interior_point, refine
+from support import kappa, random_spd
+
+
+@pytest.mark.parametrize("sizes", [[1] * 9, [3, 3, 3], [1, 4, 2, 2]])
+def test_blocks_agree_with_cvxpy(sizes, rng):
+    import cvxpy
+
+    H = random_spd(rng, 9)
+    outside = 1 - scipy.linalg.block_diag(*(np.ones((n, n)) for n in sizes))
+    G, K = cvxpy.Variable((9, 9), symmetric=True), cvxpy.Variable()
+    constraints = [G >> H, K * H >> G, cvxpy.multiply(outside, G) == 0]
+    optimum = cvxpy.Problem(cvxpy.Minimize(K), constraints).solve(solver="CLARABEL")
+    best = ks.best(H, ks.families.Blocks(sizes), tol=1e-8)
+    assert best.lower == pytest.approx(optimum, rel=1e-6)
+    assert best.upper == pytest.approx(optimum, rel=1e-6)
+
+
+def test_kronecker_agrees_with_a_search_from_many_starts(rng):
+    H = random_spd(rng, 6, 30)
+
+    def log_kappa(x):
+        A, B = np.eye(2), np.eye(3)
+        A[[1, 1], [0, 1]], B[[1, 1, 2, 2, 2], [0, 1, 0, 1, 2]] = x[:2], x[2:]
+        values = scipy.linalg.svdvals(np.kron(A, B) @ np.linalg.cholesky(H))
+        return 2 * np.log(values[0] / values[-1])
+
+    found = [scipy.optimize.minimize(log_kappa, rng.standard_normal(7)).fun for _ in range(6)]
+    best = ks.best(H, "kron:2x3", tol=1e-8)
+    assert best.lower <= np.exp(min(found)) <= best.upper * (1 + 1e-3)
+    assert kappa(H, np.kron(*best.metric.factors)) == pytest.approx(best.upper, rel=1e-7)
+
+
+@pytest.mark.parametrize("correlation", [0.0, 0.4, -0.999999])
+def test_two_by_two_closed_form(correlation):
+    H = np.array([[9, 3 * correlation], [3 * correlation, 1]])
+    best = ks.best(H, "diagonal", tol=1e-7)
+    assert best.status == "converged"
+    assert best.upper == pytest.approx((1 + abs(correlation)) / (1 - abs(correlation)), rel=1e-7)
+
+
+@pytest.mark.parametrize("spec", ["diagonal", "block:3"])
+def test_a_warm_start_reaches_the_same_answer_in_fewer_steps(spec, rng):
+    matrix, family = spd_matrix(random_spd(rng, 60, 1e3)), parse_family(spec, 60)
+
+    def until(width, iterates):
+        return next((step, it) for step, it in enumerate(iterates) if it.width <= width)
+
+    _, rough = until(1e-3, factored(matrix, family, 1e-3, 0))
+    warm_steps, warm = until(1e-6, refine(matrix, rough, 0))
+    cold_steps, cold = until(1e-6, interior_point(matrix, family, 1e-6, 0))
+    assert warm.upper == pytest.approx(cold.upper, rel=1e-6)
+    assert warm_steps < cold_steps
+
+
+@pytest.mark.parametrize(
+    ("name", "spec", "lower", "upper"),
+    [
+        ("matrices/LFAT5.mtx", "diagonal", 151.314564, 151.314602),
+        ("matrices/bcsstk01.mtx", "diagonal", 1293.653, 1293.65355),
+        ("matrices/bcsstk01.mtx", "block:6", 1283.3628, 1283.3635),
+        ("matrices/bcsstk02.mtx", "diagonal", 1622.71712, 1622.71744),
+        ("matrices/nos4.mat", "diagonal", 985.628393, 985.629178),
+        ("matrices/bcsstk05.mtx", "diagonal", 2817.19425, 2817.19584),
+        ("matrices/bcsstk05.mtx", "block:3", 2755.6486, 2755.6504),
+        ("matrices/nos1.mat", "diagonal", 3930242.3, 3930246.17),
+        ("matrices/bcsstk06.mtx", "diagonal", 22277.3012, 22277.307),
+        ("formats/ash219.mtx", "diagonal", 4.1944446, 4.1944459),
+    ],
+)
+def test_published_matrices(shared, name, spec, lower, upper):
+    gram = "ash219" in name
+    best = ks.best(read_matrix(shared / name, gram=gram), spec, tol=1e-6, gram=gram)
+    assert best.status == "converged"
+    assert max(best.lower, lower) <= min(best.upper, upper) * (1 + 2e-8)
