@@ -3,14 +3,19 @@ import tracemalloc
 import mpmath
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.optimize
 import scipy.sparse
 from scipy.sparse.linalg import aslinearoperator
 from support import kappa, random_spd
 
+import kappastar as ks
 from kappastar.errors import InputError
-from kappastar.families import FamilyMetric, LowRank, Scalar
+from kappastar.families import Diagonal, FamilyMetric, LowRank, Scalar
+from kappastar.io import read_matrix
+from kappastar.io.gallery import diffusion
 from kappastar.linalg.matrix import SPDMatrix, spd_matrix
+from kappastar.solvers.diagonal_lowrank import kappa_by_rank
 from kappastar.solvers.lowrank import lowrank
 
 
@@ -142,3 +147,105 @@ def test_an_indefinite_operator_is_refused_when_it_shows(size):
 def test_the_same_seed_gives_the_same_metric():
     H, _ = grid_laplacian(20)
     assert np.array_equal(solved(H, 2).metric.basis, solved(H, 2).metric.basis)
+
+
+FORMS = pytest.mark.parametrize(
+    "form", [lambda H: H.toarray(), lambda H: H, aslinearoperator], ids=["dense", "sparse", "op"]
+)
+
+
+def verified(H, spec, **options):
+    best = ks.best(H, spec, **options)
+    checked = ks.verify(H, best.certificate)
+    assert checked.lower == best.lower
+    assert checked.upper == (best.upper if best.upper_proved else np.inf)
+    return best
+
+
+@FORMS
+@pytest.mark.parametrize("rank", [0, 2, 5])
+def test_best_and_verify_on_repeated_eigenvalues(form, rank):
+    block, values = grid_laplacian(9)
+    H = scipy.sparse.block_diag([block] * 3, format="csr")
+    best = verified(form(H), f"lowrank:{rank}", tol=1e-4)
+    assert best.lower <= threshold(np.tile(values, 3), rank) <= best.upper <= 1.0001 * best.lower
+    assert best.status == ("estimated" if form is aslinearoperator else "converged")
+
+
+@FORMS
+@pytest.mark.parametrize("kind", ["lowrank", "diagonal+lowrank"])
+@pytest.mark.parametrize(("size", "rank"), [(1, 0), (1, 1), (2, 1), (6, 5), (6, 6)])
+def test_enough_rank_reaches_one(rng, form, kind, size, rank):
+    H = scipy.sparse.csr_array(random_spd(rng, size))
+    best = verified(form(H), f"{kind}:{rank}")
+    assert 1 == best.lower <= best.upper <= 1.01
+    assert kappa(H.toarray(), best.metric.toarray()) == pytest.approx(1)
+
+
+def test_too_much_rank_is_refused():
+    with pytest.raises(InputError, match="rank of at most 3"):
+        ks.best(np.eye(3), "lowrank:4")
+
+
+@pytest.fixture(scope="module")
+def rough_diffusion():
+    """Its lowest modes are localised, so some settle long before the others show."""
+    H = diffusion(40)
+    return H, np.linalg.eigvalsh(H.toarray())
+
+
+def test_a_settled_pair_does_not_hide_a_missed_one(rough_diffusion):
+    H, values = rough_diffusion
+    best = verified(aslinearoperator(H), "lowrank:5", diagonal=H.diagonal())
+    assert best.lower <= threshold(values, 5) <= best.upper <= 1.01 * best.lower
+
+
+def test_an_operator_is_not_flattered_by_early_ritz_values(rough_diffusion):
+    H, _ = rough_diffusion
+    best = verified(aslinearoperator(H), "diagonal+lowrank:5", tol=0.05)
+    true = np.linalg.eigvalsh(best.metric.whiten(best.metric.whiten(H.toarray()).T))
+    assert best.upper == pytest.approx(true[-1] / true[0], rel=0.02)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_never_worse_than_a_diagonal_and_then_a_correction(seed):
+    rng = np.random.default_rng(seed)
+    scales = rng.lognormal(size=30)
+    H = random_spd(rng, 30, 1e3) * np.outer(scales, scales)
+    best = verified(H, "diagonal+lowrank:3")
+    assert best.status == "upper_only" and best.upper_proved
+    assert kappa(H, best.metric.toarray()) <= best.upper
+    for G in (ks.best(H, "diagonal").metric.toarray(), np.diag(H.diagonal()), np.eye(30)):
+        assert best.upper <= 1.005 * threshold(scipy.linalg.eigvalsh(H, G), 3)
+
+
+def test_a_factor_model_is_recovered(rng):
+    loadings = 3 * rng.standard_normal((80, 3))
+    H = loadings @ loadings.T + np.diag(rng.uniform(0.2, 5, 80))
+    assert threshold(scipy.linalg.eigvalsh(H, np.diag(H.diagonal())), 3) > 50
+    assert verified(H, "diagonal+lowrank:3").upper < 1.02
+
+
+@FORMS
+def test_kappa_against_rank(rng, form):
+    H = grid_laplacian(15)[0] + scipy.sparse.diags_array(rng.random(225) ** 8)
+    jacobi = FamilyMetric.from_factors(Diagonal(225), H.diagonal())
+    values = scipy.linalg.eigvalsh(H.toarray(), np.diag(H.diagonal()))
+    curve = kappa_by_rank(spd_matrix(form(H)), jacobi, 6, 1e-3, 0)
+    assert curve == pytest.approx([threshold(values, rank) for rank in range(7)], rel=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["lowrank", "diagonal+lowrank"])
+def test_a_time_limit_of_zero_still_gives_a_true_bracket(kind):
+    H, values = grid_laplacian(20)
+    best = verified(H, f"{kind}:3", tol=1e-8, time_limit=0)
+    assert best.status == "time_limit"
+    assert best.lower <= threshold(values, 3) <= best.upper
+
+
+def test_bcsstk06_with_rank_five(shared):
+    H = read_matrix(shared / "matrices" / "bcsstk06.mtx")
+    jacobi = FamilyMetric.from_factors(Diagonal(420), H.diagonal())
+    curve = kappa_by_rank(spd_matrix(H), jacobi, 5, 1e-5, 0)
+    assert curve[[0, 5]] == pytest.approx([31813, 9676], abs=1)
+    assert verified(H, "diagonal+lowrank:5").upper < 9676

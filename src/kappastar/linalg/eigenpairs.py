@@ -164,7 +164,9 @@ def _reports(steps: Iterator[tuple[Array, Array, Array]], count: int) -> Iterato
             errors = np.minimum(errors, abs(history[-1] - history[len(history) // 2 - 1]))
         # A settled pair is still in the wrong place if a later one may yet overtake it.
         reach = np.maximum.accumulate((values + errors)[::-1])[::-1]
-        errors = np.maximum((reach - values)[:count] / _above_noise(abs(values[:count])), _LEAST_ERROR)
+        errors = np.maximum(
+            (reach - values)[:count] / _above_noise(abs(values[:count])), _LEAST_ERROR
+        )
         yield Eigenpairs(values[:count], vectors[:, :count].copy(), errors)
         if errors.max() == _LEAST_ERROR or len(history) == _MAX_REPORTS:
             return

@@ -1,0 +1,205 @@
+"""Kronecker families from products alone, through `best` and `verify`."""
+
+from functools import reduce
+
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.sparse
+from scipy.sparse.linalg import LinearOperator, aslinearoperator
+from support import kappa, random_spd
+
+import kappastar as ks
+from kappastar.analysis import routes
+from kappastar.errors import InputError
+from kappastar.families import Diagonal, DirectSum, Full, Kronecker
+from kappastar.linalg.krylov import Krylov
+from kappastar.linalg.matrix import SPDMatrix, spd_matrix
+from kappastar.solvers.products import from_products, product_baseline
+
+
+@pytest.fixture
+def from_products_only(monkeypatch):
+    """`best` and `verify`, as if every matrix were too large for the dense solver."""
+
+    def solve(H, family, **options):
+        with monkeypatch.context() as patch:
+            patch.setattr(routes, "can_use_dense", lambda *_: False)
+            best = ks.best(H, family, **options)
+        checked = ks.verify(H, best.certificate)
+        assert checked.lower == best.lower
+        assert checked.upper == (best.upper if best.upper_proved else np.inf)
+        return best
+
+    return solve
+
+
+def kronecker(rng, shape, condition):
+    return reduce(np.kron, [random_spd(rng, n, condition) for n in shape])
+
+
+def planted(rng, shape, threshold):
+    """A diagonal whose corner [[K, 1], [1, K]] no product can flatten, hidden by a congruence."""
+    values = threshold ** rng.random(shape)
+    corner = values[(slice(2), slice(2), *[0] * (len(shape) - 2))]
+    corner[...] = [[threshold, 1], [1, threshold]]
+    W = kronecker(rng, shape, 4.0)
+    H = (W * values.ravel()) @ W
+    return (H + H.T) / 2
+
+
+def assert_honest(best, H):
+    true = kappa(H, best.metric.toarray())
+    assert true == pytest.approx(best.upper, rel=0.05)
+    assert true <= best.upper * (1 if best.upper_proved else 1.005)
+
+
+@pytest.mark.parametrize("shape", [(9, 14), (40, 3), (4, 5, 6)], ids=str)
+@pytest.mark.parametrize("form", [np.asarray, aslinearoperator], ids=["dense", "operator"])
+def test_a_planted_threshold_is_bracketed(from_products_only, rng, shape, form):
+    H = planted(rng, shape, 8.0)
+    best = from_products_only(form(H), Kronecker(*shape), tol=0.05)
+    assert best.lower <= 8 <= best.upper <= 1.05 * best.lower
+    assert best.status == ("converged" if form is np.asarray else "estimated")
+    assert best.certificate.header["witness"]["kind"] == "restricted cut"
+    assert_honest(best, H)
+
+
+@pytest.mark.parametrize(
+    ("family", "least_share"),
+    [
+        (Kronecker(6, 10), 0.8),
+        (Kronecker(Diagonal(6), Diagonal(10)), 0.5),
+        (Kronecker(Diagonal(6), Full(10)), 0.1),
+        (Kronecker(Kronecker(2, 3), 10), 0.5),
+        (Kronecker(6, 1, 10), 0.8),
+        (DirectSum(Kronecker(5, 10), Full(10)), 0.0),
+    ],
+    ids=str,
+)
+def test_the_bracket_holds_the_dense_solvers(from_products_only, rng, family, least_share):
+    H = sum(kronecker(rng, (6, 10), 30.0) for _ in range(3))
+    exact = ks.best(H, family, tol=1e-3)
+    best = from_products_only(aslinearoperator(H), family, tol=0.05)
+    assert least_share * exact.lower <= best.lower <= exact.upper
+    assert best.upper <= 1.25 * exact.upper
+    assert_honest(best, H)
+
+
+@pytest.mark.parametrize("spec", ["kron:7x8", "kron-diag:7x8"])
+def test_a_sparse_matrix_gets_both_ends_proved(from_products_only, rng, spec):
+    line = [
+        scipy.sparse.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(n, n)) for n in (8, 7)
+    ]
+    H = scipy.sparse.kronsum(*line) + scipy.sparse.diags_array(rng.random(56) ** 4)
+    exact, best = ks.best(H, spec, tol=1e-3), from_products_only(H, spec, tol=0.05)
+    assert best.proved
+    assert 0.8 * exact.lower <= best.lower <= exact.upper
+    assert exact.lower <= best.upper <= 1.15 * exact.upper
+
+
+@pytest.mark.parametrize("scale", [1e-100, 1.0, 1e100])
+def test_an_ill_conditioned_product_is_recovered(from_products_only, rng, scale):
+    H = scale * kronecker(rng, (8, 9), 1e5)
+    best = from_products_only(aslinearoperator(H), "kron:8x9")
+    assert best.lower == 1
+    assert kappa(H, best.metric.toarray()) <= 1.011
+
+
+def test_factors_scaled_beyond_double_precision(from_products_only, rng):
+    scales = np.kron(np.geomspace(1e-5, 1e5, 6), np.geomspace(1e-3, 1e3, 8))
+    H = planted(rng, (6, 8), 5.0) * np.outer(scales, scales)
+    best = from_products_only(H, "kron:6x8", tol=0.05)
+    assert best.lower <= 5 <= best.upper <= 1.05 * best.lower
+
+
+def test_the_identity_is_left_alone(from_products_only):
+    best = from_products_only(aslinearoperator(3 * np.eye(42)), "kron:6x7")
+    assert (best.lower, best.upper) == pytest.approx((1, 1))
+
+
+def test_a_peak_on_a_plateau(from_products_only, rng):
+    """I + (t − 1)·xxᵀ with x = u ⊗ v has K* = √t."""
+    x = np.kron(rng.standard_normal(12), rng.standard_normal(15))
+    H = np.eye(180) + 9999 * np.outer(x, x) / (x @ x)
+    best = from_products_only(aslinearoperator(H), "kron:12x15", tol=0.05)
+    assert 90 <= best.lower <= 100 <= best.upper <= 115
+
+
+def test_single_precision_gram_and_shift(from_products_only, rng):
+    A = (rng.standard_normal((90, 48)) @ kronecker(rng, (6, 8), 3.0)).astype(np.float32)
+    operator = LinearOperator(
+        A.shape, lambda x: A @ np.float32(x), lambda y: A.T @ np.float32(y), dtype=np.float32
+    )
+    options = {"gram": True, "shift": 2.0}
+    exact = ks.best(np.float64(A), "kron:6x8", **options)
+    best = from_products_only(operator, "kron:6x8", tol=0.05, **options)
+    assert 0.5 * exact.lower <= best.lower <= exact.upper
+    assert exact.lower <= best.upper <= 1.25 * exact.upper
+
+
+def test_digits_as_an_operator(from_products_only, shared):
+    with np.load(shared / "learning" / "digits_hessian.npz") as stored:
+        H = stored[stored.files[0]]
+    best = from_products_only(aslinearoperator(H), "kron:10x64", tol=0.2)
+    assert 18 < best.lower <= 19.938584 <= best.upper < 25
+    assert_honest(best, H)
+
+
+def test_the_solver_pauses_every_few_products(rng):
+    H, counts = planted(rng, (10, 12), 30.0), [0]
+
+    def times(X):
+        counts[-1] += X.size // 120
+        return H @ X
+
+    matrix = spd_matrix(LinearOperator(H.shape, times, matmat=times, dtype=float))
+    counts.append(0)
+    for iterate in from_products(matrix, Kronecker(10, 12), 0.05, 0):
+        counts.append(0)
+        if iterate.width <= 0.05:
+            break
+    assert len(counts) > 20 and max(counts[1:]) <= 16
+
+
+def test_a_time_limit_of_zero_still_answers(from_products_only, rng):
+    best = from_products_only(aslinearoperator(planted(rng, (9, 9), 5.0)), "kron:9x9", time_limit=0)
+    assert best.status == "time_limit" and best.lower == 1 and not best.upper_proved
+
+
+def test_the_same_seed_gives_the_same_answer(from_products_only, rng):
+    H = aslinearoperator(planted(rng, (5, 8), 5.0))
+    first, second = (from_products_only(H, "kron:5x8", tol=0.2, seed=3) for _ in range(2))
+    assert (first.lower, first.upper) == (second.lower, second.upper)
+
+
+@pytest.mark.parametrize("smallest", [-1e-4, 0.0])
+def test_a_flaw_that_the_first_probes_miss_is_refused(rng, smallest):
+    basis = np.linalg.qr(rng.standard_normal((120, 120))).Q
+    H = (basis * np.r_[smallest, np.geomspace(1e-3, 1, 119)]) @ basis.T
+    matrix = SPDMatrix(aslinearoperator(H))
+    vars(matrix)["solve"] = None  # As if the quick check at the door had passed it.
+    with pytest.raises(InputError, match="not positive definite"):
+        list(from_products(matrix, Kronecker(10, 12), 1e-2, 0))
+
+
+def test_an_unsymmetric_operator_is_refused(rng):
+    H = np.eye(400) + 0.01 * rng.standard_normal((400, 400))
+    with pytest.raises(InputError, match="not symmetric"):
+        ks.best(aslinearoperator(H), "kron:20x20")
+
+
+def test_the_baseline_from_products_nearly_whitens_a_product(rng):
+    H = kronecker(rng, (8, 12), 1e3)
+    metric = product_baseline(spd_matrix(aslinearoperator(H)), Kronecker(8, 12), 0)
+    assert kappa(H, metric.toarray()) < 1.5
+
+
+def test_lanczos_filters_its_start(rng):
+    H, start = random_spd(rng, 50, 10.0), rng.standard_normal(50)
+    run = Krylov(H.__matmul__, start, room=30)
+    for _ in range(30):
+        run.advance()
+    expected = scipy.linalg.sqrtm(H) @ start / np.linalg.norm(start)
+    assert run.filtered(np.sqrt, parts=3).sum(axis=1) == pytest.approx(expected, abs=1e-5)
+    assert run.extremes() == pytest.approx((1, 10), rel=1e-2)
