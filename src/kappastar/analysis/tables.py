@@ -1,5 +1,6 @@
 """Small tables, as text and for notebooks, in which users' names stay text."""
 
+import re
 import textwrap
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from typing import Protocol, TypeVar, overload
 
 _WIDTH = 80
 _GAP = "  "
+_NO_BREAK = "\N{NO-BREAK SPACE}"
 # Cut any shorter, a name could not be told from its neighbours.
 _LEAST_NAME = 20
 
@@ -142,13 +144,12 @@ def shortened(text: str, width: int = 24) -> str:
 
 
 def _wrapped(text: str) -> str:
-    return textwrap.fill(
-        plain(text),
-        _WIDTH,
-        subsequent_indent="  ",
-        break_on_hyphens=False,
-        break_long_words=False,
+    # A no-break space keeps a time with its unit. `plain` leaves none of the user's in the text.
+    glued = re.sub(r"(?<=\d) (?=m?s\b)", _NO_BREAK, plain(text))
+    wrapped = textwrap.fill(
+        glued, _WIDTH, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False
     )
+    return wrapped.replace(_NO_BREAK, " ")
 
 
 def _escaped(text: str) -> str:
