@@ -167,6 +167,17 @@ def test_ctrl_c_gives_the_best_so_far_and_spares_an_older_file(kappastar, monkey
     assert kappastar("verify H.npy p.npz").status == 0
 
 
+def test_ctrl_c_before_any_answer_says_so(kappastar, monkeypatch):
+    def interrupt(state):
+        raise KeyboardInterrupt
+
+    np.save("H.npy", PAIR)
+    monkeypatch.setattr("kappastar.cli.progress.describe", interrupt)
+    status, out, err = kappastar("best H.npy --family diagonal --out p.npz --json")
+    assert (status, out, Path("p.npz").exists()) == (130, "", False)
+    assert "before there was any answer" in err
+
+
 def test_a_failed_write_does_not_cost_the_answer(kappastar, monkeypatch, tmp_path):
     def full_disk(*args, **kwargs):
         raise OSError(28, "No space left on device")

@@ -44,8 +44,8 @@ class Delivery:
         try:
             with solver_progress(title) as progress:
                 result = solve(progress=progress)
-        except Interrupted as interruption:
-            if interruption.result is None:
+        except KeyboardInterrupt as interruption:
+            if not isinstance(interruption, Interrupted) or interruption.result is None:
                 note("Interrupted before there was any answer.")
             else:
                 note("Interrupted. This is the best answer so far.")
