@@ -1,0 +1,349 @@
+"""Each of the checker's bounds holds in exact arithmetic, and fails without its allowance.
+
+A trial draws a nasty input and yields inequalities (name, smaller, larger), with the exact side
+worked out by mpmath. With `gamma` set to zero, every one of them must break in some trial.
+"""
+
+import math
+from contextlib import suppress
+from functools import cache, reduce
+
+import mpmath
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.sparse as sparse
+
+from kappastar.certificates import checker
+
+SIZE = 6
+
+
+def part(kind, size):
+    return {"kind": kind, "size": size}
+
+
+def product(*parts):
+    return {"kind": "kronecker", "parts": list(parts)}
+
+
+def direct_sum(*parts, **order):
+    return {"kind": "sum", "parts": list(parts), **order}
+
+
+LINEAR = [part("diagonal", 6), {"kind": "blocks", "sizes": [2, 1, 3], "order": [4, 0, 2, 5, 1, 3]}]
+FAMILIES = [
+    *LINEAR,
+    product(part("full", 2), part("full", 3)),
+    product(direct_sum(part("full", 2), part("scalar", 1)), part("diagonal", 2)),
+    direct_sum(
+        product(part("full", 2), part("full", 2)), part("scalar", 2), order=[5, 3, 1, 0, 2, 4]
+    ),
+]
+
+# Exact arithmetic, on object arrays
+
+exact = np.frompyfunc(lambda x: mpmath.mpf(float(x)), 1, 1)
+log = np.frompyfunc(mpmath.log, 1, 1)
+
+
+@pytest.fixture(autouse=True)
+def _many_digits():
+    with mpmath.workdps(70):
+        yield
+
+
+def eigenvalues(M):
+    return np.array(sorted(mpmath.eigsy(mpmath.matrix(M.tolist()), eigvals_only=True)))
+
+
+def inverse(M):
+    return np.array(mpmath.inverse(mpmath.matrix(M.tolist())).tolist())
+
+
+def length(M):
+    return mpmath.sqrt((M * M).sum())
+
+
+def assemble(family, stacks):
+    """The matrix that docs/certificates.md says these stacks stand for."""
+    kind, stacks = family["kind"], iter(stacks)
+    if kind == "scalar":
+        return next(stacks).item() * np.eye(family["size"])
+    if kind in ("diagonal", "full"):
+        blocks = next(stacks)
+    elif kind == "blocks":
+        by_size = {n: iter(next(stacks)) for n in sorted(set(family["sizes"]))}
+        blocks = [next(by_size[n]) for n in family["sizes"]]
+    else:
+        blocks = [assemble(each, stacks) for each in family["parts"]]
+    M = reduce(np.kron, blocks) if kind == "kronecker" else scipy.linalg.block_diag(*blocks)
+    positions = np.argsort(family.get("order", range(len(M))))
+    return M[np.ix_(positions, positions)]
+
+
+def shapes(family):
+    return [slot.shape[:2] for slot in checker.lay_out(family).slots]
+
+
+@cache
+def basis_of_logarithms(index):
+    """An orthonormal basis of L, by Gram-Schmidt on the group's tangents at the identity."""
+    family, basis = FAMILIES[index], []
+    for i, (count, n) in enumerate(shapes(family)):
+        for c, a, b in np.ndindex(count, n, n):
+            stacks = [np.tile(np.eye(m), (k, 1, 1)) for k, m in shapes(family)]
+            stacks[i][c, a, b] += 1
+            Z = assemble(family, stacks) - np.eye(SIZE)
+            Z = exact(Z + Z.T)
+            Z = Z - sum((Z * B).sum() * B for B in basis)
+            if length(Z) > 1e-30:
+                basis.append(Z / length(Z))
+    return basis
+
+
+# Nasty inputs
+
+
+def rotation(rng, n):
+    return np.linalg.qr(rng.standard_normal((n, n)))[0]
+
+
+def graded(rng, n, spread):
+    """A matrix with singular values from 1 to `spread`."""
+    return rotation(rng, n) * np.geomspace(1, spread, n) @ rotation(rng, n)
+
+
+def random_frame(rng, family, spread):
+    return [
+        np.array([graded(rng, n, spread) * 10 ** rng.uniform(-3, 3) for _ in range(count)])
+        for count, n in shapes(family)
+    ]
+
+
+def random_problem(rng, root):
+    """About root·rootᵀ, as a Gram matrix or unsymmetric by rounding, maybe sparse and shifted."""
+    gram, shifted, is_sparse = rng.random(3) < 0.4
+    shift = float((root**2).sum(axis=1).min()) * shifted * (1e-9 if gram else 0.5)
+    if gram:
+        A = rotation(rng, 3 * SIZE)[:, :SIZE] @ root.T
+        H = exact(A).T @ exact(A)
+    else:
+        A = (root @ root.T - shift * np.eye(SIZE)) * (1 + 2e-16 * rng.standard_normal(root.shape))
+        H = (exact(A) + exact(A).T) / 2
+    problem = checker.Problem(sparse.csr_array(A) if is_sparse else A, gram, shift)
+    return problem, H + exact(shift * np.eye(SIZE))
+
+
+def random_framed(rng, family, *, inner=None, frame_spread=None):
+    """A `Framed` and the exact H̃, where T cancels most of an ill-conditioned H."""
+    frame = random_frame(rng, family, frame_spread or rng.choice([1, 30]))
+    inner = graded(rng, SIZE, rng.choice([2, 100])) if inner is None else inner
+    T = assemble(family, map(exact, frame))
+    problem, H = random_problem(rng, np.linalg.solve(T.astype(float), inner))
+    stages = checker.slot_stages(checker.lay_out(family), frame, SIZE)
+    return checker.Framed(problem, stages), T @ H @ T.T
+
+
+def eigenvectors(framed):
+    return np.linalg.eigh(framed.A @ np.eye(SIZE))[1]
+
+
+def tightest(attempt):
+    """The attempt's result at the least slack that the checker accepts."""
+    for slack in [0, *np.geomspace(1e-16, 0.1, 31)]:
+        with suppress(checker.ProofError):
+            return attempt(slack)
+    raise AssertionError("the checker refuses a true claim with ample slack")
+
+
+# The trials
+
+
+def framing_error(framed, H):
+    error = (H - exact(framed.A @ np.eye(SIZE))) / np.outer(*[exact(framed.scale)] * 2)
+    return abs(eigenvalues(error)).max()
+
+
+def framing(rng):
+    framed, H = random_framed(rng, rng.choice(FAMILIES))
+    yield "slots", framing_error(framed, H), framed.error
+
+    scaling, U = 10 ** rng.uniform(-8, 8, SIZE), rotation(rng, SIZE)[:, :2]
+    correction = np.array([1e-3, 30]) - 1
+    T = (np.eye(SIZE) + exact(U) * exact(correction) @ exact(U).T) * exact(scaling)
+    problem, H = random_problem(rng, np.linalg.inv(T.astype(float)))
+    family = {"kind": "diagonal+lowrank", "size": SIZE, "rank": 2}
+    arrays = {"scaling": scaling, "basis": U, "correction": correction}
+    framed = checker.Framed(problem, checker.metric_stages(family, arrays))
+    yield "low rank", framing_error(framed, T @ H @ T.T), framed.error
+
+
+def energy(rng):
+    framed, H = random_framed(rng, rng.choice(FAMILIES))
+    for X in (eigenvectors(framed)[:, :1], 1e15 * rng.standard_normal((SIZE, 4))):
+        low, high, _ = framed.energy(X)
+        value = (exact(X) * (H @ exact(X))).sum()
+        yield "lower", low, value
+        yield "upper", value, high
+
+
+def factoring(rng):
+    """Singular but for rounding, with rows of all scales and a hub that qdldl must move last."""
+    B = rng.standard_normal((8, 8)) * (rng.random((8, 8)) < 0.15)
+    B[0] = rng.standard_normal(8)
+    B = B + B.T
+    scale = 10 ** rng.uniform(-10, 10, 8)
+    bottom = np.linalg.eigvalsh(B)[0]
+    for storage in (np.array, sparse.csr_array):
+
+        def attempt(slack, storage=storage):
+            M = (B - (bottom * (1 - 1e-15) - slack) * np.eye(8)) * np.outer(scale, scale)
+            return M, checker.factoring_error(storage(M), 1 / scale, "floor")
+
+        M, error = tightest(attempt)
+        weighted = exact(M) * np.outer(*[exact(1 / scale)] * 2)
+        yield storage.__name__, 0, eigenvalues(weighted + np.diag(error))[0]
+
+
+def sandwich(rng):
+    framed, H = random_framed(rng, rng.choice(FAMILIES))
+    bottom, top = eigenvalues(H)[[0, -1]]
+    low, high = np.linalg.eigvalsh(framed.A @ np.eye(SIZE))[[0, -1]]
+
+    def bounds(floor, ceiling, margin=0.0):
+        return checker.sandwich(framed, {"floor": floor, "ceiling": ceiling}, margin)
+
+    first = tightest(lambda slack: bounds(low * (1 - slack), 2 * high))
+    yield "floor", first.floor, bottom
+    second = tightest(lambda slack: bounds(low * (1 - slack), 2 * high, first.rounding))
+    yield "floor with a margin", second.floor, bottom
+    yield "ceiling", top, tightest(lambda slack: bounds(low / 2, high * (1 + slack))).ceiling
+
+
+def pair(rng):
+    """Y is X turned block by block, so that only rounding decides which dominates."""
+    family = rng.choice(LINEAR)
+    framed, H = random_framed(rng, family)
+    layout, X = checker.lay_out(family), rng.standard_normal((SIZE, 3))
+    Y = X.copy()
+    for block in (block.ravel() for slot in layout.slots for block in slot):
+        Y[block] = X[block] @ rotation(rng, 3)
+
+    def attempt(slack):
+        larger = Y * (1 + slack)
+        return exact(larger), checker.pair_bound(framed, layout, X, larger)
+
+    (y, bound), x = tightest(attempt), exact(X)
+    within_blocks = assemble(family, [np.ones((count, n, n)) for count, n in shapes(family)])
+    yield "domination", 0, eigenvalues((y @ y.T - x @ x.T) * within_blocks)[0]
+    yield "ratio", bound, (x * (H @ x)).sum() / (y * (H @ y)).sum()
+
+
+def ritz(rng):
+    inner = rotation(rng, SIZE) * np.geomspace(1, 1e5, SIZE)
+    framed, H = random_framed(rng, part("scalar", SIZE), inner=inner)
+    values, V = eigenvalues(H), eigenvectors(framed)
+    for rank in range(3):
+        threshold = min(values[-1 - p] / values[rank - p] for p in range(rank + 1))
+        X, Y = V[:, ::-1][:, : rank + 1], V[:, : rank + 1]
+        yield "threshold", checker.ritz_bound(framed, rank, X, Y), threshold
+
+
+def cut(rng):
+    index = rng.integers(len(FAMILIES))
+    framed, H = random_framed(rng, FAMILIES[index])
+    values, vectors = eigenvalues(H), eigenvectors(framed)
+    claim = {"floor": float(values[0]) * (1 - 1e-3), "ceiling": float(values[-1]) * (1 + 1e-3)}
+    X, Y = vectors[:, -2:] @ rng.standard_normal((2, 3)), vectors[:, :1]
+    proved = checker.cut(framed, checker.lay_out(FAMILIES[index]), claim, X, Y)
+
+    P, Q = (M @ M.T / (M * M).sum() for M in (exact(framed.energy(X)[2]), exact(Y)))
+    offset = -mpmath.log((P * inverse(H)).sum() * (Q * H).sum())
+    slope = length(np.array([((Q - P) * B).sum() for B in basis_of_logarithms(index)]))
+    rho = mpmath.sqrt(SIZE) * slope / 2
+    yield "offset", proved.offset, offset
+    yield "slope", slope, proved.slope
+    yield "diagonal", abs((Q - P).diagonal() - proved.diagonal).sum(), proved.diagonal_error
+    assert proved.log_condition >= mpmath.log(values[-1] / values[0])
+    assert proved.slope <= slope + 1e-9
+    threshold = mpmath.exp((offset - rho * proved.log_condition) / (1 + rho))
+    yield "threshold", proved.threshold(), threshold
+
+
+def start(rng):
+    """The distance from T G₀ Tᵀ to e^g, up to scale, is at most 2δ."""
+    family = rng.choice(FAMILIES)
+    frame, arrays = random_frame(rng, family, rng.choice([1, 1e4])), {}
+    for i, T in enumerate(frame):
+        W = np.linalg.inv(T) * 10 ** rng.uniform(-1, 1, (len(T), 1, T.shape[1]))
+        arrays[f"frame_{i}"], arrays[f"start_{i}"] = T, (W @ W.mT + (W @ W.mT).mT) / 2
+    g, delta = checker.start_in_frame(checker.lay_out(family), arrays, "frame", SIZE)
+    T = assemble(family, map(exact, frame)) * np.array([[mpmath.exp(-x / 2)] for x in g])
+    G = assemble(family, (exact(arrays[f"start_{i}"]) for i in range(len(frame))))
+    logs = log(eigenvalues(T @ G @ T.T))
+    yield "delta", length(logs - logs.mean()), 2 * delta
+    assert delta < 1e-3
+
+
+def distance(rng):
+    """For d = 2 and a family that holds H, D = (log κ(G₀⁻¹H) − log K)/√2."""
+    kind, wanted = rng.choice(["diagonal", "full"]).item(), rng.choice([1, 3])
+    family = part(kind, 2)
+    frame = random_frame(rng, family, rng.choice([1, 1e3]))
+    T, layout = assemble(family, frame), checker.lay_out(family)
+    W = np.linalg.inv(T)
+    H, G = (W * ends @ W.T for ends in ([wanted, 1], [1, 10 ** rng.uniform(0.1, 3)]))
+    H, G = (H + H.T) / 2, (G + G.T) / 2
+    starts = G[None] if kind == "full" else G.diagonal().reshape(2, 1, 1)
+    arrays = {"frame_0": frame[0], "witness_frame_0": frame[0], "start_0": starts}
+
+    bottom, top = eigenvalues(exact(T) @ exact(H) @ exact(T).T)
+    upper = math.nextafter(float(top / bottom), math.inf)
+    problem, target = checker.Problem(H, False, 0.0), upper if wanted > 1 else 1.0
+    framed = checker.Framed(problem, checker.slot_stages(layout, frame, 2))
+    proved = checker.cut(framed, layout, {"floor": 0.5, "ceiling": 6}, *np.hsplit(np.eye(2), 2))
+    low, high = checker.distance_ends(problem, family, arrays, target, upper, proved)
+
+    whitener = inverse(np.array(mpmath.cholesky(mpmath.matrix(G.tolist())).tolist()))
+    bottom, top = eigenvalues(whitener @ exact(H) @ whitener.T)
+    truth = mpmath.log(top / bottom / target) / mpmath.sqrt(2)
+    yield "lower", low, truth
+    yield "upper", truth, high
+    assert high - low < 1e-3
+
+
+TRIALS = {
+    framing: 30,
+    energy: 40,
+    factoring: 30,
+    sandwich: 30,
+    pair: 30,
+    ritz: 30,
+    cut: 30,
+    start: 30,
+    distance: 120,
+}
+each_trial = pytest.mark.parametrize("trial", TRIALS, ids=lambda trial: trial.__name__)
+
+
+def inequalities(trial, seed):
+    return list(trial(np.random.default_rng(seed)))
+
+
+@each_trial
+def test_bound_holds_in_exact_arithmetic(trial):
+    for seed in range(TRIALS[trial]):
+        for name, smaller, larger in inequalities(trial, seed):
+            assert smaller <= larger, f"{name}, seed {seed}"
+
+
+@each_trial
+def test_bound_fails_without_its_allowance(trial, monkeypatch):
+    monkeypatch.setattr(checker, "gamma", lambda roundings: 0.0 * roundings)
+    unbroken = {name for name, _, _ in inequalities(trial, 0)}
+    for seed in range(TRIALS[trial]):
+        unbroken -= {name for name, small, large in inequalities(trial, seed) if small > large}
+        if not unbroken:
+            break
+    assert not unbroken
