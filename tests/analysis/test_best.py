@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import scipy.sparse
+from support import kappa, random_spd
 
 import kappastar as ks
 from kappastar.analysis.routes import Stage
@@ -14,7 +15,6 @@ from kappastar.analysis.search import Limits, Search
 from kappastar.families import Diagonal
 from kappastar.linalg.matrix import spd_matrix
 from kappastar.solvers.interior_point import interior_point
-from support import kappa, random_spd
 
 GOOD = np.array([[4.0, 1, 1], [1, 3, 1], [1, 1, 2]])
 BOTH_FORMS = pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])

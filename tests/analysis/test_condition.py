@@ -3,10 +3,10 @@ import pytest
 import scipy.linalg
 import scipy.sparse
 from scipy.sparse.linalg import aslinearoperator
-
-import kappastar as ks
 from support import kappa, random_spd
 from zoo import EXP_SPECS, SIZE, family_of, random_member
+
+import kappastar as ks
 
 
 def laplacian(size, diagonal=2.0):

@@ -6,10 +6,10 @@ import scipy.linalg
 import scipy.optimize
 import scipy.sparse
 from scipy.sparse.linalg import aslinearoperator
-
-import kappastar as ks
 from support import kappa, random_spd
 from zoo import EXP_SPECS, SIZE, family_of, random_member
+
+import kappastar as ks
 
 TWO_BY_TWO = np.array([[9, 1.2], [1.2, 1]])
 

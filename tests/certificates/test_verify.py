@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.sparse
+from support import random_spd
+from zoo import EXP_SPECS, SIZE, dense_tangent, family_of
 
 import kappastar as ks
 from kappastar.certificates import checker
-from support import random_spd
-from zoo import EXP_SPECS, SIZE, dense_tangent, family_of
 
 SPECS = ["diagonal", "block:5", "kron:3x4", "sum(kron:2x3,diagonal:2,scalar:4)", "lowrank:3"]
 RELEASED = Path(__file__).parent / "version1"

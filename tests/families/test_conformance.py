@@ -91,3 +91,10 @@ def test_members_are_recognised(family, rng):
         FamilyMetric.from_factors(family, metric.factors),
     ):
         np.testing.assert_allclose(again.toarray(), G, atol=1e-10)
+
+
+def test_a_metric_with_badly_scaled_rows_still_whitens_itself(rng):
+    scales = np.geomspace(1e-9, 1e9, 16)
+    G = (np.eye(16) + 1e-16 * random_spd(rng, 16, 2)) * np.outer(scales, scales)
+    metric = FamilyMetric.from_factors(parse_family("full", 16), G)
+    assert metric.whiten(metric.whiten(G).T) == pytest.approx(np.eye(16), abs=1e-13)

@@ -7,11 +7,11 @@ import pytest
 import scipy.linalg
 import scipy.sparse
 from scipy.sparse.linalg import cg
+from support import exact_kappa, kappa, random_spd
+from zoo import EXP_SPECS, LOW_RANK_SPECS, SIZE, family_of, random_member
 
 import kappastar as ks
 from kappastar.families.baseline import baseline
-from support import exact_kappa, kappa, random_spd
-from zoo import EXP_SPECS, LOW_RANK_SPECS, SIZE, family_of, random_member
 
 BOUNDED_SPECS = [spec for spec in EXP_SPECS + LOW_RANK_SPECS if not spec.startswith("diagonal+")]
 

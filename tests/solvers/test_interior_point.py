@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.optimize
+from support import kappa, random_spd
 
 import kappastar as ks
 from kappastar.families import parse_family
@@ -11,7 +12,6 @@ from kappastar.io import read_matrix
 from kappastar.linalg.matrix import spd_matrix
 from kappastar.solvers.factored import factored
 from kappastar.solvers.interior_point import interior_point, refine
-from support import kappa, random_spd
 
 
 @pytest.mark.parametrize("sizes", [[1] * 9, [3, 3, 3], [1, 4, 2, 2]])

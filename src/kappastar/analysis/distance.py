@@ -151,7 +151,7 @@ def _improvements(
 
 
 def _with_iterate(journey: Journey, start: FamilyMetric, iterate: DistanceIterate) -> Journey:
-    lower = prove_lower(journey.matrix, start.family, iterate.witness())
+    lower = prove_lower(journey.matrix, start.family, iterate.witness(), _ABSOLUTE_TOLERANCE)
     return journey.checked(start, lower, _proved(journey.matrix, iterate.metric, start))
 
 

@@ -48,7 +48,7 @@ class Reach(Printable):
 
     @property
     def proved(self) -> bool:
-        """Whether the checker has accepted a verdict, and the distance's bracket if there is one."""
+        """Whether the checker has accepted a verdict. A distance's bracket is always proved."""
         return self.verdict != "undecided"
 
     @property

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from kappastar.families import ExpFamily, Family, LowRank, Scalar
+from kappastar.families import ExpFamily, Family, FamilyMetric, LowRank, Scalar
 from kappastar.linalg.arrays import UNIT_ROUNDOFF
 from kappastar.linalg.matrix import SPDMatrix, spd_matrix
 from kappastar.linalg.memory import memory_limit, require_memory
@@ -28,6 +28,9 @@ _ROUTINE_FLOPS, _LAST_RESORT_FLOPS = 2e12, 1e14
 _TYPICAL_STEPS, _FLOPS_PER_SECOND, _SECONDS_PER_STEP = 15, 2.5e10, 3e-3
 # The factored solver hands over once it has spent this share of what the rest would cost.
 _FACTORED_SHARE = 0.4
+# A Kronecker metric from products is a better start by about this many Newton steps.
+_STEPS_SAVED_BY_PRODUCTS = 3
+_DENSE = "interior point"
 
 
 @dataclass(frozen=True)
@@ -80,49 +83,62 @@ def route(
         yield Stage("eigenvalues", lowrank(matrix, family, tol, seed))
     elif is_full(family):
         yield Stage("closed form", full(with_entries(matrix), family))
-    elif not family.is_linear:
-        budget = _LAST_RESORT_FLOPS if tol < _TIGHT_TOLERANCE else _ROUTINE_FLOPS
-        if can_use_dense(matrix, family, budget):
-            yield Stage("interior point", interior_point(with_entries(matrix), family, tol, seed))
-        else:
-            yield Stage("products", from_products(matrix, family, tol, seed))
-    elif not can_use_dense(matrix, family):
-        yield Stage("factored", factored(matrix, family, tol, seed))
+    elif not can_use_dense(matrix, family, _dense_budget(family, tol)):
+        yield _thin_stage(matrix, family, tol, seed)
     elif family.size <= _SMALL_SIZE or matrix.is_operator:
-        yield Stage("interior point", interior_point(with_entries(matrix), family, tol, seed))
+        yield Stage(_DENSE, interior_point(with_entries(matrix), family, tol, seed))
     else:
-        yield from _factored_then_dense(matrix, family, tol, seed, latest)
+        yield from _thin_then_dense(matrix, family, tol, seed, latest)
 
 
 def is_full(family: ExpFamily) -> bool:
     return len(family.slots) == 1 and family.slots[0].size == family.size
 
 
-def _factored_then_dense(
+def _dense_budget(family: ExpFamily, tol: float) -> float:
+    return _LAST_RESORT_FLOPS if family.is_linear or tol < _TIGHT_TOLERANCE else _ROUTINE_FLOPS
+
+
+def _thin_stage(matrix: SPDMatrix, family: ExpFamily, tol: float, seed: int) -> Stage:
+    """The solver that forms nothing of size d × d."""
+    if family.is_linear:
+        return Stage("factored", factored(matrix, family, tol, seed))
+    return Stage("products", from_products(matrix, family, tol, seed))
+
+
+def _thin_then_dense(
     matrix: SPDMatrix, family: ExpFamily, tol: float, seed: int, latest: Callable[[], Iterate]
 ) -> Iterator[Stage]:
     """Thin factors are quick to find the first digits, and Newton steps the last."""
-    step_seconds = _SECONDS_PER_STEP + _flops_per_step(family) / _FLOPS_PER_SECOND
+    thin = _thin_stage(matrix, family, tol, seed)
 
     def while_cheaper() -> Iterator[Iterate]:
-        for iterate in factored(matrix, family, tol, seed):
+        for iterate in thin.iterates:
             yield iterate
-            if iterate.effort > _FACTORED_SHARE * _steps_left(latest().width, tol) * step_seconds:
+            if iterate.effort > _thin_allowance(family, latest().width, tol):
                 return
 
-    yield Stage("factored", while_cheaper())
+    yield Stage(thin.name, while_cheaper())
     handed_over = latest()
+    if not family.is_linear:
+        assert isinstance(handed_over.metric, FamilyMetric)
+        yield Stage(_DENSE, interior_point(matrix, family, tol, seed, handed_over.metric))
+        return
     # The dense solver's rounding alone leaves a bracket about this wide.
     resolution = family.size * handed_over.lower * UNIT_ROUNDOFF
-    if handed_over.width <= resolution:
-        return
-    yield Stage("interior point", refine(matrix, handed_over, seed))
+    if handed_over.width > resolution:
+        yield Stage(_DENSE, refine(matrix, handed_over, seed))
     if latest().width > max(resolution, handed_over.width / 100):
-        yield Stage("interior point", interior_point(matrix, family, tol, seed))
+        yield Stage(_DENSE, interior_point(matrix, family, tol, seed))
 
 
-def _steps_left(width: float, tol: float) -> float:
-    return _TYPICAL_STEPS if width > WARM_WIDTH else 2 + math.log(max(width / tol, 1), 4)
+def _thin_allowance(family: ExpFamily, width: float, tol: float) -> float:
+    """The effort after which the thin solver hands over a bracket of this width."""
+    step_seconds = _SECONDS_PER_STEP + _flops_per_step(family) / _FLOPS_PER_SECOND
+    if not family.is_linear:
+        return _STEPS_SAVED_BY_PRODUCTS * step_seconds
+    steps_left = _TYPICAL_STEPS if width > WARM_WIDTH else 2 + math.log(max(width / tol, 1), 4)
+    return _FACTORED_SHARE * steps_left * step_seconds
 
 
 def _flops_per_step(family: ExpFamily) -> float:

@@ -134,7 +134,7 @@ class Search:
             if self.upper is None or not self.upper.proved or iterate.upper < self._checked_upper:
                 self._check_upper(iterate)
             if iterate.lower > self._checked_lower:
-                lower = prove_lower(self.matrix, self.family, iterate.witness())
+                lower = prove_lower(self.matrix, self.family, iterate.witness(), self.limits.tol)
                 self._checked_lower = iterate.lower
                 self.lower = max(self.lower, lower, key=lambda end: end.value)
             self.unchecked = None

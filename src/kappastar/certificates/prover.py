@@ -26,6 +26,8 @@ _SLACK_GROWTH, _MOST_SLACK = 4.0, 1e3
 _MARGIN_SHARE, _MARGIN_GROWTH = 1 / 16, 1.6
 # A second pair of factorisations is worth it once rounding takes this share of the tolerance.
 _ROUNDING_SHARE = 0.05
+# A claim gives up at most this much of a bound; for an operator, at least this share of `tol`.
+_MOST_LOOSENING, _OPERATOR_SHARE = 2e-4, 0.02
 # Up to this size the checker may make a sparse matrix dense, to whiten it by full factors.
 DENSE_FRAME_LIMIT = 2500
 
@@ -140,7 +142,7 @@ def _widen_until_accepted(
     return None
 
 
-def prove_lower(matrix: SPDMatrix, family: Family, witness: Witness | None) -> LowerEnd:
+def prove_lower(matrix: SPDMatrix, family: Family, witness: Witness | None, tol: float) -> LowerEnd:
     """What the checker makes of a witness. One that it rejects proves only K* ≥ 1."""
     if witness is None:
         return LowerEnd()
@@ -152,7 +154,10 @@ def prove_lower(matrix: SPDMatrix, family: Family, witness: Witness | None) -> L
         return LowerEnd()
     if not bound > 1 and cut is None:
         return LowerEnd()
-    value = _loosened(bound, -1, matrix.precision if matrix.is_operator else 0.0)
+    value = _loosened(bound, -1)
+    if matrix.is_operator:
+        # Its entries, if they are ever given to `verify`, will be charged more for rounding.
+        value *= 1 - min(_OPERATOR_SHARE * tol + 16 * matrix.precision * bound, _MOST_LOOSENING)
     return LowerEnd(max(1.0, value), claim, arrays, cut)
 
 
@@ -196,9 +201,9 @@ def _witness_data(matrix: SPDMatrix, witness: Witness) -> tuple[dict[str, Any], 
     return claim, {name: np.ascontiguousarray(array) for name, array in arrays.items()}
 
 
-def _loosened(bound: float, direction: int, operator_precision: float = 0.0) -> float:
+def _loosened(bound: float, direction: int) -> float:
     """A claim slightly weaker than the bound, so that it survives another machine's rounding."""
-    relative = 1e-14 + min(2 * UNIT_ROUNDOFF * bound + 16 * operator_precision * bound, 1e-4)
+    relative = 1e-14 + min(2 * UNIT_ROUNDOFF * bound, _MOST_LOOSENING)
     return float(bound * (1 + direction * relative))
 
 

@@ -8,7 +8,7 @@ import scipy.sparse
 from kappastar.errors import InputError
 from kappastar.families.base import ExpFamily
 from kappastar.families.metrics import FamilyMetric, Metric
-from kappastar.linalg.arrays import cholesky, inverse
+from kappastar.linalg.arrays import whitening
 from kappastar.linalg.validation import asymmetry_tolerance, symmetric_entries
 
 # The flip-flop iteration for Kronecker factors has all but settled after this many sweeps.
@@ -25,7 +25,7 @@ def baseline(family: ExpFamily, H: Any) -> FamilyMetric:
     for _ in range(1 if family.is_linear else _SWEEPS):
         for i, slot in enumerate(family.slots):
             whitened = H if family.is_linear else family.congruence(frame, H)
-            frame[i] = inverse(cholesky(slot.partial_trace(whitened) / slot.copies)) @ frame[i]
+            frame[i] = whitening(slot.partial_trace(whitened) / slot.copies) @ frame[i]
     return FamilyMetric(family, frame)
 
 

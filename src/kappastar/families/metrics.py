@@ -13,7 +13,7 @@ from kappastar.errors import InputError
 from kappastar.families.base import ExpFamily, Family, blockwise, transposed
 from kappastar.families.lowrank import RankFamily
 from kappastar.families.slots import Stacks
-from kappastar.linalg.arrays import Array, cholesky, inverse, symmetric_part
+from kappastar.linalg.arrays import Array, inverse, symmetric_part, whitening
 
 _SMALL_BLOCK = 32
 
@@ -112,10 +112,9 @@ class FamilyMetric(Metric):
         if not all(np.isfinite(stack).all() for stack in stacks):
             raise InputError("the metric holds NaN or infinity")
         try:
-            roots = [cholesky(symmetric_part(stack)) for stack in stacks]
+            return cls(family, [whitening(symmetric_part(stack)) for stack in stacks])
         except np.linalg.LinAlgError:
             raise InputError("the metric is not positive definite; add damping to it") from None
-        return cls(family, blockwise(inverse, roots))
 
     @cached_property
     def root(self) -> Stacks:

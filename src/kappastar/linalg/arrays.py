@@ -40,6 +40,11 @@ def inverse(A: Array) -> Array:
     return 1 / A if A.shape[-1] == 1 else np.asarray(np.linalg.inv(A), np.float64)
 
 
+def whitening(G: Array) -> Array:
+    """The inverse of the Cholesky factor, by substitution: pivoting would depend on G's scaling."""
+    return np.ascontiguousarray(inverse(cholesky(G).mT).mT)
+
+
 def cholesky(A: Array) -> Array:
     """The lower factors; raises `numpy.linalg.LinAlgError` unless all are positive definite."""
     if A.shape[-1] == 1 and (A > 0).all():

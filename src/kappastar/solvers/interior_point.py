@@ -40,11 +40,11 @@ _WARM_CLEARANCES, _WARM_SPREAD = (0.3, 1.0, 4.0), 0.2
 
 
 def interior_point(
-    matrix: SPDMatrix, family: ExpFamily, tol: float, seed: int
+    matrix: SPDMatrix, family: ExpFamily, tol: float, seed: int, start: FamilyMetric | None = None
 ) -> Iterator[Iterate]:
-    """Start at the family's baseline, and never yield a worse metric."""
+    """Start at this metric, or at the family's baseline, and never yield a worse one."""
     H = matrix.toarray()
-    start = baseline(family, H)
+    start = start or baseline(family, H)
     problem = Problem(family, start.frame, family.congruence(start.frame, H))
     eigenvalues = scipy.linalg.eigvalsh(problem.H)
     bottom, top = eigenvalues[[0, -1]].tolist()

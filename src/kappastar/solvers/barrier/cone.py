@@ -11,7 +11,7 @@ from kappastar.families.slots import Stacks
 from kappastar.linalg import dense
 from kappastar.linalg.arrays import Array
 
-# Enough Lanczos steps to place the boundary within a few percent; a factorisation has the last word.
+# Enough to place the boundary within a few percent; a factorisation has the last word.
 _LANCZOS_STEPS = 12
 
 

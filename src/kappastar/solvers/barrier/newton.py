@@ -137,7 +137,7 @@ def follow(
 
 
 def _advance(problem: Problem, objective: Objective, point: Point, probe: Array) -> Point | None:
-    """The next point, or None if rounding allows no further step. `probe` starts each Lanczos run."""
+    """The next point, or None if rounding allows no step. `probe` starts each Lanczos run."""
     family, cones = problem.family, (point.floor, point.ceiling)
     pairs = [(cone.X, dense.add_to_diagonal(cone.S_inverse.copy(), 1)) for cone in cones]
     solve = objective.newton_solver(point, bilinear_form(family, pairs))
@@ -202,7 +202,8 @@ def factor_newton_matrix(family: ExpFamily, form: Array) -> Callable[[Array], Ar
 def _slack_changes(family: ExpFamily, direction: Direction) -> tuple[Stacks, Stacks]:
     z, t = direction
     Z = family.unpack(z)
-    return [-stack for stack in Z], blockwise(lambda A, I: A + t * I, Z, family.identity_tangent())
+    shifted = blockwise(lambda stack, unit: stack + t * unit, Z, family.identity_tangent())
+    return [-stack for stack in Z], shifted
 
 
 def _longest(fastest_rate: float) -> float:
