@@ -2,7 +2,6 @@
 
 import numpy as np
 import scipy.linalg
-
 from support import random_spd
 
 # Specs for size 6, each with a way to draw a member.

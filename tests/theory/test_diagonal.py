@@ -3,9 +3,9 @@ import math
 import numpy as np
 import pytest
 import scipy.sparse
+from support import kappa, random_spd
 
 from kappastar import theory
-from support import kappa, random_spd
 
 
 def test_the_interval_is_the_papers_and_its_ends_meet_the_target_exactly(rng):

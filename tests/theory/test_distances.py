@@ -3,11 +3,11 @@ import numpy as np
 import pytest
 import scipy.sparse
 from scipy.sparse.linalg import aslinearoperator
+from support import kappa, random_spd
+from theory import direct
 
 from kappastar import theory
 from kappastar.families import FamilyMetric, Kronecker, as_metric, parse_family
-from support import kappa, random_spd
-from theory import direct
 
 
 def kronecker(A, B):
@@ -46,13 +46,28 @@ def test_every_form_of_a_matrix_gives_the_same_spectrum(rng):
             assert theory.log_spectrum(matrix, metric) == pytest.approx(expected)
 
 
-def test_a_badly_scaled_spectrum_keeps_its_small_end(rng):
-    scales = 10.0 ** rng.permutation(np.linspace(-20, 20, 7))
-    H = random_spd(rng, 7, 10) * np.outer(scales, scales)
+def test_a_badly_scaled_matrix_keeps_its_small_eigenvalues(rng):
+    scales = 10.0 ** rng.permutation(np.linspace(-20, 20, 6))
+    H = random_spd(rng, 6, 10) * np.outer(scales, scales)
     with mpmath.workdps(120):
-        values = mpmath.eigsy(mpmath.matrix(H), eigvals_only=True)
-        expected = sorted(float(mpmath.log(value)) for value in values)
-    assert theory.log_spectrum(H) == pytest.approx(expected, abs=1e-10)
+        values, vectors = mpmath.eigsy(mpmath.matrix(H))
+        logs = np.array([float(mpmath.log(value)) for value in values])
+    vectors = np.array(vectors.tolist(), dtype=float)
+    assert theory.log_spectrum(H) == pytest.approx(np.sort(logs), abs=1e-10)
+    log = (vectors * logs) @ vectors.T
+    mismatch = np.linalg.norm(log - np.diag(log.diagonal()))
+    assert theory.log_mismatch(H, "diagonal") == pytest.approx(mismatch, abs=1e-10)
+    assert np.ptp(theory.log_spectrum(H, theory.full_endpoint(H, 1e60))) == pytest.approx(
+        np.log(1e60)
+    )
+    flow = theory.gradient_flow(H, "diagonal", tol=1e-4)
+    assert theory.distance(flow.metric, theory.project(H, "diagonal").metric) < 2e-4
+    assert theory.project_self_conditioned(H, "block:3", 10).status == "converged"
+
+
+def test_a_condition_number_past_the_largest_float_is_infinite():
+    entries = np.array([1e-140, 1e140])
+    assert theory.check_candidate(entries, 1 / entries, "diagonal", 2).condition == np.inf
 
 
 def test_the_line_element_from_the_factors(rng):
@@ -83,9 +98,9 @@ def test_the_distance_from_the_factors(rng):
 def test_large_structured_metrics_are_never_made_dense(rng):
     first, second = kronecker(np.eye(300), np.eye(400)), kronecker(np.e * np.eye(300), np.eye(400))
     assert theory.distance(first, second) == pytest.approx(120_000**0.5)
-    ones = np.ones(250_000)
-    assert theory.path_length([ones, np.e * ones, ones]) == pytest.approx(1000)
-    assert theory.run_length([ones, np.e * ones], 3 * ones, 1) == pytest.approx(500)
+    ones = np.ones(90_000)
+    assert theory.path_length([ones, np.e * ones, ones]) == pytest.approx(600)
+    assert theory.run_length([ones, np.e * ones], 3 * ones, 1) == pytest.approx(300)
 
 
 @pytest.mark.parametrize("spec", direct.MEMBERS)

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from scipy.optimize import minimize
-
-from kappastar import theory
 from support import kappa, random_spd
 from theory import direct
+
+from kappastar import theory
 
 
 def additive(rng, m, n):

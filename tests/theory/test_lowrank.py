@@ -2,10 +2,10 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-
-from kappastar import theory
 from support import kappa, random_spd
 from theory import direct
+
+from kappastar import theory
 
 
 def test_more_rank_never_hurts_and_full_rank_is_the_benchmark(rng):

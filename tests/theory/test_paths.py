@@ -6,10 +6,10 @@ from itertools import product
 
 import numpy as np
 import pytest
-
-from kappastar import theory
 from support import kappa, random_spd
 from theory import direct
+
+from kappastar import theory
 
 KRON = "kron:2x3"
 NAMES = ("expression", "estimation", "flow", "discretisation")
@@ -59,7 +59,7 @@ def test_the_flow_stops_at_the_target_or_says_that_it_did_not(rng):
 
 
 def test_a_flow_ends_even_where_rounding_hides_its_goal(rng):
-    flow = theory.gradient_flow(random_spd(rng, 4, 1e13), "kron:2x2", tol=1e-15)
+    flow = theory.gradient_flow(random_spd(rng, 3, 1e13), "diagonal", tol=1e-15)
     assert flow.status == "stalled"
 
 

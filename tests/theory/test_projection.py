@@ -5,11 +5,11 @@ from itertools import pairwise
 import numpy as np
 import pytest
 from scipy.optimize import minimize
+from support import kappa, random_spd
+from theory import direct
 
 from kappastar import theory
 from kappastar.solvers.projection import SUFFICIENT_DECREASE
-from support import kappa, random_spd
-from theory import direct
 
 KRON = "kron:2x3"
 member = direct.MEMBERS[KRON]

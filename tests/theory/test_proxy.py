@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 import scipy.stats
-
-from kappastar import theory
 from support import kappa, random_spd
 from theory import direct
+
+from kappastar import theory
 
 
 def test_the_loewner_error_is_the_least_that_holds(rng):

@@ -3,11 +3,11 @@ from itertools import product
 import numpy as np
 import pytest
 import scipy.linalg
+from support import kappa, random_spd
+from theory import direct
 
 import kappastar as ks
 from kappastar import theory
-from support import kappa, random_spd
-from theory import direct
 
 LINEAR = ["scalar", "diagonal", "block:2,4"]
 

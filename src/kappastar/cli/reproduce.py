@@ -13,7 +13,7 @@ from kappastar.errors import InputError
 
 def reproduce(
     names: Annotated[
-        list[str] | None, Argument(metavar="[NAME]...", help="The studies to run; all by default.")
+        list[str] | None, Argument(metavar="NAME", help="The studies to run; all by default.")
     ] = None,
     out: Annotated[
         Path | None, Option("--out", metavar="DIR", help="The folder for the results.")

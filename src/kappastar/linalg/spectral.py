@@ -33,6 +33,12 @@ def checked_target(target: float) -> float:
     return float(target)
 
 
+def condition_of(width: float) -> float:
+    """The condition number of a log-spectrum of this width; inf past the largest float."""
+    with np.errstate(over="ignore"):
+        return float(np.exp(width))
+
+
 def full_distance(log_eigenvalues: Array, target: float) -> float:
     """The distance to the nearest spectrum of width log(target), in O(d log d)."""
     (window,) = narrowest_windows([log_eigenvalues], target).edges

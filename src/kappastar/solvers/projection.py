@@ -16,6 +16,7 @@ import numpy as np
 from kappastar.families.base import ExpFamily, blockwise
 from kappastar.families.slots import Stacks
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array, expm
+from kappastar.linalg.singular import log_eigenpairs
 
 # Up to this condition number, eigenvalues of T M Tᵀ keep ten digits. Beyond it they come from
 # singular values, which cost twice as much and lose half as many.
@@ -24,7 +25,7 @@ _EIGENVALUE_LIMIT = 1e6
 # which a step that fails is shortened.
 SUFFICIENT_DECREASE = 1e-4
 _SHRINK = 0.5
-# The curvature of f is below 40 wherever double precision can tell M from a singular matrix.
+# The curvature of f is about half of log κ, so below 2¹⁰ for all that double precision can hold.
 _MOST_HALVINGS = 12
 # When neither the residual nor the distance has fallen for this many steps, rounding rules.
 _PATIENCE = 12
@@ -65,12 +66,10 @@ class Point:
     @property
     def noise(self) -> float:
         """About how far rounding moves the logarithms."""
-        condition = np.exp(self.log_condition)
-        return (
-            8
-            * UNIT_ROUNDOFF
-            * max(min(condition, _EIGENVALUE_LIMIT), condition**0.5, self.distance)
-        )
+        # Beyond 1/u the width comes from scaling, which costs no accuracy.
+        condition = np.exp(min(self.log_condition, -np.log(UNIT_ROUNDOFF)))
+        growth = max(min(condition, _EIGENVALUE_LIMIT), condition**0.5, self.distance)
+        return 8 * UNIT_ROUNDOFF * growth
 
     def with_frame(self, frame: Stacks) -> "Point":
         wide = self.log_condition > np.log(_EIGENVALUE_LIMIT)
@@ -139,5 +138,4 @@ def _log_eigenpairs(factor: Array, wide: bool) -> tuple[Array, Array]:
         values, vectors = np.linalg.eigh(factor @ factor.T)
         if values[0] * _EIGENVALUE_LIMIT > values[-1]:
             return np.log(values), vectors
-    vectors, singular_values, _ = np.linalg.svd(factor)
-    return 2 * np.log(singular_values), vectors
+    return log_eigenpairs(factor)

@@ -1,6 +1,5 @@
 """Where does an algorithm lose against the shortest path to its target?"""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple

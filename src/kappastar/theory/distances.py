@@ -15,6 +15,7 @@ from kappastar.families.slots import Stacks
 from kappastar.families.specs import parse_exp_family
 from kappastar.linalg import spectral
 from kappastar.linalg.arrays import Array, symmetric_part
+from kappastar.linalg.singular import log_eigenpairs, log_eigenvalues
 from kappastar.theory.inputs import dense_spd, diagonal_of, is_vector, member_of, root_of, size_of
 
 # A metric built to sit on the edge of a target misses it by rounding half of the time.
@@ -39,10 +40,7 @@ def _log_spectrum(H: Any, G: Any, H_name: str, G_name: str) -> Array:
     elif G is not None:
         metric_root = np.linalg.cholesky(dense_spd(G, G_name, len(root)))
         root = scipy.linalg.solve_triangular(metric_root, root, lower=True)
-    # Largest rows first, and pivoting: then small singular values survive any scaling of the rows.
-    root = root[np.argsort(-np.abs(root).max(axis=1))]
-    triangle, _ = scipy.linalg.qr(root, mode="r", pivoting=True)
-    return 2 * np.log(scipy.linalg.svdvals(triangle.T)[::-1])
+    return log_eigenvalues(root)[::-1]
 
 
 def _is_diagonal(matrix: Any, name: str) -> bool:
@@ -88,7 +86,10 @@ def speed(metric: FamilyMetric, velocity: Any) -> float:
     """
     if not isinstance(metric, FamilyMetric):
         raise InputError("give the metric by its factors: FamilyMetric.from_factors(family, ...)")
-    rates = metric.family.stacks_of(velocity)
+    try:
+        rates = metric.family.stacks_of(velocity)
+    except TypeError:
+        raise InputError("the velocity must have the form of the metric's factors") from None
     if not all(np.isfinite(rate).all() for rate in rates):
         raise InputError("the velocity holds NaN or infinity")
     whitened = blockwise(lambda T, rate: symmetric_part(T @ rate @ T.mT), metric.frame, rates)
@@ -111,8 +112,7 @@ def full_endpoint(H: Any, target: float, *, start: Any = None) -> Array:
     start = np.eye(len(H)) if start is None else dense_spd(start, "the start", len(H))
     start_root = np.linalg.cholesky(start)
     whitened = scipy.linalg.solve_triangular(start_root, np.linalg.cholesky(H), lower=True)
-    vectors, singular_values, _ = scipy.linalg.svd(whitened)
-    logs = 2 * np.log(singular_values)
+    logs, vectors = log_eigenpairs(whitened)
     (window,) = spectral.narrowest_windows([logs], target).edges
     root = start_root @ vectors * np.exp((logs - np.clip(logs, *window)) / 2)
     return root @ root.T
@@ -147,7 +147,5 @@ def logarithm(origin: FamilyMetric, end: FamilyMetric) -> Stacks:
 
 def log_of_square(factors: Array) -> Array:
     """log(F Fᵀ) for each F of a stack, without forming the product."""
-    if factors.shape[-1] == 1:
-        return 2 * np.log(np.abs(factors))
-    vectors, singular_values, _ = np.linalg.svd(factors)
-    return symmetric_part((vectors * 2 * np.log(singular_values)[..., None, :]) @ vectors.mT)
+    logs, vectors = log_eigenpairs(factors)
+    return symmetric_part((vectors * logs[..., None, :]) @ vectors.mT)

@@ -42,7 +42,8 @@ class DualPair:
 def dual_pair(H: Any, family: str | Family, target: float) -> DualPair:
     """The solver's witness for a diagonal or block family, as the pair of Proposition 3.
 
-    It excludes the target whenever that is below the threshold by more than rounding.
+    It excludes a target that is below the threshold by a relative 1e-8 or more, if the solver can
+    bracket the threshold that narrowly.
     """
     H, target = dense_spd(H), checked_target(target)
     members = _linear_family(family, len(H))

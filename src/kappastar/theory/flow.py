@@ -13,7 +13,7 @@ from kappastar.families import Family, FamilyMetric
 from kappastar.families.base import blockwise
 from kappastar.families.specs import parse_exp_family
 from kappastar.linalg.arrays import Array
-from kappastar.linalg.spectral import checked_target
+from kappastar.linalg.spectral import checked_target, condition_of
 from kappastar.manifolds.matrices import log_slopes
 from kappastar.solvers.projection import Point
 from kappastar.theory.inputs import dense_spd, probability, start_in
@@ -149,5 +149,5 @@ def _ended(
     time: float,
     metric_at: Callable[[float], FamilyMetric],
 ) -> Flow:
-    condition, energy = math.exp(point.log_condition), point.distance**2 / 2
+    condition, energy = condition_of(point.log_condition), point.distance**2 / 2
     return Flow(status, float(length), float(time), condition, energy, metric_at)

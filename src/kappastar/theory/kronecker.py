@@ -18,7 +18,7 @@ from kappastar.errors import InputError
 from kappastar.families import FamilyMetric, Kronecker
 from kappastar.families.specs import parse_family
 from kappastar.linalg.arrays import Array
-from kappastar.linalg.spectral import checked_target
+from kappastar.linalg.spectral import checked_target, condition_of
 from kappastar.linalg.validation import asymmetry_tolerance, epsilon, symmetric_entries
 from kappastar.theory.inputs import dense_spd, finite_matrix
 
@@ -64,6 +64,8 @@ def partial_traces(Z: Any, shape: Sequence[int]) -> tuple[Array, ...]:
     For Z = A ⊗ B and shape (m, n), they are tr(B)·A and tr(A)·B.
     """
     Z = symmetric_entries(Z, "Z")
+    if np.ndim(shape) != 1:
+        raise InputError(f"the shape lists the sizes of the factors, as in (10, 64), not {shape!r}")
     family = Kronecker(*shape)
     parse_family(family, Z.shape[0])
     return tuple(slot.partial_trace(Z)[0] for slot in family.slots)
@@ -93,7 +95,7 @@ def double_centring(Y: ArrayLike) -> DoubleCentring:
     residual = _centred(finite_matrix(Y, "the log-spectrum"))
     mismatch = float(np.linalg.norm(residual))
     width = 2 * mismatch**2 / np.abs(residual).sum() if mismatch else 0.0
-    return DoubleCentring(residual, mismatch, _condition(width))
+    return DoubleCentring(residual, mismatch, condition_of(width))
 
 
 def fixed_basis_threshold(Y: ArrayLike) -> FixedBasis:
@@ -101,7 +103,7 @@ def fixed_basis_threshold(Y: ArrayLike) -> FixedBasis:
     Y = finite_matrix(Y, "the log-spectrum")
     a, b = _narrowest(Y)
     left = Y - a[:, None] - b
-    return FixedBasis(_condition(np.ptp(left)), (a + left.min(), b))
+    return FixedBasis(condition_of(np.ptp(left)), (a + left.min(), b))
 
 
 def kronecker_spectral_distance(Y: ArrayLike, target: float) -> float:
@@ -125,11 +127,6 @@ def kronecker_spectral_distance(Y: ArrayLike, target: float) -> float:
 def _centred(Y: Array) -> Array:
     rows_centred = Y - Y.mean(axis=1, keepdims=True)
     return rows_centred - rows_centred.mean(axis=0)
-
-
-def _condition(width: float) -> float:
-    with np.errstate(over="ignore"):
-        return float(np.exp(width))
 
 
 def _narrowest(Y: Array) -> tuple[Array, Array]:

@@ -12,6 +12,7 @@ from kappastar.families.base import whole_number
 from kappastar.families.baseline import baseline
 from kappastar.families.specs import parse_exp_family
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.spectral import condition_of
 from kappastar.linalg.validation import symmetric_entries
 from kappastar.solvers.projection import Point, descend
 from kappastar.theory.distances import log_of_square
@@ -72,7 +73,7 @@ def project(
         if best.residual <= tol:
             break
     status = status_of(best.residual <= tol, len(distances) > limit)
-    metric, condition = FamilyMetric(best.family, best.frame), math.exp(best.log_condition)
+    metric, condition = FamilyMetric(best.family, best.frame), condition_of(best.log_condition)
     return Projection(metric, best.distance, best.residual, condition, status, tuple(distances))
 
 

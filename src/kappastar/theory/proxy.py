@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from fractions import Fraction
 from numbers import Real
 from typing import Any
 
@@ -70,7 +71,8 @@ def gaussian_sample_size(
     if error == 0:
         raise InputError("no number of samples gives an error of 0; allow a positive error")
     allowed = error / (1 + math.sqrt(1 + error))
-    return math.ceil((_gaussian_spread(size, failure, proxies) / allowed) ** 2) + (not known_mean)
+    root = Fraction(_gaussian_spread(size, failure, proxies)) / Fraction(allowed)
+    return math.ceil(root**2) + (not known_mean)
 
 
 def run_length(

@@ -17,7 +17,8 @@ from kappastar.families.base import whole_number
 from kappastar.families.slots import Stacks
 from kappastar.families.specs import parse_exp_family
 from kappastar.linalg.arrays import Array
-from kappastar.linalg.spectral import checked_target, narrowest_windows
+from kappastar.linalg.singular import log_eigenpairs
+from kappastar.linalg.spectral import checked_target, condition_of, narrowest_windows
 from kappastar.solvers.projection import Point
 from kappastar.theory.distances import distance, log_spectrum
 from kappastar.theory.inputs import dense_spd, member_of, positive, size_of
@@ -135,7 +136,7 @@ def diagnose(
         mismatch=nearest.distance,
         lag=distance(nearest.metric, member, up_to_scale=up_to_scale),
         error=float(np.linalg.norm(logs - logs.mean() if up_to_scale else logs)),
-        condition=math.exp(np.ptp(logs)),
+        condition=condition_of(np.ptp(logs)),
         self_conditioning=None
         if self_target is None
         else self_conditioned_distance(nearest.metric, members, self_target),
@@ -158,8 +159,8 @@ class _Clipped(NamedTuple):
 
 def _clip(family: ExpFamily, frame: Stacks, target: float) -> _Clipped:
     """The nearest member with κ(G) ≤ target."""
-    decompositions = [np.linalg.svd(T) for T in frame]
-    logs = [-2 * np.log(decomposition.S) for decomposition in decompositions]
+    of_inverse, bases = zip(*(log_eigenpairs(T.mT) for T in frame), strict=True)
+    logs = [-values for values in of_inverse]
     repeated = [
         np.repeat(y.ravel(), slot.copies) for y, slot in zip(logs, family.slots, strict=True)
     ]
@@ -167,9 +168,9 @@ def _clip(family: ExpFamily, frame: Stacks, target: float) -> _Clipped:
     windows = narrowest_windows([np.concatenate(repeated[slots]) for slots in factors], target)
     edges = [w for w, slots in zip(windows.edges, factors, strict=True) for _ in logs[slots]]
     frames, normal = [], []
-    for (_, _, directions), values, window in zip(decompositions, logs, edges, strict=True):
+    for basis, values, window in zip(bases, logs, edges, strict=True):
         kept = np.clip(values, *window)
-        frames.append(np.exp(kept / -2)[..., None] * directions)
+        frames.append(np.exp(kept / -2)[..., None] * basis.mT)
         normal.append((values - kept)[..., None] * np.eye(values.shape[-1]))
     return _Clipped(frames, normal, windows.multiplier)
 
