@@ -34,7 +34,7 @@ def factorise(H: Any) -> Solve | None:
     if not scipy.sparse.issparse(H):
         factor = scipy.linalg.cho_factor(H, lower=True, check_finite=False)
         return lambda B: scipy.linalg.cho_solve(factor, B, check_finite=False)
-    return _SparseFactor(H) if is_affordable(H) else None
+    return SparseFactor(H) if is_affordable(H) else None
 
 
 def is_affordable(H: Any) -> bool:
@@ -44,7 +44,7 @@ def is_affordable(H: Any) -> bool:
     return envelope_cost(H).within(limit) or dissection_cost(H, limit).within(limit)
 
 
-class _SparseFactor:
+class SparseFactor:
     """Solves by qdldl, a column at a time, until there is work enough to load the compiled ones.
 
     Both do the same operations in the same order.
@@ -58,7 +58,8 @@ class _SparseFactor:
         L, pivots, _ = self._solver.factors()
         if not (pivots > 0).all():
             raise np.linalg.LinAlgError("a pivot is not positive")
-        self._columns_left = _WORTH_COMPILING / (L.nnz + len(pivots))
+        self.entries = L.nnz + len(pivots)
+        self._columns_left = _WORTH_COMPILING / self.entries
         self._compiled: Solve | None = None
 
     def __call__(self, B: Array) -> Array:

@@ -11,9 +11,10 @@ import numpy as np
 
 from kappastar.families import FamilyMetric
 from kappastar.families.slots import Stacks
-from kappastar.linalg.arrays import Array
-from kappastar.solvers.factored.blocks import gram, power, split
+from kappastar.linalg.arrays import Array, cholesky, inverse, symmetric_part
+from kappastar.solvers.factored.blocks import composed, eigenpairs, gram, split, times
 from kappastar.solvers.factored.bottom import BottomEnd
+from kappastar.solvers.factored.effort import Task
 from kappastar.solvers.factored.problem import Problem
 from kappastar.solvers.factored.top import TopEnd
 
@@ -21,6 +22,11 @@ from kappastar.solvers.factored.top import TopEnd
 _MAX_PADDING, _PADDING_SHARE, _FLOOR_SHARE = 2e-3, 0.25, 1e-2
 # D rings from round to round, and its running mean is the better metric.
 _NEWEST_SHARE = 0.5
+# Where Y is small, X settles last, but enlarging D there barely lowers the bottom. So a candidate
+# gets margins in inverse proportion to Y's weight. Their whole cost, and the largest, in widths:
+_MARGIN_COST, _MOST_MARGIN = 0.025, 2.0
+# A wider bracket is not yet held back by such rows.
+_WIDEST_MARGINS = 0.05
 
 
 @dataclass(frozen=True)
@@ -31,33 +37,54 @@ class Bound:
 
 
 class Ascent:
-    def __init__(self, problem: Problem, condition: float, rng: np.random.Generator) -> None:
-        """`condition` is about the κ of the problem's frame."""
+    def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
         self._problem, self._family = problem, problem.family
-        self.top, self.bottom = TopEnd(problem, rng), BottomEnd(problem, condition, rng)
+        self.top, self.bottom = TopEnd(problem, rng), BottomEnd(problem, rng)
         self._mean_D: Stacks = []
+        self._margins: Stacks = []
 
     def candidate(self) -> FamilyMetric:
         """A metric whose top eigenvalue tends to 1."""
-        return FamilyMetric(self._family, [power(D, -0.5) for D in self._mean_D])
+        pairs = zip(self._mean_D, self._margins, strict=True)
+        frame = [inverse(cholesky(D * (1 + margin))) for D, margin in pairs]
+        return FamilyMetric(self._family, frame)
 
-    def round(self, width: float) -> Bound:
+    def round(self, width: float) -> Task[Bound]:
         """One round, regularised to suit a bracket of this relative width."""
         padding = min(_MAX_PADDING, _PADDING_SHARE * width)
-        Y, HY = self.bottom.spread(_FLOOR_SHARE * padding)
-        blocks = [gram(piece) for piece in split(self._family, Y)]
-        D = self.top.improve(self._padded_roots(blocks, padding, np.vdot(Y, Y) / len(Y)))
-        X = self.top.scaled([power(block, 0.5) for block in blocks])
+        Y, HY = yield from self.bottom.spread(_FLOOR_SHARE * padding)
+        mean_row = np.vdot(Y, Y) / len(Y)
+        roots = [
+            _Roots(gram(piece), slot.copies * mean_row, padding)
+            for slot, piece in zip(self._family.slots, split(self._family, Y), strict=True)
+        ]
+        sizes = yield from self.top.improve([root.padded for root in roots], width)
+        D = [root.unscaled(size) for root, size in zip(roots, sizes, strict=True)]
+        X = self.top.scaled([root.exact for root in roots])
         value = float(np.vdot(X, self._problem.times(X)) / np.vdot(Y, HY))
-        self.bottom.improve(HY, D, value)
+        yield from self.bottom.improve(HY, D, value, width)
+
         pairs = zip(self._mean_D or D, D, strict=True)
         self._mean_D = [mean + _NEWEST_SHARE * (newest - mean) for mean, newest in pairs]
+        scale = min(width, _WIDEST_MARGINS)
+        self._margins = [scale / (root.weight / _MARGIN_COST + 1 / _MOST_MARGIN) for root in roots]
         return Bound(value, X, Y)
 
-    def _padded_roots(self, blocks: Stacks, padding: float, mean_row: float) -> Stacks:
-        """Padding gives D a meaning where Y vanishes, and keeps each block well conditioned."""
-        roots = []
-        for slot, block in zip(self._family.slots, blocks, strict=True):
-            level = slot.copies * mean_row + np.einsum("caa->c", block)[:, None, None] / slot.size
-            roots.append(power(block + padding * level * np.eye(slot.size), 0.5))
-        return roots
+
+class _Roots:
+    """Square roots of the blocks of YYᵀ on one slot, whose eigenvalues are typically `usual`.
+
+    Padding gives D a meaning where Y vanishes, and keeps each block well conditioned.
+    """
+
+    def __init__(self, blocks: Array, usual: float, padding: float) -> None:
+        values, vectors = eigenpairs(blocks)
+        means = values.mean(axis=-1, keepdims=True)
+        padded = np.sqrt(values + padding * (usual + means))
+        self.exact, self.padded = composed(np.sqrt(values), vectors), composed(padded, vectors)
+        self._inverse = composed(1 / padded, vectors)
+        self.weight = means[..., None] / usual
+
+    def unscaled(self, blocks: Array) -> Array:
+        """M⁻¹·blocks·M⁻¹, for the padded root M."""
+        return symmetric_part(times(self._inverse, times(blocks, self._inverse)))

@@ -4,16 +4,24 @@ A piece has the shape (blocks, rows, columns). The copies of a repeated block li
 that a multiple of the identity is one long row, and needs no case of its own.
 """
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from kappastar.families import ExpFamily
+from kappastar.families.base import transposed
 from kappastar.families.slots import Stacks
-from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array, spectral
+from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
 from kappastar.linalg.memory import memory_limit
 
 # How many arrays of the shape of X are alive at the peak of a round, with room for a factor.
 _WORKING_COPIES = 30
 _TINY = 1e-300
+# This near the identity, five terms of the binomial series give an inverse root to 3e-6.
+_SERIES_RADIUS = 0.1
+# NumPy pays a call for each block, which for blocks up to this size costs more than the product.
+_WIDEST_AS_SPARSE = 8
 
 
 def split(family: ExpFamily, X: Array) -> Stacks:
@@ -28,6 +36,10 @@ def join(family: ExpFamily, pieces: Stacks) -> Array:
     for slot, piece in zip(family.slots, pieces, strict=True):
         X[slot.rows] = piece.reshape(slot.indices.size, -1)
     return X
+
+
+def widest_block(family: ExpFamily) -> int:
+    return max(slot.size for slot in family.slots)
 
 
 def useful_columns(family: ExpFamily, wanted: int) -> int:
@@ -48,15 +60,62 @@ def gram(piece: Array) -> Array:
     return piece @ piece.mT
 
 
-def power(blocks: Array, exponent: float) -> Array:
-    """A power of semidefinite blocks, with eigenvalues lost to rounding raised to its level."""
+def eigenpairs(blocks: Array) -> tuple[Array, Array]:
+    """Those of semidefinite blocks, with eigenvalues lost to rounding raised to its level."""
+    if blocks.shape[-1] == 1:
+        return blocks[..., 0] + _TINY, np.broadcast_to(1.0, blocks.shape)
+    values, vectors = (_eigenpairs_of_two if blocks.shape[-1] == 2 else np.linalg.eigh)(blocks)
+    return np.maximum(values, UNIT_ROUNDOFF * values[..., -1:] + _TINY), vectors
 
-    def raised(values: Array) -> Array:
-        return np.maximum(values, UNIT_ROUNDOFF * values[..., -1:] + _TINY) ** exponent
 
-    return spectral(raised, blocks)
+def _eigenpairs_of_two(blocks: Array) -> tuple[Array, Array]:
+    """The closed form, which is ten times as fast as a call to LAPACK for each block."""
+    a, b, c = blocks[:, 0, 0], blocks[:, 0, 1], blocks[:, 1, 1]
+    mean, radius, angle = (a + c) / 2, np.hypot((a - c) / 2, b), np.arctan2(2 * b, a - c) / 2
+    cos, sin = np.cos(angle), np.sin(angle)
+    vectors = np.stack([-sin, cos, cos, sin], axis=1).reshape(blocks.shape)
+    return np.stack([mean - radius, mean + radius], axis=1), vectors
+
+
+def composed(values: Array, vectors: Array) -> Array:
+    """The symmetric blocks with these eigenpairs."""
+    if values.shape[-1] == 1:
+        return values[..., None]
+    return (vectors * values[:, None, :]) @ vectors.mT
 
 
 def polar(piece: Array) -> Array:
-    """The nearest blocks with orthonormal rows."""
-    return times(power(gram(piece), -0.5), piece)
+    """The nearest blocks with orthonormal rows. Gram–Schmidt is cheaper, but unsettles momentum."""
+    blocks = gram(piece)
+    if blocks.shape[-1] <= 2:
+        return times(_inverse_root(blocks), piece)
+    identity = np.eye(blocks.shape[-1])
+    E = blocks - identity
+    square = E @ E
+    roots = identity - E / 2 + square @ (3 / 8 * identity - 5 / 16 * E + 35 / 128 * square)
+    far = np.einsum("caa->c", square) > _SERIES_RADIUS**2
+    roots[far] = _inverse_root(blocks[far])
+    return roots @ piece
+
+
+def _inverse_root(blocks: Array) -> Array:
+    values, vectors = eigenpairs(blocks)
+    return composed(1 / np.sqrt(values), vectors)
+
+
+class Multiplier:
+    """A member of the family, in the form that is quickest to apply many times."""
+
+    def __init__(self, family: ExpFamily, member: Stacks) -> None:
+        widest = widest_block(family)
+        self.times: Callable[[Array], Array]
+        self.transpose_times: Callable[[Array], Array]
+        if widest == 1:
+            diagonal = family.apply(member, np.ones(family.size))
+            self.times = self.transpose_times = lambda X: (diagonal * X.T).T
+        elif widest <= _WIDEST_AS_SPARSE:
+            matrix = family.tosparse(member)
+            self.times, self.transpose_times = matrix.__matmul__, matrix.T.__matmul__
+        else:
+            self.times = partial(family.apply, member)
+            self.transpose_times = partial(family.apply, transposed(member))

@@ -1,8 +1,5 @@
 """H in the frame of its baseline, where every block of the family is of unit size."""
 
-from dataclasses import dataclass
-from typing import Any
-
 import numpy as np
 
 from kappastar.errors import InputError
@@ -11,6 +8,8 @@ from kappastar.families.baseline import baseline
 from kappastar.families.slots import Stacks
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.matrix import SPDMatrix
+from kappastar.solvers.factored.blocks import Multiplier
+from kappastar.solvers.factored.effort import Effort
 
 # Each sweep of equilibration about halves the logarithm of a bad scale, so these undo even 1e150.
 _MAX_SWEEPS = 30
@@ -20,31 +19,37 @@ _PROBES = 16
 _SETTLED_CHANGE = 4.0
 
 
-@dataclass(frozen=True, eq=False)
 class Problem:
-    """H̃ = T H Tᵀ, for the frame T of the metric `start`."""
+    """H̃ = T H Tᵀ, for the frame T of the metric `start`. It counts the work done with H̃."""
 
-    matrix: SPDMatrix
-    start: FamilyMetric
-    entries: Any
-    """H̃ as an array or a CSR array; None for an operator."""
-
-    @property
-    def family(self) -> ExpFamily:
-        return self.start.family
+    def __init__(self, matrix: SPDMatrix, family: ExpFamily, rng: np.random.Generator) -> None:
+        self.matrix, self.family = matrix, family
+        self.effort = Effort(matrix)
+        self._entries = None
+        if matrix.entries is not None:
+            self.start = baseline(family, matrix.entries)
+            self._entries = family.congruence(self.start.frame, matrix.entries)
+        elif matrix.diagonal is not None:
+            self.start = FamilyMetric(family, _diagonal_frame(family, matrix.diagonal))
+        else:
+            self.start = _equilibrated(matrix, family, rng)
+        self._frame = Multiplier(family, self.start.frame)
+        self._root = Multiplier(family, self.start.root)
 
     @property
     def can_solve(self) -> bool:
         return self.matrix.solve is not None
 
     def times(self, X: Array) -> Array:
-        if self.entries is not None:
-            return self.entries @ X
-        return self.start.whiten(self.matrix @ self.start.whiten(X, transpose=True))
+        self.effort.product(X)
+        if self._entries is not None:
+            return self._entries @ X
+        return self._frame.times(self.matrix @ self._frame.transpose_times(X))
 
     def solve(self, B: Array) -> Array:
         assert self.matrix.solve is not None
-        return self.start.unwhiten(self.matrix.solve(self.start.unwhiten(B)), transpose=True)
+        self.effort.solve(B)
+        return self._root.transpose_times(self.matrix.solve(self._root.times(B)))
 
     def not_definite(self) -> InputError:
         """The error for a direction of no curvature, which only products could have revealed."""
@@ -52,15 +57,6 @@ class Problem:
             "the matrix is not positive definite: its products show it to be indefinite, or "
             "singular to working precision. Use --shift (shift=) to add a multiple of the identity"
         )
-
-
-def scaled_problem(matrix: SPDMatrix, family: ExpFamily, rng: np.random.Generator) -> Problem:
-    if matrix.entries is not None:
-        start = baseline(family, matrix.entries)
-        return Problem(matrix, start, family.congruence(start.frame, matrix.entries))
-    if matrix.diagonal is None:
-        return Problem(matrix, _equilibrated(matrix, family, rng), None)
-    return Problem(matrix, FamilyMetric(family, _diagonal_frame(family, matrix.diagonal)), None)
 
 
 def _equilibrated(matrix: SPDMatrix, family: ExpFamily, rng: np.random.Generator) -> FamilyMetric:

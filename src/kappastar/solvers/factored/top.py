@@ -4,15 +4,31 @@ import numpy as np
 
 from kappastar.families.base import blockwise
 from kappastar.families.slots import Stacks
-from kappastar.linalg.arrays import Array, symmetric_part
-from kappastar.solvers.factored.blocks import gram, join, polar, power, split, times, useful_columns
+from kappastar.linalg.arrays import Array
+from kappastar.solvers.factored.blocks import (
+    composed,
+    eigenpairs,
+    gram,
+    join,
+    polar,
+    split,
+    times,
+    useful_columns,
+    widest_block,
+)
+from kappastar.solvers.factored.effort import Task
 from kappastar.solvers.factored.problem import Problem
 
 # Spare columns let U turn past a saddle, and repay their cost better than more sweeps do.
 _SPARE_COLUMNS = 10
-_SWEEPS, _FIRST_SWEEPS, _MAX_SWEEPS = 4, 10, 64
+_LEAST_SWEEPS, _FIRST_SWEEPS = 4, 10
 # On a spectrum in [0, 1], heavy-ball steps are stable up to a length of 2·(1 + momentum).
-_STEP, _MOMENTUM = 3.0, 0.7
+_STEP = 1.76
+# Modes within the bracket's width of the top do no harm, so the friction (1 − momentum) is a
+# multiple of √width, which damps the rest about critically.
+_FRICTION, _LEAST_FRICTION, _MOST_FRICTION = 4.0, 0.005, 0.3
+# Sweeps times friction in a round: U must have begun to settle before Y moves again.
+_DECAY = 0.4
 # The angle by which U is shaken into new columns: small, since it must settle again.
 _SHAKE = 0.05
 
@@ -22,46 +38,47 @@ class TopEnd:
 
     def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
         self._problem, self._family, self._rng = problem, problem.family, rng
-        widest = max(slot.size for slot in self._family.slots)
-        columns = useful_columns(self._family, 2 * widest + _SPARE_COLUMNS)
+        columns = useful_columns(self._family, 2 * widest_block(self._family) + _SPARE_COLUMNS)
         self._restart(rng.standard_normal((self._family.size, columns)))
-        self._sweeps = _SWEEPS
 
     def scaled(self, M: Stacks) -> Array:
         """X = M U."""
         return join(self._family, blockwise(times, M, self._U))
 
-    def improve(self, M: Stacks) -> Stacks:
-        """Take some steps, and return the blocks of the D that best fits HX = DX."""
-        for _ in range(self._sweeps if self._settled else max(self._sweeps, _FIRST_SWEEPS)):
+    def improve(self, M: Stacks, width: float) -> Task[Stacks]:
+        """Take some steps, and return M D M for the D that best fits HX = DX.
+
+        That is (F Fᵀ)^½ on each block of the force F = M H X, once U points along the force.
+        """
+        friction = min(max(_FRICTION * width**0.5, _LEAST_FRICTION), _MOST_FRICTION)
+        sweeps = max(self._least_sweeps, int(_DECAY / friction))
+        for _ in range(sweeps):
             forces = blockwise(times, M, split(self._family, self._problem.times(self.scaled(M))))
-            self._U, self._last_U = blockwise(_turned, forces, self._U, self._last_U), self._U
-        self._settled = True
-        return blockwise(_multiplier, M, forces)
+            sizes = [self._turn(slot, force, 1 - friction) for slot, force in enumerate(forces)]
+            yield
+        self._least_sweeps = _LEAST_SWEEPS
+        return [composed(values**0.5, vectors) for values, vectors in sizes]
 
     def try_harder(self) -> None:
-        """Go on with half as many columns and sweeps again."""
+        """Go on with half as many columns again."""
         U = join(self._family, self._U)
         columns = useful_columns(self._family, 3 * U.shape[1] // 2)
         if columns > U.shape[1]:
             fresh = self._rng.standard_normal((len(U), columns - U.shape[1]))
             self._restart(np.hstack([U, _SHAKE * np.std(U) * fresh]))
-        self._sweeps = min(3 * self._sweeps // 2, _MAX_SWEEPS)
 
     def _restart(self, U: Array) -> None:
-        self._U = self._last_U = blockwise(polar, split(self._family, U))
-        self._settled = False
+        self._U = blockwise(polar, split(self._family, U))
+        self._last_U = list(self._U)
+        self._least_sweeps = _FIRST_SWEEPS
 
-
-def _turned(force: Array, U: Array, last_U: Array) -> Array:
-    """A heavy-ball step of U towards the force."""
-    target = times(_STEP * power(gram(force), -0.5), force)
-    target += (1 - _STEP + _MOMENTUM) * U
-    target -= _MOMENTUM * last_U
-    return polar(target)
-
-
-def _multiplier(M: Array, force: Array) -> Array:
-    """The D with M D M = (force·forceᵀ)^½, which is HX = DX once U points along the force."""
-    inverse = power(M, -1)
-    return symmetric_part(times(inverse, times(power(gram(force), 0.5), inverse)))
+    def _turn(self, slot: int, force: Array, momentum: float) -> tuple[Array, Array]:
+        """A heavy-ball step towards the polar factor of the force. Returns the pairs of F Fᵀ."""
+        self._problem.effort.factoring(force)
+        U, step = self._U[slot], _STEP * (1 + momentum)
+        values, vectors = eigenpairs(gram(force))
+        target = times(composed(step / np.sqrt(values), vectors), force)
+        target += (1 - step + momentum) * U
+        target -= momentum * self._last_U[slot]
+        self._U[slot], self._last_U[slot] = polar(target), U
+        return values, vectors
