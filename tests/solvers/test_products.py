@@ -159,12 +159,15 @@ def test_the_solver_pauses_every_few_products(rng):
         counts.append(0)
         if iterate.width <= 0.05:
             break
-    assert len(counts) > 20 and max(counts[1:]) <= 16
+    assert len(counts) > 20
+    assert max(counts[1:]) <= 16
 
 
 def test_a_time_limit_of_zero_still_answers(from_products_only, rng):
     best = from_products_only(aslinearoperator(planted(rng, (9, 9), 5.0)), "kron:9x9", time_limit=0)
-    assert best.status == "time_limit" and best.lower == 1 and not best.upper_proved
+    assert best.status == "time_limit"
+    assert best.lower == 1
+    assert not best.upper_proved
 
 
 def test_the_same_seed_gives_the_same_answer(from_products_only, rng):

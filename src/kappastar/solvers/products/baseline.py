@@ -16,6 +16,7 @@ from kappastar.linalg.arrays import Array, expm, logm, power, spectral
 from kappastar.linalg.krylov import Krylov
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.solvers.products.frames import Task, Whitened, finished, marginal, moved, overlap
+from kappastar.solvers.products.spectrum import Spectrum
 
 # Samples for each row of a marginal. With fewer than about two it is close to singular.
 _OVERSAMPLING = 3
@@ -55,19 +56,20 @@ def estimate_baseline(
     return metric
 
 
-def damped_baseline(
-    matrix: SPDMatrix, family: ExpFamily, bottom: float, top: float, rng: np.random.Generator
-) -> Task[FamilyMetric]:
+def damped_baseline(plain: Spectrum, rng: np.random.Generator) -> Task[FamilyMetric]:
     """A start for H = C + λI with C of low rank, whose partial traces show little but λ.
 
-    The factors follow the marginals of C·z. As in K-FAC, they share the damping between them.
+    `plain` is the spectrum of H itself. The factors follow the marginals of C·z and, as in K-FAC,
+    share the damping between them.
     """
+    whitened, bottom, top = plain.whitened, plain.bottom, plain.top
+    matrix, family = whitened.matrix, whitened.metric.family
     marginals = [np.zeros_like(stack) for stack in family.identity()]
     for _ in range(0, _DAMPED_PROBES, _PROBES_AT_ONCE):
         Z = rng.standard_normal((family.size, _PROBES_AT_ONCE))
         W = (matrix @ Z - bottom * Z) / top
         marginals = [M + marginal(slot, W) for M, slot in zip(marginals, family.slots, strict=True)]
-        yield
+        yield _PROBES_AT_ONCE * whitened.effort
     damping = (bottom / top) ** (1 / overlap(family))
 
     def frame_values(squares: Array) -> Array:
@@ -100,7 +102,7 @@ def _mismatch(
         for slot, before, after in zip(family.slots, inputs, outputs, strict=True):
             before += marginal(slot, Z)
             after += marginal(slot, W)
-        yield
+        yield _PROBES_AT_ONCE * whitened.effort
     tangent = [_log_match(S, P) for S, P in zip(inputs, outputs, strict=True)]
     # Every factor of a product sees its scale, but only the first may correct it.
     followers = {i for tie in family.layout.ties for i in tie.follower}

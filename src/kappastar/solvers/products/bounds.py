@@ -28,7 +28,7 @@ class Bounds:
     ) -> None:
         self._matrix, self._family, self._tol, self._rng = matrix, family, tol, rng
         self.best = Bound()
-        self._last_offer = 0.0
+        self._last_offer = self._diagonal_effort = 0.0
         # No family of diagonal matrices can beat the whole diagonal family.
         is_diagonal = all(slot.size == 1 for slot in family.slots)
         seed = int(rng.integers(2**32))
@@ -52,7 +52,8 @@ class Bounds:
         cost = _PRODUCTS_PER_ROUND if self._matrix.solve is None else _PRODUCTS_PER_SOLVED_ROUND
         for iterate in islice(self._diagonal, products // cost):
             self._keep(_as_diagonal_bound(iterate))
-            yield
+            yield iterate.effort - self._diagonal_effort
+            self._diagonal_effort = iterate.effort
             if iterate.upper <= self.best.value * (1 + self._tol):
                 self._diagonal = None
                 return

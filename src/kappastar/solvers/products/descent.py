@@ -13,7 +13,15 @@ from kappastar.families import FamilyMetric
 from kappastar.families.slots import Stacks
 from kappastar.linalg.arrays import Array, power
 from kappastar.linalg.matrix import SPDMatrix
-from kappastar.solvers.products.frames import Task, Whitened, between, marginal, moved, overlap
+from kappastar.solvers.products.frames import (
+    Task,
+    Whitened,
+    between,
+    effort_of,
+    marginal,
+    moved,
+    overlap,
+)
 from kappastar.solvers.products.spectrum import Spectrum, resolving_steps
 
 # The first round's step, in log κ, and its power p. Where log κ is below `_FULL_SPREAD`, both are
@@ -35,6 +43,8 @@ _DAMPING = 0.3
 _AVERAGING_POWER = 3
 # One run keeps at most this many single-precision numbers (0.5 GB), but at least this many vectors.
 _BASIS_ENTRIES, _LEAST_ROOM, _MOST_ROOM = 2**27, 16, 1000
+# The effort of a round besides its products: mostly two eigendecompositions of each block.
+_FLOPS_PER_CUBE, _CALLS_PER_ROUND = 40, 25
 
 
 class Descent:
@@ -66,6 +76,8 @@ class Descent:
         self.rounds += 1
         share = (_AVERAGING_POWER + 1) / (_AVERAGING_POWER + self.rounds)
         self.average = between(self.average, self.metric, share)
+        cubes = sum(slot.count * slot.size**3 for slot in family.slots)
+        yield effort_of(_FLOPS_PER_CUBE * cubes, _CALLS_PER_ROUND)
 
     def _lanczos(self, thoroughness: float) -> Task[Spectrum]:
         size, whitened = self._matrix.size, Whitened(self._matrix, self.metric)

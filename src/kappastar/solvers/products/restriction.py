@@ -20,7 +20,7 @@ from kappastar.families.slots import Stacks
 from kappastar.linalg.arrays import Array, symmetric_part
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.solvers.interior_point import interior_point
-from kappastar.solvers.products.frames import Task, Whitened
+from kappastar.solvers.products.frames import Task, Whitened, effort_of
 
 # The dense solver takes about a second at this size, and with a factor of this order.
 _LARGEST_SIZE, _LARGEST_FACTOR = 320, 40
@@ -28,6 +28,8 @@ _LARGEST_SIZE, _LARGEST_FACTOR = 320, 40
 _FRAME_ENTRIES = 2**25
 _PRODUCTS_AT_ONCE = 8
 _SUBSPACE_STEPS = 6
+# The effort of one step of the dense solver.
+_FLOPS_PER_CUBE, _CALLS_PER_STEP = 40, 80
 
 
 @dataclass(frozen=True)
@@ -56,13 +58,13 @@ def restricted_bound(
         part.apply(transposed(frame[span]), basis).T
         for (part, span), basis in zip(parts, bases, strict=True)
     ]
-    small = yield from _restricted(whitened.matrix, wide)
+    small = yield from _restricted(whitened, wide)
     values, vectors = np.linalg.eigh(small)
     if values[0] <= whitened.matrix.precision * values[-1]:
         whitened.refuse_if_negative(*_kronecker_times(bases, vectors[:, [0, -1]]).T)
         return Bound()
     for iterate in interior_point(SPDMatrix(small), Kronecker(*shape), tol, 0):
-        yield
+        yield effort_of(_FLOPS_PER_CUBE * len(small) ** 3, _CALLS_PER_STEP)
         if iterate.width <= tol:
             break
     cut = iterate.witness()
@@ -100,14 +102,14 @@ def _shape(weights: list[Array], size: int) -> list[int]:
     return shape
 
 
-def _restricted(matrix: SPDMatrix, wide: list[Array]) -> Task[Array]:
+def _restricted(whitened: Whitened, wide: list[Array]) -> Task[Array]:
     """(U ⊗ V) H (U ⊗ V)ᵀ, without forming U ⊗ V."""
     identity, tall = np.eye(math.prod(map(len, wide))), [U.T for U in wide]
     columns = []
     for first in range(0, len(identity), _PRODUCTS_AT_ONCE):
         lifted = _kronecker_times(tall, identity[:, first : first + _PRODUCTS_AT_ONCE])
-        columns.append(_kronecker_times(wide, matrix @ lifted))
-        yield
+        columns.append(_kronecker_times(wide, whitened.matrix @ lifted))
+        yield whitened.effort * lifted.shape[1] / 2
     return symmetric_part(np.hstack(columns))
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import accumulate, chain
 
 import numpy as np
 import scipy.sparse
@@ -24,6 +25,8 @@ _LEAST_STAGES, _STAGES_PER_DIGIT = 6, 2
 _ERROR_SHARE, _COARSEST, _FINEST = 0.1, 0.1, 1e-4
 # In a bracket that stays wide, even the last measurement need be no finer than this.
 _ENOUGH = 0.01
+# The exact baseline of a dense matrix cannot pause, so it is for sizes where it takes seconds.
+_LARGEST_EXACT_BASELINE, _BASELINE_SECONDS_PER_ENTRY = 3000, 2e-7
 # It stops once this many stages together, which are over half its work, have closed less than
 # this share of the bracket and have gained less than this multiple of `tol`.
 _PATIENCE, _WORTHWHILE_SHARE, _WORTHWHILE_TOLERANCES = 2, 1 / 3, 5
@@ -36,9 +39,8 @@ def from_products(matrix: SPDMatrix, family: ExpFamily, tol: float, seed: int) -
     more than the error of the measurement.
     """
     search = _Search(matrix, family, max(tol, 4 * _FINEST), np.random.default_rng(seed))
-    for _ in search.run():
-        yield search.iterate()
-    yield search.iterate()
+    for effort in accumulate(chain(search.run(), [0.0])):
+        yield search.iterate(effort)
 
 
 class _Search:
@@ -51,17 +53,17 @@ class _Search:
         self._best = self._spectrum(FamilyMetric(family, family.identity()))
         finished(self._best.advance())
 
-    def iterate(self) -> Iterate:
+    def iterate(self, effort: float) -> Iterate:
         best, bound = self._best, self._bounds.best
         # The caller stops at a narrow bracket, so the upper end must be sure before it sees one.
         if self._width(best) > 2 * self._tol or self._is_settled(best, 0.0):
             self._bound = bound
         ends = best.bottom, best.top, best.error
         lower, witness = self._bound.value, self._bound.witness
-        return Iterate(best.whitened.metric, *ends, lower, witness, refute=self._look_again)
+        return Iterate(best.whitened.metric, *ends, lower, witness, self._look_again, effort)
 
     def run(self) -> Task[None]:
-        yield
+        yield 0.0
         yield from self._challenge((yield from self._starts()), _COARSEST)
         descent = Descent(self._matrix, self._best.whitened.metric, self._rng)
         accuracy, history = _COARSEST, [math.log(self._best.kappa)]
@@ -82,14 +84,15 @@ class _Search:
 
     def _starts(self) -> Task[list[FamilyMetric]]:
         """Where the entries give the baseline exactly it is one, so that no answer is worse."""
-        matrix, family, plain = self._matrix, self._family, self._best
-        damped = yield from damped_baseline(matrix, family, plain.bottom, plain.top, self._rng)
+        matrix, family = self._matrix, self._family
+        damped = yield from damped_baseline(self._best, self._rng)
         if matrix.diagonal is not None and all(slot.size == 1 for slot in family.slots):
             start = baseline(family, scipy.sparse.diags_array(matrix.diagonal, format="csr"))
-        elif matrix.is_operator or matrix.is_sparse:
+        elif matrix.is_operator or matrix.is_sparse or matrix.size > _LARGEST_EXACT_BASELINE:
             start = yield from estimate_baseline(matrix, family, self._rng, fine_sweeps=0)
         else:
             start = baseline(family, matrix.entries)
+            yield matrix.size**2 * _BASELINE_SECONDS_PER_ENTRY
         return [start, damped]
 
     def _has_stalled(self, history: list[float]) -> bool:

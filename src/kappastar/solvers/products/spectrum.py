@@ -13,6 +13,8 @@ _STEPS_PER_PAUSE = 8
 _LEAST_STEPS, _STEPS_PER_ROOT_KAPPA = 4, 2.0
 # With a factorisation both ends are top ends, and this many steps do for any κ.
 _STEPS_WITH_SOLVES = 8
+# Such a step costs as much as this many products.
+_EFFORT_WITH_SOLVES = 3
 # Finding an outlier that is ε beyond the rest takes about 1/√ε times this share of those steps,
 # and until then the Ritz values can look settled. Only so many multiples are worth the wait.
 _OUTLIER_SHARE, _MOST_MULTIPLES = 0.4, 10.0
@@ -50,9 +52,10 @@ class Spectrum:
         # Reading the Ritz values takes time in proportion to the steps so far.
         steps = steps or max(_STEPS_PER_PAUSE, self.steps // 16)
         runs = [run for run in (self._forward, self._backward) if run is not None]
+        effort = self.whitened.effort * (1 if self._backward is None else _EFFORT_WITH_SOLVES)
         for step in range(steps):
             if step % _STEPS_PER_PAUSE == 0:
-                yield
+                yield min(steps - step, _STEPS_PER_PAUSE) * effort
             for run in runs:
                 run.advance()
         self.steps += steps
