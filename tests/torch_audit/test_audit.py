@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from pytorch_optimizer import SOAP, Shampoo
+from support import kappa, random_spd
 from torch import nn, optim
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, TensorDataset
@@ -25,7 +26,6 @@ from kappastar.torch import (
     kfac_metrics,
     optimizer_metric,
 )
-from support import kappa, random_spd
 
 
 @pytest.fixture(autouse=True)
@@ -185,11 +185,28 @@ def test_matrix_free_brackets_agree_with_dense_ones(kind, monkeypatch):
 
 
 def test_a_row_keeps_to_its_time_and_says_so():
-    model, batch = nn.Linear(60, 50), (torch.randn(200, 60).cumsum(1), torch.randint(50, (200,)))
+    model, batch = nn.Linear(60, 50), (torch.randn(40, 60).cumsum(1), torch.randint(50, (40,)))
     optimizer = train(model, optim.Adam(model.parameters()), batch)
     (row,) = audit(model, cross_entropy, batch, optimizer, parameters="weight", time_limit=0.01)
-    assert row.whole.kronecker.status == row.whole.optimizer.status == "time_limit"
-    assert row.verdict == "undecided"
+    assert row.whole.kronecker.status == row.whole.diagonal.status == "time_limit"
+    assert not any(bracket.proved for bracket in row.whole.brackets.values())
+    assert min(row.whole.kronecker.lower, row.whole.diagonal.lower) > 2
+
+
+def test_a_bias_that_cancels_out_of_attention_is_idle():
+    class Attend(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.attention = nn.MultiheadAttention(4, 2, batch_first=True)
+
+        def forward(self, x):
+            return self.attention(x, x, x)[0][:, 0]
+
+    model, batch = Attend(), (torch.randn(20, 3, 4), torch.randint(4, (20,)))
+    optimizer = train(model, optim.Adam(model.parameters()), batch)
+    (row,) = audit(model, cross_entropy, batch, optimizer, parameters="attention.in_proj_bias")
+    assert row.idle.tolist() == [False] * 4 + [True] * 4 + [False] * 4
+    assert row.whole.optimizer.lower > 100 * row.active.optimizer.upper
 
 
 @pytest.mark.parametrize("slices", [64, 1])

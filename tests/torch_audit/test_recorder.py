@@ -8,12 +8,12 @@ import pytest
 import scipy.linalg
 import torch
 from pytorch_optimizer import SOAP, Shampoo
+from support import kappa
 from torch import nn, optim
 from torch.nn.functional import mse_loss
 
 from kappastar.errors import InputError
 from kappastar.torch import Recorder, curvature, optimizer_metric
-from support import kappa
 
 
 def distance(A, B):

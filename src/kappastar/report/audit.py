@@ -66,4 +66,4 @@ def _shown(bracket: dict[str, Any]) -> float:
 def _label(row: dict[str, Any]) -> str:
     flips = any(other["flips"] for other in row["other_dampings"])
     caveat = " (flips with damping)" if flips else ""
-    return f"{style.literal(shortened(row['name'], 32))}\nlimit: {row['verdict']}{caveat}"
+    return f"{style.literal(shortened(row['name'], 48))}\nlimit: {row['verdict']}{caveat}"

@@ -40,6 +40,9 @@ Settings: TypeAlias = dict[str, Any]
 # Adafactor factors each trailing matrix of a tensor apart. The solvers loop over those matrices
 # in Python, which is too slow for more of them than this.
 _MOST_SLICES = 64
+# A bias before batch normalisation, or on attention's keys, cancels out of the loss. Rounding in
+# float32 still leaves it a gradient, of less than about this.
+_ROUNDING_GRADIENT = 1e-8
 
 
 class NoMetricError(InputError):
@@ -110,20 +113,20 @@ def _sgd(_: Optimizer, parameter: torch.Tensor, state: Settings, group: Settings
 def _adam(_: Optimizer, parameter: torch.Tensor, state: Settings, group: Settings) -> Reading:
     correction = 1 - float(group["betas"][1]) ** _steps(state)
     moment = to_array(state["max_exp_avg_sq" if group["amsgrad"] else "exp_avg_sq"])
-    return _diagonal_reading(np.sqrt(moment / correction) + group["eps"], group["lr"], moment == 0)
+    return _root_reading(moment / correction, group["eps"], group["lr"])
 
 
 def _adagrad(_: Optimizer, parameter: torch.Tensor, state: Settings, group: Settings) -> Reading:
     step_size = float(group["lr"]) / (1 + (_steps(state) - 1) * group["lr_decay"])
-    total = to_array(state["sum"])
-    return _diagonal_reading(np.sqrt(total) + group["eps"], step_size, total == 0)
+    return _root_reading(to_array(state["sum"]), group["eps"], step_size)
 
 
 def _rmsprop(_: Optimizer, parameter: torch.Tensor, state: Settings, group: Settings) -> Reading:
     _steps(state)
     moment = to_array(state["square_avg"])
     variance = moment - to_array(state["grad_avg"]) ** 2 if group["centered"] else moment
-    return _diagonal_reading(np.sqrt(variance.clip(0)) + group["eps"], group["lr"], moment == 0)
+    entries = np.sqrt(variance.clip(0)) + group["eps"]
+    return _diagonal_reading(entries, group["lr"], _only_rounding(moment, group["eps"]))
 
 
 def _adafactor(_: Optimizer, parameter: torch.Tensor, state: Settings, group: Settings) -> Reading:
@@ -191,7 +194,7 @@ def _soap(optimizer: Any, parameter: torch.Tensor, state: Settings, group: Setti
     if group["correct_bias"]:
         step_size *= (1 - group["betas"][1] ** steps) ** 0.5
     moment = to_array(state["exp_avg_sq"])
-    scales = _diagonal_reading(np.sqrt(moment) + group["eps"], step_size, moment == 0)
+    scales = _root_reading(moment, group["eps"], step_size)
     if not any(len(basis) for basis in state["Q"]):
         return scales
     positions = torch.arange(parameter.numel()).reshape(parameter.shape)
@@ -223,6 +226,14 @@ def _rotation(bases: Sequence[Any], shape: Sequence[int], order: Any) -> FamilyM
     if (np.diff(order) == 1).all():
         return product
     return FamilyMetric(DirectSum(product.family, indices=[order]), product.frame)
+
+
+def _root_reading(moment: Array, eps: float, step_size: Any) -> Reading:
+    return _diagonal_reading(np.sqrt(moment) + eps, step_size, _only_rounding(moment, eps))
+
+
+def _only_rounding(moment: Array, eps: float) -> Mask:
+    return moment <= min(eps, _ROUNDING_GRADIENT) ** 2
 
 
 def _diagonal_reading(entries: Array, step_size: Any, unseen: Mask) -> Reading:

@@ -8,7 +8,8 @@ from functools import partial
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
-from kappastar.analysis.best import best
+from kappastar.analysis.best import Best, best
+from kappastar.errors import Interrupted
 from kappastar.families import ExpFamily, Family, FamilyMetric, Metric, Scalar
 from kappastar.families.base import blockwise
 from kappastar.linalg.arrays import Array
@@ -26,6 +27,7 @@ _LEAST_DAMPING = 1e-8
 _SKETCH_SHARE = 0.06
 # With fewer products than this, a full search would not get past its start.
 _LEAST_SEARCH = 600
+_SEARCH_SHARE = 0.85
 # Candidates are measured no finer than this, unless the bracket is about as narrow.
 _ROUGH_TOL = 0.05
 # Steps for each unit of √κ(H).
@@ -118,19 +120,18 @@ class MatrixFree:
         self, found: Bracket, H: LinearOperator, start: FamilyMetric | None, tol: float, left: float
     ) -> Bracket:
         """Search in the frame of the start, where the threshold is the same."""
-        search = best(
-            H if start is None else _whitened(H, start),
-            found.family,
-            tol=tol,
-            time_limit=None if left == math.inf else left,
-            seed=self._seed,
-            # Keeps the solver from equilibrating, which has just been tried.
-            diagonal=np.ones(H.shape[0]) if isinstance(found.family, ExpFamily) else None,
+        frame = H if start is None else _whitened(H, start)
+        # Some time is kept for measuring the result.
+        search = _best_by(
+            time.monotonic() + _SEARCH_SHARE * left, frame, found.family, tol, self._seed
         )
+        if search is None:
+            return found
         metric = search.metric
         if start is not None and isinstance(metric, FamilyMetric):
             metric = FamilyMetric(start.family, blockwise(np.matmul, metric.frame, start.frame))
-        found = replace(found, lower=max(found.lower, search.lower), status=search.status)
+        status = "time_limit" if search.status == "interrupted" else search.status
+        found = replace(found, lower=max(found.lower, search.lower), status=status)
         if search.upper >= found.upper:
             return found
         # A search that was cut short may not have found the ends of its spectrum yet.
@@ -145,6 +146,30 @@ class MatrixFree:
             most_products=2 * self._sketch_products,
         )
         return replace(found, upper=upper, metric=metric) if upper < found.upper else found
+
+
+def _best_by(
+    deadline: float, H: LinearOperator, family: Family, tol: float, seed: int
+) -> Best | None:
+    """`best` looks at its clock only between rounds, which can be long. So interrupt it instead."""
+    rang = False
+
+    def times(X: Array) -> Array:
+        nonlocal rang
+        if not rang and time.monotonic() > deadline:
+            rang = True
+            raise KeyboardInterrupt
+        return H @ X
+
+    # This keeps the solver from equilibrating, which the sketch has tried.
+    diagonal = np.ones(family.size) if isinstance(family, ExpFamily) else None
+    try:
+        timed = symmetric_operator(family.size, times)
+        return best(timed, family, tol=tol, seed=seed, diagonal=diagonal)
+    except KeyboardInterrupt as interruption:
+        if not rang:
+            raise
+        return interruption.result if isinstance(interruption, Interrupted) else None
 
 
 def _whitened(H: LinearOperator, metric: Metric) -> LinearOperator:

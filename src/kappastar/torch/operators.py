@@ -23,6 +23,8 @@ from kappastar.torch.shapes import Mask
 DENSE_LIMIT = 2048
 # Columns go through the graph together, as many as keep the temporaries near the cache's size.
 _BLOCK_BYTES = 2**25
+# A derivative this far below the largest is what rounding leaves of terms that cancel.
+_CANCELLED = 1e-13
 
 
 def curvature(
@@ -91,7 +93,8 @@ class Curvature(LinearOperator):  # type: ignore[misc]
         with differentiating():
             for run in self._passes:
                 gradient = pullback(run.outputs, self._variables)(noise_like(run.outputs))
-                used |= _flat(gradient).cpu().numpy() != 0
+                sizes = _flat(gradient).abs().cpu().numpy()
+                used |= sizes > _CANCELLED * sizes.max()
         return ~used
 
     def _adjoint(self) -> "Curvature":

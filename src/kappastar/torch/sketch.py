@@ -53,8 +53,7 @@ class Sketch:
     def lower_bound(self, family: ExpFamily, damping: float) -> float:
         """No member of the family gives C + damping · I a smaller κ."""
         if all(slot.size == 1 for slot in family.slots):
-            top, scrambled = self._sign_pair
-            return max(1.0, (top + damping) / (scrambled + damping))
+            return self._diagonal_bound(damping)
         products = list(_kronecker_parts(family, np.arange(family.size)))
         if not products:
             return 1.0
@@ -78,16 +77,36 @@ class Sketch:
         values, vectors = np.linalg.eigh(gathered @ gathered.mT / self._probes)
         return values.clip(0), vectors
 
+    def _diagonal_bound(self, damping: float) -> float:
+        """xᵀHx / yᵀHy, for vectors that differ only in signs, so that xᵀGx = yᵀGy.
+
+        y has about the top eigenvector's magnitudes but little curvature, and x takes its signs.
+        """
+        signs, scrambled, krylov = self._scrambled_top
+        smoothed = krylov.filtered(lambda values: 1 / (abs(values) + damping)).ravel()
+        quotients = (
+            self._energy(signs * abs(y), damping) / self._energy(y, damping)
+            for y in (scrambled, smoothed)
+        )
+        return max(1.0, *quotients)
+
     @cached_property
-    def _sign_pair(self) -> tuple[float, float]:
-        """xᵀCx and yᵀCy, for unit vectors that differ only in signs, so that xᵀGx = yᵀGy."""
-        krylov = Krylov(self._C.matvec, self._rng.standard_normal(self._C.shape[0]), _TOP_STEPS)
-        for _ in range(_TOP_STEPS):
+    def _scrambled_top(self) -> tuple[Array, Array, Krylov]:
+        """The top eigenvector's signs, that vector with random signs, and the latter's space."""
+        krylov = self._krylov(self._rng.standard_normal(self._C.shape[0]), _TOP_STEPS)
+        top = krylov.filtered(lambda values: 1.0 * (values == values.max())).ravel()
+        scrambled = top * self._rng.choice([-1, 1], len(top))
+        steps = int(self._compressed_size / 2)
+        return np.copysign(1.0, top), scrambled, self._krylov(scrambled, steps)
+
+    def _krylov(self, start: Array, steps: int) -> Krylov:
+        krylov = Krylov(self._C.matvec, start, room=steps)
+        for _ in range(steps):
             krylov.advance()
-        x = krylov.filtered(lambda values: 1.0 * (values == values.max())).ravel()
-        x /= np.linalg.norm(x)
-        y = x * self._rng.choice([-1, 1], len(x))
-        return float(x @ (self._C @ x)), float(y @ (self._C @ y))
+        return krylov
+
+    def _energy(self, x: Array, damping: float) -> float:
+        return float(x @ (self._C @ x) + damping * (x @ x))
 
     def _compress(self, part: Kronecker, indices: Indices) -> tuple[Array, ExpFamily]:
         """QᵀCQ and its family, where Q is a product of orthonormal bases on these weights.

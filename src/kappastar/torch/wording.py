@@ -12,8 +12,10 @@ if TYPE_CHECKING:
     from kappastar.torch.results import Audit, AuditRow
 
 _HEADER = ("parameter", "limit", "none", "optimiser", "best own", "best diag", "best kron")
-# A bracket that is narrower than this prints as one number.
-_NARROW = 1.05
+# A bracket that is narrower than this prints as one number, and a wide one with fewer digits.
+_NARROW, _WIDE = 1.05, 1.3
+# Enough for encoder.layers.11.self_attn.out_proj.weight, whose middle tells it from the others.
+_LONGEST_NAME = 56
 _CAUTION = "κ is local, depends on the damping, and does not by itself predict training speed."
 
 
@@ -31,7 +33,8 @@ def table_of(audit: "Audit") -> Table:
     if any(row.idle.any() for row in audit):
         legend += "Idle weights get no gradient, and verdicts leave them out. "
     proved = all(row.whole.proved and row.active.proved for row in audit)
-    legend += "Every bracket is proved. " if proved else "~ marks an estimate. "
+    legend += f"One number stands for a bracket within {_NARROW - 1:.0%}. "
+    legend += "Every bracket in the table is proved. " if proved else "~ marks an estimate. "
     return Table(title, [Grid(_HEADER, lines, 2)], notes, legend + _CAUTION)
 
 
@@ -48,12 +51,13 @@ def number(value: float, rounding: Callable[[Decimal], int] = round, digits: int
 def _span(bounds: Bracket | Gain) -> str:
     if bounds.upper <= _NARROW * bounds.lower:
         return number(math.sqrt(bounds.lower * bounds.upper))
-    return f"{number(bounds.lower, math.floor, 2)}–{number(bounds.upper, math.ceil, 2)}"
+    digits = 3 if bounds.upper < _WIDE * bounds.lower else 2
+    return f"{number(bounds.lower, math.floor, digits)}–{number(bounds.upper, math.ceil, digits)}"
 
 
 def _lines(row: "AuditRow") -> Iterator[list[str]]:
     verdict = row.verdict + ("*" if row.flips else "")
-    yield [shortened(row.name), verdict, *_cells(row.whole)]
+    yield [shortened(row.name, _LONGEST_NAME), verdict, *_cells(row.whole)]
     if row.idle.any():
         yield [f"  less {row.idle.sum():,} idle", "", *_cells(row.active)]
 
@@ -90,5 +94,7 @@ def _reason(found: Conditioning) -> str:
     if found.family_gain.upper <= _NARROW:
         return f"{opening}. {estimate}, and no other family here does better."
     others = (b for b in (found.diagonal, found.kronecker) if b is not found.own)
-    rival = shortened(min(others, key=lambda bracket: bracket.upper).family.spec, 40)
-    return f"{opening}. {estimate}, and {rival} a further {_span(found.family_gain)}×."
+    rival = shortened(min(others, key=lambda b: (b.upper, b.lower)).family.spec, 40)
+    return (
+        f"{opening}. {estimate}, and the best {rival} metric a further {_span(found.family_gain)}×."
+    )
