@@ -77,7 +77,7 @@ def draw(figure: "Figure", table: Table) -> None:
     axes.semilogy(couplings, (1 + couplings) / (1 - couplings), color=GREY, label="(1 + δ)/(1 − δ)")
     axes.set(xlabel="coupling δ between the whitened blocks", ylabel="target K")
     plain_ticks(axes.yaxis)
-    figure.legend(loc="outside center right")
+    figure.legend(loc="outside right upper")
 
 
 STUDY = Study(

@@ -27,7 +27,8 @@ def with_condition(rng: np.random.Generator, size: int, condition: float) -> Arr
 
 def kronecker_metric(rng: np.random.Generator, rows: int, columns: int, condition: float) -> Array:
     require_room((rows * columns) ** 2)
-    return np.kron(with_condition(rng, rows, condition), with_condition(rng, columns, condition))
+    first, second = (with_condition(rng, size, condition) for size in (rows, columns))
+    return np.asarray(np.kron(first, second), dtype=np.float64)
 
 
 def distorted(metric: Array, distortion: Array) -> Array:

@@ -73,7 +73,7 @@ def draw(figure: "Figure", table: Table) -> None:
     right.set(title="Distances to the target, where finite for every seed", ylabel="distance")
     for axes in (left, right):
         axes.set(xlabel="distortion: κ of H relative to the candidate")
-        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2)
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18))
 
 
 STUDY = Study(

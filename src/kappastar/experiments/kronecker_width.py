@@ -52,7 +52,7 @@ def draw(figure: "Figure", table: Table) -> None:
         band(axes, table, "mismatch", column, label=label)
     axes.set(title="Median and range over the seeds", ylabel="width, log κ")
     axes.set(xlabel="norm of the double-centring residual")
-    figure.legend(loc="outside center right")
+    figure.legend(loc="outside right upper")
 
 
 STUDY = Study(

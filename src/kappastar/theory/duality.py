@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-import kappastar as ks
+from kappastar.analysis.best import best
 from kappastar.certificates.certificate import Certificate
 from kappastar.errors import InputError
 from kappastar.families import ExpFamily, Family, FamilyMetric
@@ -48,10 +48,10 @@ def dual_pair(H: Any, family: str | Family, target: float) -> DualPair:
     H, target = dense_spd(H), checked_target(target)
     members = _linear_family(family, len(H))
     for tol in _TOLERANCES:
-        best = ks.best(H, members, tol=tol)
-        top, bottom = _matched(members, *_witness(H, members, best.certificate))
+        threshold = best(H, members, tol=tol)
+        top, bottom = _matched(members, *_witness(H, members, threshold.certificate))
         pair = check_dual_pair(H, target * bottom, top, members, target)
-        if pair.excludes or best.upper <= target:
+        if pair.excludes or threshold.upper <= target:
             break
     return pair
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from kappastar.errors import InputError
 from kappastar.families import Diagonal, ExpFamily, FamilyMetric, Metric, as_metric
-from kappastar.linalg.arrays import Array
+from kappastar.linalg.arrays import Array, cholesky
 from kappastar.linalg.matrix import described_matrix
 from kappastar.linalg.memory import require_memory
 from kappastar.linalg.validation import check_real
@@ -67,7 +67,7 @@ def root_of(matrix: Any, name: str = "H", size: int | None = None) -> Array:
     dense = dense_spd(matrix, name, size)
     if isinstance(matrix, FamilyMetric):
         return matrix.family.toarray(matrix.root)
-    return np.linalg.cholesky(dense)
+    return cholesky(dense)
 
 
 def member_of(family: ExpFamily, metric: Any, name: str = "the metric") -> FamilyMetric:

@@ -11,7 +11,7 @@ from kappastar.families import ExpFamily, Family, FamilyMetric
 from kappastar.families.base import whole_number
 from kappastar.families.baseline import baseline
 from kappastar.families.specs import parse_exp_family
-from kappastar.linalg.arrays import Array
+from kappastar.linalg.arrays import Array, cholesky
 from kappastar.linalg.spectral import condition_of
 from kappastar.linalg.validation import symmetric_entries
 from kappastar.solvers.projection import Point, descend
@@ -98,7 +98,7 @@ def starting_point(M: Any, family: str | Family, start: Any) -> Point:
     dense = dense_spd(M, "M")
     members = parse_exp_family(family, len(dense))
     metric = baseline(members, dense) if start is None else member_of(members, start, "the start")
-    return Point.at(members, np.linalg.cholesky(dense), metric.frame)
+    return Point.at(members, cholesky(dense), metric.frame)
 
 
 def status_of(converged: bool, out_of_steps: bool) -> Status:

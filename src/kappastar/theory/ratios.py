@@ -93,7 +93,7 @@ def length_ratios(
     for name, length in lengths._asdict().items():
         if length is None and name not in ("full", "discrete"):
             continue
-        if not (isinstance(length, Real) and length >= 0):
+        if not (isinstance(length, Real) and float(length) >= 0):
             raise InputError(f"the {name} length must be a number of at least 0, not {length!r}")
     for longer, shorter, claim in (
         (restricted, full, "no restricted path is shorter than the full one"),
