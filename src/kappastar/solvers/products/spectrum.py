@@ -92,6 +92,6 @@ class Spectrum:
         bottom, top = self._forward.extremes(steps)
         if self._backward is not None:
             return min(1 / self._backward.extremes(steps)[1], top), top
-        noise = self.whitened.matrix.precision * abs(top) + np.finfo(float).tiny
+        noise = self.whitened.matrix.precision * abs(top) + float(np.finfo(float).tiny)
         self.is_singular |= bottom <= noise
         return max(bottom, noise), max(top, noise)
