@@ -36,7 +36,7 @@ class Estimate:
         self.metric = FamilyMetric(
             family, blockwise(np.matmul, relative.frame, problem.start.frame)
         )
-        self._problem = problem
+        self.is_singular = False
         self._precision = UNIT_ROUNDOFF if problem.can_solve else problem.matrix.precision
         start = rng.standard_normal(family.size)
         T = Multiplier(family, relative.frame)
@@ -88,9 +88,10 @@ class Estimate:
         else:
             errors = {self._direct: self.top.error, self._inverse: self.bottom.error}
         useful = [run for run in errors if errors[run] > self.noise and not run.is_spent]
-        if useful:
+        if useful and not self.is_singular:
             yield from self._advance(max(useful, key=lambda run: errors[run] / run.effort))
-        return bool(useful)
+            return True
+        return False
 
     def _errors(self) -> tuple[float, float]:
         return max(self.top.error, self.noise), max(self.bottom.error, self.noise)
@@ -103,9 +104,10 @@ class Estimate:
             return
         self.top = end
         if self._inverse is None:
-            self.bottom = run.lanczos.end(-1, self._risk)
-            if self.bottom.value <= _NOISE_ROUNDINGS * self._precision * self.top.value:
-                raise self._problem.not_definite()
+            bottom = run.lanczos.end(-1, self._risk)
+            zero = _NOISE_ROUNDINGS * self._precision * abs(self.top.value)
+            self.is_singular = bottom.value <= zero
+            self.bottom = End(zero, 0.0) if self.is_singular else bottom
 
 
 class _Run:

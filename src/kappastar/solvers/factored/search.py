@@ -1,37 +1,30 @@
-"""Which metric to keep, when to measure a new one, and when to give up."""
+"""The order of work: rounds of ascent, a measurement now and then, and when to give up."""
 
 import math
-from collections.abc import Generator, Iterator
-from functools import partial
+from collections.abc import Iterator
 from itertools import count
-from typing import TypeVar
 
 import numpy as np
 
-from kappastar.families import ExpFamily, FamilyMetric
+from kappastar.families import ExpFamily
 from kappastar.linalg.matrix import SPDMatrix
-from kappastar.solvers.factored.ascent import Ascent, Bound
-from kappastar.solvers.factored.effort import Task
+from kappastar.solvers.factored.ascent import Ascent
+from kappastar.solvers.factored.bracket import Bracket
 from kappastar.solvers.factored.estimates import Estimate
 from kappastar.solvers.factored.problem import Problem
 from kappastar.solvers.iterate import Iterate
-from kappastar.solvers.pair import dominated_pair
 
 # The share of the tolerance that the solver aims for. The proof's rounding needs the rest.
 _GOAL_SHARE = 0.9
-_WITHIN_REACH, _ROUGH_SHARE, _FINE_SHARE = 0.7, 2.0, 0.25
-_LEAST_WAIT, _WAIT_GROWTH, _ROUNDS_PER_MEASUREMENT = 2, 0.15, 2.0
+# Between two measurements lie at least this many rounds, this share of all rounds so far, and
+# this multiple of the last measurement's effort.
+_FIRST_WAIT, _LEAST_WAIT, _WAIT_SHARE, _WAIT_EFFORT = 3, 2, 0.15, 2.0
+# While a round raises the bound by more than this share of the goal, measuring can wait longer.
+_CLIMBING = 0.5
 # The width must shrink by this factor within half as many rounds again, or within the least.
 _PROGRESS, _LEAST_PATIENCE = 0.75, 12
 # Trying harder this many times in a row, all in vain, is a stall.
 _ATTEMPTS = 3
-_SETTLED = 0.5
-# The chance that an estimate misses an eigenvalue. The work grows as its logarithm.
-_RISK, _RISK_ONCE_REFUTED = 3e-3, 1e-7
-# Within a round, an iterate is yielded after this much effort, for the sake of the time limit.
-_REPORT_SECONDS = 0.2
-
-_Result = TypeVar("_Result")
 
 
 def factored(matrix: SPDMatrix, family: ExpFamily, tol: float, seed: int) -> Iterator[Iterate]:
@@ -41,130 +34,63 @@ def factored(matrix: SPDMatrix, family: ExpFamily, tol: float, seed: int) -> Ite
     """
     rng = np.random.default_rng(seed)
     problem = Problem(matrix, family, rng)
-    effort, bracket = problem.effort, _Bracket(problem, _GOAL_SHARE * tol, rng)
+    effort, bracket = problem.effort, Bracket(problem, _GOAL_SHARE * tol, rng)
+    if problem.can_solve:  # without a factor this is slow, and a first bound is worth more
+        yield from bracket.paced(bracket.measure_best())
     yield bracket.iterate()
 
-    ascent = Ascent(problem, rng)
-    next_round, next_effort = 3, 0.0
-    deadline, width_to_beat, attempts = _LEAST_PATIENCE, np.inf, 0
+    ascent, patience, candidate = Ascent(problem, rng), _Patience(), bracket.best
+    next_round, next_effort = _FIRST_WAIT, 0.0
     for rounds in count(1):
         if bracket.refuted:
             bracket.start_over()
-            width_to_beat = np.inf
-        if bracket.width <= bracket.goal:
+            patience.width_to_beat = math.inf
+        if bracket.width <= bracket.goal:  # and yet the caller wants more
             bracket.goal = bracket.width / 2
         ascent.bottom.expect(max(bracket.best.ratio, bracket.lower))
-        width = max(bracket.best.ratio / bracket.lower - 1, bracket.goal)
-        bound = yield from bracket.paced(ascent.round(width))
-        gain = yield from bracket.paced(bracket.offer_bound(bound))
-        # While the bound climbs fast, a candidate is not yet worth what it costs to measure.
-        due = effort.seconds >= next_effort and rounds >= next_round * (
-            1 if gain <= _SETTLED * bracket.goal else 2
-        )
-        if bracket.width > bracket.goal and (due or rounds >= deadline):
+        bound = yield from bracket.paced(ascent.round(max(bracket.likely_width, bracket.goal)))
+        climbing = bracket.offer_bound(bound) > _CLIMBING * bracket.goal
+        yield from bracket.paced(bracket.measure_best())
+        if rounds == 1 and not problem.can_solve:
+            yield from bracket.paced(bracket.offer_identity())
+
+        due = effort.seconds >= next_effort and rounds >= next_round * (2 if climbing else 1)
+        if bracket.width > bracket.goal and (due or rounds >= patience.deadline):
             before = effort.seconds
-            excess = yield from bracket.paced(bracket.offer_metric(ascent.candidate()))
-            next_round = rounds + max(_LEAST_WAIT, int(_WAIT_GROWTH * rounds))
-            next_effort = effort.seconds + _ROUNDS_PER_MEASUREMENT * (effort.seconds - before)
+            candidate = yield from bracket.paced(bracket.offer_metric(ascent.candidate()))
+            next_round = rounds + max(_LEAST_WAIT, int(_WAIT_SHARE * rounds))
+            next_effort = effort.seconds + _WAIT_EFFORT * (effort.seconds - before)
         yield bracket.iterate()
 
-        if bracket.width <= 4 * bracket.best.noise:
+        if bracket.width <= 4 * bracket.best.noise and not bracket.refuted:
             return
-        if bracket.width <= width_to_beat:
-            width_to_beat, attempts = _PROGRESS * bracket.width, 0
-        elif rounds < deadline:
-            continue
-        elif attempts == _ATTEMPTS:
-            return
-        else:
-            top_lags = excess.top.value - 1 > (excess.ratio / bracket.lower - 1) / 2
-            if top_lags or attempts:
+        if patience.runs_out(rounds, bracket.width):
+            if patience.failures > _ATTEMPTS:
+                return
+            top_lags = _top_lags(candidate, bracket.lower)
+            if top_lags or patience.failures > 1:
                 ascent.top.try_harder()
-            if not top_lags or attempts:
+            if not top_lags or patience.failures > 1:
                 ascent.bottom.try_harder()
-            attempts += 1
-        deadline = rounds + max(_LEAST_PATIENCE, rounds // 2)
 
 
-class _Bracket:
-    """The best metric and the best bound so far."""
+def _top_lags(candidate: Estimate, lower: float) -> bool:
+    """Whether the top eigenvalue, which should be 1, accounts for most of the width."""
+    return candidate.top.value - 1 > (candidate.ratio / lower - 1) / 2
 
-    def __init__(self, problem: Problem, goal: float, rng: np.random.Generator) -> None:
-        self._problem, self._rng = problem, rng
-        self.goal = goal
-        self.refuted, self._risk = False, _RISK
-        self._bound: Bound | None = None
-        unchanged = FamilyMetric(problem.family, problem.family.identity())
-        self.best = self._baseline = self._estimate(unchanged)
-        self._last_report = 0.0
 
-    @property
-    def lower(self) -> float:
-        return self._bound.value if self._bound else 1.0
+class _Patience:
+    """Counts the deadlines in a row by which the width has failed to shrink."""
 
-    @property
-    def width(self) -> float:
-        return self.best.upper / self.lower - 1
+    def __init__(self) -> None:
+        self.deadline, self.width_to_beat, self.failures = _LEAST_PATIENCE, math.inf, 0
 
-    def offer_bound(self, bound: Bound) -> Task[float]:
-        """Keep the bound if it is the best, and return the relative gain."""
-        gain = bound.value / self.lower - 1
-        if gain > 0:
-            self._bound = bound
-        yield from self._measure(self.best)
-        return gain
-
-    def offer_metric(self, relative: FamilyMetric) -> Task[Estimate]:
-        candidate, best = self._estimate(relative), self.best
-        # The baseline gives way only to a metric that is better for certain.
-        to_beat = best.ratio if best is self._baseline else best.upper
-        yield from self._measure(candidate, best.ratio, to_beat)
-        if candidate.upper < to_beat:
-            self.best = candidate
-        return candidate
-
-    def iterate(self) -> Iterate:
-        best, start, bound = self.best, self._problem.start, self._bound
-        self._last_report = effort = self._problem.effort.seconds
-        if bound is None:
-            return Iterate(best.metric, *best.ends(), refute=self._refute, effort=effort)
-        witness = partial(dominated_pair, start.family, start.frame, bound.X, bound.Y)
-        return Iterate(
-            best.metric, *best.ends(), min(bound.value, best.upper), witness, self._refute, effort
-        )
-
-    def paced(self, task: Task[_Result]) -> Generator[Iterate, None, _Result]:
-        """Run a task, and yield the bracket so far whenever it has been long."""
-        while True:
-            try:
-                next(task)
-            except StopIteration as stop:
-                return stop.value
-            if self._problem.effort.seconds >= self._last_report + _REPORT_SECONDS:
-                yield self.iterate()
-
-    def start_over(self) -> None:
-        """Measure the best metric again, and every later one with more care."""
-        self.refuted, self._risk = False, _RISK_ONCE_REFUTED
-        was_baseline = self.best is self._baseline
-        self.best = self._estimate(self.best.relative)
-        if was_baseline:
-            self._baseline = self.best
-
-    def _refute(self) -> None:
-        self.refuted = True
-
-    def _estimate(self, relative: FamilyMetric) -> Estimate:
-        return Estimate(self._problem, relative, self._risk, self._rng)
-
-    def _measure(
-        self, estimate: Estimate, give_up: float = math.inf, to_beat: float = math.inf
-    ) -> Task[None]:
-        """Refine an estimate until it meets the goal or, if that is out of reach, roughly."""
-        while estimate.ratio < give_up and estimate.upper > self.lower * (1 + self.goal):
-            width = estimate.ratio / self.lower - 1
-            share = _ROUGH_SHARE if estimate.upper < to_beat else _FINE_SHARE
-            if width > _WITHIN_REACH * self.goal and estimate.error <= min(share * width, 1):
-                return
-            if not (yield from estimate.improve()):
-                return
+    def runs_out(self, rounds: int, width: float) -> bool:
+        if width <= self.width_to_beat:
+            self.width_to_beat, self.failures = _PROGRESS * width, 0
+        elif rounds >= self.deadline:
+            self.failures += 1
+        else:
+            return False
+        self.deadline = rounds + max(_LEAST_PATIENCE, rounds // 2)
+        return self.failures > 0
