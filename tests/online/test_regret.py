@@ -93,3 +93,22 @@ def test_regret_and_calls_grow_no_faster_than_the_theorems_say(guarantee):
     assert 0.3 < online_regret.slope(table, "regret") < online_regret.EXPONENTS[guarantee] + 0.1
     assert online_regret.slope(table, "oracle_calls") < 1.1
     assert (table["regret"] < np.minimum(table["bound"], table["standing_still"])).all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_one_noisy_value_a_round_beats_standing_still(seed):
+    (row,) = online_regret.measure(
+        space="spd", guarantee="one-point", horizon=1000, anchors=8, rng=np.random.default_rng(seed)
+    )
+    assert row["regret"] < row["standing_still"]
+
+
+def test_the_block_learner_does_not_zigzag_along_a_face():
+    (row,) = online_regret.measure(
+        space="spd",
+        guarantee="strongly-convex",
+        horizon=100,
+        anchors=8,
+        rng=np.random.default_rng(0),
+    )
+    assert row["oracle_calls"] < 1000

@@ -100,7 +100,7 @@ def draw(figure: "Figure", table: Table) -> None:
         xlabel="time on the geodesic from (−1, √3) to (−2, 2)",
         ylabel="height above the chord",
     )
-    right.legend(loc="center")
+    right.legend(loc="lower center", bbox_to_anchor=(0.5, 0.06))
 
 
 STUDY = Study(

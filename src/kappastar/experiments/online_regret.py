@@ -8,7 +8,7 @@ import numpy as np
 
 from kappastar import online
 from kappastar.errors import InputError
-from kappastar.experiments.plotting import band
+from kappastar.experiments.plotting import band, plain_ticks
 from kappastar.experiments.study import Row, Study, Table
 from kappastar.linalg.arrays import Array
 from kappastar.manifolds import Hyperbolic
@@ -24,16 +24,21 @@ EXPONENTS = {
     "linear-oracle": 3 / 4,
     "strongly-convex": 2 / 3,
 }
+_BY_SEPARATION = ("separation", "one-point", "two-point")
 _SPACES = {"hyperbolic": "Ball in the hyperbolic plane", "spd": "Interval of 2 × 2 SPD matrices"}
 
 
-def _domain(space: str) -> online.Domain:
+def _domain(space: str, guarantee: str) -> online.Domain:
     if space not in _SPACES:
         raise InputError(f"there is no space {space!r}. Choose from: {', '.join(_SPACES)}")
     if space == "spd":
         return online.LoewnerInterval(np.diag([0.5, 0.4]), [[2.0, 0.6], [0.6, 2.5]])
     plane = Hyperbolic(2)
-    return online.Ball(plane, plane.origin, 1)
+    ball = online.Ball(plane, plane.origin, 1)
+    if guarantee not in _BY_SEPARATION:
+        return ball
+    # From its own centre, clipping to the outer ball would leave the oracle nothing to do.
+    return online.Intersection(ball, center=plane.from_poincare([0.1, 0]))
 
 
 def _anchors(domain: online.Domain, count: int, rng: np.random.Generator) -> list[Array]:
@@ -62,7 +67,7 @@ def measure(
     *, space: str, guarantee: str, horizon: int, anchors: int, rng: np.random.Generator
 ) -> Iterator[Row]:
     """Each round's loss is the distance, or half its square, to one of a few anchors at random."""
-    domain = _domain(space)
+    domain = _domain(space, guarantee)
     points = _anchors(domain, anchors, rng)
     reach = domain.outer_radius + max(domain.space.dist(domain.center, x) for x in points)
     squared = guarantee == "strongly-convex"
@@ -96,10 +101,10 @@ def summarise(table: Table) -> dict[str, Any]:
     for space, in_space in table.groups("space"):
         for guarantee, rows in in_space.groups("guarantee"):
             name = f"{space}, {guarantee}"
-            summary[f"{name}: regret slope (at most {EXPONENTS[guarantee]:.2f} in theory)"] = slope(
+            summary[f"{name}: regret slope (the bound's is {EXPONENTS[guarantee]:.2f})"] = slope(
                 rows, "regret"
             )
-            summary[f"{name}: calls slope (at most 1)"] = slope(rows, "oracle_calls")
+            summary[f"{name}: calls slope (the bound's is 1)"] = slope(rows, "oracle_calls")
     summary["largest regret over its bound"] = (table["regret"] / table["bound"]).max()
     summary["largest regret over standing still"] = (
         table["regret"] / table["standing_still"]
@@ -116,9 +121,11 @@ def draw(figure: "Figure", table: Table) -> None:
         for axes, column in zip(panels, ("regret", "oracle_calls"), strict=True):
             for guarantee, rows in in_space.groups("guarantee"):
                 theory = EXPONENTS[guarantee] if column == "regret" else 1
-                label = f"{guarantee}\n{slope(rows, column):.2f} (theory {theory:.2g})"
+                label = f"{guarantee}\n{slope(rows, column):.2f} (bound {theory:.2g})"
                 band(axes, rows, "horizon", column, label=label)
             axes.set(xscale="log", yscale="log", xlabel="rounds T", ylabel=column.replace("_", " "))
+            plain_ticks(axes.xaxis)
+            plain_ticks(axes.yaxis)
             axes.set_title(_SPACES[space])
             axes.legend(title="fitted slope", loc="center left", bbox_to_anchor=(1, 0.5))
 

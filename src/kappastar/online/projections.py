@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 from numpy.typing import ArrayLike
 
@@ -21,6 +22,9 @@ from kappastar.online.domains.base import (
 
 # Far more than any built-in domain needs, and still only a second or so.
 MAX_CALLS = 10_000
+# Jumping from y to x is safe once the gap is half of d(x, y)². Asking for less allows for an
+# approximate oracle.
+_GAP_SHARE = 1 / 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,22 +82,31 @@ def _safe_multiple(domain: Domain, y: Array, cut: Cut, shrink: float, deep: bool
     return min(depth / bend, 2 * constants.R) / size
 
 
-def approach(domain: Domain, x: Array, y: Array, tolerance: float, max_calls: int) -> Projection:
+def approach(
+    domain: Domain, x: Array, y: Array, tolerance: float, max_calls: int, *, quick: bool = False
+) -> Projection:
     """Frank–Wolfe on ½d(·, y)², from the feasible point x (Algorithm 6).
 
     It ends within √(3·tolerance) of y, or at a point whose direction from y separates y from K.
+    Beside a face of K, plain Frank–Wolfe zigzags, since x never quite reaches the face. So if
+    `quick`, it also moves towards the geodesic between the oracle's last two answers, which lie on
+    the face, and stops once the jump from y to x is safe.
     """
     space, constants = domain.space, domain.constants
     enough = max(2, math.ceil(27 * constants.zeta * constants.R**2 / tolerance)) + 1
-    calls = 0
-    while space.dist(x, y) ** 2 > 3 * tolerance:
+    nearest_between = partial(lowest_between, space, lambda z: space.dist(z, y) ** 2)
+    calls, previous = 0, None
+    while (square := space.dist(x, y) ** 2) > 3 * tolerance:
         if calls == min(enough, max_calls):
             return Projection(x, calls, finished=False)
         vertex, gap = best_vertex(domain, x, -space.log(x, y))
         calls += 1
-        if gap <= tolerance:
+        if gap <= max(tolerance, quick * _GAP_SHARE * square):
             break
-        x = lowest_between(space, lambda z: space.dist(z, y) ** 2, x, vertex)
+        x = nearest_between(x, vertex)
+        if quick and previous is not None:
+            x = nearest_between(x, nearest_between(previous, vertex))
+        previous = vertex
     return Projection(x, calls)
 
 
@@ -128,7 +141,7 @@ def settle(
     space = domain.space
     first_gap, y, calls = space.dist(x, y) ** 2, domain.clip(y), 0
     while space.dist(x, y) ** 2 > 3 * tolerance:
-        near = approach(domain, x, y, tolerance, max_calls - calls)
+        near = approach(domain, x, y, tolerance, max_calls - calls, quick=short)
         x, calls = near.point, calls + near.oracle_calls
         if not near.finished:
             return Projection(y, calls, finished=False, nearby=x)

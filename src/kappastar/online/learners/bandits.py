@@ -18,6 +18,8 @@ from kappastar.online.projections import MAX_CALLS, pull
 
 # The one-point baseline forgets old values at this rate, so that it follows a falling loss.
 _FORGETTING = 0.02
+# However noisy its values, it keeps half of the domain to move in.
+_MOST_SHRINK = 0.5
 
 
 class Bandit(Player, ABC):
@@ -35,7 +37,6 @@ class Bandit(Player, ABC):
     """
 
     _signs: tuple[int, ...]
-    _shrink_power: float
     _paper_step_power: float
 
     def __init__(
@@ -52,7 +53,7 @@ class Bandit(Player, ABC):
         self.max_calls = whole_number(max_calls, "max_calls")
         self._paper = follows_paper(schedule)
         self._rng = np.random.default_rng(seed)
-        self.shrink = self.horizon**self._shrink_power
+        self.shrink = self._shrink()
         self.step = self.horizon**self._paper_step_power if self._paper else None
         # A wall is convex, so shrinking clears it by δr. Other sets are only known to give δr̃.
         roomy = domain.walled and not self._paper
@@ -115,6 +116,9 @@ class Bandit(Player, ABC):
         return self.domain.scale(1 - self.shrink, self._iterate)
 
     @abstractmethod
+    def _shrink(self) -> float: ...
+
+    @abstractmethod
     def _slope(self, losses: Array) -> float: ...
 
     def _remember(self, losses: Array) -> None:
@@ -145,8 +149,10 @@ class TwoPointBandit(Bandit):
     """Expected regret O(√T) from two values a round, both at feasible points (Algorithm 5)."""
 
     _signs = (1, -1)
-    _shrink_power = -1 / 2
     _paper_step_power = 0
+
+    def _shrink(self) -> float:
+        return self.horizon**-0.5
 
     def _slope(self, losses: Array) -> float:
         return float(losses[0] / 2 - losses[1] / 2)
@@ -165,7 +171,6 @@ class OnePointBandit(Bandit):
     """
 
     _signs = (1,)
-    _shrink_power = -1 / 4
     _paper_step_power = -1 / 2
     _mean = 0.0
 
@@ -173,6 +178,12 @@ class OnePointBandit(Bandit):
     def played(self) -> list[Array]:
         asked = self.ask()
         return [self.domain.scale(1 / (1 + self.shrink), *asked)] if self._paper else asked
+
+    def _shrink(self) -> float:
+        if self._paper:
+            return self.horizon**-0.25
+        # Noise costs n√T/δ and shrinking costs δT, so the balance grows as √n.
+        return min(math.sqrt(self.domain.space.dim) * self.horizon**-0.25, _MOST_SHRINK)
 
     def _base(self) -> Array:
         return self._iterate if self._paper else super()._base()
