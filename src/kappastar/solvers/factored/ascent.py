@@ -18,8 +18,10 @@ from kappastar.solvers.factored.effort import Task
 from kappastar.solvers.factored.problem import Problem
 from kappastar.solvers.factored.top import TopEnd
 
-# Padding and the floor on Y's columns each cost the bracket a fraction of their own size.
-_MAX_PADDING, _PADDING_SHARE, _FLOOR_SHARE = 2e-3, 0.25, 1e-2
+# Padding may take this share of the bracket's width, and the floor on Y's columns a share of that.
+_MAX_PADDING, _PADDING_SHARE, _FLOOR_SHARE = 2e-3, 0.25, 2e-2
+# A sudden change of padding unsettles X. A cost above this multiple of it has some other cause.
+_PADDING_PACE, _MOST_COST = 0.8, 20.0
 # D rings from round to round, and its running mean is the better metric.
 _NEWEST_SHARE = 0.5
 # Where Y is small, X settles last, but enlarging D there barely lowers the bottom. So a candidate
@@ -42,6 +44,7 @@ class Ascent:
         self.top, self.bottom = TopEnd(problem, rng), BottomEnd(problem, rng)
         self._mean_D: Stacks = []
         self._margins: Stacks = []
+        self._padding = _MAX_PADDING
 
     def candidate(self) -> FamilyMetric:
         """A metric whose top eigenvalue tends to 1."""
@@ -51,24 +54,33 @@ class Ascent:
 
     def round(self, width: float) -> Task[Bound]:
         """One round, regularised to suit a bracket of this relative width."""
-        padding = min(_MAX_PADDING, _PADDING_SHARE * width)
-        Y, HY = yield from self.bottom.spread(_FLOOR_SHARE * padding)
+        Y, HY = yield from self.bottom.spread(_FLOOR_SHARE * self._padding)
         mean_row = np.vdot(Y, Y) / len(Y)
         roots = [
-            _Roots(gram(piece), slot.copies * mean_row, padding)
+            _Roots(gram(piece), slot.copies * mean_row, self._padding)
             for slot, piece in zip(self._family.slots, split(self._family, Y), strict=True)
         ]
         sizes = yield from self.top.improve([root.padded for root in roots], width)
         D = [root.unscaled(size) for root, size in zip(roots, sizes, strict=True)]
         X = self.top.scaled([root.exact for root in roots])
-        value = float(np.vdot(X, self._problem.times(X)) / np.vdot(Y, HY))
-        yield from self.bottom.improve(HY, D, value, width)
+        top_energy = np.vdot(X, self._problem.times(X))
+        value = float(top_energy / np.vdot(Y, HY))
+        DY = self._family.apply(D, Y)
+        # Without padding, and with X settled, tr(XᵀHX) = tr(XᵀDX) = tr(YᵀDY).
+        self._adapt_padding(float(np.vdot(Y, DY) / top_energy) - 1, width)
+        yield from self.bottom.improve(HY, DY, D, value, width)
 
         pairs = zip(self._mean_D or D, D, strict=True)
         self._mean_D = [mean + _NEWEST_SHARE * (newest - mean) for mean, newest in pairs]
         scale = min(width, _WIDEST_MARGINS)
         self._margins = [scale / (root.weight / _MARGIN_COST + 1 / _MOST_MARGIN) for root in roots]
         return Bound(value, X, Y)
+
+    def _adapt_padding(self, cost: float, width: float) -> None:
+        """On a block where Y lacks rank, padding can cost many times its size, and must be less."""
+        old = self._padding
+        wanted = _PADDING_SHARE * width * old / min(max(cost, old), _MOST_COST * old)
+        self._padding = min(max(wanted, _PADDING_PACE * old), old / _PADDING_PACE, _MAX_PADDING)
 
 
 class _Roots:

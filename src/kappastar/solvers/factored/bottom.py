@@ -62,7 +62,7 @@ class BottomEnd:
         self._Y, self._last_Y = self._Y @ mixing, self._last_Y @ rotation
         return self._Y, HY @ mixing
 
-    def improve(self, HY: Array, D: Stacks, value: float, width: float) -> Task[None]:
+    def improve(self, HY: Array, DY: Array, D: Stacks, value: float, width: float) -> Task[None]:
         """One step from the last `spread`, whose bound had this value."""
         if value >= self._value * (1 - _RIPPLE * width):
             self._good_rounds += 1
@@ -71,8 +71,7 @@ class BottomEnd:
         self._value, self._D = value, D
         momentum = min(_MAX_MOMENTUM, self._good_rounds / (self._good_rounds + _RAMP))
 
-        Y, DY = self._Y, self._family.apply(D, self._Y)
-        size = np.vdot(Y, DY)
+        Y, size = self._Y, np.vdot(self._Y, DY)
         correction = yield from self._solve(np.vdot(Y, HY) / size * DY - HY)
         drift = Y - size / np.vdot(self._last_Y, DY) * self._last_Y
         self._Y, self._last_Y = Y + self._step * (1 + momentum) * correction + momentum * drift, Y

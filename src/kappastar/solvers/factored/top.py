@@ -28,7 +28,7 @@ _STEP = 1.76
 # multiple of √width, which damps the rest about critically.
 _FRICTION, _LEAST_FRICTION, _MOST_FRICTION = 4.0, 0.005, 0.3
 # Sweeps times friction in a round: U must have begun to settle before Y moves again.
-_DECAY = 0.4
+_DECAY = 0.6
 # The angle by which U is shaken into new columns: small, since it must settle again.
 _SHAKE = 0.05
 
