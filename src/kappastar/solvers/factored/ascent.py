@@ -11,7 +11,7 @@ import numpy as np
 
 from kappastar.families import FamilyMetric
 from kappastar.families.slots import Stacks
-from kappastar.linalg.arrays import Array, cholesky, inverse, symmetric_part
+from kappastar.linalg.arrays import Array, symmetric_part, whitening
 from kappastar.solvers.factored.blocks import composed, eigenpairs, gram, split, times
 from kappastar.solvers.factored.bottom import BottomEnd
 from kappastar.solvers.factored.effort import Task
@@ -28,7 +28,9 @@ _NEWEST_SHARE = 0.5
 # gets margins in inverse proportion to Y's weight. Their whole cost, and the largest, in widths:
 _MARGIN_COST, _MOST_MARGIN = 0.025, 2.0
 # A wider bracket is not yet held back by such rows.
-_WIDEST_MARGINS = 0.05
+_WIDEST_MARGINS = 0.02
+# The least share of those margins, from which they can still recover.
+_LEAST_TRUST = 1 / 16
 
 
 @dataclass(frozen=True)
@@ -44,13 +46,17 @@ class Ascent:
         self.top, self.bottom = TopEnd(problem, rng), BottomEnd(problem, rng)
         self._mean_D: Stacks = []
         self._margins: Stacks = []
-        self._padding = _MAX_PADDING
+        self._padding, self._trust = _MAX_PADDING, 1.0
 
     def candidate(self) -> FamilyMetric:
         """A metric whose top eigenvalue tends to 1."""
         pairs = zip(self._mean_D, self._margins, strict=True)
-        frame = [inverse(cholesky(D * (1 + margin))) for D, margin in pairs]
+        frame = [whitening(D * (1 + margin)) for D, margin in pairs]
         return FamilyMetric(self._family, frame)
+
+    def heed(self, top_lags: bool) -> None:
+        """Learn which end of a candidate was worse. If the bottom is flat, margins cost in full."""
+        self._trust = min(2 * self._trust, 1) if top_lags else max(self._trust / 4, _LEAST_TRUST)
 
     def round(self, width: float) -> Task[Bound]:
         """One round, regularised to suit a bracket of this relative width."""
@@ -72,7 +78,7 @@ class Ascent:
 
         pairs = zip(self._mean_D or D, D, strict=True)
         self._mean_D = [mean + _NEWEST_SHARE * (newest - mean) for mean, newest in pairs]
-        scale = min(width, _WIDEST_MARGINS)
+        scale = self._trust * min(width, _WIDEST_MARGINS)
         self._margins = [scale / (root.weight / _MARGIN_COST + 1 / _MOST_MARGIN) for root in roots]
         return Bound(value, X, Y)
 

@@ -39,7 +39,7 @@ def factored(matrix: SPDMatrix, family: ExpFamily, tol: float, seed: int) -> Ite
         yield from bracket.paced(bracket.measure_best())
     yield bracket.iterate()
 
-    ascent, patience, candidate = Ascent(problem, rng), _Patience(), bracket.best
+    ascent, patience, top_lags = Ascent(problem, rng), _Patience(), False
     next_round, next_effort = _FIRST_WAIT, 0.0
     for rounds in count(1):
         if bracket.refuted:
@@ -58,6 +58,8 @@ def factored(matrix: SPDMatrix, family: ExpFamily, tol: float, seed: int) -> Ite
         if bracket.width > bracket.goal and (due or rounds >= patience.deadline):
             before = effort.seconds
             candidate = yield from bracket.paced(bracket.offer_metric(ascent.candidate()))
+            top_lags = _top_lags(candidate, bracket.lower)
+            ascent.heed(top_lags)
             next_round = rounds + max(_LEAST_WAIT, int(_WAIT_SHARE * rounds))
             next_effort = effort.seconds + _WAIT_EFFORT * (effort.seconds - before)
         yield bracket.iterate()
@@ -67,7 +69,6 @@ def factored(matrix: SPDMatrix, family: ExpFamily, tol: float, seed: int) -> Ite
         if patience.runs_out(rounds, bracket.width):
             if patience.failures > _ATTEMPTS:
                 return
-            top_lags = _top_lags(candidate, bracket.lower)
             if top_lags or patience.failures > 1:
                 ascent.top.try_harder()
             if not top_lags or patience.failures > 1:
