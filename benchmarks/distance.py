@@ -29,7 +29,9 @@ def cases(data, quick):
     rows, columns = (5, 8) if quick else (20, 25)
     size = rows * columns
     yield "covariance", covariance(size), "diagonal"
-    yield "kernel", kernel(size), "diagonal"
+    # Unscaled, a kernel is within 1e-4 of its threshold already, and there is nowhere to travel.
+    scales = np.geomspace(1, 5, size)
+    yield "scaled kernel", kernel(size) * np.outer(scales, scales), "diagonal"
     yield "sparse Gram", random_gram(size), "block:4"
     yield "near Kronecker", near_kronecker(rows, columns), f"kron:{rows}x{columns}"
     if data and not quick:
