@@ -100,6 +100,9 @@ def rounds(quick):
             regrets.append(run.values.sum() - best.value)
         figures = *times, times[1] / times[0], *regrets, regrets[0] / regrets[1], best.gap
         row(name, method, *(f"{figure:.3g}" for figure in figures))
+    print(
+        "\nBoth regrets may be higher by up to the gap, which would bring their ratio nearer to 1."
+    )
 
 
 def tracking(path, quick):

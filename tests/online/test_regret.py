@@ -45,6 +45,15 @@ def test_the_least_condition_loss_is_the_proved_threshold():
     assert found.value - found.gap <= math.log(proved.upper)
 
 
+def test_a_minimum_on_many_faces_of_an_interval_has_a_small_gap(rng):
+    interval = online.LoewnerInterval(np.eye(6), 2 * np.eye(6))
+    logs = np.array([-2, -1, -0.5, 1, 2, 3])
+    basis = np.linalg.qr(rng.standard_normal((6, 6)))[0]
+    loss = online.squared_distance_loss(interval.space, (basis * np.exp(logs)) @ basis.T)
+    least = ((logs - logs.clip(0, math.log(2))) ** 2).sum() / 2
+    assert_brackets(online.best_fixed_point(interval, [loss], tol=1e-4, budget=100), least, 1e-2)
+
+
 def test_a_linear_oracle_alone_is_enough():
     square = online.OracleDomain(
         Euclidean(2),

@@ -11,6 +11,7 @@ from kappastar.experiments import online_counterexamples
 from kappastar.experiments.study import Table
 from kappastar.manifolds import SPD, Hyperbolic
 from kappastar.online.curvature import Constants
+from kappastar.online.domains.ball import _exit_length
 
 PLANE = Hyperbolic(2)
 
@@ -67,15 +68,25 @@ def test_linear_oracle_of_a_hyperbolic_ball(radius, offset, downhill, angle, val
     assert radius == 8 or math.hypot(inward, sideways) == pytest.approx(1.993140, abs=1e-6)
 
 
+def test_a_large_ball_has_a_second_lower_peak():
+    angles = np.linspace(0.2, 1.4, 2001)
+    heights = _exit_length(8, 8, angles) * np.cos(1.4 - angles)
+    assert heights.max() == pytest.approx(1.72566, abs=1e-5)
+    assert angles[heights.argmax()] == pytest.approx(0.377, abs=1e-3)
+
+
 def test_linear_oracle_of_an_interval_beats_the_closed_form():
     interval = online.LoewnerInterval(np.eye(2) / 2, [[3, 2], [2, 3]])
     x, g = np.eye(2), np.diag([1.0, -1])
     z = interval.linear_oracle(x, g)
     assert pairing(SPD(2), x, g, z) == pytest.approx(-1.201679, abs=1e-6)
     assert_allclose(z, [[0.6208, 0.4183], [0.4183, 1.9485]], atol=1e-4)
-    root = SPD(2).geodesic(x, interval.upper - interval.lower, 0.5)
-    closed_form = interval.lower + root @ np.diag([0, 1]) @ root
-    assert pairing(SPD(2), x, g, closed_form) == pytest.approx(-1.075056, abs=1e-6)
+    # The closed form depends on which square root of the width it takes.
+    width = interval.upper - interval.lower
+    root, symmetric_root = np.linalg.cholesky(width), SPD(2).geodesic(x, width, 0.5)
+    columns = root[::-1, 0], root[:, 1], symmetric_root[:, 1]
+    closed_forms = [pairing(SPD(2), x, g, interval.lower + np.outer(c, c)) for c in columns]
+    assert_allclose(closed_forms, [-0.487142, -1.029619, -1.075056], atol=1e-6)
 
 
 def test_linear_oracle_of_an_spd_ball():

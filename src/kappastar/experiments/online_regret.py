@@ -93,7 +93,8 @@ def slope(table: Table, column: str) -> float:
     points = np.array([(T, rows[column].mean()) for T, rows in table.groups("horizon")])
     if len(points) < 2 or points.min() <= 0:
         return math.nan
-    return float(np.polyfit(*np.log(points).T, 1)[0])
+    horizons, means = np.log(points).T
+    return float(np.polyfit(horizons, means, 1)[0])
 
 
 def summarise(table: Table) -> dict[str, Any]:

@@ -20,6 +20,8 @@ _SMOOTH_STEPS = 40
 _MOST_PROBES = 400
 # Scaling a boundary point by this much, either way, outweighs rounding.
 _HAIR = 1e-9
+# Probes that tighten the bound lie this share of the outer radius from the best point.
+_NUDGE, _MOST_NUDGES = 1e-6, 40
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ def minimise(
             return Minimum(x, value, gap, search.calls)
         if search.spent >= budget:
             break
-    if space.dim <= MAX_DILATION_DIM and search.gap() > tol * search.scale:
+    if not search.tighten(tol * search.scale) and space.dim <= MAX_DILATION_DIM:
         steps = dilation_search(space, lambda x: search.probe(x).gradient, x, longest)
         for step, _ in enumerate(islice(steps, max_calls or 20 * budget), 1):
             if search.spent >= budget:
@@ -87,6 +89,7 @@ class _Search:
         slope = domain.space.norm(domain.center, self.best.gradient)
         self.scale = max(abs(self.best.value), slope * domain.outer_radius)
         self.spent, self.calls, self.floor = 1, 0, -math.inf
+        self.uncancelled = np.zeros(domain.space.dim)
 
     def probe(self, x: Array) -> _Probe:
         if x is self.best.point:
@@ -116,6 +119,19 @@ class _Search:
     def reach(self, x: Array) -> float:
         return self.domain.space.dist(x, self.domain.center) + self.domain.outer_radius
 
+    def tighten(self, wanted: float) -> bool:
+        """Probe just beside the best point, against the slope that the bound has yet to cancel.
+
+        That finds the constraints, or the sides of a kink, that hold the point where it is.
+        """
+        space, nudge = self.domain.space, _NUDGE * self.domain.outer_radius
+        for _ in range(min(space.dim, _MOST_NUDGES)):
+            if self.gap() <= wanted or not self.uncancelled.any():
+                break
+            x, step = self.best.point, self.uncancelled * (-nudge / length(self.uncancelled))
+            self.probe(space.exp(x, space.tangent(x, step)))
+        return self.gap() <= wanted
+
     def gap(self) -> float:
         """Combine the probes' inequalities so that their slopes all but cancel.
 
@@ -130,8 +146,9 @@ class _Search:
         weights = nnls(system, np.eye(len(system))[-1], maxiter=50 * len(probes))[0]
         if (total := weights @ feasible) > 0:
             *slope, error = columns @ weights * (self.scale / total)
-            self.floor = max(self.floor, self.best.value - length(np.array(slope)) - error)
-        return max(0.0, self.best.value - self.floor)
+            self.uncancelled = np.array(slope)
+            self.floor = max(self.floor, self.best.value - length(self.uncancelled) - error)
+        return max(0.0, float(self.best.value - self.floor))
 
     def _inequality(self, probe: _Probe, reach: float) -> Array:
         """The probe's slope at the best point x, times `reach`, and its error there.
@@ -145,5 +162,5 @@ class _Search:
         apart, size = length(offset), length(slope)
         bent = (distortion(space.curvature, reach + apart) - 1) * apart * size
         error = probe.feasible * self.best.value - probe.value + slope @ offset + bent
-        column = np.append(reach * slope, max(error, 0))
+        column = np.append(reach * slope, max(float(error), 0.0))
         return column if probe.feasible else column / (reach * size)

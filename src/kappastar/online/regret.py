@@ -108,7 +108,9 @@ def best_fixed_point(
         max_iterations=budget // _PASSES_A_LINE_SEARCH,
     )
     floor = max(np.subtract(found.values, found.gaps))
-    return Minimum(found.point, found.value, max(0.0, found.value - floor), found.oracle_calls)
+    return Minimum(
+        found.point, found.value, max(0.0, found.value - float(floor)), found.oracle_calls
+    )
 
 
 def static_regret(

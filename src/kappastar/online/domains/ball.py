@@ -106,7 +106,7 @@ def _best_angle(reach: Any, downhill: float) -> float:
     heights = np.concatenate([[np.inf], height(angles), [np.inf]])
     dips = np.flatnonzero((heights[1:-1] < heights[:-2]) & (heights[1:-1] <= heights[2:]))
     candidates = list(angles[dips])
-    for i in dips:
+    for i in map(int, dips):
         bounds = angles[max(i - 1, 0)], angles[min(i + 1, _SCAN - 1)]
         candidates.append(minimize_scalar(height, bounds=bounds, options={"xatol": 1e-13}).x)
     return float(min(candidates, key=height))

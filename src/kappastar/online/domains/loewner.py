@@ -79,7 +79,7 @@ class LoewnerInterval(WalledDomain):
         rng = np.random.default_rng(0)
         noise = (symmetric_part(rng.standard_normal(x.shape)) for _ in range(self.restarts - 1))
         guides = [slope, box.width @ slope @ box.width, *noise][: 1 + self.restarts]
-        starts = (spectral(lambda values: 1.0 * (values < 0), A) for A in guides)
+        starts = (spectral(lambda values: (values < 0).astype(np.float64), A) for A in guides)
         return box.lowest(partial(_pairing, slope), starts)
 
     def project(self, x: Array) -> Array:
