@@ -108,7 +108,7 @@ class FamilyManifold(MatrixManifold):
         return self.family.toarray(self._stacks(x))
 
     def metric(self, x: Array) -> FamilyMetric:
-        return FamilyMetric(self.family, blockwise(inverse, self._roots(x)))
+        return FamilyMetric(self.family, blockwise(_inverse_root, self._roots(x)))
 
     def point(self, G: Any) -> Array:
         return self.check_point(_joined(as_metric(self.family, G).stacks))
@@ -155,7 +155,7 @@ class FamilyManifold(MatrixManifold):
         return blockwise(_lower_roots, self._stacks(x))
 
     def _whitened(self, roots: Stacks, flat: Array) -> Stacks:
-        return blockwise(_congruence, blockwise(inverse, roots), self._stacks(flat))
+        return blockwise(_congruence, blockwise(_inverse_root, roots), self._stacks(flat))
 
     def _pairs(self, first: Array, second: Array) -> Iterator[tuple[Array, Array]]:
         return zip(self._stacks(first), self._stacks(second), strict=True)
@@ -213,7 +213,7 @@ def _eigenframes(A: Array, G: Array) -> tuple[Array, Array]:
     root = _lower_roots(G)
     if A.shape[-1] == 1:
         return (A / G)[:, 0], root
-    values, vectors = np.linalg.eigh(_congruence(inverse(root), A))
+    values, vectors = np.linalg.eigh(_congruence(_inverse_root(root), A))
     return values, root @ vectors
 
 
@@ -223,8 +223,13 @@ def _log_eigenframes(A: Array, G: Array) -> tuple[Array, Array]:
     if (values[:, 0] > WIDE * values[:, -1]).all():
         return np.log(values), frames
     root = _lower_roots(G)
-    logs, vectors = log_gram_eigenpairs(inverse(root) @ _lower_roots(A))
+    logs, vectors = log_gram_eigenpairs(_inverse_root(root) @ _lower_roots(A))
     return logs, root @ vectors
+
+
+def _inverse_root(root: Array) -> Array:
+    # On an upper triangle LAPACK does not pivot, so the result is as good for any scaling.
+    return inverse(root.mT).mT
 
 
 def _lower_roots(stack: Array) -> Array:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.linalg import lapack
 
 from kappastar.families.base import whole_number
-from kappastar.linalg.arrays import Array, power, spectral, symmetric_part
+from kappastar.linalg.arrays import Array, power, spectral, symmetric_part, whitening
 from kappastar.manifolds import SPD, Euclidean
 from kappastar.manifolds.base import finite_array, length
 from kappastar.manifolds.matrices import log_slopes
@@ -96,7 +96,7 @@ class _Box:
     def __init__(self, interval: LoewnerInterval, x: Array) -> None:
         self._corner = interval.lower
         self._root = np.linalg.cholesky(x)
-        self._frame = np.linalg.inv(self._root)
+        self._frame = whitening(x)
         self.lower = self.whitened(interval.lower)
         self.width = power(self.whitened(interval.upper - interval.lower), 0.5)
 
