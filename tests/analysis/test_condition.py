@@ -61,3 +61,12 @@ def test_an_operator_s_upper_end_is_an_estimate(rng):
 def test_bad_input(options, cause):
     with pytest.raises(ks.InputError, match=cause):
         ks.condition(laplacian(3), **options)
+
+
+def test_low_rank_factors_describe_one_matrix_or_are_refused(rng):
+    family, basis = ks.families.LowRank(6, 2), np.linalg.qr(rng.standard_normal((6, 2))).Q
+    metric = ks.families.LowRankMetric.from_factors(family, (1, basis.astype("f4"), [1e8, 10]))
+    result = ks.condition(metric.toarray(), metric, tol=1e-9)
+    assert result.lower <= 1 + 1e-7
+    with pytest.raises(ks.InputError, match="orthonormal"):
+        ks.families.LowRankMetric.from_factors(family, (1, 2 * basis, [1e8, 10]))

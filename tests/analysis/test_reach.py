@@ -118,3 +118,15 @@ def test_an_estimate_never_gives_a_verdict(rng):
 def test_bad_input(options, cause):
     with pytest.raises(ks.InputError, match=cause):
         ks.reach(TWO_BY_TWO, "diagonal", **{"target": 3, **options})
+
+
+def test_the_end_of_the_path_leaves_room_for_the_proof_s_rounding(rng):
+    scales = np.geomspace(1, 30, 40)
+    H = random_spd(rng, 40, 1e6) * np.outer(scales, scales)
+    reach = ks.reach(H, "diagonal", math.sqrt(ks.best(H).upper * np.linalg.cond(H)), tol=1e-6)
+    assert reach.status == "converged"
+
+
+def test_a_target_just_under_the_start_s_own_kappa_is_a_tiny_distance_away(rng):
+    H = random_spd(rng, 20, 1e4)
+    assert ks.reach(H, "diagonal", 1e4 * (1 - 1e-11), tol=1e-6).distance.upper < 1e-7

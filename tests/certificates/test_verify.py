@@ -4,11 +4,14 @@ import ast
 import copy
 import json
 import math
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.sparse
+from scipy.sparse.linalg import aslinearoperator
 from support import random_spd
 from zoo import EXP_SPECS, SIZE, dense_tangent, family_of
 
@@ -93,6 +96,53 @@ def test_a_cut_cannot_borrow_the_upper_end_of_another_frame():
         forged = edited(ks.Certificate(forged.header, honest.arrays | arrays), "claim", lower=1.01)
         with pytest.raises(ks.ProofError):
             ks.verify(H, forged)
+
+
+def lower_end_only(family, witness, lower, **arrays):
+    header = ks.best(np.eye(2)).certificate.header | {"sandwich": None}
+    header |= {"family": family, "witness": witness, "claim": {"lower": lower, "upper": math.inf}}
+    return ks.Certificate(header, arrays)
+
+
+def test_the_checker_and_the_report_cannot_be_shown_different_families():
+    H, order = np.diag([1.0, 10, 10, 100]), [0, 1, 3, 2]
+    proof = ks.best(H[np.ix_(order, order)], "kron:2x2").certificate
+    arrays = proof.arrays | {name: proof.arrays[name][order] for name in "XY"}
+    family = proof.header["family"] | {"order": order}
+    with pytest.raises(ks.ProofError, match="order"):
+        ks.verify(H, lower_end_only(family, proof.header["witness"], 9, **arrays))
+
+
+def test_an_order_of_booleans_cannot_mask_an_index():
+    family = {"kind": "blocks", "sizes": [1, 1], "order": [True, False]}
+    arrays = {"witness_frame_0": np.ones((1, 1, 1)), "X": np.eye(2)[:, 1:], "Y": np.eye(2)[:, :1]}
+    with pytest.raises(ks.ProofError, match="order"):
+        ks.verify(np.diag([1, 1e6]), lower_end_only(family, {"kind": "pair"}, 9e5, **arrays))
+
+
+def test_underflow_cannot_bend_a_restriction_out_of_kronecker_form():
+    wide = [np.diag([1, 1.3]) * 2.0**-537] * 2 + [np.array([[2.0**99]])] * 10
+    bent = reduce(np.kron, wide).diagonal() ** 2
+    family = {"kind": "kronecker", "parts": [{"kind": "full", "size": len(T)} for T in wide]}
+    witness = {"kind": "restricted cut", "floor": bent.min() / 2, "ceiling": bent.max() * 2}
+    arrays = {f"witness_frame_{i}": T[None] for i, T in enumerate(wide)}
+    arrays |= {"X": np.diag(bent[0] / bent)[:, [0, 3]], "Y": np.eye(4)[:, [1, 2]]}
+    with pytest.raises(ks.ProofError, match="too large"):
+        ks.verify(np.eye(4), lower_end_only(family, witness, 1.5, **arrays))
+
+
+@pytest.mark.parametrize("condition", [1e6, 1e9, 1e12])
+def test_a_frame_that_cancels_an_operator_magnifies_its_rounding(condition, rng):
+    blocks = [random_spd(rng, 2, condition) for _ in range(3)]
+    operator = aslinearoperator(scipy.linalg.block_diag(*blocks))
+    assert ks.best(operator, "block:2", tol=1e-10).lower == 1
+    assert ks.reach(operator, "block:2", 1, tol=1e-6).verdict == "undecided"
+
+
+@pytest.mark.parametrize("spec", ["diagonal", "kron:3x4", "lowrank:3"])
+def test_an_operator_s_certificate_also_holds_for_its_entries(H, spec):
+    best = ks.best(aslinearoperator(H), spec, tol=1e-6)
+    assert ks.verify(H, best.certificate).lower == pytest.approx(best.upper, rel=1e-6)
 
 
 def test_a_truncated_file_fails(H, certificate, tmp_path):

@@ -143,10 +143,18 @@ def best_of(search: Search, stop: Stop) -> Best:
 def _diagonal_then_low_rank(
     matrix: SPDMatrix, family: DiagonalLowRank, limits: Limits
 ) -> Iterator[Iterate]:
-    half = None if limits.time_limit is None else limits.time_limit / 2
-    search, stop = search_threshold(matrix, Diagonal(matrix.size), replace(limits, time_limit=half))
-    if stop == "interrupted":
-        raise KeyboardInterrupt
-    assert search.upper is not None
-    assert isinstance(search.upper.metric, FamilyMetric)
-    yield from diagonal_lowrank(matrix, family, limits.tol, limits.seed, search.upper.metric)
+    diagonal = _unproved_diagonal(matrix, limits)
+    assert isinstance(diagonal, FamilyMetric)
+    yield from diagonal_lowrank(matrix, family, limits.tol, limits.seed, diagonal)
+
+
+def _unproved_diagonal(matrix: SPDMatrix, limits: Limits) -> Metric:
+    """The best diagonal, in at most half of the time. No claim rests on it."""
+    hurried = replace(limits, time_limit=limits.time_limit and limits.time_limit / 2)
+    latest: Iterate
+    for stage in route(matrix, Diagonal(matrix.size), limits.tol, limits.seed, lambda: latest):
+        for count, latest in enumerate(stage.iterates, 1):
+            limits.report(stage.name, count, 1.0, latest.upper)
+            if latest.width <= limits.tol or hurried.expired:
+                return latest.metric
+    return latest.metric

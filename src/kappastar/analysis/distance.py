@@ -31,6 +31,10 @@ from kappastar.solvers.interior_point import interior_point
 _ABSOLUTE_TOLERANCE = 1e-10
 # The checker is called once the estimates are within this share of the tolerance.
 _CHECK_FROM = 0.8
+# When the estimates are this much narrower than the proof, only rounding is left.
+_ROUNDING_ONLY = 0.05
+# The path ends this many times further under the target than a proof near its end widened κ.
+_WIDENINGS = 2.0
 
 
 @dataclass(frozen=True)
@@ -65,16 +69,22 @@ class Journey:
         assert isinstance(metric, FamilyMetric)
         return metric.scaled(math.exp((start.logdet() - metric.logdet()) / start.family.size))
 
+    @property
+    def width(self) -> float:
+        return self.distance.upper - self.distance.lower
+
     def certificate(self) -> Certificate:
         ends = self.lower, self.upper
         return distance_certificate(self.matrix, *ends, self.target, self.start, self.distance)
 
     def checked(self, start: FamilyMetric, lower: LowerEnd, upper: UpperEnd) -> Self:
-        """The journey with these ends instead, if the checker finds its bracket narrower."""
-        distance = prove_distance(self.matrix, lower, upper, self.target, start)
-        if not distance.upper - distance.lower < self.distance.upper - self.distance.lower:
-            return self
-        return replace(self, lower=lower, upper=upper, distance=distance, start=start)
+        """The journey with either or both of these ends, if the checker finds that narrower."""
+        best = self
+        for ends in ((lower, upper), (lower, self.upper), (self.lower, upper)):
+            distance = prove_distance(self.matrix, *ends, self.target, start)
+            if distance.upper - distance.lower < best.width:
+                best = replace(self, lower=ends[0], upper=ends[1], distance=distance, start=start)
+        return best
 
     def is_within(self, tol: float) -> bool:
         return self.distance.upper <= self.distance.lower * (1 + tol) + _ABSOLUTE_TOLERANCE
@@ -126,26 +136,38 @@ def _improvements(
         yield (journey := journey.checked(start, journey.lower, _proved(matrix, start, start)))
     if not _has_solver(matrix, family):
         return
-    # Any member that reaches the target bounds the distance, and at K = 1 this is all there is.
     member = journey.upper.metric
     assert isinstance(member, FamilyMetric)
-    found = _proved(matrix, member, start)
-    yield (journey := journey.checked(start, journey.lower, found))
-    if not (found.proved and found.value < target):
-        return
-    if is_full(family):
+    if journey.upper.proved and journey.upper.value < target:
+        for journey in _approaches(journey, start, member, limits):  # noqa: B020
+            yield journey
+    # Any member that reaches the target bounds the distance, and at K = 1 this is all there is.
+    yield journey.checked(start, journey.lower, _proved(matrix, member, start))
+
+
+def _approaches(
+    journey: Journey, start: FamilyMetric, member: FamilyMetric, limits: Limits
+) -> Iterator[Journey]:
+    """The journey after each step from a member that is inside the target."""
+    matrix, target = journey.matrix, journey.target
+
+    def room(metric: FamilyMetric) -> float:
+        return _WIDENINGS * _proved(matrix, metric, start).widening
+
+    if is_full(start.family):
         iterates = nearest_of_all(matrix, start, target)
     else:
-        iterates = nearest(
-            matrix, start, _well_inside(journey, member, limits), target, limits.seed
-        )
+        inside = _well_inside(journey, member, limits)
+        iterates = nearest(matrix, start, inside, target, room, limits.seed)
     last = None
     for count, last in enumerate(iterates, 1):
         limits.report("distance", count, last.lower, last.upper)
-        slack = _CHECK_FROM * (limits.tol * last.lower + _ABSOLUTE_TOLERANCE)
-        if last.upper - last.lower <= slack or limits.expired:
+        width = last.upper - last.lower
+        if width <= _CHECK_FROM * (limits.tol * last.lower + _ABSOLUTE_TOLERANCE) or limits.expired:
             journey, last = _with_iterate(journey, start, last), None
         yield journey
+        if last is None and 0 < width < _ROUNDING_ONLY * journey.width < math.inf:
+            return
     if last is not None:
         yield _with_iterate(journey, start, last)
 

@@ -40,6 +40,7 @@ class Reach(Printable):
     threshold: Best
     """The bracket on K*, only as narrow as the verdict needed."""
     start: FamilyMetric | None
+    """The member from which distances are measured: the given start, up to its rounding."""
     metric: FamilyMetric | None
     """The end of the shortest path found, with the determinant of the start."""
     certificate: Certificate

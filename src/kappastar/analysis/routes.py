@@ -20,7 +20,7 @@ from kappastar.solvers.products import from_products
 _SMALL_SIZE, _SMALL_OPERATOR = 100, 256
 # Above this size a sparse matrix is never made dense, unless the family itself is dense.
 _LARGEST_DENSIFIED = 2500
-# Below this tolerance, products alone cannot close a Kronecker family's bracket.
+# Below this tolerance, products alone are unlikely to close a bracket.
 _TIGHT_TOLERANCE = 1e-4
 # Flops that the interior-point solver may spend: as a first choice, and where only it will do.
 _ROUTINE_FLOPS, _LAST_RESORT_FLOPS = 2e12, 1e14
@@ -55,15 +55,15 @@ def check_fits(matrix: SPDMatrix, family: Family) -> None:
     )
 
 
-def can_use_dense(matrix: SPDMatrix, family: ExpFamily, flops: float = _LAST_RESORT_FLOPS) -> bool:
-    """Whether the interior-point solver fits in memory and within this much work."""
-    size, unknowns = float(family.size), float(family.storage)
-    if size > (_SMALL_OPERATOR if matrix.is_operator else _LARGEST_DENSIFIED) and (
-        matrix.is_operator or matrix.is_sparse
-    ):
+def can_use_dense(matrix: SPDMatrix, family: ExpFamily, tol: float = 0.0) -> bool:
+    """Whether the interior-point solver fits in memory, and is worth its cost at this tolerance."""
+    size, unknowns, tight = float(family.size), float(family.storage), tol < _TIGHT_TOLERANCE
+    largest = _SMALL_OPERATOR if matrix.is_operator and not tight else _LARGEST_DENSIFIED
+    if size > largest and (matrix.is_operator or matrix.is_sparse):
         return False
     fits = 8 * (32 * size**2 + 3 * unknowns**2) <= memory_limit()
-    return fits and _TYPICAL_STEPS * _flops_per_step(family) <= flops
+    budget = _LAST_RESORT_FLOPS if family.is_linear or tight else _ROUTINE_FLOPS
+    return fits and _TYPICAL_STEPS * _flops_per_step(family) <= budget
 
 
 def with_entries(matrix: SPDMatrix) -> SPDMatrix:
@@ -83,7 +83,7 @@ def route(
         yield Stage("eigenvalues", lowrank(matrix, family, tol, seed))
     elif is_full(family):
         yield Stage("closed form", full(with_entries(matrix), family))
-    elif not can_use_dense(matrix, family, _dense_budget(family, tol)):
+    elif not can_use_dense(matrix, family, tol):
         yield _thin_stage(matrix, family, tol, seed)
     elif family.size <= _SMALL_SIZE or matrix.is_operator:
         yield Stage(_DENSE, interior_point(with_entries(matrix), family, tol, seed))
@@ -93,10 +93,6 @@ def route(
 
 def is_full(family: ExpFamily) -> bool:
     return len(family.slots) == 1 and family.slots[0].size == family.size
-
-
-def _dense_budget(family: ExpFamily, tol: float) -> float:
-    return _LAST_RESORT_FLOPS if family.is_linear or tol < _TIGHT_TOLERANCE else _ROUTINE_FLOPS
 
 
 def _thin_stage(matrix: SPDMatrix, family: ExpFamily, tol: float, seed: int) -> Stage:

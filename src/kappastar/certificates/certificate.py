@@ -152,7 +152,7 @@ class Verified(Printable):
         if self.upper < math.inf:
             lines.append(f"Proved: the certificate's metric has κ ≤ {format_bound(self.upper, 1)}.")
         else:
-            lines.append("The certificate makes no claim about its metric's κ.")
+            lines.append("No upper end is claimed, nor that the matrix is positive definite.")
         if self.verdict in ("reachable", "unreachable"):
             lines.append(f"Proved: κ ≤ {self.target!r} is {self.verdict}.")
         if self.distance and self.distance.upper < math.inf:

@@ -23,7 +23,8 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator
 Array: TypeAlias = NDArray[np.float64]
 Data: TypeAlias = Mapping[str, Any]
 
-# What we assume of an operator: products in the frame are good to this many of its epsilons.
+# What we assume of an operator: under any diagonal scaling, its products are good to this many of
+# its epsilons.
 OPERATOR_ROUNDINGS = 64
 
 
@@ -72,6 +73,14 @@ def most_nonzeros_in_a_row(A: Any) -> int:
     return int((A != 0).sum(axis=1).max())
 
 
+def estimated_norm(A: Any) -> float:
+    """By the power method. Only the assumption about operators uses it."""
+    probe = np.random.default_rng(0).standard_normal(A.shape[0])
+    for _ in range(6):
+        probe = A @ (probe / np.linalg.norm(probe))
+    return float(np.linalg.norm(probe))
+
+
 # Families
 
 
@@ -101,8 +110,10 @@ def lay_out(family: Data, where: Any = None) -> Layout:
     kind, size = family["kind"], family_size(family)
     where = np.arange(size)[:, None] if where is None else where
     if "order" in family:
-        require(np.array_equal(np.sort(family["order"]), np.arange(size)), "the indices overlap")
-        where = where[np.array(family["order"])]
+        order = family["order"]
+        require(kind in ("blocks", "sum") and all(type(i) is int for i in order), "a bad order")
+        require(np.array_equal(np.sort(order), np.arange(size)), "the order is no permutation")
+        where = where[np.array(order)]
     everywhere = where.reshape(1, 1, -1)
     if kind in ("scalar", "diagonal", "full"):
         slot = {"scalar": everywhere, "diagonal": where[:, None], "full": where[None]}[kind]
@@ -247,18 +258,22 @@ class Framed:
 
     def _from_operator(self, problem: Problem, stages: list[Stage], dense: bool) -> None:
         H = problem.A.T @ problem.A if problem.gram else problem.A
-        H = H + problem.shift * aslinearoperator(sparse.eye_array(H.shape[0]))
-        for stage in stages:
-            H = aslinearoperator(stage.matrix) @ H @ aslinearoperator(stage.matrix.T)
-        self.A = H = H @ np.eye(H.shape[0]) if dense else H
-        if dense:
-            self.A = (H + H.T) / 2
-        probe = np.random.default_rng(0).standard_normal(H.shape[0])
-        for _ in range(6):
-            probe = H @ (probe / np.linalg.norm(probe))
-        self.scale = np.full(H.shape[0], np.linalg.norm(probe) ** 0.5)
+        identity = aslinearoperator(sparse.eye_array(H.shape[0]))
+        H = H + problem.shift * identity
+        T = reduce(lambda below, stage: aslinearoperator(stage.matrix) @ below, stages, identity)
+        A = T @ H @ T.T @ np.eye(T.shape[0]) if dense else T @ H @ T.T
+        self.A = (A + A.T) / 2 if dense else A
+        self.scale = np.full(T.shape[0], estimated_norm(A) ** 0.5)
+
+        # With C near T's column norms, H̃ = (TC⁻¹)(CHC)(TC⁻¹)ᵀ. What cancels there magnifies error.
+        probes = np.random.default_rng(0).standard_normal((T.shape[0], 16))
+        norms = np.linalg.norm(T.T @ (probes / np.linalg.norm(probes, axis=1)[:, None]), axis=1)
+        C = aslinearoperator(sparse.diags_array(norms))
+        unit = T @ aslinearoperator(sparse.diags_array(np.where(norms > 0, 1 / norms, 0)))
+        uncancelled = estimated_norm(C @ H @ C) * estimated_norm(unit @ unit.T)
         precision = np.finfo(problem.A.dtype if problem.A.dtype in ("f2", "f4") else float).eps
-        self.error = self.product_error = OPERATOR_ROUNDINGS * float(precision)
+        self.error = OPERATOR_ROUNDINGS * float(precision) * (uncancelled / self.scale[0] ** 2)
+        self.product_error = self.error
 
     def weight(self, X: Array) -> float:
         """‖SX‖², against which the error of a product with X is measured."""
@@ -446,7 +461,8 @@ def lower_end(
         require(family["kind"] == "kronecker", "only a Kronecker product can be restricted")
         sizes = enumerate(family_size(part) for part in family["parts"])
         wide = [stored(arrays, f"witness_frame_{i}", (1, None, n))[0] for i, n in sizes]
-        require(all(1e-30 < abs(x) < 1e30 for T in wide[2:] for x in T[T != 0]), "a bad frame")
+        # Then underflow in the product of the factors is within the 1e-200 added to its bound.
+        require(math.prod(max(1, abs(T).max()) for T in wide) < 1e100, "the frame is too large")
         T, parts = reduce(np.kron, wide), [{"kind": "full", "size": len(T)} for T in wide]
         framed = Framed(problem, [Stage(T, abs(T) + 1e-200, size + len(wide))], dense=True)
         small = lay_out({"kind": "kronecker", "parts": parts})

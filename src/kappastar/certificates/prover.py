@@ -41,6 +41,8 @@ class UpperEnd:
     """What the checker is to factor; None if the value is only an estimate."""
     floor: float = 1.0
     margin: Array | None = None
+    widening: float = 0.0
+    """By how much, relatively, the value exceeds the estimate."""
     refuted: bool = False
     """Whether the factorisations showed the estimates to be wrong by more than rounding."""
 
@@ -117,7 +119,8 @@ def prove_upper(
             (claim, proved), margin = second, wanted
     if proved.ratio == math.inf:
         return estimate
-    return UpperEnd(metric, _loosened(proved.ratio, 1), claim, proved.floor, margin, refuted)
+    value = _loosened(proved.ratio, 1)
+    return UpperEnd(metric, value, claim, proved.floor, margin, value / ratio - 1, refuted)
 
 
 def _widen_until_accepted(

@@ -11,11 +11,13 @@ from scipy.sparse.linalg import LinearOperator
 
 from kappastar.errors import InputError
 from kappastar.families.base import ExpFamily, Family, blockwise, transposed
-from kappastar.families.lowrank import RankFamily
+from kappastar.families.lowrank import LowRank, RankFamily
 from kappastar.families.slots import Stacks
-from kappastar.linalg.arrays import Array, inverse, symmetric_part, whitening
+from kappastar.linalg.arrays import Array, inverse, power, symmetric_part, whitening
 
 _SMALL_BLOCK = 32
+# Columns this near to orthonormal are made exactly so; solving with the metric relies on it.
+_ORTHONORMAL = 1e-4
 
 
 class Metric(ABC):
@@ -176,8 +178,19 @@ class LowRankMetric(Metric):
 
     @classmethod
     def from_factors(cls, family: RankFamily, factors: Any) -> "LowRankMetric":
+        """The metric with these D, U and Λ. U must be orthonormal, to single precision at least."""
         diagonal, basis, values = (np.asarray(factor, dtype=np.float64) for factor in factors)
-        return cls(family, np.atleast_1d(diagonal) ** -0.5, basis, values**-0.5 - 1)
+        diagonal, rank = np.atleast_1d(diagonal), values.size
+        entries = 1 if isinstance(family, LowRank) else family.size
+        shapes = diagonal.shape, basis.shape, values.shape
+        if shapes != ((entries,), (family.size, rank), (rank,)) or rank > family.rank:
+            raise InputError(f"factors of shapes {shapes} do not fit {family!r}")
+        if not all(((part > 0) & (part < np.inf)).all() for part in (diagonal, values)):
+            raise InputError("the metric's D and Λ must be positive and finite")
+        if not abs(basis.T @ basis - np.eye(rank)).max(initial=0) <= _ORTHONORMAL:
+            raise InputError("the metric's U must have orthonormal columns; take them from an SVD")
+        basis = basis @ power(basis.T @ basis, -0.5)
+        return cls(family, diagonal**-0.5, basis, values**-0.5 - 1)
 
     @property
     def factors(self) -> tuple[Array, Array, Array]:

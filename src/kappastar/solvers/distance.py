@@ -26,6 +26,8 @@ from kappastar.solvers.barrier.newton import (
     make_point,
 )
 
+# The path's end has taken shape once the lower bound is half of the distance, or that is this short.
+_SHORT = 1e-3
 _ROOMS = (1e-12, 1e-10, 1e-8, 1e-6, 1e-4, 1e-2)
 
 
@@ -40,27 +42,36 @@ class DistanceIterate:
 
 
 def nearest(
-    matrix: SPDMatrix, start: FamilyMetric, feasible: FamilyMetric, target: float, seed: int
+    matrix: SPDMatrix,
+    start: FamilyMetric,
+    feasible: FamilyMetric,
+    target: float,
+    room: Callable[[FamilyMetric], float],
+    seed: int,
 ) -> Iterator[DistanceIterate]:
-    """`feasible` must have κ < target. Each witness is in a frame `aligned` with the start."""
+    """`feasible` must have κ < target. Each witness is in a frame `aligned` with the start.
+
+    Near the end, `room` is asked how far under the target, relatively, such a metric must stay.
+    """
     family = start.family
     problem = Problem(family, feasible.frame, family.congruence(feasible.frame, matrix.toarray()))
     objective = _LeastDistance(problem, start)
     bottom, top = scipy.linalg.eigvalsh(problem.H)[[0, -1]]
-    frame = family.scaled(family.identity(), (target / (bottom * top)) ** 0.25)
-    weight = family.norm(objective.towards_start(frame)) ** 2 / (2 * family.size)
-    first = make_point(problem, frame, target, lambda S0, S1: (weight * S0, weight * S1))
-    for point in follow(problem, objective, first, seed):
-        g = objective.towards_start(point.frame)
-        offset, residual = cut_terms(problem, point)
-        depth = offset - math.log(target) + family.inner(residual, g)
-        lower = depth / family.norm(residual) if depth > 0 else 0.0
-        metric = FamilyMetric(family, problem.whole_frame(point))
 
-        def witness(point: Point = point) -> Cut:
-            return aligned_cut(cut_witness(problem, point), start)
+    def central(K: float) -> Point | None:
+        frame = family.scaled(family.identity(), (K / (bottom * top)) ** 0.25)
+        weight = family.norm(objective.towards_start(frame)) ** 2 / (2 * family.size)
+        return make_point(problem, frame, K, lambda S0, S1: (weight * S0, weight * S1))
 
-        yield DistanceIterate(metric, lower, family.norm(g), witness)
+    for point in follow(problem, objective, central(target), seed):
+        yield (iterate := objective.iterate(point))
+        if iterate.upper < max(2 * iterate.lower, _SHORT):
+            break
+    else:
+        return
+    K, multipliers = target / (1 + room(iterate.metric)), (point.floor.X, point.ceiling.X)
+    lowered = make_point(problem, point.frame, K, lambda *_: multipliers) or central(K)
+    yield from map(objective.iterate, follow(problem, objective, lowered, seed))
 
 
 def nearest_of_all(
@@ -110,7 +121,7 @@ class _LeastDistance:
     """Minimise ½‖g‖² at a fixed K, where g is the traceless part of log(T G₀ Tᵀ)."""
 
     def __init__(self, problem: Problem, start: FamilyMetric) -> None:
-        self.family = problem.family
+        self.problem, self.family, self.start = problem, problem.family, start
         self.start_root = blockwise(np.matmul, problem.origin, start.root)
         self.scale_direction = self.family.pack(self.family.identity_tangent())
         self.scale_direction /= math.sqrt(self.family.size)
@@ -118,6 +129,17 @@ class _LeastDistance:
     def towards_start(self, frame: Stacks) -> Stacks:
         roots = blockwise(np.matmul, frame, self.start_root)
         return self.family.traceless([_log_of_square(root) for root in roots])
+
+    def iterate(self, point: Point) -> DistanceIterate:
+        family, g = self.family, self.towards_start(point.frame)
+        offset, residual = cut_terms(self.problem, point)
+        depth = offset - math.log(point.K) + family.inner(residual, g)
+        return DistanceIterate(
+            FamilyMetric(family, self.problem.whole_frame(point)),
+            depth / family.norm(residual) if depth > 0 else 0.0,
+            family.norm(g),
+            lambda: aligned_cut(cut_witness(self.problem, point), self.start),
+        )
 
     def newton_solver(self, point: Point, form: Array) -> Callable[[Array, Array], Direction]:
         # The flat Hessian of ½‖g‖²: the identity on traceless tangents.

@@ -20,16 +20,18 @@ from kappastar.linalg import dense
 from kappastar.linalg.arrays import Array, expm, inverse
 from kappastar.solvers.barrier.cone import Cone
 
-# Each step goes this far towards the boundary.
-_STEP_FRACTION = 0.9
+# Each step goes this far towards the boundary, and this much further after a full predictor.
+_STEP_FRACTION, _BOLDER = 0.9, 0.08
 # The corrector aims at a share of the gap within these limits.
 _LEAST_CENTRING, _MOST_CENTRING = 0.01, 0.3
 # No step changes G by more than e to this power in any direction: the model is only quadratic.
 _LARGEST_CHANGE = 2.0
 # A step that fails a factorisation is cut by this factor, at most this many times.
 _BACKTRACK, _MAX_BACKTRACKS = 0.8, 25
-# After the opening, which may have far to travel, this little gain in this many steps is a stall.
-_OPENING_STEPS, _STALL_STEPS, _STALL_RATIO, _MAX_STEPS = 30, 6, 0.8, 200
+# The opening, which may have far to travel, ends after this many steps or this gain in the gap.
+_OPENING_STEPS, _OPENING_GAIN = 30, 1e-4
+# After it, this little gain in this many steps is a stall.
+_STALL_RATIO, _STALL_STEPS, _MAX_STEPS = 0.8, 6, 200
 
 
 @dataclass(frozen=True)
@@ -122,7 +124,7 @@ def follow(
     while point is not None and 0 < point.gap < np.inf and len(gaps) < _MAX_STEPS:
         yield point
         gaps.append(point.gap)
-        if len(gaps) > _OPENING_STEPS and gaps[-1] > _STALL_RATIO * gaps[-1 - _STALL_STEPS]:
+        if _has_stalled(gaps):
             return
         try:
             with (
@@ -134,6 +136,11 @@ def follow(
                 )
         except (np.linalg.LinAlgError, FloatingPointError):
             return
+
+
+def _has_stalled(gaps: list[float]) -> bool:
+    opened = len(gaps) > _OPENING_STEPS or gaps[-1] < _OPENING_GAIN * gaps[0]
+    return opened and len(gaps) > _STALL_STEPS and gaps[-1] > _STALL_RATIO * gaps[-1 - _STALL_STEPS]
 
 
 def _advance(problem: Problem, objective: Objective, point: Point, probe: Array) -> Point | None:
@@ -172,7 +179,8 @@ def _advance(problem: Problem, objective: Objective, point: Point, probe: Array)
         for cone, s, x in zip(cones, dS, dX, strict=True)
     )
     change = max(sum(abs(stack).sum(axis=2).max() for stack in side) for side in dS)
-    length = min(1.0, _STEP_FRACTION * _longest(fastest), _longest(-change / _LARGEST_CHANGE))
+    fraction = _STEP_FRACTION + _BOLDER * reach**4
+    length = min(1.0, fraction * _longest(fastest), _longest(-change / _LARGEST_CHANGE))
     for _ in range(_MAX_BACKTRACKS):
         moved = _moved(problem, point, direction, dX, length)
         if moved is not None:
