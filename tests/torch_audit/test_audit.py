@@ -175,7 +175,7 @@ def test_matrix_free_brackets_agree_with_dense_ones(kind, monkeypatch):
     arguments = classifier(kind, dead_input=True)
     (dense,) = audit(*arguments, parameters=["0.weight"], damping=0.01, tol=0.1)
     monkeypatch.setattr("kappastar.torch.bench.DENSE_LIMIT", 0)
-    report = audit(*arguments, parameters=["0.weight"], damping=0.01, tol=0.1)
+    report = audit(*arguments, parameters=["0.weight"], damping=0.01, tol=0.1, time_limit=None)
     assert "~ marks an estimate" in " ".join(str(report).split())
     for exact, estimated in ((dense.whole, report[0].whole), (dense.active, report[0].active)):
         for name, bracket in estimated.brackets.items():

@@ -43,9 +43,9 @@ def test_a_sketch_brackets_the_threshold(shape, spec, rng):
     for damping in (1e-2, 1e-4):
         truth = ks.best(C, family, shift=damping, tol=0.05)
         assert truth.lower**0.5 < sketch.lower_bound(family, damping) <= truth.upper
-        if "kron:" in spec:
+        if spec.startswith("kron:"):
             H = C + damping * np.eye(len(C))
-            assert kappa(H, sketch.metric(family, damping).toarray()) < np.linalg.cond(H) / 1.5
+            assert kappa(H, sketch.metric(family, damping).toarray()) < np.linalg.cond(H) / 2
 
 
 @pytest.mark.parametrize("seconds", [0.0, math.inf])
@@ -62,6 +62,17 @@ def test_estimates_hold_the_true_condition_number(damping, seconds, rng):
     best = method.threshold(parse_family("kron:12x25", 300), everything, damping, 0.02, 0.0, None)
     assert best.upper == pytest.approx(kappa(H, best.metric.toarray()), rel=0.1)
     assert not best.proved
+
+
+@pytest.mark.parametrize("damping", [1e-2, 1e-4])
+def test_a_good_metric_is_measured_with_its_own_help(damping, rng):
+    C = layer_curvature(rng, (12, 25), 30)
+    metric = Sketch(aslinearoperator(C), 200, 0).metric(parse_family("kron:12x25", 300), damping)
+    kept = np.arange(300) >= 25
+    method = MatrixFree(aslinearoperator(C), (0.0, 1.0), 30, 1.0, 0)
+    found = method.condition(metric, kept, damping, 0.02, math.inf)
+    truth = kappa((C + damping * np.eye(300))[25:, 25:], metric.toarray()[25:, 25:])
+    assert found.lower <= truth * (1 + 1e-9) <= found.upper <= 1.03 * found.lower
 
 
 def test_a_search_stops_at_its_deadline_but_passes_on_ctrl_c(rng):

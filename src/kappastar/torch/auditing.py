@@ -17,7 +17,7 @@ from kappastar.torch.brackets import Conditioning
 from kappastar.torch.operators import Curvature, check_curvature
 from kappastar.torch.problem import LossFunction, ParameterKey, Problem
 from kappastar.torch.results import Audit, AuditRow
-from kappastar.torch.shapes import kronecker_family
+from kappastar.torch.shapes import Mask, kronecker_family
 from kappastar.torch.sources import MetricSource, reading_of, source_name
 from kappastar.torch.spectrum import check_definite, extremes, is_definite
 
@@ -152,26 +152,28 @@ def _row(
     others = [float(f"{factor * damping:.12g}") for factor in _DAMPING_FACTORS if damping]
     variants: dict[float, Conditioning | None] = dict.fromkeys(others)
     others = [other for other in others if is_definite(bench.ends, other)]
-    shares = _VERDICT_SHARE + _OTHER_SHARE * (len(others) + idle.any())
+    shares = _VERDICT_SHARE + _OTHER_SHARE * (len(others) + bool(idle.any()))
     budget = Budget(seconds - (time.monotonic() - began), shares)
+
+    def measured(value: float, wanted: Mask, width: float, share: float) -> Conditioning | None:
+        """None if the products reveal negative curvature that the first look at them missed."""
+        try:
+            return bench.measure(value, wanted, width, budget.take(share))
+        except (np.linalg.LinAlgError, InputError) as error:
+            if "definite" not in str(error):
+                raise
+            return None
 
     # The round that gives the verdict comes last, and gets the time that the others leave.
     for other in others:
-        try:
-            rough = max(tol, _ROUGH_TOL)
-            variants[other] = bench.measure(other, ~idle, rough, budget.take(_OTHER_SHARE))
-        except np.linalg.LinAlgError:
-            continue
-    try:
-        everything, whole = np.ones_like(idle), None
-        if idle.any():
-            whole = bench.measure(damping, everything, tol, budget.take(_OTHER_SHARE))
-        active = bench.measure(damping, ~idle, tol, budget.take(_VERDICT_SHARE))
-    except np.linalg.LinAlgError:
+        variants[other] = measured(other, ~idle, max(tol, _ROUGH_TOL), _OTHER_SHARE)
+    whole = measured(damping, np.ones_like(idle), tol, _OTHER_SHARE) if idle.any() else None
+    active = measured(damping, ~idle, tol, _VERDICT_SHARE)
+    whole = whole if idle.any() else active
+    if whole is None or active is None:
         raise InputError(
-            f"the {kind} curvature of {_label(names)} is still indefinite with "
+            f"the {kind} curvature of {_label(names)} is still indefinite or singular with "
             f"damping={damping:g}. Raise the damping"
-        ) from None
-    whole = whole or active
+        )
     elapsed = time.monotonic() - began
     return AuditRow(_label(names), shapes, whole, active, idle, variants, note, elapsed)

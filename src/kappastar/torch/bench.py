@@ -19,7 +19,7 @@ from kappastar.torch.shapes import Mask, identity_metric, narrowed
 from kappastar.torch.spectrum import extremes
 
 # Shares of a round's time. A Kronecker search costs the most, and goes last to get what is left.
-_CONDITION_SHARE, _LINEAR_SHARE, _KRONECKER_SHARE = 1, 2, 5
+_PLAIN_SHARE, _OPTIMISER_SHARE, _LINEAR_SHARE, _KRONECKER_SHARE = 1, 4, 2, 5
 # The share of a row's time for the ends of an operator's spectrum.
 _ENDS_SHARE = 0.05
 
@@ -62,12 +62,11 @@ class Bench:
         own_is_extra = rotated or not (
             isinstance(reading.family, Scalar | Diagonal) or reading.family == self._kronecker
         )
-        shares = 2 * _CONDITION_SHARE + (1 + own_is_extra) * _LINEAR_SHARE + _KRONECKER_SHARE
-        budget = Budget(seconds, shares)
+        linear = (1 + own_is_extra) * _LINEAR_SHARE
+        budget = Budget(seconds, _PLAIN_SHARE + _OPTIMISER_SHARE + linear + _KRONECKER_SHARE)
 
-        def conditioned(metric: Metric, kept: Mask) -> Bracket:
-            allowed = budget.take(_CONDITION_SHARE)
-            task = partial(method.condition, metric, kept, damping, tol, allowed)
+        def conditioned(metric: Metric, kept: Mask, share: float) -> Bracket:
+            task = partial(method.condition, metric, kept, damping, tol, budget.take(share))
             return self._once(("condition", metric.family, kept.tobytes(), damping), task)
 
         def threshold(whole: Family, share: float) -> Bracket:
@@ -82,9 +81,9 @@ class Bench:
             task = partial(method.threshold, family, kept, damping, tol, allowed, member)
             return self._once((whole, kept.tobytes(), damping), task)
 
-        plain = conditioned(identity_metric(len(wanted)), wanted)
+        plain = conditioned(identity_metric(len(wanted)), wanted, _PLAIN_SHARE)
         own_weights = narrowed(self._kronecker if rotated else reading.family, wanted)[1]
-        optimizer = conditioned(reading.metric, own_weights)
+        optimizer = conditioned(reading.metric, own_weights, _OPTIMISER_SHARE)
         diagonal = threshold(Diagonal(len(wanted)), _LINEAR_SHARE)
         if isinstance(reading.metric, RotatedMetric):
             task = partial(self._rotated, reading.metric, damping, tol, budget.take(_LINEAR_SHARE))
@@ -93,7 +92,8 @@ class Bench:
             own = threshold(reading.family, _LINEAR_SHARE)
         kronecker = threshold(self._kronecker, _KRONECKER_SHARE)
         if not own_is_extra:
-            own = {Scalar: optimizer, Diagonal: diagonal}.get(type(reading.family), kronecker)
+            simple: dict[type, Bracket] = {Scalar: optimizer, Diagonal: diagonal}
+            own = simple.get(type(reading.family), kronecker)
         if reading.family_is_partial:
             proved, lower = own.proved and diagonal.proved, min(diagonal.lower, own.upper)
             own = replace(own, lower=lower, proved=proved, status="stalled", certificate=None)

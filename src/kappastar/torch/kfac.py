@@ -61,12 +61,11 @@ def _factors(
         offset = torch.zeros(
             layers[0].out_features, dtype=torch.float64, device=problem.device, requires_grad=True
         )
-    inputs = []
+    inputs: list[Array] = []
 
     def observe(_: nn.Module, args: Any, kwargs: Any, output: Tensor) -> Tensor:
-        (given,) = (*args, *kwargs.values())
-        rows = torch.atleast_2d(given.detach())
-        inputs.append(to_array(rows.reshape(len(rows), -1, rows.shape[-1]).mean(1)))
+        rows = np.atleast_2d(to_array(args[0] if args else kwargs["input"]))
+        inputs.append(rows.reshape(len(rows), -1, rows.shape[-1]).mean(1))
         return output + offset
 
     hooks = [

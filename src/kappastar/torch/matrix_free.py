@@ -2,6 +2,7 @@
 
 import math
 import time
+import timeit
 from dataclasses import replace
 from functools import partial
 
@@ -27,11 +28,12 @@ _LEAST_DAMPING = 1e-8
 _SKETCH_SHARE = 0.06
 # With fewer products than this, a full search would not get past its start.
 _LEAST_SEARCH = 600
+# A search gets this share of what is left, and measuring its result the rest.
 _SEARCH_SHARE = 0.85
-# Candidates are measured no finer than this, unless the bracket is about as narrow.
+# Candidates are measured no finer than this.
 _ROUGH_TOL = 0.05
-# Steps for each unit of √κ(H).
-_STEPS_PER_ROOT = 3
+# Steps for each unit of √κ.
+_STEPS_PER_ROOT = 7
 
 
 class MatrixFree:
@@ -43,9 +45,7 @@ class MatrixFree:
         """C is undamped, with about these extreme eigenvalues and at most this rank."""
         self._C, self._ends, self._rank, self._seed = C, ends, rank, seed
         self._start = np.random.default_rng(seed).standard_normal(C.shape[0])
-        began = time.perf_counter()
-        C @ self._start
-        self._product_seconds = time.perf_counter() - began
+        self._product_seconds = min(timeit.repeat(lambda: C @ self._start, number=1, repeat=3))
         self._seconds = seconds
         self._sketch_products = _SKETCH_SHARE * seconds / self._product_seconds
         self._sketches: dict[bytes, Sketch] = {}
@@ -71,12 +71,22 @@ class MatrixFree:
         if isinstance(metric.family, Scalar) and self._rank < len(start) and floor > 0:
             bottom, settled = size / damping, True
         else:
-            # This quotient can rest for as long as it takes to invert H.
             least = max(self._ends[0] + damping, _LEAST_DAMPING * self._ends[1])
-            steps = _STEPS_PER_ROOT * math.sqrt((self._ends[1] + damping) / least)
-            bottom, settled = largest(
-                G, H.dot, _unchanged, G(start), ceiling=ceiling, least_steps=steps
+            plain = (self._ends[1] + damping) / least
+            bottom = largest(G, H.dot, _unchanged, G(start), deadline=began)[0]
+            # The quotient can rest for as long as it takes to invert H, which G may help with.
+            helps = top * bottom < plain
+            refined, settled = largest(
+                G,
+                H.dot,
+                solve if helps else _unchanged,
+                G(start),
+                ceiling=ceiling,
+                least_steps=lambda value: (
+                    _STEPS_PER_ROOT * (top * value if helps else plain) ** 0.5
+                ),
             )
+            bottom, settled = max(bottom, refined), settled and refined * (1 + tol) >= bottom
         lower = max(1.0, top * bottom)
         upper = (1 + tol) * max(lower, 0 if settled else top * ceiling) if top_settled else math.inf
         status = "estimated" if settled and top_settled else "time_limit"
@@ -107,24 +117,26 @@ class MatrixFree:
                 if count and time.monotonic() > deadline:
                     break
                 candidate = sketch.metric(family, softening * least)
-                found = self._challenged(found, H, candidate, max(tol, _ROUGH_TOL))
+                found = self._challenged(found, H, candidate, tol, deadline)
                 start = candidate if found.metric is candidate else start
-        left = deadline - time.monotonic()
         if found.upper <= (1 + tol) * found.lower:
             found = replace(found, status="estimated")
-        elif left >= _LEAST_SEARCH * self._product_seconds:
-            found = self._searched(found, H, start, tol, left)
+        elif deadline - time.monotonic() >= _LEAST_SEARCH * self._product_seconds:
+            found = self._searched(found, H, start, tol, deadline)
         return replace(found, lower=min(found.lower, found.upper))
 
     def _searched(
-        self, found: Bracket, H: LinearOperator, start: FamilyMetric | None, tol: float, left: float
+        self,
+        found: Bracket,
+        H: LinearOperator,
+        start: FamilyMetric | None,
+        tol: float,
+        deadline: float,
     ) -> Bracket:
         """Search in the frame of the start, where the threshold is the same."""
         frame = H if start is None else _whitened(H, start)
-        # Some time is kept for measuring the result.
-        search = _best_by(
-            time.monotonic() + _SEARCH_SHARE * left, frame, found.family, tol, self._seed
-        )
+        earlier = _SEARCH_SHARE * deadline + (1 - _SEARCH_SHARE) * time.monotonic()
+        search = _best_by(earlier, frame, found.family, tol, self._seed)
         if search is None:
             return found
         metric = search.metric
@@ -135,15 +147,18 @@ class MatrixFree:
         if search.upper >= found.upper:
             return found
         # A search that was cut short may not have found the ends of its spectrum yet.
-        return self._challenged(found, H, metric, max(tol, _ROUGH_TOL))
+        return self._challenged(found, H, metric, tol, deadline)
 
-    def _challenged(self, found: Bracket, H: LinearOperator, metric: Metric, tol: float) -> Bracket:
+    def _challenged(
+        self, found: Bracket, H: LinearOperator, metric: Metric, tol: float, deadline: float
+    ) -> Bracket:
+        affordable = (deadline - time.monotonic()) / self._product_seconds
         upper = whitened_condition(
             _whitened(H, metric).matvec,
             self._start[: H.shape[0]],
-            tol=tol,
+            tol=max(tol, _ROUGH_TOL),
             give_up=found.upper,
-            most_products=2 * self._sketch_products,
+            most_products=max(2 * self._sketch_products, affordable),
         )
         return replace(found, upper=upper, metric=metric) if upper < found.upper else found
 

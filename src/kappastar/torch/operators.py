@@ -106,7 +106,7 @@ class Curvature(LinearOperator):  # type: ignore[misc]
             vectors = vectors.to(self._variables[0].device)
             # Operations that vmap cannot batch fall back on a loop, and warn that it is slower.
             warnings.filterwarnings("ignore", "There is a performance drop")
-            for block in vectors.split(self._block):
+            for block in torch.split(vectors, self._block):
                 block[:] = (
                     self._times(block[0]) if len(block) == 1 else torch.vmap(self._times)(block)
                 )
@@ -115,7 +115,7 @@ class Curvature(LinearOperator):  # type: ignore[misc]
         return vectors.cpu().numpy().T
 
     def _times(self, vector: Tensor) -> Tensor:
-        pairs = zip(vector.split(self._sizes), self._variables, strict=True)
+        pairs = zip(torch.split(vector, self._sizes), self._variables, strict=True)
         pieces = [piece.view(variable.shape) for piece, variable in pairs]
         images = (share * _flat(product(pieces)) for share, product in self._products)
         return sum(images, next(images))

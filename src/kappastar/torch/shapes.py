@@ -62,7 +62,8 @@ def _narrowed(family: ExpFamily, wanted: Mask) -> tuple[ExpFamily, Mask]:
         return type(family)(int(wanted.sum())), wanted
     if isinstance(family, Kronecker):
         grid = wanted.reshape(family.shape)
-        slices = [np.moveaxis(grid, i, 0).reshape(n, -1).any(1) for i, n in enumerate(grid.shape)]
+        unfolded = (np.moveaxis(grid, i, 0).reshape(n, -1) for i, n in enumerate(grid.shape))
+        slices = [rows.sum(axis=1) > 0 for rows in unfolded]
         parts, masks = zip(*map(_narrowed, family.parts, slices), strict=True)
         return product_of(parts), ~on_any_axis([~mask for mask in masks])
     if isinstance(family, DirectSum) and family.order is None:

@@ -92,7 +92,7 @@ def largest_quotient(
     tol: float,
     deadline: float,
     ceiling: float = np.inf,
-    least_steps: float = _LEAST_STEPS,
+    least_steps: Callable[[float], float] = lambda value: 0,
 ) -> tuple[float, bool]:
     """The largest xᵀAx / xᵀBx from below, and whether it had settled by the deadline.
 
@@ -104,7 +104,7 @@ def largest_quotient(
         history.append(value)
         # In a dense spectrum the error falls as 1/steps², so it is below the last third's gain.
         gain = value - history[2 * len(history) // 3 - 1]
-        rested = len(history) >= max(least_steps, _LEAST_STEPS) and gain <= tol * value
+        rested = len(history) >= max(least_steps(value), _LEAST_STEPS) and gain <= tol * value
         if rested or value * (1 + tol) >= ceiling:
             break
         if len(history) >= _LEAST_STEPS and time.monotonic() > deadline:
