@@ -151,10 +151,11 @@ def _diagonal_then_low_rank(
 def _unproved_diagonal(matrix: SPDMatrix, limits: Limits) -> Metric:
     """The best diagonal, in at most half of the time. No claim rests on it."""
     hurried = replace(limits, time_limit=limits.time_limit and limits.time_limit / 2)
-    latest: Iterate
-    for stage in route(matrix, Diagonal(matrix.size), limits.tol, limits.seed, lambda: latest):
-        for count, latest in enumerate(stage.iterates, 1):
-            limits.report(stage.name, count, 1.0, latest.upper)
-            if latest.width <= limits.tol or hurried.expired:
-                return latest.metric
-    return latest.metric
+    latest: list[Iterate] = []
+    for stage in route(matrix, Diagonal(matrix.size), limits.tol, limits.seed, lambda: latest[0]):
+        for count, iterate in enumerate(stage.iterates, 1):
+            latest[:] = [iterate]
+            limits.report(stage.name, count, 1.0, iterate.upper)
+            if iterate.width <= limits.tol or hurried.expired:
+                return iterate.metric
+    return latest[0].metric

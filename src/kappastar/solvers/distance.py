@@ -26,7 +26,7 @@ from kappastar.solvers.barrier.newton import (
     make_point,
 )
 
-# The path's end has taken shape once the lower bound is half of the distance, or that is this short.
+# The path's end has taken shape once the lower bound is half the distance, or that is this short.
 _SHORT = 1e-3
 _ROOMS = (1e-12, 1e-10, 1e-8, 1e-6, 1e-4, 1e-2)
 
