@@ -1,12 +1,14 @@
 """Factorisations of SPD matrices, for solving with them."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 import qdldl
 import scipy.linalg
 import scipy.sparse
+from scipy.linalg.blas import dtrsv
 
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.fill import Cost, dissection_cost, envelope_cost
@@ -20,7 +22,7 @@ _BYTES_PER_ENTRY = 80
 # About ten minutes for one factorisation. A cube of 60³ unknowns is just inside.
 _MAX_OPERATIONS = 1e12
 # Solves that read this many entries of the factor take about as long as loading Numba does.
-_WORTH_COMPILING = 2e8
+_WORTH_COMPILING = 4e8
 # Whoever solves for a block of columns is iterating, and will want at least so many more.
 _COLUMNS_TO_COME = 80
 
@@ -32,8 +34,8 @@ def factorise(H: Any) -> Solve | None:
     `numpy.linalg.LinAlgError` if H is not positive definite.
     """
     if not scipy.sparse.issparse(H):
-        factor = scipy.linalg.cho_factor(H, lower=True, check_finite=False)
-        return lambda B: scipy.linalg.cho_solve(factor, B, check_finite=False)
+        L, _ = scipy.linalg.cho_factor(H, lower=True, check_finite=False)
+        return partial(_dense_solve, L)
     return SparseFactor(H) if is_affordable(H) else None
 
 
@@ -42,6 +44,12 @@ def is_affordable(H: Any) -> bool:
     H = H.tocsr()
     limit = Cost(memory_limit() / _BYTES_PER_ENTRY, _MAX_OPERATIONS)
     return envelope_cost(H).within(limit) or dissection_cost(H, limit).within(limit)
+
+
+def _dense_solve(L: Array, B: Array) -> Array:
+    if B.ndim == 1:  # LAPACK would first repack L, which takes longer than the solve
+        return dtrsv(L, dtrsv(L, B, lower=True), lower=True, trans=1, overwrite_x=True)
+    return scipy.linalg.cho_solve((L, True), B, check_finite=False)
 
 
 class SparseFactor:

@@ -104,11 +104,12 @@ class Bracket:
         """Run a task, and yield the bracket so far whenever it has been long."""
         while True:
             try:
-                next(task)
+                with self._problem.threads():
+                    while self._problem.effort.seconds < self._last_report + _REPORT_SECONDS:
+                        next(task)
             except StopIteration as stop:
                 return stop.value
-            if self._problem.effort.seconds >= self._last_report + _REPORT_SECONDS:
-                yield self.iterate()
+            yield self.iterate()
 
     def _refute(self) -> None:
         self.refuted = True

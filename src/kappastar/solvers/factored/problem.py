@@ -1,12 +1,16 @@
 """H in the frame of its baseline, where every block of the family is of unit size."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import numpy as np
+from scipy.linalg.blas import dgemm, dsymv
 
 from kappastar.errors import InputError
 from kappastar.families import ExpFamily, FamilyMetric
 from kappastar.families.baseline import baseline
 from kappastar.families.slots import Stacks
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.dense import one_thread_pool
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.solvers.factored.blocks import Multiplier
 from kappastar.solvers.factored.effort import Effort
@@ -40,8 +44,15 @@ class Problem:
     def can_solve(self) -> bool:
         return self.matrix.solve is not None
 
+    def threads(self) -> AbstractContextManager[None]:
+        """The setting in which to work on this problem."""
+        return one_thread_pool() if isinstance(self._entries, np.ndarray) else nullcontext()
+
     def times(self, X: Array) -> Array:
         self.effort.product(X)
+        if isinstance(self._entries, np.ndarray):  # by SciPy's BLAS, which does the solves too
+            H = self._entries.T
+            return dsymv(1.0, H, X) if X.ndim == 1 else dgemm(1.0, X.T, H).T
         if self._entries is not None:
             return self._entries @ X
         return self._frame.times(self.matrix @ self._frame.transpose_times(X))
