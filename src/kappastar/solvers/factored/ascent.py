@@ -21,7 +21,7 @@ from kappastar.solvers.factored.top import TopEnd
 # Padding may take this share of the bracket's width, and the floor on Y's columns a share of that.
 _MAX_PADDING, _PADDING_SHARE, _FLOOR_SHARE = 2e-3, 0.25, 2e-2
 # A sudden change of padding unsettles X. A cost above this multiple of it has some other cause.
-_PADDING_PACE, _MOST_COST = 0.8, 20.0
+_PADDING_PACE, _MOST_COST = 0.8, 60.0
 # D rings from round to round, and its running mean is the better metric.
 _NEWEST_SHARE = 0.5
 # Where Y is small, X settles last, but enlarging D there barely lowers the bottom. So a candidate

@@ -19,9 +19,11 @@ _LONGEST_STEP, _SHORTEST_STEP, _BACK_OFF = 1.6, 0.7, 0.85
 # A fall of less than this share of the width comes from the top end, and is no sign of a long step.
 _RIPPLE = 0.01
 # After n good rounds in a row the momentum is n/(n + ramp), as in Nesterov's method.
-_RAMP, _MAX_MOMENTUM = 6, 0.95
+_RAMP, _MAX_MOMENTUM = 6, 0.99
 # Y is short of columns when even the weakest has held this much of an even share for some rounds.
 _CROWDED_SHARE, _CROWDED_ROUNDS = 0.02, 5
+# New columns start this far above the floor in all, so that they disturb a narrow bracket little.
+_FRESH_FLOORS = 10
 # Without a factor, a solve is this multiple of √κ steps of conjugate gradients, up to a limit
 # that keeps rounds short.
 _CG_SHARE, _MAX_CG_STEPS = 0.35, 300
@@ -48,7 +50,7 @@ class BottomEnd:
         left to decay would take as long to come back when its eigenvalue sinks.
         """
         if self._wants_columns or self._crowded_rounds >= _CROWDED_ROUNDS:
-            yield from self._widen()
+            yield from self._widen(_FRESH_FLOORS * floor)
         HY = self._problem.times(self._Y)
         energies, rotation = np.linalg.eigh(symmetric_part(self._Y.T @ HY))
         total = energies.sum()
@@ -81,7 +83,8 @@ class BottomEnd:
         self._wants_columns = True
         self._step = max(_SHORTEST_STEP, _BACK_OFF * self._step)
 
-    def _widen(self) -> Task[None]:
+    def _widen(self, weight: float) -> Task[None]:
+        """Double the columns. The new ones get this share of the weight."""
         self._wants_columns, self._crowded_rounds = False, 0
         columns = self._Y.shape[1]
         least = _COLUMNS if self._problem.can_solve else _CG_COLUMNS
@@ -93,7 +96,7 @@ class BottomEnd:
         for _ in range(_SMOOTHING):
             fresh = yield from self._solve(self._family.apply(self._D, fresh))
             fresh /= np.linalg.norm(fresh)
-        fresh *= _CROWDED_SHARE * np.linalg.norm(self._Y) if columns else 1
+        fresh *= weight**0.5 * np.linalg.norm(self._Y) if columns else 1
         self._Y, self._last_Y = np.hstack([self._Y, fresh]), np.hstack([self._last_Y, fresh])
         self._value = 0.0
 

@@ -73,9 +73,9 @@ class Bracket:
     def offer_identity(self) -> Task[None]:
         """Jacobi can be far worse than no scaling, and a slow search may be cut off early."""
         start = self._problem.start
-        roots = abs(start.unwhiten(np.ones(start.family.size)))
+        roots = np.concatenate([np.linalg.norm(W, axis=-1).ravel() for W in start.root])
         # κ(H) is at least the spread of its diagonal.
-        if 1 < roots.max() / (roots.min() or 1) < self.best.ratio**0.5:
+        if 1 < roots.max() / roots.min() < self.best.ratio**0.5:
             yield from self.offer_metric(FamilyMetric(start.family, start.root))
 
     def measure_best(self) -> Task[None]:

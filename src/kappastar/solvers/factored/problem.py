@@ -6,21 +6,14 @@ import numpy as np
 from scipy.linalg.blas import dgemm, dsymv
 
 from kappastar.errors import InputError
-from kappastar.families import ExpFamily, FamilyMetric
+from kappastar.families import ExpFamily
 from kappastar.families.baseline import baseline
-from kappastar.families.slots import Stacks
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.dense import one_thread_pool
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.solvers.factored.blocks import Multiplier
 from kappastar.solvers.factored.effort import Effort
-
-# Each sweep of equilibration about halves the logarithm of a bad scale, so these undo even 1e150.
-_MAX_SWEEPS = 30
-# Row norms from this many probes are good to about 20%, which the solver then improves on.
-_PROBES = 16
-# Sampling noise alone changes some row by a factor of about 3.
-_SETTLED_CHANGE = 4.0
+from kappastar.solvers.factored.probing import probed_start
 
 
 class Problem:
@@ -33,10 +26,8 @@ class Problem:
         if matrix.entries is not None:
             self.start = baseline(family, matrix.entries)
             self._entries = family.congruence(self.start.frame, matrix.entries)
-        elif matrix.diagonal is not None:
-            self.start = FamilyMetric(family, _diagonal_frame(family, matrix.diagonal))
         else:
-            self.start = _equilibrated(matrix, family, rng)
+            self.start = probed_start(matrix, family, rng)
         self._frame = Multiplier(family, self.start.frame)
         self._root = Multiplier(family, self.start.root)
 
@@ -68,27 +59,3 @@ class Problem:
             "the matrix is not positive definite: its products show it to be indefinite, or "
             "singular to working precision. Use --shift (shift=) to add a multiple of the identity"
         )
-
-
-def _equilibrated(matrix: SPDMatrix, family: ExpFamily, rng: np.random.Generator) -> FamilyMetric:
-    """A diagonal member that gives the rows of H̃ about equal norms, estimated from random probes.
-
-    Unlike estimates of the diagonal itself, these are positive however badly H is scaled.
-    """
-    diagonal = np.ones(matrix.size)
-    for _ in range(_MAX_SWEEPS):
-        scaling = diagonal[:, None] ** -0.5
-        probes = rng.choice([-1.0, 1.0], (matrix.size, _PROBES))
-        norms = np.hypot.reduce(scaling * (matrix @ (scaling * probes)), axis=1) / _PROBES**0.5
-        # A zero row is left to the estimate of the spectrum, which reports it as singular.
-        norms[norms == 0] = 1
-        diagonal *= norms
-        if norms.max() <= _SETTLED_CHANGE and norms.min() >= 1 / _SETTLED_CHANGE:
-            break
-    return FamilyMetric(family, _diagonal_frame(family, diagonal))
-
-
-def _diagonal_frame(family: ExpFamily, diagonal: Array) -> Stacks:
-    """The frame of the baseline of a diagonal matrix."""
-    means = [slot.gather(diagonal).mean(axis=-1, keepdims=True) for slot in family.slots]
-    return [mean**-0.5 * np.eye(mean.shape[1]) for mean in means]

@@ -24,7 +24,7 @@ _CLIMBING = 0.5
 # The width must shrink by this factor within half as many rounds again, or within the least.
 _PROGRESS, _LEAST_PATIENCE = 0.75, 12
 # Trying harder this many times in a row, all in vain, is a stall.
-_ATTEMPTS = 3
+_ATTEMPTS = 4
 
 
 def factored(matrix: SPDMatrix, family: ExpFamily, tol: float, seed: int) -> Iterator[Iterate]:
