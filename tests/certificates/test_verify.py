@@ -5,6 +5,7 @@ import copy
 import json
 import math
 from functools import reduce
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -143,6 +144,15 @@ def test_a_frame_that_cancels_an_operator_magnifies_its_rounding(condition, rng)
 def test_an_operator_s_certificate_also_holds_for_its_entries(H, spec):
     best = ks.best(aslinearoperator(H), spec, tol=1e-6)
     assert ks.verify(H, best.certificate).lower == pytest.approx(best.upper, rel=1e-6)
+
+
+@pytest.mark.parametrize("spec", ["diagonal", "block:3", "kron:6x8", "lowrank:2"])
+@pytest.mark.parametrize("density", [0.01, 0.1])
+def test_a_certificate_passes_however_the_matrix_is_stored(spec, density, rng):
+    A = scipy.sparse.random_array((48, 48), density=density, rng=rng)
+    sparse = A.T @ A + 1e-3 * scipy.sparse.eye_array(48)
+    for made_from, checked_on in permutations([sparse, sparse.toarray()]):
+        assert ks.verify(checked_on, ks.best(made_from, spec).certificate).upper < math.inf
 
 
 def test_a_truncated_file_fails(H, certificate, tmp_path):

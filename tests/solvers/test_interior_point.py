@@ -85,3 +85,12 @@ def test_published_matrices(shared, name, spec, lower, upper):
     best = ks.best(read_matrix(shared / name, gram=gram), spec, tol=1e-6, gram=gram)
     assert best.status == "converged"
     assert max(best.lower, lower) <= min(best.upper, upper) * (1 + 2e-8)
+
+
+@pytest.mark.parametrize("spec", ["block:2", "sum(scalar:6,diagonal:2)"])
+def test_unbalanced_multipliers_are_not_taken_for_a_bound(spec, rng):
+    for _ in range(8):
+        U = rng.standard_normal((8, 2))
+        matrix = spd_matrix(U @ U.T + 0.01 * np.eye(8))
+        iterates = list(interior_point(matrix, parse_family(spec, 8), 1e-9, 0))
+        assert iterates[-1].lower <= iterates[-1].upper * (1 + 1e-10)

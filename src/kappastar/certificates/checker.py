@@ -73,6 +73,14 @@ def most_nonzeros_in_a_row(A: Any) -> int:
     return int((A != 0).sum(axis=1).max())
 
 
+def by_content(A: Any) -> Any:
+    """Sparse if it is mostly zeros, so that no bound depends on how a matrix was stored."""
+    nonzeros = A.nnz if sparse.issparse(A) else np.count_nonzero(A)
+    if nonzeros <= math.prod(A.shape) / 8:
+        return sparse.csr_array(A)
+    return A.toarray() if sparse.issparse(A) else A
+
+
 def estimated_norm(A: Any) -> float:
     """By the power method. Only the assumption about operators uses it."""
     probe = np.random.default_rng(0).standard_normal(A.shape[0])
@@ -181,8 +189,7 @@ def slot_stages(layout: Layout, frame: list[Array], size: int) -> list[Stage]:
         untouched = np.ones(size)
         untouched[slot] = 0
         placed = sparse.csr_array((values, (rows, columns)), (size, size))
-        T = placed + sparse.diags_array(untouched)
-        T = T.toarray() if T.nnz > size**2 / 16 + size else T
+        T = by_content(placed + sparse.diags_array(untouched))
         stages.append(Stage(T, abs(T), slot.shape[1]))
     # Without a Kronecker product the slots are disjoint, and one product serves for all.
     if len(stages) > 1 and not layout.overlaps:
@@ -230,12 +237,12 @@ class Framed:
         require(self.product_error < 1, "rounding swamps the matrix in this frame")
 
     def _from_entries(self, problem: Problem, stages: list[Stage]) -> None:
-        source, size = problem.A, problem.A.shape[1]
+        source, size = by_content(problem.A), problem.A.shape[1]
         A = source.T @ source if problem.gram else source
         A = A + problem.shift * sparse.eye_array(size) if problem.shift else A
         for T, _, _ in stages:
             A = A.toarray() if isinstance(T, LinearOperator) and sparse.issparse(A) else A
-            A = T @ (T @ A).T
+            A = by_content(T @ (T @ A).T)
         self.A = (A + A.T) / 2
         self.scale = np.sqrt(np.maximum(self.A.diagonal(), 0))
 

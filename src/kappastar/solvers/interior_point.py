@@ -30,8 +30,6 @@ from kappastar.solvers.whitened import whitened
 
 # Beyond this κ at the start, double precision cannot tell the inside of the cone from outside.
 _LARGEST_CONDITION = 1e14
-# Until the gap is this small, the multipliers are too far from balance to serve as they are.
-_BALANCED_FROM = 0.5
 # A bracket narrower than this makes a better start than the centre does.
 WARM_WIDTH = 0.03
 # A warm start keeps this share of its bracket's width from each boundary, or more if it must, and
@@ -159,16 +157,14 @@ def _with_better_lower(
 ) -> Iterate:
     family = problem.family
     offset, residual = cut_terms(problem, point)
-    candidates: list[tuple[float, Callable[[], Witness | None]]] = [(best.lower, best.witness)]
-    if not family.is_linear:
-        rho = math.sqrt(family.size) * family.norm(residual) / 2
-        bound = math.exp((offset - rho * math.log(4 * point.K)) / (1 + rho))
-        candidates.append((bound, partial(cut_witness, problem, point)))
-    elif point.gap < _BALANCED_FROM:
-        # A pair is rebalanced exactly, at a cost of second order in the residual.
-        candidates.append((math.exp(offset), partial(full_pair, problem, point)))
+    rho = math.sqrt(family.size) * family.norm(residual) / 2
+    cut_bound = math.exp((offset - rho * math.log(4 * point.K)) / (1 + rho))
+    # Rebalanced into a pair, the multipliers prove about as much, with less lost to rounding.
+    whole = partial(full_pair if family.is_linear else cut_witness, problem, point)
+    candidates: list[tuple[float, Callable[[], Witness | None]]]
+    candidates = [(best.lower, best.witness), (cut_bound, whole)]
     if family.is_linear:
-        bound, pair = thin_pair(problem, point, rng)
-        candidates.append((bound, lambda: pair))
+        thin_bound, pair = thin_pair(problem, point, rng)
+        candidates.append((thin_bound, lambda: pair))
     lower, witness = max(candidates, key=lambda candidate: candidate[0])
     return replace(best, lower=lower, witness=witness)
