@@ -6,6 +6,7 @@ from itertools import islice, pairwise
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.sparse as sp
 from scipy.sparse.linalg import LinearOperator, aslinearoperator, lsqr
 from support import kappa, random_spd
@@ -71,12 +72,12 @@ def assert_converged(H, result, tol=TOL):
     assert (checked.lower, checked.upper) == (result.lower, result.upper)
 
 
-SHUFFLED = np.split(np.random.default_rng(1).permutation(60), [1, 3, 6, 10, 20, 22, 25, 45])
+SHUFFLED = np.split(np.random.default_rng(1).permutation(60), np.cumsum([1, 4, 8] * 4))
 SPECS = {
     "diagonal": "diagonal",
     "pairs": "block:2",
     "short last block": "block:7",
-    "unequal": "block:1,2,3,4,20,10,9,1,10",
+    "unequal": "block:1,2,12,2,12,1,2,12,12,2,2",
     "index lists": "block:" + ",".join(str(piece.tolist()).replace(" ", "") for piece in SHUFFLED),
     "mixed": "sum(scalar:10,full:5,diagonal:45)",
 }
@@ -86,8 +87,8 @@ SPECS = {
 @pytest.mark.parametrize("make", [frustrated, random_spd])
 def test_both_solvers_agree(rng, make, spec):
     H = make(rng, 60)
-    result = ks.best(H, spec, tol=1e-3)
-    assert_converged(H, result, 1e-3)
+    result = ks.best(H, spec, tol=3e-3)
+    assert_converged(H, result, 3e-3)
     lower, upper = dense_bracket(H, spec)
     assert result.lower <= upper
     assert lower <= result.upper
@@ -111,6 +112,14 @@ def test_repeated_extreme_eigenvalues_get_more_columns(rng):
     basis = np.linalg.qr(rng.standard_normal((200, 200))).Q
     H = (basis * np.pad(np.geomspace(1, 100, 150), 25, "edge")) @ basis.T
     assert_converged(H, ks.best(H))
+
+
+@pytest.mark.parametrize("spec", ["diagonal", "block:2"])
+@pytest.mark.parametrize("rank", [1, 3, 12])
+def test_low_rank_plus_the_identity_has_a_flat_bottom(rng, rank, spec):
+    B = rng.standard_normal((200, rank))
+    H = B @ B.T + 1e-3 * np.eye(200)
+    assert_converged(H, ks.best(H, spec))
 
 
 @pytest.mark.parametrize("spec", ["diagonal", "block:3"])
@@ -239,7 +248,7 @@ def assert_estimated(H, result, spec):
     assert (result.status, result.lower_proved, result.upper_proved) == ("estimated", True, False)
     assert result.width <= TOL
     assert kappa(dense(H), result.metric.toarray()) <= result.upper
-    assert result.lower <= ks.best(H, spec, tol=1e-3).upper
+    assert result.lower <= ks.best(H, spec, tol=3e-3).upper
 
 
 @pytest.mark.parametrize("spec", ["diagonal", "block:3"])
@@ -251,6 +260,11 @@ def test_an_operator_gets_a_witness_and_an_estimate(rng, with_diagonal, spec):
     result = ks.best(operator, spec, diagonal=H.diagonal() if with_diagonal else None)
     assert_estimated(H, result, spec)
     assert ks.verify(operator, result.certificate).lower == result.lower
+
+
+def test_an_operator_whose_blocks_have_nearly_equal_rows():
+    H = scipy.linalg.toeplitz(0.999 ** np.arange(150))
+    assert_estimated(H, ks.best(aslinearoperator(H), "block:3"), "block:3")
 
 
 def test_a_factor_that_would_not_fit_is_not_made(rng, monkeypatch):

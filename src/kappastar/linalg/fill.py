@@ -25,7 +25,7 @@ def envelope_cost(H: Any) -> Cost:
     """About the cost in the given order, which a fill-reducing order rarely exceeds. H is CSR."""
     rows = np.flatnonzero(np.diff(H.indptr))
     widths = np.maximum(rows - np.minimum.reduceat(H.indices, H.indptr[rows]), 0.0)
-    return Cost(widths.sum(), widths @ widths)
+    return Cost(widths.sum(), float(widths @ widths))
 
 
 def dissection_cost(H: Any, limit: Cost) -> Cost:

@@ -116,4 +116,4 @@ def _row_operation(_: Any, panel: Any, target: Any, factor: Any, source: Any) ->
     return numba.void(panel, numba.intp, numba.float64, numba.intp), generate
 
 
-_subtract_row = intrinsic(_row_operation)
+_subtract_row: Callable[..., None] = intrinsic(_row_operation)

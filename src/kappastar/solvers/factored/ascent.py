@@ -23,7 +23,7 @@ _MAX_PADDING, _PADDING_SHARE, _FLOOR_SHARE = 2e-3, 0.25, 2e-2
 # A sudden change of padding unsettles X. A cost above this multiple of it has some other cause.
 _PADDING_PACE, _MOST_COST = 0.8, 60.0
 # D rings from round to round, and its running mean is the better metric.
-_NEWEST_SHARE = 0.5
+_NEWEST_SHARE, _LEAST_NEWEST_SHARE = 0.5, 0.05
 # Where Y is small, X settles last, but enlarging D there barely lowers the bottom. So a candidate
 # gets margins in inverse proportion to Y's weight. Their whole cost, and the largest, in widths:
 _MARGIN_COST, _MOST_MARGIN = 0.025, 2.0
@@ -43,8 +43,9 @@ class Bound:
 class Ascent:
     def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
         self._problem, self._family = problem, problem.family
-        self.top, self.bottom = TopEnd(problem, rng), BottomEnd(problem, rng)
+        self._top, self.bottom = TopEnd(problem, rng), BottomEnd(problem, rng)
         self._mean_D: Stacks = []
+        self._newest_share = _NEWEST_SHARE
         self._margins: Stacks = []
         self._padding, self._trust = _MAX_PADDING, 1.0
 
@@ -58,6 +59,14 @@ class Ascent:
         """Learn which end of a candidate was worse. If the bottom is flat, margins cost in full."""
         self._trust = min(2 * self._trust, 1) if top_lags else max(self._trust / 4, _LEAST_TRUST)
 
+    def try_harder(self, *, top: bool, bottom: bool) -> None:
+        """Give these ends more room. Any ringing gets a longer mean to cancel in."""
+        if top:
+            self._top.try_harder()
+        if bottom:
+            self.bottom.try_harder()
+        self._newest_share = max(self._newest_share / 2, _LEAST_NEWEST_SHARE)
+
     def round(self, width: float) -> Task[Bound]:
         """One round, regularised to suit a bracket of this relative width."""
         Y, HY = yield from self.bottom.spread(_FLOOR_SHARE * self._padding)
@@ -66,9 +75,9 @@ class Ascent:
             _Roots(gram(piece), slot.copies * mean_row, self._padding)
             for slot, piece in zip(self._family.slots, split(self._family, Y), strict=True)
         ]
-        sizes = yield from self.top.improve([root.padded for root in roots], width)
+        sizes = yield from self._top.improve([root.padded for root in roots], width)
         D = [root.unscaled(size) for root, size in zip(roots, sizes, strict=True)]
-        X = self.top.scaled([root.exact for root in roots])
+        X = self._top.scaled([root.exact for root in roots])
         top_energy = np.vdot(X, self._problem.times(X))
         value = float(top_energy / np.vdot(Y, HY))
         DY = self._family.apply(D, Y)
@@ -77,7 +86,7 @@ class Ascent:
         yield from self.bottom.improve(HY, DY, D, value, width)
 
         pairs = zip(self._mean_D or D, D, strict=True)
-        self._mean_D = [mean + _NEWEST_SHARE * (newest - mean) for mean, newest in pairs]
+        self._mean_D = [mean + self._newest_share * (newest - mean) for mean, newest in pairs]
         scale = self._trust * min(width, _WIDEST_MARGINS)
         self._margins = [scale / (root.weight / _MARGIN_COST + 1 / _MOST_MARGIN) for root in roots]
         return Bound(value, X, Y)

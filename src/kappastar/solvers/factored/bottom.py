@@ -16,8 +16,8 @@ _SMOOTHING = 3
 # A step may be up to 2·(1 + momentum) while D stands still, and half that where D pushes back
 # hardest. So start long, and back off each time the bound falls.
 _LONGEST_STEP, _SHORTEST_STEP, _BACK_OFF = 1.6, 0.7, 0.85
-# A fall of less than this share of the width comes from the top end, and is no sign of a long step.
-_RIPPLE = 0.01
+# The top end makes the bound ripple. A fall within this share of the width, and this size, is that.
+_RIPPLE, _LARGEST_RIPPLE = 0.01, 1e-5
 # After n good rounds in a row the momentum is n/(n + ramp), as in Nesterov's method.
 _RAMP, _MAX_MOMENTUM = 6, 0.99
 # Y is short of columns when even the weakest has held this much of an even share for some rounds.
@@ -66,7 +66,7 @@ class BottomEnd:
 
     def improve(self, HY: Array, DY: Array, D: Stacks, value: float, width: float) -> Task[None]:
         """One step from the last `spread`, whose bound had this value."""
-        if value >= self._value * (1 - _RIPPLE * width):
+        if value >= self._value * (1 - min(_RIPPLE * width, _LARGEST_RIPPLE)):
             self._good_rounds += 1
         else:
             self._good_rounds, self._step = 0, max(_SHORTEST_STEP, _BACK_OFF * self._step)
@@ -79,8 +79,8 @@ class BottomEnd:
         self._Y, self._last_Y = Y + self._step * (1 + momentum) * correction + momentum * drift, Y
 
     def try_harder(self) -> None:
-        """Go on with more columns and shorter steps."""
-        self._wants_columns = True
+        """Go on with more columns and shorter steps, from rest."""
+        self._wants_columns, self._good_rounds = True, 0
         self._step = max(_SHORTEST_STEP, _BACK_OFF * self._step)
 
     def _widen(self, weight: float) -> Task[None]:

@@ -78,8 +78,9 @@ class Bracket:
         if 1 < roots.max() / roots.min() < self.best.ratio**0.5:
             yield from self.offer_metric(FamilyMetric(start.family, start.root))
 
-    def measure_best(self) -> Task[None]:
-        return self._measure(self.best)
+    def measure_best(self, *, last: bool = False) -> Task[None]:
+        """For the `last` time, it is measured as finely as a close rival."""
+        return self._measure(self.best, to_beat=0 if last else math.inf)
 
     def start_over(self) -> None:
         """Measure the best metric again, and every later one with more care."""

@@ -17,9 +17,9 @@ _PER_CALL, _PER_NUMBER = 2e-5, 5e-9
 # Seconds for reading an entry of the matrix or its factor, and for using it on each column.
 _SPARSE_RATES, _DENSE_RATES = (4e-10, 3e-10), (2e-10, 4e-11)
 _SMALL_FACTOR_RATES, _LARGE_FACTOR_RATES, _LARGE_FACTOR = (0.0, 1.5e-9), (2e-9, 3e-10), 1e6
-# An operator's cost is unknown. This guess at its entries in a row is high, so that it pauses often.
+# An operator's cost is unknown. This guess at the entries in a row is high, to pause it often.
 _OPERATOR_ROW = 300
-# Seconds for the factorisations of one block in a sweep, for each of its entries and two more.
+# Seconds for the factorisations of one block in a sweep, for each of its entries, counting two more.
 _PER_BLOCK_ENTRY = 1.5e-7
 
 

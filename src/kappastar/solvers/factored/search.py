@@ -68,11 +68,11 @@ def factored(matrix: SPDMatrix, family: ExpFamily, tol: float, seed: int) -> Ite
             return
         if patience.runs_out(rounds, bracket.width):
             if patience.failures > _ATTEMPTS:
+                yield from bracket.paced(bracket.measure_best(last=True))
+                yield bracket.iterate()
                 return
-            if top_lags or patience.failures > 1:
-                ascent.top.try_harder()
-            if not top_lags or patience.failures > 1:
-                ascent.bottom.try_harder()
+            both = patience.failures > 1
+            ascent.try_harder(top=both or top_lags, bottom=both or not top_lags)
 
 
 def _top_lags(candidate: Estimate, lower: float) -> bool:

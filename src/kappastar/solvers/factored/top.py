@@ -70,7 +70,7 @@ class TopEnd:
     def _restart(self, U: Array) -> None:
         self._U = blockwise(polar, split(self._family, U))
         self._last_U = list(self._U)
-        self._least_sweeps = _FIRST_SWEEPS
+        self._least_sweeps: int = _FIRST_SWEEPS
 
     def _turn(self, slot: int, force: Array, momentum: float) -> tuple[Array, Array]:
         """A heavy-ball step towards the polar factor of the force. Returns the pairs of F Fᵀ."""
