@@ -59,6 +59,7 @@ def test_ctrl_c_prints_the_rows_so_far(H, monkeypatch, capsys):
         ("H.npy G.npy --report page.html", "--report is for one matrix"),
         ("H.npy --draws --gram", "--gram has no meaning"),
         ("H.npy --inv-metric m.json", "add --draws"),
+        ("--key H", "give the FILE too"),
         ("--draws", "no file of draws"),
         ("--out out.csv", "one FILE or more"),
     ],
@@ -68,3 +69,8 @@ def test_bad_usage_gets_one_message(H, capsys, line, message):
     captured = capsys.readouterr()
     assert message in captured.err
     assert captured.out == ""
+
+
+def test_a_name_cannot_add_a_line_to_an_error(capsys):
+    assert main(["compare", "a\nerror: \x1b[2J"]) == 2
+    assert capsys.readouterr().err.startswith("error: cannot use a\\nerror: \\x1b[2J: ")

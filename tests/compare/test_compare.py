@@ -1,4 +1,5 @@
 import json
+import pickle
 import tracemalloc
 from types import SimpleNamespace
 
@@ -6,10 +7,11 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.sparse
-from scipy.sparse.linalg import aslinearoperator, cg
+from scipy.sparse.linalg import aslinearoperator, cg, spilu
 from support import kappa, random_spd
 
 import kappastar as ks
+from kappastar.analysis.comparison.deadline import Deadline
 from kappastar.errors import InputError, Interrupted
 from kappastar.io import gallery
 
@@ -193,3 +195,54 @@ def test_names_stay_text(rng):
 def test_bad_input_is_named(options, message):
     with pytest.raises(InputError, match=message):
         ks.compare(np.eye(4), **options)
+
+
+def test_a_result_pickles_and_hands_over_its_winner(example):
+    copy = pickle.loads(pickle.dumps(example))
+    assert str(copy) == str(example)
+    steps = scipy_steps(gallery.example(), np.ones(128), copy.aspreconditioner())
+    assert steps == example.winner.cg.iterations
+
+
+def test_rows_are_found_by_name(example):
+    assert "diagonal" in example
+    assert "Jacobi" not in example
+    with pytest.raises(KeyError, match="block:2"):
+        example["Jacobi"]
+
+
+def test_a_factorisation_or_a_row_is_a_candidate(example):
+    H, row = gallery.example(), example["block:2"]
+    result = ks.compare(H, [], candidates={"LU": spilu(H.tocsc(), drop_tol=0), "row": row})
+    assert result["LU"].upper == pytest.approx(1)
+    assert result["row"].proved
+    assert holds(result["row"], kappa(H.toarray(), row.metric.toarray()))
+    with pytest.raises(InputError, match="your own candidate"):
+        result["LU"].aspreconditioner()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"candidates": {"f": lambda r: r[1:]}}, "'f' returned shape"),
+        ({"candidates": {"f": lambda r: None}}, "must hold real numbers"),
+        ({"candidates": {"f": lambda r: 1j * r}}, "complex"),
+        ({"candidates": {"G": ["a", "b", "c"]}}, "must hold real numbers"),
+        ({"candidates": {"G": [[1, 2], [3]]}}, "different lengths"),
+        ({"rhs": [[1, 2], [3]]}, "different lengths"),
+        ({"rhs": [0, 1.5, 2.5, 3.5]}, "header=False"),
+        ({"families": 3}, "not a family"),
+    ],
+)
+def test_slips_in_python_get_a_message(options, message):
+    with pytest.raises(InputError, match=message):
+        ks.compare(np.eye(3), **options)
+
+
+def test_after_a_long_overrun_a_baseline_gets_cg_but_no_proof(monkeypatch):
+    monkeypatch.setattr(Deadline, "long_passed", True)
+    result = ks.compare(gallery.example(), "diagonal")
+    assert result.winner is result[0].baseline
+    assert (result.winner.status, result.winner.upper) == ("skipped", None)
+    assert "proved" not in result.advice
+    assert "no time for its κ" in str(result)

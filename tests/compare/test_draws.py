@@ -49,6 +49,16 @@ def test_halves_that_disagree_weaken_the_advice(rng):
     assert "disagree" in ks.compare_draws(draws, "full").advice
 
 
+def test_rejected_proposals_and_the_samplers_columns_are_no_obstacle(rng):
+    draws = np.c_[np.ones(300), rng.standard_normal((100, 3)).repeat(3, axis=0)]
+    assert ks.compare_draws(draws, [], names=["stepsize__", *"abc"]).names == tuple("abc")
+
+
+def test_the_advice_admits_what_was_not_tried(rng):
+    result = ks.compare_draws(rng.standard_normal((100, 3)), "full", time_limit=0)
+    assert "no figure for full" in result.advice
+
+
 def test_shrinkage_removes_noise_but_keeps_a_narrow_direction(rng):
     covariance = np.eye(60)
     covariance[0, 1] = covariance[1, 0] = 1 - 1e-6
@@ -78,6 +88,9 @@ def test_the_command_reads_cmdstan_chains_and_writes_stans_metric(rng, tmp_path,
         (lambda X: np.c_[X, X[:, 0] - 2 * X[:, 2]].round(6), "'x1', 'x3', 'x4' are linearly dep"),
         (lambda X: X * [1, np.nan, 1], "NaN"),
         (lambda X: [X, X[1:]], "differ in length"),
+        (lambda X: [X, X[::-1], X], "copies of earlier ones"),
+        (lambda X: np.c_[X, np.arange(100) % 25], "'x4' holds only whole numbers"),
+        (lambda X: "chain.csv", "read_draws"),
     ],
 )
 def test_bad_draws_are_named(rng, spoil, message):

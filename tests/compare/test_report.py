@@ -6,6 +6,7 @@ import scipy.sparse
 from support import random_spd
 
 import kappastar as ks
+from kappastar.cli import main
 from kappastar.families import FamilyMetric, Scalar
 from kappastar.io import gallery
 from kappastar.linalg.matrix import described_matrix
@@ -42,6 +43,20 @@ def test_the_page_stands_alone_leads_with_the_advice_and_keeps_names_as_text(tmp
     drawn = [value for key, value in page.attributes if key in ("points", "cx", "cy")]
     coordinates = np.array(" ".join(drawn).replace(",", " ").split(), dtype=float)
     assert ((coordinates >= 0) & (coordinates <= 400)).all()
+
+
+@pytest.mark.parametrize(("coupling", "winner"), [(0, "variances"), (9, "full")])
+def test_the_page_for_draws_has_code_that_gives_the_winner(
+    rng, tmp_path, monkeypatch, coupling, winner
+):
+    monkeypatch.chdir(tmp_path)
+    np.save("<b>.npy", rng.standard_normal((200, 3)) + coupling * rng.standard_normal((200, 1)))
+    line = "compare --draws <b>.npy --report page.html --inv-metric winner.json"
+    assert main(line.split()) == 0
+    page = Page(tmp_path / "page.html")
+    assert f"{winner} ← use" in page.text
+    exec(page.text.partition("Use it")[2].partition("How to read")[0].strip(), {})
+    assert (tmp_path / "metric.json").read_text() == (tmp_path / "winner.json").read_text()
 
 
 @pytest.mark.parametrize("H", [np.eye(1), np.diag([1e-10, 1, 1e10])])

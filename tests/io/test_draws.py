@@ -84,3 +84,31 @@ def test_refusals(write):
         read_draws(write("lp__,energy__\n1.5,2.5\n"))
     with pytest.raises(InputError, match="no file"):
         read_draws([])
+
+
+def diagnostic_file(settings, count):
+    """Stan marks the end of warm-up in its usual output, but not here."""
+    comments = "".join(f"#     {setting}\n" for setting in settings.split(";"))
+    draws = "".join(f"-1.5,{number}.5,9,9\n" for number in range(count))
+    return f"{comments}lp__,mu,p_mu,g_mu\n{draws}# \n#  Elapsed Time: 1 seconds\n"
+
+
+@pytest.mark.parametrize(
+    ("settings", "first"),
+    [
+        ("num_samples = 3;num_warmup = 2;save_warmup = 1;thin = 1 (Default)", 2),
+        ("num_samples = 4;num_warmup = 5;save_warmup = true;thin = 2", 3),
+        ("iter=5;warmup=1;save_warmup=1", 1),
+        ("num_samples = 5;num_warmup = 2;save_warmup = false (Default)", 0),
+        ("num_samples = 5;num_warmup = 2;save_warmup = 1", 0),
+    ],
+)
+def test_unmarked_warm_up_is_counted_from_the_settings(write, settings, first):
+    text, expected = diagnostic_file(settings, 5), [number + 0.5 for number in range(first, 5)]
+    assert read_draws(write(text)).values.ravel().tolist() == expected
+    assert read_draws(write(text + text)).values.ravel().tolist() == 2 * expected
+
+
+def test_a_chain_that_never_left_warm_up_is_refused(write):
+    with pytest.raises(InputError, match="within its 1,000 warm-up"):
+        read_draws(write(diagnostic_file("num_warmup = 1000;save_warmup = 1", 5)))

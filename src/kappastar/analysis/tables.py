@@ -108,7 +108,15 @@ class NamedRows(Sequence[R]):
     @overload
     def __getitem__(self, key: slice) -> Sequence[R]: ...
     def __getitem__(self, key: int | str | slice) -> R | Sequence[R]:
-        return {row.name: row for row in self.rows}[key] if isinstance(key, str) else self.rows[key]
+        if not isinstance(key, str):
+            return self.rows[key]
+        for row in self.rows:
+            if row.name == key:
+                return row
+        raise KeyError(f"no row is named {key!r}; there are {[row.name for row in self.rows]}")
+
+    def __contains__(self, key: object) -> bool:
+        return any(row is key or row.name == key for row in self.rows)
 
     def __repr__(self) -> str:
         return str(self._table())

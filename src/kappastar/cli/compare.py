@@ -81,18 +81,19 @@ def compare(
     files, candidates = files or [], candidates or []
     search = {"families": families, "tol": tol, "time_limit": time_limit, "seed": seed}
     problem = {"gram": gram, "shift": shift, "triangle": triangle, "max_rank": max_rank}
-    for_one = {"candidate": candidates, "rhs": rhs, "report": report}
+    inputs = {"candidate": candidates, "rhs": rhs}
     for_many = {"out": out, "workers": workers, "scheduler": scheduler}
     check_outputs([report, inv_metric, out], inputs=[*files, *candidates, rhs])
 
     if draws:
         for_cg = {"rtol": rtol != DEFAULT_RTOL, "max_iterations": max_iterations != DEFAULT_CAP}
-        _refuse(problem | for_one | for_many | for_cg, "has no meaning with --draws; leave it out")
-        _compare_draws(files, key, search, inv_metric, as_json)
+        _refuse(problem | inputs | for_many | for_cg, "has no meaning with --draws; leave it out")
+        _compare_draws(files, key, search, inv_metric, report, as_json)
         return
     _refuse({"inv_metric": inv_metric}, "is for a sampler's draws; add --draws")
     settings = search | problem | {"rtol": rtol, "max_iterations": max_iterations}
     if len(files) > 1 or out or scheduler:
+        for_one = inputs | {"report": report}
         _refuse(for_one, "is for one matrix; give one FILE, without --out or --scheduler")
         _compare_files(files, settings | {"key": key, "out": out}, workers, scheduler, as_json)
     else:
@@ -117,27 +118,28 @@ def _compare_one(
     from kappastar.io import gallery, read_matrix, read_metric, read_vector
 
     if file is None:
+        _refuse({"key": key}, "chooses a matrix in a file; give the FILE too")
         H, name, loading = gallery.example(), "the built-in example", "ks.io.gallery.example()"
     else:
         reading = {"key": key, "gram": settings["gram"]}
         H, name = read_matrix(file, **reading), file.name
-        arguments = [f"{option}={value!r}" for option, value in reading.items() if value]
-        loading = f"ks.io.read_matrix({', '.join([repr(str(file)), *arguments])})"
+        loading = _call("read_matrix", str(file), reading)
     distinct = len({path.name for path in candidates}) == len(candidates)
     metrics = {path.name if distinct else str(path): read_metric(path) for path in candidates}
     vector = None if rhs is None else read_vector(rhs)
     result = _run(
         partial(ks.compare, H, candidates=metrics, rhs=vector, name=name, **settings), as_json
     )
-    if report:
-        from kappastar.report import write_report
-
-        write_report(result, report, loading=loading)
-        note(f"Wrote {report}.")
+    _write_report(result, report, loading)
 
 
 def _compare_draws(
-    files: list[Path], key: str | None, search: dict[str, Any], out: Path | None, as_json: bool
+    files: list[Path],
+    key: str | None,
+    search: dict[str, Any],
+    out: Path | None,
+    report: Path | None,
+    as_json: bool,
 ) -> None:
     from kappastar.io import read_draws
 
@@ -145,6 +147,21 @@ def _compare_draws(
     if out:
         result.save_inv_metric(out)
         note(f"Wrote {out}. In CmdStan, use metric={result.winner.stan_metric} metric_file={out}")
+    _write_report(result, report, _call("read_draws", list(map(str, files)), {"key": key}))
+
+
+def _call(reader: str, source: object, keywords: dict[str, Any]) -> str:
+    """The Python expression that reads what the command read."""
+    given = [f"{name}={value!r}" for name, value in keywords.items() if value]
+    return f"ks.io.{reader}({', '.join([repr(source), *given])})"
+
+
+def _write_report(result: Any, path: Path | None, loading: str) -> None:
+    if path:
+        from kappastar.report import write_report
+
+        write_report(result, path, loading=loading)
+        note(f"Wrote {path}.")
 
 
 def _run(comparing: Callable[..., Any], as_json: bool) -> Any:

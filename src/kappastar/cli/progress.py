@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from kappastar.cli.terminal import note, printable
+from kappastar.analysis.tables import plain
+from kappastar.cli.terminal import note
 
 if TYPE_CHECKING:
     from kappastar.solvers.monitor import Progress
@@ -35,8 +36,8 @@ def status_line(text: str) -> Iterator[Callable[[str], None]]:
         # Rich would send what is printed meanwhile to standard error, even from a pipe.
         redirect_stdout=sys.stdout.isatty(),
     ) as display:
-        task = display.add_task(printable(text), total=None)
-        yield lambda text: display.update(task, description=printable(text))
+        task = display.add_task(plain(text), total=None)
+        yield lambda text: display.update(task, description=plain(text))
 
 
 @contextmanager

@@ -3,15 +3,12 @@
 import json
 import math
 import os
-import re
 import sys
 from collections.abc import Mapping
 from typing import Any, Protocol
 
+from kappastar.analysis.tables import plain
 from kappastar.errors import InputError
-
-# Escape sequences and changes of writing direction: a name from a file must not drive the terminal.
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class Result(Protocol):
@@ -30,7 +27,7 @@ def show(result: Result, *, as_json: bool) -> None:
 def say(text: str) -> None:
     """Print part of the answer."""
     try:
-        print(printable(text), flush=True)
+        print("\n".join(map(plain, text.split("\n"))), flush=True)
     except OSError as error:
         # Otherwise Python would try the buffered text again at exit, and fail there.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -41,18 +38,13 @@ def say(text: str) -> None:
 
 
 def note(text: str) -> None:
-    """Print a remark that is no part of the answer."""
-    print(printable(text), file=sys.stderr, flush=True)
+    """Print a remark that is no part of the answer, on one line whatever names it holds."""
+    print(plain(text), file=sys.stderr, flush=True)
 
 
 def print_json(document: object) -> None:
     """Print strict JSON, in which infinity is "inf" and NaN is null."""
     say(json.dumps(_strict(document), indent=2, allow_nan=False))
-
-
-def printable(text: str) -> str:
-    """The text with its control characters spelt out; tabs and line breaks stay."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def _strict(value: object) -> object:

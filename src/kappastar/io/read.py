@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from kappastar.errors import InputError
 from kappastar.io import limits
+from kappastar.io.cmdstan import parameter_columns
 from kappastar.io.contents import Stored, Wanted, complex_error, reading
 from kappastar.io.formats import naming, read_contents
 from kappastar.io.limits import describe_shape
@@ -18,9 +19,6 @@ from kappastar.linalg.arrays import Array
 
 FilePath: TypeAlias = str | os.PathLike[str]
 Matrix: TypeAlias = NDArray[np.floating[Any]] | sp.csr_array
-
-# What R's posterior package and ArviZ add to the draws. Stan's own columns end in two underscores.
-_BOOKKEEPING = {".chain", ".iteration", ".draw", "chain", "draw"}
 
 
 class Draws(NamedTuple):
@@ -109,7 +107,7 @@ def _read_chain(path: FilePath, key: str | None) -> Draws:
             )
         values = values.reshape(-1, values.shape[-1] if values.ndim > 1 else 1)
         names = names or tuple(f"x{number}" for number in range(1, values.shape[1] + 1))
-        kept = _parameter_columns(names)
+        kept = parameter_columns(names)
         draws = Draws(values[:, kept], tuple(names[column] for column in kept))
         if not np.isfinite(draws.values).all():
             row, column = np.argwhere(~np.isfinite(draws.values))[0]
@@ -118,16 +116,6 @@ def _read_chain(path: FilePath, key: str | None) -> Draws:
                 "Remove that draw or that column."
             )
         return draws
-
-
-def _parameter_columns(names: tuple[str, ...]) -> list[int]:
-    kept = [i for i, name in enumerate(names) if not (name.endswith("__") or name in _BOOKKEEPING)]
-    if not kept:
-        raise InputError("it has only the sampler's own columns. Save the parameters too.")
-    # CmdStan's diagnostic file follows the unconstrained parameters with momenta and gradients.
-    third = kept[: len(kept) // 3]
-    diagnostic = [prefix + names[i] for prefix in ("", "p_", "g_") for i in third]
-    return third if diagnostic == [names[i] for i in kept] else kept
 
 
 def _real(values: Stored) -> Stored:

@@ -5,11 +5,12 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain
 
 import numpy as np
 
 from kappastar.errors import InputError
-from kappastar.io import numerals
+from kappastar.io import cmdstan, numerals
 from kappastar.io.contents import Contents, Wanted
 from kappastar.io.labels import Row, strip_labels
 from kappastar.linalg.arrays import Array
@@ -20,8 +21,6 @@ _SAMPLED_CHARACTERS = 1000
 _FIRST_CELL_WEIGHT = 1e-4  # only breaks ties, which a table of one column leaves
 # A row may start with a spreadsheet's error value, such as #N/A, which is no comment.
 _COMMENT = re.compile(r"\s*(%|#(?!N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?|NULL!|#+[,;\t]))")
-_END_OF_WARM_UP = "# Adaptation terminated"
-_NAME = re.compile(r"\b(?!nan\b|inf\b)[a-z]", re.IGNORECASE)  # only a header has such a word
 _OCTAVE_TYPE = "# type: "
 
 
@@ -45,24 +44,29 @@ def read(text: Iterable[str], wanted: Wanted) -> Contents:
     return Contents(values, names)
 
 
-def _data_lines(text: Iterable[str], wanted: Wanted) -> list[tuple[int, str]]:
-    """The numbered lines that are neither blank, nor comments, nor CmdStan's warm-up draws."""
-    lines: list[tuple[int, str]] = []
-    octave_types = []
-    block = 0  # where the lines since the last comment start
+def _data_lines(text: Iterable[str], wanted: Wanted) -> list[cmdstan.Line]:
+    """The lines that are neither blank, nor comments, nor a sampler's warm-up draws."""
+    # Each run of data lies between two runs of comments, which may be empty.
+    comments: list[list[str]] = [[]]
+    runs: list[list[cmdstan.Line]] = []
     for number, line in enumerate(text, start=1):
-        if not _COMMENT.match(line):
-            if line.strip():
-                lines.append((number, line.rstrip("\n")))
-            continue
-        if wanted is Wanted.DRAWS and line.startswith(_END_OF_WARM_UP):
-            lines[block:] = [entry for entry in lines[block:] if _NAME.search(entry[1])]
-        elif line.startswith(_OCTAVE_TYPE):
-            octave_types.append(line.removeprefix(_OCTAVE_TYPE).strip())
-        block = len(lines)
-    if len(octave_types) > 1 or any(kind.endswith(" matrix") for kind in octave_types):
+        if _COMMENT.match(line):
+            comments[-1].append(line)
+        elif line.strip():
+            if comments[-1] or not runs:
+                runs.append([])
+                comments.append([])
+            runs[-1].append((number, line.rstrip("\n")))
+    _refuse_octave(chain.from_iterable(comments))
+    if wanted is Wanted.DRAWS:
+        runs = list(map(cmdstan.after_warm_up, comments, runs, comments[1:]))
+    return list(chain.from_iterable(runs))
+
+
+def _refuse_octave(comments: Iterable[str]) -> None:
+    types = [line.strip() for line in comments if line.startswith(_OCTAVE_TYPE)]
+    if len(types) > 1 or any(line.removeprefix(_OCTAVE_TYPE).endswith(" matrix") for line in types):
         raise InputError("it is in Octave's own text format. Save it again with `save -v7`.")
-    return lines
 
 
 def _separator(lines: list[str]) -> str:

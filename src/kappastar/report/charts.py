@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from itertools import cycle
+from itertools import chain, cycle
 
 from kappastar.analysis.comparison.advice import reference, trials
 from kappastar.analysis.comparison.result import Comparison
 from kappastar.analysis.comparison.rows import Row
 from kappastar.analysis.comparison.wording import label
+from kappastar.analysis.draws.result import DrawsComparison
 from kappastar.analysis.tables import shortened
 from kappastar.families import Diagonal, Scalar
 from kappastar.report.spectrum import EXACT_SIZE, spectrum_curve
@@ -91,6 +92,18 @@ class Charts:
             return Series("no preconditioner", GREY, points, muted=True)
         name = shortened(label(row), 40)
         return Series(name, self.colours[_owner(row)], points, muted=row.role == "baseline")
+
+
+def held_out_chart(comparison: DrawsComparison) -> Chart:
+    usual = comparison[0]
+    series = [
+        Series(shortened(row.name, 40), colour, [(row.storage, row.held_out)], muted=row is usual)
+        for row, colour in zip(comparison, chain([GREY], cycle(COLOURS)), strict=False)
+        if row.held_out
+    ]
+    x, y = _covering(series, "numbers stored", "held-out κ", log_x=True)
+    caption = "Each mark is an estimate. The hollow one is what samplers use by default."
+    return Chart("κ against storage", caption, x, y, series, joined=False)
 
 
 def _is_plain(row: Row) -> bool:

@@ -1,6 +1,7 @@
 """A comparison as one HTML page, with no scripts and nothing to fetch."""
 
 from importlib.metadata import version
+from typing import Any
 
 import jinja2
 
@@ -8,17 +9,21 @@ from kappastar.analysis.comparison import display
 from kappastar.analysis.comparison.result import Comparison
 from kappastar.analysis.comparison.rows import Row
 from kappastar.analysis.comparison.wording import label
+from kappastar.analysis.draws import result as draws
+from kappastar.analysis.draws.result import DrawsComparison
 from kappastar.analysis.tables import plain
 from kappastar.io import atomic_path
 from kappastar.io.read import FilePath
-from kappastar.report.charts import Charts
-from kappastar.report.recipe import recipe
+from kappastar.report.charts import Charts, held_out_chart
+from kappastar.report.recipe import draws_recipe, recipe
 
 
-def write_report(comparison: Comparison, path: FilePath, *, loading: str | None = None) -> None:
+def write_report(
+    comparison: Comparison | DrawsComparison, path: FilePath, *, loading: str | None = None
+) -> None:
     """Write the advice, the table, the charts and the code to use the winner as one page.
 
-    `loading` is a Python expression for the matrix, with which that code then begins.
+    `loading` is a Python expression for the matrix or the draws, with which that code then begins.
     """
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("kappastar.report"),
@@ -28,26 +33,46 @@ def write_report(comparison: Comparison, path: FilePath, *, loading: str | None 
         lstrip_blocks=True,
     )
     environment.filters["plain"] = plain
-    winner = comparison.winner
-    page = environment.get_template("report.html").render(
-        comparison=comparison,
-        description=display.description(comparison.matrix),
-        lines=[
-            (
-                label(row),
-                display.figures(row, comparison.tol),
-                _standing(row),
-                _is_same(row, winner),
-            )
-            for row in display.lines(comparison)
-        ],
-        notes=display.notes(comparison, comparison.matrix, comparison.system),
-        charts=list(Charts(comparison)),
-        code=winner and recipe(comparison, winner, loading),
-        version=version("kappastar"),
+    if isinstance(comparison, DrawsComparison):
+        template, contents = "draws.html", _about_draws(comparison, loading)
+    else:
+        template, contents = "preconditioners.html", _about_matrix(comparison, loading)
+    page = environment.get_template(template).render(
+        contents, findings=comparison.findings, version=version("kappastar")
     )
     with atomic_path(path) as scratch:
         scratch.write_text(page, encoding="utf-8")
+
+
+def _about_matrix(comparison: Comparison, loading: str | None) -> dict[str, Any]:
+    winner = comparison.winner
+    lines = [
+        (label(row), display.figures(row, comparison.tol), _standing(row), _is_same(row, winner))
+        for row in display.lines(comparison)
+    ]
+    return {
+        "heading": comparison.name,
+        "subject": "preconditioners",
+        "description": display.description(comparison.matrix),
+        "lines": lines,
+        "notes": display.notes(comparison, comparison.matrix, comparison.system),
+        "charts": list(Charts(comparison)),
+        "code": winner and recipe(comparison, winner, loading),
+    }
+
+
+def _about_draws(comparison: DrawsComparison, loading: str | None) -> dict[str, Any]:
+    winner = comparison.winner
+    return {
+        "heading": draws.title(comparison),
+        "subject": "mass matrices",
+        "description": "Which inverse mass matrix the draws support",
+        "header": draws.HEADER,
+        "lines": [(row.name, draws.figures(row), row is winner) for row in comparison],
+        "notes": draws.notes(comparison),
+        "charts": [held_out_chart(comparison)],
+        "code": draws_recipe(winner, loading),
+    }
 
 
 def _standing(row: Row) -> str:

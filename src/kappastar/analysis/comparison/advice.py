@@ -23,7 +23,7 @@ def trials(rows: Sequence[Row]) -> list[Row]:
     """Each distinct preconditioner once: baselines, then candidates, then searched metrics."""
     distinct: dict[object, Row] = {}
     for row in [*rows, *(best.baseline for best in rows)]:
-        if row and row.upper is not None:
+        if row and (row.upper or row.cg):
             distinct.setdefault(row.family if row.is_usual else id(row), row)
     return sorted(
         distinct.values(), key=lambda row: (not row.is_usual, _searched(row), row.storage or 0)
@@ -168,7 +168,7 @@ def _against(row: Row, rival: Row, chosen: Row | None) -> str:
         subject = phrase(row)
         outcome = "" if row is chosen else _in_practice(row, rival)
         return f"{subject[0].upper()}{subject[1:]} divides {target} by {gain}{outcome}."
-    if math.isfinite(at_most):
+    if math.isfinite(at_most) and row.lower != 1:
         limit = rounded(at_most, math.ceil, digits=3)
         return f"No {kind(row)} divides {target} by more than {limit} ({standing})."
     return f"The search found no {kind(row)} that clearly lowers {target}, but one may exist."

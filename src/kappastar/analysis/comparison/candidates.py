@@ -10,6 +10,8 @@ import scipy.sparse
 from scipy.sparse.linalg import LinearOperator
 
 from kappastar.analysis.best import Best
+from kappastar.analysis.comparison.rows import Row
+from kappastar.analysis.comparison.vectors import flattened, is_vector, shape_of
 from kappastar.errors import InputError
 from kappastar.families import Diagonal, ExpFamily, Family, Metric, as_metric
 from kappastar.linalg.factor import factorise
@@ -58,28 +60,44 @@ def _looks_inverted(candidate: Candidate, H: SPDMatrix) -> bool:
 
 def _candidate(name: str, value: Any, size: int, families: Sequence[Family]) -> Candidate:
     label = f"the candidate {name!r}"
-    if isinstance(value, Best):
+    if isinstance(value, Best | Row) and value.metric is not None:
         value = value.metric
-    elif hasattr(value, "aspreconditioner") and not isinstance(value, Metric):  # as PyAMG's have
-        value = value.aspreconditioner()
-    if callable(value) and not isinstance(value, LinearOperator):
-        value = LinearOperator((size, size), value, dtype=np.float64)
-    if isinstance(value, LinearOperator):
-        _check_shape(value.shape, size, label)
-        check_real(value.dtype, label)
-        return Candidate(name, value)
     if isinstance(value, Metric):
         _check_shape(value.shape, size, label)
         return Candidate(name, value.aspreconditioner(), value, value, value.family.storage)
+    if operator := _as_operator(value, size, label):
+        return Candidate(name, operator)
 
-    if not scipy.sparse.issparse(value) and np.shape(value) in ((size,), (size, 1), (1, size)):
-        value = scipy.sparse.diags_array(np.ravel(value) * 1.0)
-    _check_shape(np.shape(value), size, label)
+    shape = shape_of(value, label)
+    if is_vector(shape, size):
+        value = scipy.sparse.diags_array(flattened(value, label))
+    else:
+        _check_shape(shape, size, label)
     entries = symmetric_entries(value, label)
     if metric := _as_member(entries, families):
         return Candidate(name, metric.aspreconditioner(), entries, metric, metric.family.storage)
     nonzeros = int((entries != 0).sum())
     return Candidate(name, _inverse(entries, label), entries, None, (nonzeros + size) // 2)
+
+
+def _as_operator(value: Any, size: int, label: str) -> LinearOperator | None:
+    """G⁻¹ from whatever applies it; None if the value is no such thing."""
+    if hasattr(value, "aspreconditioner"):  # as PyAMG's solvers have
+        value = value.aspreconditioner()
+    apply = value if callable(value) else getattr(value, "solve", None)  # as `spilu`'s result has
+    if not callable(apply):
+        return None
+    _check_shape(getattr(value, "shape", (size, size)), size, label)
+    image = np.asarray(apply(np.ones(size)))
+    check_real(image.dtype, f"the result of {label}")
+    if not is_vector(image.shape, size):
+        raise InputError(
+            f"{label} returned shape {image.shape} for a vector of {size:,} numbers. It must "
+            "return G⁻¹ times that vector"
+        )
+    if isinstance(value, LinearOperator):
+        return value
+    return LinearOperator((size, size), apply, dtype=np.float64)
 
 
 def _check_shape(shape: tuple[int, ...], size: int, label: str) -> None:

@@ -31,7 +31,7 @@ _KRONECKER_SHARE = 1 / 3
 
 def named_families(given: Iterable[str | Family] | str | Family, size: int) -> list[Family]:
     """The families in the order given, each once."""
-    specs = [given] if isinstance(given, str | Family) else given
+    specs = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     return list(dict.fromkeys(parse_family(spec, size) for spec in specs))
 
 

@@ -74,15 +74,16 @@ def compare(
         max_rank = min(whole_number(max_rank, "the greatest rank"), matrix.size - 1)
         check_fits(matrix, parse_family(f"lowrank:{max(max_rank, 1)}", matrix.size))
     system = checked_system(matrix, rhs, rtol, max_iterations, seed)
-    bench = Bench(matrix, system, tol, seed, progress or (lambda state: None))
+    bench = Bench(matrix, system, tol, seed, deadline, progress or (lambda state: None))
 
     rows: list[Row] = []
     curves: dict[str, Sequence[float]] = {}
 
     def result(*, interrupted: bool = False) -> Comparison:
         seconds = time.monotonic() - started
+        unfactored = replace(matrix)  # The factor is large, and does not pickle.
         return Comparison(
-            tuple(rows), name, matrix, system, tol, seed, seconds, interrupted, curves
+            tuple(rows), str(name), unfactored, system, tol, seed, seconds, interrupted, curves
         )
 
     try:

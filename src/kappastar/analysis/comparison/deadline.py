@@ -5,6 +5,8 @@ import time
 
 # However late it is, a step that has begun gets long enough to say something.
 _LEAST_SECONDS = 0.1
+# Nobody minds an overrun as short as this.
+_GRACE_SECONDS = 2.0
 
 
 class Deadline:
@@ -15,6 +17,10 @@ class Deadline:
     @property
     def passed(self) -> bool:
         return time.monotonic() >= self._at
+
+    @property
+    def long_passed(self) -> bool:
+        return time.monotonic() >= self._at + _GRACE_SECONDS
 
     def share(self, parts: float, *, reserved: float = 0.0) -> float | None:
         """The seconds for one of the equal parts still to do; None where there is no limit.

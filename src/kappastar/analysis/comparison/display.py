@@ -39,7 +39,7 @@ def lines(rows: Sequence[Row]) -> list[Row]:
     """The rows as they are shown: each baseline once, above the first family that has it."""
     shown: dict[object, Row] = {}
     for row in (line for best in rows for line in (best.baseline, best) if line):
-        shown.setdefault(row.family if row.is_usual and row.upper else id(row), row)
+        shown.setdefault(row.family if row.is_usual and row.metric else id(row), row)
     return list(shown.values())
 
 

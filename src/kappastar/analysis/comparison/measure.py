@@ -37,6 +37,7 @@ class Bench:
     system: LinearSystem
     tol: float
     seed: int
+    overall: Deadline
     progress: Callable[[Progress], None]
     started: float = field(default_factory=time.monotonic)
     _baselines: dict[Family, Row] = field(default_factory=dict)
@@ -99,18 +100,20 @@ class Bench:
     def _baseline_row(self, family: ExpFamily, deadline: Deadline) -> Row:
         name, started = baseline_name(family), time.perf_counter()
         metric = baseline_metric(self.matrix, family, self.seed)
-        seconds = time.perf_counter() - started
-        return Row.bounded(
-            self._condition(name, metric, None, deadline.share(3)),
-            name=name,
-            role="baseline",
-            family=family,
-            storage=family.storage,
-            seconds=seconds,
-            cg=self._solve(name, _preconditioner(metric), deadline),
-            metric=metric,
-            warning=_ESTIMATED if is_estimated(self.matrix, family) else None,
-        )
+        about: dict[str, Any] = {
+            "name": name,
+            "role": "baseline",
+            "family": family,
+            "storage": family.storage,
+            "seconds": time.perf_counter() - started,
+            "metric": metric,
+            "warning": _ESTIMATED if is_estimated(self.matrix, family) else None,
+        }
+        if self.overall.long_passed:  # One proof has overrun, and a second would double that.
+            row = Row(status="skipped", error="the time limit left no time for its κ", **about)
+        else:
+            row = Row.bounded(self._condition(name, metric, None, deadline.share(3)), **about)
+        return replace(row, cg=self._solve(name, _preconditioner(metric), deadline))
 
     def _condition(
         self, name: str, G: Any, inverse: LinearOperator | None, seconds: float | None

@@ -4,11 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from scipy.sparse.linalg import LinearOperator
+
 from kappastar.analysis.comparison import advice, display
 from kappastar.analysis.comparison.cg import LinearSystem
 from kappastar.analysis.comparison.rows import Row
 from kappastar.analysis.comparison.wording import INTERRUPTED
 from kappastar.analysis.tables import NamedRows, Table
+from kappastar.errors import InputError
 from kappastar.linalg.matrix import SPDMatrix
 
 
@@ -40,6 +43,12 @@ class Comparison(NamedRows[Row]):
     def findings(self) -> list[str]:
         """The advice, sentence by sentence. The first says what to use."""
         return [*advice.sentences(self.rows), *([INTERRUPTED] if self.interrupted else [])]
+
+    def aspreconditioner(self) -> LinearOperator:
+        """The winner's G⁻¹, to pass as M to SciPy's `cg`."""
+        if self.winner is None:
+            raise InputError("there is no winner, since no run of CG converged. Choose a row")
+        return self.winner.aspreconditioner()
 
     def to_dict(self) -> dict[str, Any]:
         winner = self.winner

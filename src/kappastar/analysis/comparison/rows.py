@@ -3,8 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from scipy.sparse.linalg import LinearOperator
+
 from kappastar.analysis.comparison.cg import CGRun
 from kappastar.analysis.results import ConditionBracket
+from kappastar.errors import InputError
 from kappastar.families import DiagonalLowRank, Family, Metric, Scalar
 
 Role = Literal["baseline", "best", "candidate"]
@@ -57,6 +60,13 @@ class Row:
     @property
     def lacks_lower_bound(self) -> bool:
         return self.role == "best" and isinstance(self.family, DiagonalLowRank)
+
+    def aspreconditioner(self) -> LinearOperator:
+        """The operator G⁻¹, to pass as M to SciPy's `cg`."""
+        if self.metric is None:
+            reason = self.error or "it is your own candidate, so use that"
+            raise InputError(f"the row {self.name!r} holds no metric: {reason}")
+        return self.metric.aspreconditioner()
 
     def to_dict(self) -> dict[str, Any]:
         return {

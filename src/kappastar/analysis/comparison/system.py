@@ -4,18 +4,18 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 from scipy.sparse.linalg import LinearOperator
 
 from kappastar.analysis.comparison.cg import LinearSystem
+from kappastar.analysis.comparison.vectors import flattened, is_vector, shape_of
 from kappastar.errors import InputError
 from kappastar.families.base import whole_number
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.matrix import SPDMatrix
-from kappastar.linalg.validation import real_entries
 
 # Rounding lets CG run far past d iterations, so the cap does not depend on d.
 DEFAULT_CAP = 10_000
+_PANDAS_HEADER = ". If its first 0 is the header that pandas writes, save it with header=False"
 
 
 def checked_system(
@@ -41,15 +41,15 @@ def check_rtol(rtol: float) -> None:
 
 
 def _checked_rhs(matrix: SPDMatrix, rhs: Any) -> tuple[Array, str]:
-    rows = matrix.source.shape[0]
-    shape = np.shape(rhs)
-    if shape not in [form for n in (rows, matrix.size) for form in ((n,), (n, 1), (1, n))]:
+    name, rows = "the right-hand side", matrix.source.shape[0]
+    shape = shape_of(rhs, name)
+    if not (is_vector(shape, rows) or is_vector(shape, matrix.size)):
+        has_header = is_vector(shape, rows + 1) and flattened(rhs, name)[0] == 0
         raise InputError(
-            f"the right-hand side has shape {shape}. Give one vector of {rows:,} numbers, "
-            "one for each row of the matrix"
+            f"{name} has shape {shape}. Give one vector of {rows:,} numbers, one for each row of "
+            f"the matrix{_PANDAS_HEADER if has_header else ''}"
         )
-    values = rhs.toarray() if scipy.sparse.issparse(rhs) else rhs
-    vector = real_entries(np.reshape(values, (-1, 1)), "the right-hand side").ravel()
+    vector = flattened(rhs, name)
     if matrix.gram and len(vector) == rows:
         return matrix.source.T @ vector, "Aᵀ times the vector given"
     return vector, "the vector given"

@@ -1,5 +1,6 @@
 """The checks on a sampler's draws, each naming the parameter at fault."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import scipy.linalg
 import scipy.sparse
 
 from kappastar.errors import InputError
+from kappastar.io.cmdstan import parameter_columns
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.validation import real_entries
 
@@ -17,11 +19,35 @@ MIN_DRAWS = 40
 MAX_PARAMETERS = 5_000
 # Draws printed to six digits leave an exact relation this much of their variance, or less.
 _DEPENDENT = 1e-10
+# Printed to six digits, any number past this looks whole.
+_PRINTED_WHOLE = 1e5
+# Rounding can make a few draws equal, though hardly ever with more than two parameters.
+_CHANCE_REPEATS = 0.1
 _NAMES_SHOWN = 6
 
 
 def checked_draws(draws: Any, names: Sequence[str] | None) -> tuple[Array, tuple[str, ...]]:
-    """Draws in rows, chain after chain, and a name for each column."""
+    """Draws in rows, chain after chain, and their names. The sampler's columns are dropped."""
+    array = _as_array(draws)
+    table = array.reshape(-1, array.shape[-1] if array.ndim > 1 else 1)
+    _check_shape(*table.shape)
+    given = _checked_names(getattr(draws, "columns", None) if names is None else names, table)
+    kept = parameter_columns(given)
+    values, labels = real_entries(table[:, kept], "the sample"), tuple(given[i] for i in kept)
+    _check_continuous(values, labels)
+    _check_distinct(values)
+    _check_independent(values, labels)
+    return values, labels
+
+
+def halves(draws: Array) -> list[Array]:
+    """Cut, not shuffled: neighbouring draws are alike, and would leak between the halves."""
+    return np.array_split(draws, 2)
+
+
+def _as_array(draws: Any) -> Array:
+    if isinstance(draws, str | os.PathLike):
+        raise InputError("the draws are a file's name. Read it with kappastar.io.read_draws")
     try:
         array = draws.toarray() if scipy.sparse.issparse(draws) else np.asarray(draws)
     except ValueError:
@@ -31,22 +57,7 @@ def checked_draws(draws: Any, names: Sequence[str] | None) -> tuple[Array, tuple
             f"the draws have shape {array.shape}. Give draws × parameters, or "
             "chains × draws × parameters"
         )
-    values = real_entries(array.reshape(-1, array.shape[-1] if array.ndim > 1 else 1), "the sample")
-    _check_shape(*values.shape)
-    labels = _checked_names(getattr(draws, "columns", None) if names is None else names, values)
-    for part, which in zip(halves(values), ("first", "second"), strict=True):
-        if (constant := np.flatnonzero(np.ptp(part, axis=0) == 0)).size:
-            raise InputError(
-                f"{_listed(labels, constant)} never changes in the {which} half of the draws. "
-                "Remove constants, and any chain that was stuck"
-            )
-    _check_independent(values, labels)
-    return values, labels
-
-
-def halves(draws: Array) -> list[Array]:
-    """Cut, not shuffled: neighbouring draws are alike, and would leak between the halves."""
-    return np.array_split(draws, 2)
+    return array
 
 
 def _check_shape(count: int, size: int) -> None:
@@ -69,6 +80,32 @@ def _checked_names(names: Any, draws: Array) -> tuple[str, ...]:
     if len(names) != size:
         raise InputError(f"there are {size} parameters but {len(names)} names. Give one for each")
     return tuple(map(str, names))
+
+
+def _check_continuous(draws: Array, names: Sequence[str]) -> None:
+    for part, which in zip(halves(draws), ("first", "second"), strict=True):
+        if (constant := np.flatnonzero(np.ptp(part, axis=0) == 0)).size:
+            raise InputError(
+                f"{_listed(names, constant)} never changes in the {which} half of the draws. "
+                "Remove constants, and any chain that was stuck"
+            )
+    whole = ((draws == draws.round()) & (abs(draws) < _PRINTED_WHOLE)).all(axis=0)
+    if whole.any() and not whole.all():
+        raise InputError(
+            f"{_listed(names, np.flatnonzero(whole))} holds only whole numbers, so it is no "
+            "continuous parameter. Remove counters and discrete quantities"
+        )
+
+
+def _check_distinct(draws: Array) -> None:
+    """A draw that is in both halves is not held out, and makes noise look like structure."""
+    moves = draws[np.append(True, np.diff(draws, axis=0).any(axis=1))]  # A rejection repeats one.
+    repeats = len(moves) - len(np.unique(moves, axis=0))
+    if draws.shape[1] > 2 and repeats > _CHANCE_REPEATS * len(moves):
+        raise InputError(
+            f"{repeats:,} draws are copies of earlier ones. Give each chain once, in the order "
+            "drawn, and run each with its own seed or id"
+        )
 
 
 def _check_independent(draws: Array, names: Sequence[str]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from kappastar.analysis.comparison.wording import INTERRUPTED
+from kappastar.analysis.comparison.wording import INTERRUPTED, counted
 from kappastar.analysis.tables import Grid, NamedRows, Table, estimate, shortened
 from kappastar.errors import InputError
 from kappastar.families import Diagonal, Family, Full, Metric, Scalar
@@ -14,6 +14,7 @@ from kappastar.io import atomic_path
 from kappastar.io.read import FilePath
 
 BASELINE = "variances"
+HEADER = ("inverse mass matrix", "storage", "fitted κ", "held-out κ")
 # A trajectory's length goes as √κ, so halving κ saves 30% of the gradients. Less than that is
 # within the noise of the estimate, and would not pay for a richer metric.
 WORTHWHILE_GAIN = 2.0
@@ -78,7 +79,12 @@ class DrawsComparison(NamedRows[DrawsRow]):
 
     @property
     def advice(self) -> str:
-        return " ".join(self._findings())
+        return " ".join(self.findings)
+
+    @property
+    def findings(self) -> list[str]:
+        """The advice, sentence by sentence. The first says what to use."""
+        return list(self._findings())
 
     def save_inv_metric(self, path: FilePath) -> None:
         """Write the winner as the JSON that Stan reads as its `metric_file`."""
@@ -119,32 +125,40 @@ class DrawsComparison(NamedRows[DrawsRow]):
                 "The halves of the draws disagree about the covariance, so this is weak advice. "
                 "Run the sampler for longer, and look for heavy tails or unmixed chains."
             )
+        if missing := [shortened(row.name) for row in self.rows if row.error]:
+            yield f"There is no figure for {', '.join(missing)}, which might do better."
         if chosen.stan_metric == "dense_e" and not isinstance(chosen.family, Full):
             yield "Stan has no metric of that form, so for Stan it is saved as a dense one."
         if self.interrupted:
             yield INTERRUPTED
 
     def _table(self) -> Table:
-        lines = [
-            (shortened(row.name), f"{row.storage:,}", _figure(row.fitted), _figure(row.held_out))
-            for row in self.rows
-        ]
-        grid = Grid(("inverse mass matrix", "storage", "fitted κ", "held-out κ"), lines, 1)
-        notes = [
-            "These are estimates from the draws, not proofs. Held-out κ is for a metric fitted to "
-            "one half of the draws, on the other half, with sampling noise taken out of both.",
-            "The draws must be on the unconstrained scale, as in CmdStan's diagnostic_file.",
-        ]
-        if self.draws < 4 * len(self.names):
-            notes.append(
-                "With fewer than four draws to a parameter, narrow directions go unseen, and every "
-                "κ may be far higher than shown."
-            )
-        notes += [
-            f"{shortened(row.name)}: {row.error.rstrip('.')}." for row in self.rows if row.error
-        ]
-        title = f"{self.draws:,} draws in {len(self.names):,} dimensions"
-        return Table(title, [grid], notes, list(self._findings()))
+        lines = [(shortened(row.name), *figures(row)) for row in self.rows]
+        return Table(title(self), [Grid(HEADER, lines, 1)], list(notes(self)), self.findings)
+
+
+def title(comparison: DrawsComparison) -> str:
+    return f"{comparison.draws:,} draws in {counted(len(comparison.names), 'dimension')}"
+
+
+def figures(row: DrawsRow) -> tuple[str, str, str]:
+    return f"{row.storage:,}", _figure(row.fitted), _figure(row.held_out)
+
+
+def notes(comparison: DrawsComparison) -> Iterator[str]:
+    yield (
+        "These are estimates from the draws, not proofs. Held-out κ is for a metric fitted to "
+        "one half of the draws, on the other half, with sampling noise taken out of both."
+    )
+    yield "The draws must be on the unconstrained scale, as in CmdStan's diagnostic_file."
+    if comparison.draws < 4 * len(comparison.names):
+        yield (
+            "With fewer than four draws to a parameter, narrow directions go unseen, and every "
+            "κ may be far higher than shown."
+        )
+    for row in comparison:
+        if row.error:
+            yield f"{shortened(row.name)}: {row.error.rstrip('.')}."
 
 
 def _held_out(row: DrawsRow) -> float:
