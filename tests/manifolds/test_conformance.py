@@ -6,10 +6,12 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from support import random_spd
 
 from kappastar import manifolds
 from kappastar.errors import InputError
 from kappastar.manifolds import SPD, Euclidean, FamilyManifold, Hyperbolic, Manifold
+from kappastar.online.losses import Loss, magnitude, spectral_loss
 
 FAMILIES = [
     ("scalar", 3),
@@ -57,6 +59,27 @@ def test_exp_and_log_are_inverse(space, rng):
     assert space.dist(y, x) == pytest.approx(space.dist(x, y))
     assert_allclose(space.check_point(y), y, atol=1e-13)
     assert_allclose(space.check_tangent(x, v), v, atol=1e-13)
+
+
+def test_a_batch_agrees_with_its_points(space, rng):
+    *xs, y = points(space, rng, 3)
+    vs, times = np.array([space.log(x, y) for x in xs]), np.array([0.3, 1])
+    assert_allclose(space.exp_each(np.array(xs), vs), [y, y], atol=1e-12)
+    ends = [space.geodesic(xs[0], y, 0.3), y]
+    assert_allclose(space.geodesic_each(np.array(xs), y, times), ends, atol=1e-12)
+    if isinstance(space, manifolds.MatrixManifold):
+        loss = spectral_loss(space, random_spd(rng, space.size, 10), magnitude)
+        plain = Loss(loss.value, loss.gradient)._slopes(space, np.array(xs))
+        for batched, looped in zip(loss._slopes(space, np.array(xs)), plain, strict=True):
+            assert_allclose(batched, looped, atol=1e-12)
+        assert_allclose(loss._values(np.array(xs)), plain[0])
+
+
+@pytest.mark.parametrize("method", ["dist", "log"])
+@pytest.mark.parametrize("flaw", [np.nan, -1])
+def test_a_matrix_that_is_not_definite_is_named(method, flaw):
+    with pytest.raises(InputError, match="not positive definite"):
+        getattr(SPD(2), method)(np.eye(2), flaw * np.eye(2))
 
 
 def test_coincident_points(space, rng):

@@ -10,7 +10,7 @@ from online_cases import DOMAINS, PLANE, anchored_losses, ball, named
 
 from kappastar import online
 from kappastar.errors import InputError
-from kappastar.manifolds import Euclidean
+from kappastar.manifolds import SPD, Euclidean
 
 # The anchors of `anchored_losses` are within this many outer radii of any point of the domain.
 REACH = 3.5
@@ -238,3 +238,11 @@ def test_an_oracle_that_never_says_inside_cannot_hang_a_learner(kind):
     assert learner.oracle_calls == len(calls)
     assert kind == "two-point" or not run.points.any()
     assert bound(kind, learner) == math.inf
+
+
+@pytest.mark.parametrize(
+    "make", [online.distance_loss, online.squared_distance_loss, online.condition_loss]
+)
+def test_a_loss_for_another_space_names_the_round(make):
+    with pytest.raises(InputError, match=r"round 1: the loss is on SPD\(3\)"):
+        online.SeparationLearner(named("spd ball")).update(make(SPD(3), np.eye(3)))

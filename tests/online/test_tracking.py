@@ -103,6 +103,19 @@ def test_play_keeps_to_the_cap(stream, family):
     )
     assert 1.4 < max(map(np.linalg.cond, metrics)) <= 1.5
     assert "holds the tracker back" in str(report)
+    assert json.loads(json.dumps(report.to_dict()))["boundary_rounds"] > 0
+
+
+def test_the_default_ball_grows_with_a_stream_that_wanders_off(stream):
+    growth = np.exp(np.maximum(np.arange(24) - 12, 0))[:, None, None]
+    report = online.track(iter(stream * growth**2), loss="distance")
+    assert report.boundary_rounds == 0
+    assert report.mean_loss < 1.1 * report.baselines["moving_average"]
+
+
+def test_rounding_in_the_stream_does_not_steer_play(stream):
+    double, single = (online.track(iter(stream.astype(kind))) for kind in "df")
+    assert single.mean_loss == pytest.approx(double.mean_loss, rel=1e-4)
 
 
 @pytest.mark.parametrize("family", ["full", "diagonal"])

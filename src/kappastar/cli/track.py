@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import count
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -33,7 +32,7 @@ Learner = Annotated[
 ]
 Radius = Annotated[
     float | None,
-    Option(metavar="R", help="Stay within R of the first fit; by default, set by ten matrices."),
+    Option(metavar="R", help="Stay within R of the first fit; by default, set by the data."),
 ]
 MaxCondition = Annotated[float | None, Option(metavar="K", help="Play only metrics with κ(G) ≤ K.")]
 Hindsight = Annotated[
@@ -70,13 +69,7 @@ def track(
         raise InputError(f"{out} would become part of the stream. Save it outside {stream}")
     with _report_if_interrupted(as_json), ExitStack() as stack:
         save = stack.enter_context(stack_writer(out, len(matrices))) if out else None
-        status, rounds = stack.enter_context(status_line("tracking")), count(1)
-
-        def on_round(metric: Any, _: float) -> None:
-            if save:
-                save(metric.toarray())
-            status(f"tracked {next(rounds):,} of {len(matrices):,} matrices")
-
+        status = stack.enter_context(status_line("tracking"))
         report = online.track(
             matrices,
             family,
@@ -88,7 +81,8 @@ def track(
             gram=gram,
             triangle=triangle,
             hindsight=hindsight,
-            on_round=on_round,
+            on_round=save and (lambda metric, _: save(metric.toarray())),
+            progress=status,
         )
     show(report, as_json=as_json)
 

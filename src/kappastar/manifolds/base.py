@@ -76,6 +76,14 @@ class Manifold(ABC):
         """The point at time t on the geodesic that is at x at time 0 and at y at time 1."""
         return self.exp(x, t * self.log(x, y))
 
+    def exp_each(self, xs: Array, vs: Array) -> Array:
+        """`exp` for a batch of points and their vectors, along the first axis."""
+        return np.array([self.exp(x, v) for x, v in zip(xs, vs, strict=True)])
+
+    def geodesic_each(self, xs: Array, y: Array, ts: Array) -> Array:
+        """`geodesic` from each point of a batch to y, each for its own time."""
+        return np.array([self.geodesic(x, y, t) for x, t in zip(xs, ts.tolist(), strict=True)])
+
     def random_direction(self, x: Array, rng: np.random.Generator) -> Array:
         """A unit tangent vector at x, uniformly distributed."""
         draw = rng.standard_normal(self.dim)
@@ -137,3 +145,7 @@ def positive_number(value: float, name: str) -> float:
     if number <= 0:
         raise InputError(f"{name} must be positive, not {value!r}")
     return number
+
+
+def optional_positive(value: float | None, name: str) -> float | None:
+    return None if value is None else positive_number(value, name)

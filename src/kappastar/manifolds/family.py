@@ -15,14 +15,16 @@ from kappastar.families.specs import parse_exp_family
 from kappastar.linalg.arrays import Array, cholesky, inverse, spectral, symmetric_part
 from kappastar.manifolds.base import NOISE, length
 from kappastar.manifolds.matrices import (
-    WIDE,
     MatrixManifold,
+    Spectral,
     check_exponent,
     log_gram_eigenpairs,
     log_slopes,
+    lower_roots,
+    narrow,
     nearly_symmetric,
-    not_definite,
     pencil,
+    whitened_log_eigenpairs,
 )
 
 
@@ -71,6 +73,13 @@ class FamilyManifold(MatrixManifold):
 
     def geodesic(self, x: Array, y: Array, t: float) -> Array:
         return self._function_at(x, y, _log_eigenframes, lambda logs: np.exp(t * logs))
+
+    def exp_each(self, xs: Array, vs: Array) -> Array:
+        return self.exp(xs, vs)
+
+    def geodesic_each(self, xs: Array, y: Array, ts: Array) -> Array:
+        times = ts[:, None, None]
+        return self._function_at(xs, y, _log_eigenframes, lambda logs: np.exp(times * logs))
 
     def dist(self, x: Array, y: Array) -> float:
         logs = [_log_eigenframes(A, G)[0] for A, G in self._pairs(y, x)]
@@ -123,6 +132,22 @@ class FamilyManifold(MatrixManifold):
         whitened = self.family.apply(transposed(roots), vectors)
         return _coloured(roots, self.family.project_outer(whitened * -weights, whitened))
 
+    def log_eigenvalues_each(self, xs: Array, H: Array) -> Array:
+        frames = self._dense_frames(self._roots(xs))
+        values = np.linalg.eigvalsh(frames @ H @ frames.mT)
+        return np.log(values) if narrow(values) else whitened_log_eigenpairs(frames, H)[0]
+
+    def spectral_slopes(self, xs: Array, H: Array, function: Spectral) -> tuple[Array, ...]:
+        roots = self._roots(xs)
+        logs, vectors = whitened_log_eigenpairs(self._dense_frames(roots), H)
+        values, weights = function(logs)
+        slopes = map(self.family.project_outer, vectors * -weights[:, None], vectors)
+        whitened = [np.array(stack) for stack in zip(*slopes, strict=True)]
+        # A projection is balanced, so its slots are orthogonal.
+        pairs = zip(self.family.slots, whitened, strict=True)
+        squares = sum(slot.copies * (Z * Z).sum(axis=(1, 2, 3)) for slot, Z in pairs)
+        return values, _coloured(roots, whitened), np.sqrt(squares)
+
     def check_point(self, x: ArrayLike, name: str = "the point") -> Array:
         given = super().check_point(x, f"{name} (make it with space.point)")
         stacks = self._symmetric_stacks(given, 0, name)
@@ -143,7 +168,16 @@ class FamilyManifold(MatrixManifold):
         return f"FamilyManifold({self.family.spec!r}, {self.size})"
 
     def _stacks(self, flat: Array) -> Stacks:
-        return [flat[span].reshape(shape) for span, shape in self._pieces]
+        return [flat[..., span].reshape(flat.shape[:-1] + shape) for span, shape in self._pieces]
+
+    def _dense_frames(self, roots: Stacks) -> Array:
+        """The d × d matrices T with TGTᵀ = I, for a batch of points."""
+        frames = np.tile(np.eye(self.size), (len(roots[0]), 1, 1))
+        for slot, root in zip(self.family.slots, roots, strict=True):
+            gathered = frames[:, slot.rows].reshape(*root.shape[:-1], -1)
+            product = _inverse_root(root) @ gathered
+            frames[:, slot.rows] = product.reshape(len(frames), -1, self.size)
+        return frames
 
     def _symmetric_stacks(self, flat: Array, allowance: float, name: str) -> Stacks:
         stacks = self._stacks(flat)
@@ -152,7 +186,7 @@ class FamilyManifold(MatrixManifold):
         return blockwise(symmetric_part, stacks)
 
     def _roots(self, x: Array) -> Stacks:
-        return blockwise(_lower_roots, self._stacks(x))
+        return blockwise(lower_roots, self._stacks(x))
 
     def _whitened(self, roots: Stacks, flat: Array) -> Stacks:
         return blockwise(_congruence, blockwise(_inverse_root, roots), self._stacks(flat))
@@ -169,7 +203,7 @@ class FamilyManifold(MatrixManifold):
     ) -> Array:
         """F f(Λ) Fᵀ for each factor A of `flat`, where A = FΛFᵀ and the factor of x is FFᵀ."""
         parts = (decompose(A, G) for A, G in self._pairs(flat, x))
-        return _joined([symmetric_part((F * function(v)[:, None]) @ F.mT) for v, F in parts])
+        return _joined([symmetric_part((F * function(v)[..., None, :]) @ F.mT) for v, F in parts])
 
     def _mirror(self, tie: Tie) -> tuple[int, Array]:
         """An axis, and the normal of the mirror that puts a tie's unused direction on that axis."""
@@ -189,7 +223,7 @@ class FamilyManifold(MatrixManifold):
 
 
 def _joined(stacks: Stacks) -> Array:
-    return np.concatenate([stack.ravel() for stack in stacks])
+    return np.concatenate([stack.reshape(*stack.shape[:-3], -1) for stack in stacks], axis=-1)
 
 
 def _congruence(T: Array, A: Array) -> Array:
@@ -207,12 +241,12 @@ def _checked_exp(values: Array) -> Array:
 
 def _eigenframes(A: Array, G: Array) -> tuple[Array, Array]:
     """Λ and F with A = FΛFᵀ and G = FFᵀ, for each block of the stacks."""
-    if len(A) == 1:
+    if G.shape[:-2] == (1,):
         values, vectors = pencil(A[0], G[0])
         return values[None], G @ vectors
-    root = _lower_roots(G)
+    root = lower_roots(G)
     if A.shape[-1] == 1:
-        return (A / G)[:, 0], root
+        return (A / G)[..., 0], root
     values, vectors = np.linalg.eigh(_congruence(_inverse_root(root), A))
     return values, root @ vectors
 
@@ -220,20 +254,13 @@ def _eigenframes(A: Array, G: Array) -> tuple[Array, Array]:
 def _log_eigenframes(A: Array, G: Array) -> tuple[Array, Array]:
     """log Λ and F, for positive definite A."""
     values, frames = _eigenframes(A, G)
-    if (values[:, 0] > WIDE * values[:, -1]).all():
+    if narrow(values):
         return np.log(values), frames
-    root = _lower_roots(G)
-    logs, vectors = log_gram_eigenpairs(_inverse_root(root) @ _lower_roots(A))
+    root = lower_roots(G)
+    logs, vectors = log_gram_eigenpairs(_inverse_root(root) @ lower_roots(A))
     return logs, root @ vectors
 
 
 def _inverse_root(root: Array) -> Array:
     # On an upper triangle LAPACK does not pivot, so the result is as good for any scaling.
     return inverse(root.mT).mT
-
-
-def _lower_roots(stack: Array) -> Array:
-    try:
-        return cholesky(stack)
-    except np.linalg.LinAlgError:
-        raise not_definite() from None

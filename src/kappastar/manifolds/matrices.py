@@ -1,14 +1,18 @@
 """Manifolds whose points are metrics, and the kernels that they share."""
 
 from abc import abstractmethod
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import lapack, solve_triangular
 
 from kappastar.errors import InputError
 from kappastar.families import ExpFamily, FamilyMetric
-from kappastar.linalg.arrays import Array
+from kappastar.linalg.arrays import Array, cholesky
+from kappastar.linalg.singular import log_eigenpairs
 from kappastar.manifolds.base import ROUNDING, Manifold, length
 
 # The exponential of a larger eigenvalue overflows.
@@ -16,6 +20,9 @@ _MAX_EXPONENT = 700.0
 # An eigenvalue below this share of the largest has lost half its digits. Singular values of a
 # factor cost more, and lose half as many.
 WIDE = 1e-8
+
+Spectral = Callable[[Array], tuple[Any, Array]]
+"""A function of ascending log-eigenvalues (..., d): its values, and its slopes in each."""
 
 
 class MatrixManifold(Manifold):
@@ -48,9 +55,17 @@ class MatrixManifold(Manifold):
         """The same logarithms, and the eigenvectors V as columns, with VᵀGV = I."""
         return log_pencil(H, self.matrix(x))
 
+    @abstractmethod
     def spectral_gradient(self, x: Array, vectors: Array, weights: Array) -> Array:
         """The gradient of Σ weightᵢ·log λᵢ(G⁻¹H), from the eigenvectors of those λᵢ."""
-        return self.riemannian_gradient(x, (vectors * -weights) @ vectors.T)
+
+    def log_eigenvalues_each(self, xs: Array, H: Array) -> Array:
+        """`log_eigenvalues` for a batch of points, along the first axis."""
+        return np.array([self.log_eigenvalues(x, H) for x in xs])
+
+    @abstractmethod
+    def spectral_slopes(self, xs: Array, H: Array, function: Spectral) -> tuple[Array, ...]:
+        """The function's values, gradients and gradient norms, at a batch of points."""
 
 
 def pencil(A: Array, G: Array) -> tuple[Array, Array]:
@@ -75,18 +90,32 @@ def log_pencil_values(A: Array, G: Array) -> Array:
     return np.log(values) if not info and values[0] > WIDE * values[-1] else _wide_pencil(A, G)[0]
 
 
-def log_gram_eigenpairs(factor: Array) -> tuple[Array, Array]:
+def whitened_log_eigenpairs(T: Array, A: Array) -> tuple[Array, Array]:
+    """The ascending log-eigenvalues, and the eigenvectors, of each TATᵀ in a stack."""
+    values, vectors = np.linalg.eigh(T @ A @ T.mT)
+    return (np.log(values), vectors) if narrow(values) else log_gram_eigenpairs(T @ lower_roots(A))
+
+
+def narrow(values: NDArray[np.floating]) -> bool:
+    """Whether an eigensolver has kept half the digits of all these ascending eigenvalues."""
+    return bool((values[..., 0] > WIDE * values[..., -1]).all())
+
+
+def log_gram_eigenpairs(factors: Array) -> tuple[Array, Array]:
     """The ascending log-eigenvalues, and the eigenvectors, of each FFᵀ in a stack of F."""
-    vectors, singular_values, _ = np.linalg.svd(factor)
-    if not singular_values.min() > 0:
+    if not np.isfinite(factors).all():
         raise not_definite()
-    return 2 * np.log(singular_values[..., ::-1]), vectors[..., ::-1]
+    with np.errstate(divide="ignore"):
+        logs, vectors = log_eigenpairs(factors)
+    if not np.isfinite(logs).all():
+        raise not_definite()
+    return logs[..., ::-1], vectors[..., ::-1]
 
 
 def _wide_pencil(A: Array, G: Array) -> tuple[Array, Array]:
-    root = lower_root(G)
-    logs, vectors = log_gram_eigenpairs(solve_triangular(root, lower_root(A), lower=True))
-    return logs, solve_triangular(root, vectors, lower=True, trans="T")
+    solve = partial(solve_triangular, lower_root(G), lower=True, check_finite=False)
+    logs, vectors = log_gram_eigenpairs(solve(lower_root(A)))
+    return logs, solve(vectors, trans="T")
 
 
 def lower_root(G: Array) -> Array:
@@ -94,6 +123,13 @@ def lower_root(G: Array) -> Array:
     if info:
         raise not_definite()
     return factor
+
+
+def lower_roots(stack: Array) -> Array:
+    try:
+        return cholesky(stack)
+    except np.linalg.LinAlgError:
+        raise not_definite() from None
 
 
 def log_slopes(logs: Array) -> Array:

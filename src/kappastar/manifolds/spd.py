@@ -15,6 +15,7 @@ from kappastar.linalg.arrays import Array, Indices, symmetric_part
 from kappastar.manifolds.base import NOISE, length
 from kappastar.manifolds.matrices import (
     MatrixManifold,
+    Spectral,
     check_exponent,
     log_pencil,
     log_pencil_values,
@@ -71,6 +72,11 @@ class SPD(MatrixManifold):
         logs, vectors = log_pencil(y, x)
         return _gram((x @ vectors) * np.exp(logs * (t / 2)))
 
+    def geodesic_each(self, xs: Array, y: Array, ts: Array) -> Array:
+        logs, vectors = _log_pencils(y, xs)
+        frames = (xs @ vectors) * np.exp(logs * (ts[:, None] / 2))[:, None]
+        return symmetric_part(frames @ frames.mT)
+
     def transport(self, x: Array, y: Array, v: Array) -> Array:
         logs, vectors = log_pencil(y, x)
         frame = (x @ vectors) * np.exp(logs / 2)
@@ -111,8 +117,14 @@ class SPD(MatrixManifold):
 
     def spectral_gradient(self, x: Array, vectors: Array, weights: Array) -> Array:
         frame = x @ vectors
-        half = (frame * (weights / -2)) @ frame.T
-        return half + half.T
+        half = (frame * (weights[..., None, :] / -2)) @ frame.mT
+        return half + half.mT
+
+    def spectral_slopes(self, xs: Array, H: Array, function: Spectral) -> tuple[Array, ...]:
+        logs, vectors = _log_pencils(H, xs)
+        values, weights = function(logs)
+        sizes = np.sqrt(np.vecdot(weights, weights))
+        return values, self.spectral_gradient(xs, vectors, weights), sizes
 
     def check_point(self, x: ArrayLike, name: str = "the point") -> Array:
         given = super().check_point(x, name)
@@ -144,6 +156,11 @@ def _triangle(size: int) -> tuple[tuple[Indices, Indices], Array]:
     """The entries of the lower triangle, and the weights that make them orthonormal."""
     rows, columns = np.tril_indices(size)
     return (rows, columns), np.where(rows == columns, 1.0, math.sqrt(2))
+
+
+def _log_pencils(A: Array, batch: Array) -> tuple[Array, Array]:
+    logs, vectors = zip(*(log_pencil(A, G) for G in batch), strict=True)
+    return np.array(logs), np.array(vectors)
 
 
 def _whiten(factor: Array, v: Array) -> Array:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count
 
+import scipy  # loads scipy.optimize on first use; it is slow to import
 from numpy.typing import ArrayLike
-from scipy.optimize import minimize_scalar
 
 from kappastar.families.base import whole_number
 from kappastar.linalg.arrays import Array
@@ -75,7 +75,7 @@ def best_vertex(domain: Domain, x: Array, gradient: Array) -> tuple[Array, float
 def lowest_between(space: Manifold, value: Callable[[Array], float], x: Array, y: Array) -> Array:
     """The minimum of a convex function on the geodesic from x to y."""
     velocity = space.log(x, y)
-    inside = minimize_scalar(
+    inside = scipy.optimize.minimize_scalar(
         lambda t: value(space.exp(x, t * velocity)), bounds=(0, 1), options={"xatol": 1e-8}
     )
     if value(y) <= inside.fun:

@@ -13,9 +13,7 @@ from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
 from kappastar.manifolds import SPD, Manifold, MatrixManifold
 from kappastar.manifolds.base import NOISE, finite_array
-
-Spectral = Callable[[Array], tuple[Any, Array]]
-"""A function of ascending log-eigenvalues (..., d): its values, and its slopes in each."""
+from kappastar.manifolds.matrices import Spectral
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +36,30 @@ class Loss:
         if not (callable(self.value) and callable(self.gradient)):
             raise InputError("a Loss takes two functions of a point: its value and its gradient")
 
+    def _values(self, xs: Array) -> Array:
+        """The checked values at a batch of points."""
+        return np.array([checked_value(self, x) for x in xs])
+
+    def _slopes(self, space: Manifold, xs: Array) -> tuple[Array, ...]:
+        """The checked values, gradients and gradient norms at a batch of points."""
+        gradients = np.array([checked_gradient(space, self, x) for x in xs])
+        return self._values(xs), gradients, np.array(list(map(space.norm, xs, gradients)))
+
+
+@dataclass(frozen=True, eq=False)
+class _SpectralLoss(Loss):
+    """Takes a batch at once, and gets value and gradient from one decomposition."""
+
+    space: MatrixManifold
+    H: Array
+    function: Spectral
+
+    def _values(self, xs: Array) -> Array:
+        return np.asarray(self.function(self.space.log_eigenvalues_each(xs, self.H))[0])
+
+    def _slopes(self, space: Manifold, xs: Array) -> tuple[Array, ...]:
+        return self.space.spectral_slopes(xs, self.H, self.function)
+
 
 def checked_value(loss: Loss, x: Array, name: str = "the loss") -> float:
     if not isinstance(loss, Loss):
@@ -55,9 +77,8 @@ def checked_gradient(space: Manifold, loss: Loss, x: Array, name: str = "the gra
 def distance_loss(space: Manifold, anchor: ArrayLike) -> Loss:
     """d(x, anchor). Its gradient has norm at most 1."""
     point = space.check_point(anchor, "the anchor")
-    return Loss(
-        partial(space.dist, y=point), partial(away_from, space, point), target=point, floor=0
-    )
+    value = partial(_distance, space, point)
+    return Loss(value, partial(away_from, space, point), target=point, floor=0)
 
 
 def squared_distance_loss(space: Manifold, anchor: ArrayLike) -> Loss:
@@ -89,7 +110,8 @@ def spectral_loss(
 ) -> Loss:
     """A non-negative function of the log-eigenvalues of G⁻¹H."""
     arguments = (space, H, function)
-    return Loss(partial(_value, *arguments), partial(_gradient, *arguments), target=target, floor=0)
+    value, gradient = partial(_value, *arguments), partial(_gradient, *arguments)
+    return _SpectralLoss(value, gradient, *arguments, target=target, floor=0)
 
 
 def spread(logs: Array) -> tuple[Any, Array]:
@@ -113,8 +135,22 @@ def away_from(space: Manifold, anchor: Array, x: Array) -> Array:
     return towards / -distance if distance else towards
 
 
+def _on(space: Manifold, x: Array) -> Array:
+    """x, unless its shape shows that the loss was made for another space."""
+    if np.shape(x) != space.shape:
+        raise InputError(
+            f"the loss is on {space!r}, but the point has shape {np.shape(x)}. "
+            "Make the loss with the domain's space"
+        )
+    return x
+
+
+def _distance(space: Manifold, anchor: Array, x: Array) -> float:
+    return space.dist(_on(space, x), anchor)
+
+
 def _half_square(space: Manifold, anchor: Array, x: Array) -> float:
-    return space.dist(x, anchor) ** 2 / 2
+    return _distance(space, anchor, x) ** 2 / 2
 
 
 def _back(space: Manifold, anchor: Array, x: Array) -> Array:
@@ -122,7 +158,7 @@ def _back(space: Manifold, anchor: Array, x: Array) -> Array:
 
 
 def _value(space: MatrixManifold, H: Array, function: Spectral, x: Array) -> float:
-    return float(function(space.log_eigenvalues(x, H))[0])
+    return float(function(space.log_eigenvalues(_on(space, x), H))[0])
 
 
 def _gradient(space: MatrixManifold, H: Array, function: Spectral, x: Array) -> Array:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
-from scipy.optimize import nnls
+import scipy  # loads scipy.optimize on first use; it is slow to import
 
 from kappastar.linalg.arrays import Array
 from kappastar.manifolds.base import length
@@ -143,7 +143,7 @@ class _Search:
         feasible = np.array([probe.feasible for probe in probes])
         columns[:, feasible] /= self.scale
         system = np.vstack([columns, feasible])
-        weights = nnls(system, np.eye(len(system))[-1], maxiter=50 * len(probes))[0]
+        weights = scipy.optimize.nnls(system, np.eye(len(system))[-1], maxiter=50 * len(probes))[0]
         if (total := weights @ feasible) > 0:
             *slope, error = columns @ weights * (self.scale / total)
             self.uncancelled = np.array(slope)

@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy  # loads scipy.optimize on first use; it is slow to import
 from numpy.typing import ArrayLike
-from scipy.optimize import minimize_scalar
 
 from kappastar.linalg.arrays import Array
 from kappastar.manifolds import Euclidean, Manifold
@@ -35,6 +35,9 @@ class Ball(WalledDomain):
 
     def separate(self, x: Array) -> Cut | None:
         return super().separate(x) if self.space.dist(self.center, x) > self.radius else None
+
+    def margin(self, x: Array) -> float:
+        return self.radius - self.space.dist(self.center, x)
 
     def project(self, x: Array) -> Array:
         return self.clip(x)
@@ -108,5 +111,7 @@ def _best_angle(reach: Any, downhill: float) -> float:
     candidates = list(angles[dips])
     for i in map(int, dips):
         bounds = angles[max(i - 1, 0)], angles[min(i + 1, _SCAN - 1)]
-        candidates.append(minimize_scalar(height, bounds=bounds, options={"xatol": 1e-13}).x)
+        candidates.append(
+            scipy.optimize.minimize_scalar(height, bounds=bounds, options={"xatol": 1e-13}).x
+        )
     return float(min(candidates, key=height))

@@ -80,7 +80,7 @@ class Domain(ABC):
 
     def margin(self, x: Array) -> float:
         """The radius of a ball about x that lies in K; negative if none is known to."""
-        return -self.wall(x).violation
+        return -float(self.wall(x).violation)
 
     def contains(self, x: ArrayLike, *, tol: float = 1e-9) -> bool:
         """Whether x is in K, or violates a constraint by no more than `tol`."""

@@ -59,6 +59,9 @@ class Intersection(Domain):
         cut, share = max(zip(walls, self._shares, strict=True), key=lambda pair: pair[0].violation)
         return replace(cut, slack=share * cut.slack)
 
+    def margin(self, x: Array) -> float:
+        return min(domain.margin(x) for domain in self.domains)
+
     def _deepest_point(self) -> Array:
         start = max((domain.center for domain in self.domains), key=self.margin)
         thinnest = min(domain.inner_radius for domain in self.domains)

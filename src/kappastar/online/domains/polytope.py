@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 import numpy as np
+import scipy  # loads scipy.optimize on first use; it is slow to import
 from numpy.typing import ArrayLike
-from scipy.optimize import linprog, nnls
 
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
@@ -59,12 +59,14 @@ class Polytope(WalledDomain):
             return x
         system = np.vstack([-self._normals.T, excess / unit])
         target = np.append(np.zeros(len(x)), 1)
-        residual = system @ nnls(system, target)[0] - target
+        residual = system @ scipy.optimize.nnls(system, target)[0] - target
         return x - unit * residual[:-1] / residual[-1]
 
     def _lowest(self, cost: Array) -> Any:
         """The linear program about the centre, in units of the inner radius."""
-        return linprog(cost, self._normals, self._slacks / self.inner_radius, bounds=(None, None))
+        return scipy.optimize.linprog(
+            cost, self._normals, self._slacks / self.inner_radius, bounds=(None, None)
+        )
 
     def _extent(self, direction: Array) -> float:
         solution = self._lowest(-direction)
@@ -74,7 +76,9 @@ class Polytope(WalledDomain):
         unit = np.abs(self._offsets).max() or 1.0
         cost = np.append(np.zeros(self.space.dim), -1)
         problem = cost, np.c_[self._normals, np.ones(len(self._normals))], self._offsets / unit
-        solution = linprog(*problem, bounds=(None, None))
+        solution = scipy.optimize.linprog(*problem, bounds=(None, None))
         if solution.status == _UNBOUNDED:
-            solution = linprog(*problem, bounds=[(None, None)] * self.space.dim + [(None, 1)])
+            solution = scipy.optimize.linprog(
+                *problem, bounds=[(None, None)] * self.space.dim + [(None, 1)]
+            )
         return solution.x[:-1] * unit

@@ -52,7 +52,7 @@ class Bandit(Player, ABC):
         self.horizon = whole_number(horizon, "the horizon", 2)
         self.max_calls = whole_number(max_calls, "max_calls")
         self._paper = follows_paper(schedule)
-        self._rng = np.random.default_rng(seed)
+        self._rng = np.random.default_rng(seed and whole_number(seed, "the seed", 0))
         self.shrink = self._shrink()
         self.step = self.horizon**self._paper_step_power if self._paper else None
         # A wall is convex, so shrinking clears it by δr. Other sets are only known to give δr̃.

@@ -7,7 +7,7 @@ import numpy as np
 
 from kappastar.errors import InputError
 from kappastar.families.base import whole_number
-from kappastar.manifolds.base import positive_number
+from kappastar.manifolds.base import optional_positive, positive_number
 from kappastar.online.domains.base import Domain
 from kappastar.online.learners.base import Learner, LearnerWarning, follows_paper
 from kappastar.online.losses import Loss, checked_gradient
@@ -49,11 +49,7 @@ class LinearOracleLearner(Learner):
             raise InputError(f"{domain!r} has no linear oracle. Use a SeparationLearner on it")
         self.horizon = whole_number(horizon, "the horizon")
         self.lipschitz = positive_number(lipschitz, "lipschitz")
-        self.strong_convexity = (
-            None
-            if strong_convexity is None
-            else positive_number(strong_convexity, "strong_convexity")
-        )
+        self.strong_convexity = optional_positive(strong_convexity, "strong_convexity")
         self.max_calls = whole_number(max_calls, "max_calls")
         self._paper = follows_paper(schedule)
         self._tolerance_scale = positive_number(tolerance_scale, "tolerance_scale")

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from kappastar.errors import InputError
 from kappastar.families.base import whole_number
 from kappastar.linalg.arrays import Array
-from kappastar.manifolds.base import positive_number
+from kappastar.manifolds.base import optional_positive, positive_number
 from kappastar.online.domains.base import Domain, require_separable
 from kappastar.online.learners.base import Learner, follows_paper, warn_if_crawling
 from kappastar.online.losses import Loss, checked_gradient
@@ -26,12 +26,8 @@ class _Descent(Learner):
         super().__init__(domain)
         if step is not None and strong_convexity is not None:
             raise InputError("give a constant step or strong_convexity, not both")
-        self.step = None if step is None else positive_number(step, "the step")
-        self.strong_convexity = (
-            None
-            if strong_convexity is None
-            else positive_number(strong_convexity, "strong_convexity")
-        )
+        self.step = optional_positive(step, "the step")
+        self.strong_convexity = optional_positive(strong_convexity, "strong_convexity")
         self._energy = 0.0  # √Σ‖gᵢ‖²
 
     @abstractmethod

@@ -1,24 +1,25 @@
 """A learner for targets that move: many step sizes at once, weighted by how well each does."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from kappastar.families.base import whole_number
 from kappastar.linalg.arrays import Array
+from kappastar.manifolds.base import NOISE
 from kappastar.online.domains.base import Domain, require_separable
 from kappastar.online.learners.base import Learner
 from kappastar.online.learners.descent import SHRINK, anytime_distance
-from kappastar.online.losses import Loss, checked_gradient, checked_value
+from kappastar.online.losses import Loss
 from kappastar.online.projections import MAX_CALLS, Projection, pull
 
-# Each averaging expert moves this share of the way to a loss's target; 0 stands for 1/t.
-_RATES = (1, 1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 48, 0)
-# Each gradient expert steps this share of the stride; 0 stands for the anytime rule.
-_STEPS = (1, 1 / 4, 1 / 16, 1 / 64, 1 / 256, 0)
+# Each gradient expert steps this share of the stride. One more follows the anytime rule.
+_STEPS = np.array([1, 1 / 4, 1 / 16, 1 / 64, 1 / 256])
+# Each averaging expert moves this share of the way to a loss's target, or 1/t if that is more.
+_RATES = np.array([1, 1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 48, 0])
 # An expert with less weight would barely move the mean, and is left out of it.
-_NEGLIGIBLE = 1e-3
+_NEGLIGIBLE = 0.02
 
 
 class DriftLearner(Learner):
@@ -27,55 +28,62 @@ class DriftLearner(Learner):
     Its experts are gradient descents with a ladder of constant steps and, for losses that carry a
     `target`, geodesic moving averages of the targets. It plays their weighted geodesic mean, whose
     loss is at most the weighted mean of theirs. It comes with no regret bound: for a fixed optimum,
-    `SeparationLearner` has one, and costs a tenth as much.
+    `SeparationLearner` has one, and costs much less.
     """
 
     def __init__(self, domain: Domain, *, max_calls: int = MAX_CALLS) -> None:
         super().__init__(require_separable(domain))
         self.max_calls = whole_number(max_calls, "max_calls")
-        self._experts = [domain.center] * (len(_STEPS) + len(_RATES))
-        self._hedge = _Hedge(np.full(len(self._experts), 1 / len(self._experts)))
-        self._energies = [0.0] * len(_STEPS)
-        # Curvature limits the useful step. In flat space only the domain does.
-        self._stride = min(domain.constants.longest_step / 2, domain.outer_radius / 4)
+        self._descents = np.array([domain.center] * (len(_STEPS) + 1))
+        self._averages = np.array([domain.center] * len(_RATES))
+        count = len(self._descents) + len(self._averages)
+        self._hedge = _Hedge(np.full(count, 1 / count))
+        self._energies = np.zeros(len(self._descents))  # √Σ‖gᵢ‖²
+        self._room = np.zeros(len(self._descents))  # how far each can go without asking the oracle
 
     def _learn(self, loss: Loss) -> None:
-        t = self.rounds + 1
-        values = np.array([checked_value(loss, x) for x in self._experts])
-        hedge = self._hedge.after(values, t)
-        moves = [self._descend(loss, i, values[i], t) for i in range(len(_STEPS))]
-        projections = [projection for projection, _ in moves]
-        pairs = zip(projections, self._experts, strict=False)
-        experts = [projection.point if projection.finished else x for projection, x in pairs]
-        averages = self._experts[len(_STEPS) :]
+        space, t = self.domain.space, self.rounds + 1
+        values, gradients, sizes = loss._slopes(space, self._descents)
+        values = np.append(values, loss._values(self._averages))
+        # In round 1 the experts coincide, so any difference between them is rounding.
+        hedge = self._hedge.after(values, t) if self.rounds else self._hedge
+        energies = np.hypot(self._energies, sizes)
+        # Polyak's step: by then the tangent has reached the floor, and promises nothing more.
+        useful = _ratio(np.maximum(values[: len(sizes)] - loss.floor, 0), sizes)
+        distances = np.minimum(self._distances(_ratio(sizes, energies), t), useful)
+        descents = space.exp_each(self._descents, (_ratio(gradients.T, sizes) * -distances).T)
+        room = self._room - distances
+        projections = [self._bring_back(descents, room, i) for i in np.flatnonzero(room < 0)]
+        averages = self._averages
         if loss.target is not None:
-            target = self._inside(self.domain.space.check_point(loss.target, "the target"), t)
+            target = self._inside(space.check_point(loss.target, "the target"))
             projections.append(target)
             if target.finished:
-                averages = [
-                    self.domain.space.geodesic(x, target.point, max(rate, 1 / t))
-                    for x, rate in zip(averages, _RATES, strict=True)
-                ]
-        point = self._mean([*experts, *averages], hedge.weights)
+                averages = space.geodesic_each(averages, target.point, np.maximum(_RATES, 1 / t))
+        point = self._mean([*descents, *averages], hedge.weights)
         self._charge(*projections)
-        self._point, self._experts, self._hedge = point, [*experts, *averages], hedge
-        self._energies = [energy for _, energy in moves]
+        self._point, self._descents, self._averages = point, descents, averages
+        self._hedge, self._energies, self._room = hedge, energies, room
 
-    def _descend(self, loss: Loss, expert: int, value: float, t: int) -> tuple[Projection, float]:
-        x, domain = self._experts[expert], self.domain
-        gradient = checked_gradient(domain.space, loss, x)
-        size = domain.space.norm(x, gradient)
-        energy = math.hypot(self._energies[expert], size)
-        if share := _STEPS[expert]:
-            distance = share * self._stride * size * math.sqrt(t) / (energy or 1)
-        else:
-            distance = anytime_distance(domain, size, energy)
-        # Polyak's step: by then the tangent has reached the floor, and promises nothing more.
-        distance = min(distance, max(value - loss.floor, 0) / (size or 1))
-        return self._inside(self._step(x, gradient, size, distance), t), energy
+    def _distances(self, shares: Array, t: int) -> Array:
+        """How far each gradient expert would step, given its gradient's share of its energy."""
+        longest = self.domain.constants.longest_step
+        # Curvature limits the useful step. In flat space only the domain does.
+        stride = min(longest / 2, self.domain.outer_radius / 4)
+        reaches = np.append(_STEPS * stride * math.sqrt(t), anytime_distance(self.domain, 1, 1))
+        return np.minimum(reaches * shares, longest)
 
-    def _inside(self, y: Array, t: int) -> Projection:
-        return pull(self.domain, y, SHRINK / math.sqrt(t), deep=True, max_calls=self.max_calls)
+    def _bring_back(self, descents: Array, room: Array, i: np.intp) -> Projection:
+        """Make expert i feasible, and measure its room again: one more call, if to a wall."""
+        projection = self._inside(descents[i])
+        descents[i] = projection.point if projection.finished else self._descents[i]
+        # Half, so that rounding cannot carry it across the boundary.
+        room[i] = self.domain.margin(descents[i]) / 2
+        return replace(projection, oracle_calls=projection.oracle_calls + self.domain.walled)
+
+    def _inside(self, y: Array) -> Projection:
+        shrink = SHRINK / math.sqrt(self.rounds + 1)
+        return pull(self.domain, y, shrink, deep=True, max_calls=self.max_calls)
 
     def _mean(self, experts: list[Array], weights: Array) -> Array:
         """Fold the experts in one at a time. Each fold stays in the domain, and obeys Jensen."""
@@ -86,6 +94,11 @@ class DriftLearner(Learner):
                 total += weights[i]
                 point = self.domain.space.geodesic(point, experts[i], weights[i] / total)
         return point
+
+
+def _ratio(top: Array, bottom: Array) -> Array:
+    """top/bottom, and 0 where a zero gradient makes the bottom 0."""
+    return np.divide(top, bottom, out=np.zeros(top.shape), where=bottom > 0)
 
 
 @dataclass(frozen=True)
@@ -99,10 +112,10 @@ class _Hedge:
     def after(self, losses: Array, t: int) -> "_Hedge":
         excess, count = losses - losses.min(), len(losses)
         mean = float(self.weights @ excess)
-        if mean == 0:
+        if mean <= NOISE * abs(losses).max():
             return self
-        rate = math.log(count) / (self.gap or mean)
-        weights = self.weights * np.exp(-rate * excess)
+        unit = self.gap or mean
+        weights = self.weights * float(count) ** (-excess / unit)
         total = weights.sum()
         shared = weights / total * (t / (t + 1)) + 1 / ((t + 1) * count)
-        return _Hedge(shared, self.gap + max(0.0, mean + math.log(total) / rate))
+        return _Hedge(shared, self.gap + max(0.0, mean + unit * math.log(total, count)))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kappastar.linalg.arrays import Array
-from kappastar.manifolds.matrices import WIDE, log_gram_eigenpairs
+from kappastar.manifolds.matrices import whitened_log_eigenpairs
 from kappastar.online.domains.base import Domain
 from kappastar.online.minimise import Minimum, minimise
 from kappastar.online.tracking.task import Reading, Task
@@ -22,28 +22,25 @@ _TOL, _FEWEST_PASSES, _MOST_PASSES, _ENTRIES = 1e-4, 100, 2000, 10**7
 
 
 class RunningBaselines:
-    """The total losses of the identity, and of geodesic moving averages at each of `RATES`.
+    """The total losses of the identity, and then of geodesic moving averages at each of `RATES`.
 
     Like the tracker, they play the identity first. Unlike it, they keep to no domain.
     """
 
     def __init__(self, task: Task) -> None:
         self._task = task
-        self._averages: list[Array] = []
-        self.identity = 0.0
-        self.totals = np.zeros(len(RATES))
+        self._points = np.array([task.space.origin] * (1 + len(RATES)))
+        self._started = False
+        self.totals = np.zeros(len(self._points))
 
     def update(self, H: Array, target: Array) -> None:
-        space, loss = self._task.space, self._task.loss(H)
-        plain = loss.value(space.origin)
-        if self._averages:
-            losses = np.array([loss.value(x) for x in self._averages])
-            pairs = zip(self._averages[1:], RATES[1:], strict=True)
-            averages = [target, *(space.geodesic(x, target, rate) for x, rate in pairs)]
-        else:
-            losses, averages = np.full(len(RATES), plain), [target] * len(RATES)
-        self.identity += plain
-        self.totals, self._averages = self.totals + losses, averages
+        points = self._points.copy()
+        losses = self._task.loss(H)._values(points)
+        points[1:] = target
+        if self._started:
+            slower = self._points[2:]
+            points[2:] = self._task.space.geodesic_each(slower, target, np.array(RATES[1:]))
+        self.totals, self._points, self._started = self.totals + losses, points, True
 
 
 def best_fixed_metric(
@@ -59,7 +56,7 @@ def best_fixed_metric(
         frame = space.metric(x).whiten(np.eye(space.size))
         total, slope = 0.0, np.zeros_like(frame)
         for chunk in kept or (reading.stack(stream, t, t + length) for t in starts):
-            logs, vectors = _log_eigenpairs(frame, chunk)
+            logs, vectors = whitened_log_eigenpairs(frame, chunk)
             losses, weights = task.function(logs)
             total += losses.sum()
             slope += ((vectors * weights[:, None, :]) @ vectors.mT).sum(axis=0)
@@ -69,11 +66,3 @@ def best_fixed_metric(
     passes = min(max(_ENTRIES // (len(stream) * space.size**2), _FEWEST_PASSES), _MOST_PASSES)
     # A flat family allows a step across the whole ball, which could leave the range of doubles.
     return minimise(domain, mean_loss, tol=_TOL, budget=passes, stride=2 * space.size**0.5)
-
-
-def _log_eigenpairs(frame: Array, stack: Array) -> tuple[Array, Array]:
-    """The log-eigenvalues and eigenvectors of THTᵀ, for each H of the stack."""
-    values, vectors = np.linalg.eigh(frame @ stack @ frame.T)
-    if (values[:, 0] > WIDE * values[:, -1]).all():
-        return np.log(values), vectors
-    return log_gram_eigenpairs(frame @ np.linalg.cholesky(stack))

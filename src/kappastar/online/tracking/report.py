@@ -97,7 +97,10 @@ class TrackReport(Printable):
             f"Oracle calls: {self.oracle_calls:,}."
         )
         if self.boundary_rounds > _CRAMPED * self.rounds:
-            yield "The domain holds the tracker back: a larger radius or cap may do better."
+            yield (
+                "The domain holds the tracker back: a larger radius or cap may do better. "
+                "Of the baselines, only the best fixed metric keeps to it."
+            )
 
 
 def track(
@@ -106,14 +109,15 @@ def track(
     *,
     hindsight: bool = True,
     on_round: Callable[[FamilyMetric, float], None] | None = None,
+    progress: Callable[[str], None] | None = None,
     **options: Any,
 ) -> TrackReport:
     """Run a `Tracker`, which takes the `options`, over a stream, and compare it with baselines.
 
     The stream is any iterable of matrices, or the path of an .npy stack or of a folder. The best
     fixed metric needs `hindsight`, and a stream that can be read again: a path, an array or a
-    sequence. `on_round` is told each metric played, and its loss. Ctrl-C raises `Interrupted`,
-    with the report of the rounds so far.
+    sequence. `on_round` is told each metric played, and its loss, and `progress` a line of status.
+    Ctrl-C raises `Interrupted`, with the report of the rounds so far.
     """
     if isinstance(stream, str | os.PathLike):
         stream = read_stream(stream, gram=options.get("gram", False))
@@ -123,10 +127,14 @@ def track(
     options = {"horizon": None if stored is None else len(stored), **options}
     so_far = None
     try:
-        for so_far in _rounds(Tracker(family, **options), stream, on_round):  # noqa: B007
-            pass
+        for so_far in _rounds(Tracker(family, **options), stream, on_round):
+            if progress:
+                total = "" if stored is None else f" of {len(stored):,}"
+                progress(f"tracked {so_far[0].rounds:,}{total} matrices")
         if so_far is None:
             raise InputError("the stream is empty; give at least one matrix")
+        if progress and hindsight and stored is not None:
+            progress("finding the best fixed metric; --no-hindsight skips this")
         return _report(*so_far, stored if hindsight else None)
     except KeyboardInterrupt:
         raise Interrupted(so_far and _report(*so_far, None)) from None
@@ -166,7 +174,7 @@ def _report(
     task, domain, metric, rounds = tracker._task, tracker.domain, tracker.metric, tracker.rounds
     assert task and domain and metric and tracker.radius  # noqa: PT018
     fixed = None if stored is None else best_fixed_metric(task, domain, stored, tracker._reading)
-    means = baselines.totals / rounds
+    identity, *averages = (baselines.totals / rounds).tolist()
     return TrackReport(
         family=metric.family.spec,
         loss=tracker.loss,
@@ -177,12 +185,12 @@ def _report(
         regret_gap=float(rounds * fixed.gap) if fixed else None,
         oracle_calls=tracker.oracle_calls,
         baselines={
-            "none": baselines.identity / rounds,
-            "previous": float(means[0]),
-            "moving_average": float(means.min()),
+            "none": identity,
+            "previous": averages[0],
+            "moving_average": min(averages),
             "best_fixed": float(fixed.value) if fixed else None,
         },
-        moving_average_rate=RATES[means.argmin()],
+        moving_average_rate=RATES[np.argmin(averages)],
         radius=tracker.radius,
         boundary_rounds=tracker.boundary_rounds,
         metric=metric,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.linalg import lapack
 
 from kappastar.errors import InputError
 from kappastar.families import Family, FamilyMetric
@@ -13,12 +14,12 @@ from kappastar.families.specs import parse_exp_family
 from kappastar.linalg.arrays import Array, symmetric_part
 from kappastar.linalg.matrix import described_matrix
 from kappastar.manifolds import SPD, FamilyManifold, MatrixManifold
-from kappastar.manifolds.matrices import lower_root
-from kappastar.online.losses import Loss, Spectral, magnitude, spectral_loss, spread
+from kappastar.manifolds.matrices import WIDE, Spectral, lower_root
+from kappastar.online.losses import Loss, magnitude, spectral_loss, spread
 from kappastar.solvers.projection import Point, descend
 
 LOSSES: dict[str, Spectral] = {"condition": spread, "distance": magnitude}
-# Each round solves some thirty dense eigenproblems; at this size that takes about a minute.
+# Each round solves dozens of dense eigenproblems; at this size that takes about a minute.
 MAX_SIZE = 2000
 # The nearest member is found to within this distance, by L-BFGS with this many pairs.
 _NEAR_ENOUGH, _MEMORY = 1e-3, 5
@@ -40,8 +41,11 @@ class Reading:
             raise InputError(
                 f"the matrix has size {described.size}, but the stream has size {size}"
             )
-        _ = described.solve  # checks definiteness
-        return described.toarray()
+        H = described.toarray()
+        # The full check of definiteness costs a third of a small round, and most need only this.
+        if described.is_operator or lapack.dpotrf(H - np.diag(WIDE * H.diagonal()))[1]:
+            _ = described.solve
+        return H
 
     def stack(self, stream: Sequence[Any], start: int, stop: int) -> Array:
         """Several matrices that have passed `dense` before."""
@@ -73,24 +77,24 @@ class Task:
     def loss(self, H: Array, target: Array | None = None) -> Loss:
         return spectral_loss(self.space, H, self.function, target)
 
-    def usual(self, H: Array) -> Array:
-        """Jacobi or its analogue for the condition number; the nearest member for the distance."""
-        if self.is_full:
-            return H
-        jacobi = baseline(self.space.family, H)
-        if self.ignores_scale:
-            return self.space.point(jacobi)
-        start = Point.at(self.space.family, lower_root(H), jacobi.frame)
-        for nearest in descend(start, _MEMORY):
-            if nearest.residual <= _NEAR_ENOUGH:
-                break
-        return self.space.point(FamilyMetric(self.space.family, nearest.frame))
+    def target(self, H: Array, like: Array | None = None) -> Array:
+        """The usual member for H; where scale does not count, with the determinant of `like`."""
+        if self.ignores_scale and like is not None:
+            return self.rescaled(self._usual(H), like)
+        return H if self.is_full else self.space.point(self._usual(H))
 
-    def target(self, H: Array, like: Array) -> Array:
-        """The usual member; where scale does not count, with the determinant of `like`."""
-        x = self.usual(H)
-        if not self.ignores_scale:
-            return x
-        metric = self.space.metric(x)
+    def rescaled(self, metric: FamilyMetric, like: Array) -> Array:
+        """The multiple of the metric that has the determinant of `like`."""
         log_scale = (self.space.metric(like).logdet() - metric.logdet()) / self.space.size
         return self.space.point(metric.scaled(np.exp(log_scale)))
+
+    def _usual(self, H: Array) -> FamilyMetric:
+        """Jacobi or its analogue for the condition number; the nearest member for the distance."""
+        family = self.space.family
+        jacobi = baseline(family, H)
+        if self.ignores_scale:
+            return jacobi
+        for nearest in descend(Point.at(family, lower_root(H), jacobi.frame), _MEMORY):
+            if nearest.residual <= _NEAR_ENOUGH:
+                break
+        return FamilyMetric(family, nearest.frame)

@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from kappastar.errors import InputError
 from kappastar.families import Family, FamilyMetric
 from kappastar.families.base import whole_number
 from kappastar.linalg.arrays import Array
-from kappastar.manifolds.base import finite_array, positive_number
+from kappastar.manifolds.base import finite_array, optional_positive
 from kappastar.online.domains.ball import Ball
 from kappastar.online.domains.base import Domain
 from kappastar.online.domains.condition import LIPSCHITZ, ConditionCap
@@ -27,8 +30,8 @@ _LEARNERS: dict[str, Callable[[Domain], Learner]] = {
     "projected": ProjectedGradientDescent,
 }
 _LINEAR_ORACLE = "linear-oracle"
-# The default radius is settled by this many matrices: it is a few times the distance to the
-# farthest, and at least enough to move an eigenvalue by a factor of 100.
+# The default radius is a few times the distance to the farthest of this many matrices, and at
+# least enough to move an eigenvalue by a factor of 100.
 _WARM_UP, _ROOM, _LEAST_RADIUS = 10, 3.0, math.log(100)
 # A step across a larger ball could leave the range of doubles.
 _LARGEST_RADIUS = 200.0
@@ -61,8 +64,8 @@ class Tracker:
     """Plays a metric from a family before each matrix of a stream arrives, in constant memory.
 
     Play stays in a ball. By default its centre is the usual member (Jacobi, or the nearest) for
-    the first matrix, and its radius may grow during the first ten. Unless `center` is given, the
-    first round comes before there is a ball, and plays the identity.
+    the first matrix, and its radius grows to hold the first ten or, for "drift", all of them.
+    Unless `center` is given, the first round comes before there is a ball, and plays the identity.
 
     Args:
         family: An exp(L) family or its spec.
@@ -102,8 +105,8 @@ class Tracker:
         self.loss = _choice(loss, [*LOSSES], "loss")
         self.learner = _choice(learner, [*_LEARNERS, _LINEAR_ORACLE], "learner")
         self._reading = Reading(float(finite_array(shift, (), "the shift")), gram, triangle)
-        self._radius = None if radius is None else positive_number(radius, "the radius")
-        self._cap = None if max_condition is None else positive_number(max_condition, "the cap")
+        self._radius = optional_positive(radius, "the radius")
+        self._cap = optional_positive(max_condition, "the cap")
         self._horizon = horizon
         if self._cap is not None and self._cap <= 1:
             raise InputError(f"a cap on the condition number must be above 1, not {self._cap:g}")
@@ -120,13 +123,13 @@ class Tracker:
         self.rounds = self.boundary_rounds = 0
         self.total_loss = 0.0
         if size is None and center is not None:
-            size = center.shape[0] if hasattr(center, "shape") else len(center)
+            size = (np.shape(center) or (1,))[0]
         if size is None and isinstance(family, Family):
             size = family.size
         self._task = None if size is None else Task(family, whole_number(size, "the size"), loss)
         self._state: _State | None = None
         if self._task is not None and center is not None:
-            self._state = self._started(self._task, self._task.space.point(center), 0, ())
+            self._state = self._started(self._task, self._task.space.point(center))
 
     @property
     def metric(self) -> FamilyMetric | None:
@@ -160,39 +163,48 @@ class Tracker:
         with in_round(self.rounds + 1):
             matrix = self._reading.dense(H, self._task.space.size if self._task else None)
             task = self._task or Task(self._family, len(matrix), self.loss)
-            state = self._state or self._started(
-                task, self._capped(task, task.usual(matrix)), 0, ()
-            )
+            state = self._state or self._started(task, self._capped(task, task.target(matrix)))
             domain = state.learner.domain
             played = state.learner.predict() if self._state else task.space.origin
             target = task.target(matrix, domain.center)
             loss = task.loss(matrix, target)
             value = loss.value(played)
-            touching = bool(self._state) and domain.margin(played) < _TOUCHING * domain.inner_radius
+            touching = self._state and domain.margin(played) < _TOUCHING * domain.inner_radius
             state = self._widened(state, loss, target)
         state.learner.update(loss)
         self._task, self._state = task, state
         self.rounds += 1
         self.total_loss += value
-        self.boundary_rounds += touching
+        self.boundary_rounds += bool(touching)
         return Round(task, matrix, target, played, value)
 
     def _widened(self, state: _State, loss: Loss, target: Array) -> _State:
-        """While warming up, make room for the target, and replay the first rounds if that grew."""
-        if self._radius or self.rounds >= _WARM_UP:
+        """Make room for the target, unless the radius is the user's, or is settled."""
+        drifting = self.learner == "drift"
+        if self._radius or (self.rounds >= _WARM_UP and not drifting):
             return replace(state, first_losses=())
-        center = state.learner.domain.center
-        wanted = _ROOM * state.task.space.dist(center, target)
-        if self._default_radius(state.task, wanted) > state.radius:
-            state = self._started(state.task, center, wanted, state.first_losses)
-        return replace(state, first_losses=(*state.first_losses, loss))
+        task, center = state.task, state.learner.domain.center
+        radius = self._default_radius(task, _ROOM * task.space.dist(center, target))
+        if radius > state.radius and drifting:
+            learner = copy(state.learner)
+            learner.domain = self._domain(task, center, radius)
+            return _State(task, learner, radius)
+        if radius > state.radius:
+            # The other learners' guarantees are for one domain, so they replay the first rounds.
+            state = self._started(task, center, radius, state.first_losses)
+        return state if drifting else replace(state, first_losses=(*state.first_losses, loss))
 
-    def _started(self, task: Task, center: Array, wanted: float, past: tuple[Loss, ...]) -> _State:
+    def _domain(self, task: Task, center: Array, radius: float) -> Domain:
+        ball = Ball(task.space, center, radius)
+        if self._cap is None:
+            return ball
+        return Intersection(ball, ConditionCap(task.space, self._cap, center=center), center=center)
+
+    def _started(
+        self, task: Task, center: Array, wanted: float = 0, past: tuple[Loss, ...] = ()
+    ) -> _State:
         radius = self._radius or self._default_radius(task, wanted)
-        domain: Domain = Ball(task.space, center, radius)
-        if self._cap:
-            cap = ConditionCap(task.space, self._cap, center=center)
-            domain = Intersection(domain, cap, center=center)
+        domain = self._domain(task, center, radius)
         if self.learner == _LINEAR_ORACLE and self._horizon is not None:
             lipschitz = LIPSCHITZ if task.ignores_scale else 1
             learner: Learner = LinearOracleLearner(domain, self._horizon, lipschitz)
@@ -215,8 +227,8 @@ class Tracker:
         width = float(spread(space.log_eigenvalues(x, space.matrix(space.origin)))[0])
         if not self._cap or width <= math.log(self._cap) / 2:
             return x
-        level = space.metric(space.origin).scaled(math.exp(space.metric(x).logdet() / space.size))
-        return space.geodesic(space.point(level), x, math.log(self._cap) / (2 * width))
+        level = task.rescaled(space.metric(space.origin), like=x)
+        return space.geodesic(level, x, math.log(self._cap) / (2 * width))
 
     def __repr__(self) -> str:
         return f"<Tracker of {self._family} metrics by {self.loss}: {self.rounds} rounds>"
