@@ -19,8 +19,8 @@ _SPARSE_RATES, _DENSE_RATES = (4e-10, 3e-10), (2e-10, 4e-11)
 _SMALL_FACTOR_RATES, _LARGE_FACTOR_RATES, _LARGE_FACTOR = (0.0, 1.5e-9), (2e-9, 3e-10), 1e6
 # An operator's cost is unknown. This guess at the entries in a row is high, to pause it often.
 _OPERATOR_ROW = 300
-# Seconds for the factorisations of one block in a sweep, for each of its entries, counting two more.
-_PER_BLOCK_ENTRY = 1.5e-7
+# Seconds that the factorisations of a sweep spend on each entry of a block.
+_PER_BLOCK_ENTRY = 1.7e-7
 
 
 class Effort:
@@ -48,7 +48,7 @@ class Effort:
 
     def factoring(self, blocks: Array) -> None:
         count, size, _ = blocks.shape
-        self.seconds += 3 * _PER_CALL + (size > 1) * count * (size**2 + 2) * _PER_BLOCK_ENTRY
+        self.seconds += 3 * _PER_CALL + (size > 1) * count * size**2 * _PER_BLOCK_ENTRY
 
     def _add(self, X: Array, fixed: float, per_column: float) -> None:
         self.seconds += _PER_CALL + fixed + X.size * (_PER_NUMBER + per_column / len(X))

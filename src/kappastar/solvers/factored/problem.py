@@ -11,9 +11,12 @@ from kappastar.families.baseline import baseline
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.dense import one_thread_pool
 from kappastar.linalg.matrix import SPDMatrix
-from kappastar.solvers.factored.blocks import Multiplier
+from kappastar.solvers.factored.blocks import Multiplier, widest_block
 from kappastar.solvers.factored.effort import Effort
 from kappastar.solvers.factored.probing import probed_start
+
+# Each entry of a sparse H can fill a whole block of H̃, so with wider blocks H̃ is not formed.
+_WIDEST_FORMED = 4
 
 
 class Problem:
@@ -23,11 +26,12 @@ class Problem:
         self.matrix, self.family = matrix, family
         self.effort = Effort(matrix)
         self._entries = None
-        if matrix.entries is not None:
-            self.start = baseline(family, matrix.entries)
-            self._entries = family.congruence(self.start.frame, matrix.entries)
-        else:
+        if matrix.is_operator:
             self.start = probed_start(matrix, family, rng)
+        else:
+            self.start = baseline(family, matrix.entries)
+            if not matrix.is_sparse or widest_block(family) <= _WIDEST_FORMED:
+                self._entries = family.congruence(self.start.frame, matrix.entries)
         self._frame = Multiplier(family, self.start.frame)
         self._root = Multiplier(family, self.start.root)
 

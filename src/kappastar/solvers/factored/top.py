@@ -38,6 +38,7 @@ class TopEnd:
 
     def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
         self._problem, self._family, self._rng = problem, problem.family, rng
+        self._least_sweeps = _FIRST_SWEEPS
         columns = useful_columns(self._family, 2 * widest_block(self._family) + _SPARE_COLUMNS)
         self._restart(rng.standard_normal((self._family.size, columns)))
 
@@ -70,7 +71,7 @@ class TopEnd:
     def _restart(self, U: Array) -> None:
         self._U = blockwise(polar, split(self._family, U))
         self._last_U = list(self._U)
-        self._least_sweeps: int = _FIRST_SWEEPS
+        self._least_sweeps = _FIRST_SWEEPS
 
     def _turn(self, slot: int, force: Array, momentum: float) -> tuple[Array, Array]:
         """A heavy-ball step towards the polar factor of the force. Returns the pairs of F Fᵀ."""
