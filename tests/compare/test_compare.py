@@ -1,6 +1,7 @@
 import json
 import pickle
 import tracemalloc
+from itertools import chain, repeat
 from types import SimpleNamespace
 
 import numpy as np
@@ -246,3 +247,16 @@ def test_after_a_long_overrun_a_baseline_gets_cg_but_no_proof(monkeypatch):
     assert (result.winner.status, result.winner.upper) == ("skipped", None)
     assert "proved" not in result.advice
     assert "no time for its κ" in str(result)
+    assert "too little" in ks.compare(gallery.example(), "diagonal", max_iterations=1).advice
+
+
+def test_a_slow_spell_during_one_run_does_not_count_against_it(monkeypatch):
+    clock, costs = [0.0], chain([50.0] * 100, repeat(1.0))
+
+    def tick():
+        clock[0] += 1e-4 * next(costs)
+        return clock[0]
+
+    monkeypatch.setattr("kappastar.analysis.comparison.cg.time", SimpleNamespace(perf_counter=tick))
+    first, second = ks.compare(gallery.fibre_sheet(3), ["scalar", "block:2"])
+    assert first.cg.pace == pytest.approx(second.cg.pace)

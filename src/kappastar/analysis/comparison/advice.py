@@ -51,6 +51,8 @@ def sentences(rows: Sequence[Row]) -> list[str]:
     chosen, lowest = winner(rows), min(found, key=_kappa, default=None)
     if chosen:
         opening = [_by_cg(rows, chosen), _payback(rows, chosen)]
+    elif any(row.upper is None for row in trials(rows)):
+        return ["The time limit left too little measured for any advice; allow more time."]
     elif lowest:
         opening = [_by_kappa(lowest)]
     else:

@@ -3,7 +3,7 @@
 import math
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -19,8 +19,8 @@ Stop = Literal["converged", "capped", "stalled", "breakdown", "time_limit"]
 _SAMPLE_GROWTH = 1.04
 # A restart that does not halve the true residual has met the floor that rounding sets.
 _RESTART_GAIN = 0.5
-# Short solves are repeated, within these bounds, and the least time counts.
-_TIMING_SECONDS, _TIMING_REPEATS = 0.1, 5
+# Each preconditioner is timed again on this many iterations, in as many turns as these allow.
+_BURST, _TURNS, _RETIMING_SECONDS = 20, 9, 0.5
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class CGRun:
     status: Stop
     iterations: int
     seconds: float
-    """The iterations times the median time of one, which other work on the machine hardly moves."""
+    """The iterations times the time of a typical one."""
     residual: float
     """The true ‖b − Hx‖/‖b‖ at the end, which CG's own recurrence can understate."""
     history: tuple[tuple[int, float], ...] = field(default=(), repr=False)
@@ -39,6 +39,11 @@ class CGRun:
     @property
     def converged(self) -> bool:
         return self.status == "converged"
+
+    @property
+    def pace(self) -> float:
+        """The seconds for one iteration."""
+        return self.seconds / max(self.iterations, 1)
 
     def to_dict(self) -> dict[str, Any]:
         keys = ("status", "converged", "iterations", "seconds", "residual")
@@ -62,12 +67,26 @@ class LinearSystem:
         time_limit: float = math.inf,
         on_iteration: Callable[[int], None] = lambda iteration: None,
     ) -> CGRun:
-        run = _Attempt(self, preconditioner, time_limit, on_iteration).run()
-        repeats = int(min(_TIMING_SECONDS, time_limit) / max(run.seconds, 1e-9))
-        for _ in range(min(repeats, _TIMING_REPEATS) - 1 if run.converged else 0):
-            again = _Attempt(self, preconditioner, math.inf, on_iteration).run()
-            run = replace(run, seconds=min(run.seconds, again.seconds))
-        return run
+        return _Attempt(self, preconditioner, time_limit, on_iteration).run()
+
+    def retimed(self, runs: Sequence[tuple[CGRun, LinearOperator | None]]) -> list[CGRun]:
+        """The runs, timed again in turns: a machine's speed drifts while each metric is sought."""
+        bursts = [min(run.iterations, _BURST) for run, _ in runs]
+        paces = [run.pace for run, _ in runs]
+        one_turn = float(np.dot(bursts, paces))
+        turns = min(_TURNS, int(_RETIMING_SECONDS / max(one_turn, 1e-9)))
+        samples = [
+            [
+                replace(self, max_iterations=burst).measure(preconditioner).pace
+                for burst, (_, preconditioner) in zip(bursts, runs, strict=True)
+            ]
+            for _ in range(turns)
+        ]
+        paces = np.min(samples or [paces], axis=0).tolist()
+        return [
+            replace(run, seconds=run.iterations * pace)
+            for (run, _), pace in zip(runs, paces, strict=True)
+        ]
 
 
 class _Halt(Exception):

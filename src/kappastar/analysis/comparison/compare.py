@@ -98,6 +98,7 @@ def compare(
                 rows[position:] = [row]
         if all(row.status == "refused" for row in rows):
             raise InputError(rows[0].error)
+        rows[:] = bench.retimed(rows)
         if max_rank is not None:
             for label, curve in _rank_curves(bench, rows, max_rank, deadline):
                 curves[label] = curve

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -41,6 +41,7 @@ class Bench:
     progress: Callable[[Progress], None]
     started: float = field(default_factory=time.monotonic)
     _baselines: dict[Family, Row] = field(default_factory=dict)
+    _runs: list[tuple[CGRun, LinearOperator | None]] = field(default_factory=list)
 
     def family_row(self, family: Family, deadline: Deadline) -> Iterator[Row]:
         # The search goes first, because it refuses at once a family that is too large.
@@ -89,6 +90,19 @@ class Bench:
         run = self._solve(candidate.name, candidate.preconditioner, deadline)
         yield replace(row, cg=run)
 
+    def retimed(self, rows: Sequence[Row]) -> list[Row]:
+        """The rows, with times that were measured side by side."""
+        self.announce("timing CG")
+        runs = zip(self._runs, self.system.retimed(self._runs), strict=True)
+        again = {id(run): timed for (run, _), timed in runs}
+        baselines = {
+            id(row): replace(row, cg=again[id(row.cg)]) for row in self._baselines.values()
+        }
+        return [
+            replace(row, cg=again.get(id(row.cg)), baseline=baselines.get(id(row.baseline)))
+            for row in rows
+        ]
+
     def announce(self, stage: str, iteration: int = 0) -> None:
         self.progress(Progress(stage, iteration, 1.0, math.inf, time.monotonic() - self.started))
 
@@ -132,11 +146,13 @@ class Bench:
         self, name: str, inverse: LinearOperator | None, deadline: Deadline, parts: float = 1
     ) -> CGRun:
         stage = f"{shortened(name)}, CG"
-        return self.system.measure(
+        run = self.system.measure(
             inverse,
             time_limit=deadline.share(parts, reserved=_RESERVED_FOR_CG) or math.inf,
             on_iteration=lambda iteration: self.announce(stage, iteration),
         )
+        self._runs.append((run, inverse))
+        return run
 
     def _reporter(self, name: str) -> Callable[[Progress], None]:
         label = shortened(name)
