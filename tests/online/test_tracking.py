@@ -113,6 +113,14 @@ def test_the_default_ball_grows_with_a_stream_that_wanders_off(stream):
     assert report.mean_loss < 1.1 * report.baselines["moving_average"]
 
 
+@pytest.mark.parametrize("family", ["full", "kron:2x2"])
+def test_large_matrices_are_tracked_alike_without_batches(stream, family, monkeypatch):
+    batched = online.track(iter(stream[:5]), family)
+    for module in "online.losses", "manifolds.spd":
+        monkeypatch.setattr(f"kappastar.{module}.LARGEST_BATCHED", 0)
+    assert online.track(iter(stream[:5]), family).mean_loss == pytest.approx(batched.mean_loss)
+
+
 def test_rounding_in_the_stream_does_not_steer_play(stream):
     double, single = (online.track(iter(stream.astype(kind))) for kind in "df")
     assert single.mean_loss == pytest.approx(double.mean_loss, rel=1e-4)

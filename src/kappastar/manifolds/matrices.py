@@ -20,6 +20,8 @@ _MAX_EXPONENT = 700.0
 # An eigenvalue below this share of the largest has lost half its digits. Singular values of a
 # factor cost more, and lose half as many.
 WIDE = 1e-8
+# Batches save the cost of calls. Beyond this matrix size they only take more memory.
+LARGEST_BATCHED = 128
 
 Spectral = Callable[[Array], tuple[Any, Array]]
 """A function of ascending log-eigenvalues (..., d): its values, and its slopes in each."""

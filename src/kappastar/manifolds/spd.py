@@ -14,6 +14,7 @@ from kappastar.families.base import whole_number
 from kappastar.linalg.arrays import Array, Indices, symmetric_part
 from kappastar.manifolds.base import NOISE, length
 from kappastar.manifolds.matrices import (
+    LARGEST_BATCHED,
     MatrixManifold,
     Spectral,
     check_exponent,
@@ -73,6 +74,8 @@ class SPD(MatrixManifold):
         return _gram((x @ vectors) * np.exp(logs * (t / 2)))
 
     def geodesic_each(self, xs: Array, y: Array, ts: Array) -> Array:
+        if self.size > LARGEST_BATCHED:
+            return super().geodesic_each(xs, y, ts)
         logs, vectors = _log_pencils(y, xs)
         frames = (xs @ vectors) * np.exp(logs * (ts[:, None] / 2))[:, None]
         return symmetric_part(frames @ frames.mT)

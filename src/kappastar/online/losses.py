@@ -13,7 +13,7 @@ from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
 from kappastar.manifolds import SPD, Manifold, MatrixManifold
 from kappastar.manifolds.base import NOISE, finite_array
-from kappastar.manifolds.matrices import Spectral
+from kappastar.manifolds.matrices import LARGEST_BATCHED, Spectral
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +47,8 @@ class Loss:
 
 
 @dataclass(frozen=True, eq=False)
-class _SpectralLoss(Loss):
-    """Takes a batch at once, and gets value and gradient from one decomposition."""
+class _BatchedLoss(Loss):
+    """A spectral loss that takes a batch at once, and decomposes once for value and gradient."""
 
     space: MatrixManifold
     H: Array
@@ -111,7 +111,9 @@ def spectral_loss(
     """A non-negative function of the log-eigenvalues of G⁻¹H."""
     arguments = (space, H, function)
     value, gradient = partial(_value, *arguments), partial(_gradient, *arguments)
-    return _SpectralLoss(value, gradient, *arguments, target=target, floor=0)
+    if space.size > LARGEST_BATCHED:
+        return Loss(value, gradient, target=target, floor=0)
+    return _BatchedLoss(value, gradient, *arguments, target=target, floor=0)
 
 
 def spread(logs: Array) -> tuple[Any, Array]:

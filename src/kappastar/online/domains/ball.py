@@ -11,7 +11,13 @@ from numpy.typing import ArrayLike
 from kappastar.linalg.arrays import Array
 from kappastar.manifolds import Euclidean, Manifold
 from kappastar.manifolds.base import DIFFERENCE_STEP, finite_array, length
-from kappastar.online.domains.base import Cut, WalledDomain, require_interior, require_space
+from kappastar.online.domains.base import (
+    THINNEST,
+    Cut,
+    WalledDomain,
+    require_interior,
+    require_space,
+)
 from kappastar.online.search import local_minimum
 
 # The planar objective has at most two peaks, and this many angles tell them apart.
@@ -28,7 +34,7 @@ class Ball(WalledDomain):
         self.space = require_space(space)
         self.center = space.check_point(center, "the centre")
         self.radius = require_interior(
-            float(finite_array(radius, (), "the radius")), "Give the ball a positive radius"
+            float(finite_array(radius, (), "the radius")), f"Give a radius above {THINNEST:g}"
         )
         self.inner_radius = self.outer_radius = self.radius
         self.linear_oracle_kind = "exact" if space.constant_curvature else "approximate"

@@ -92,8 +92,8 @@ class TrackReport(Printable):
                 f"(an exact search could add up to {self.regret_gap:,.3g})."
             )
         yield (
-            f"Play kept within {self.radius:.3g} of the centre, and was at the domain's "
-            f"boundary in {self.boundary_rounds:,} of {self.rounds:,} rounds. "
+            f"After round 1, play kept within {self.radius:.3g} of the centre. It was at the "
+            f"domain's boundary in {self.boundary_rounds:,} of {self.rounds:,} rounds. "
             f"Oracle calls: {self.oracle_calls:,}."
         )
         if self.boundary_rounds > _CRAMPED * self.rounds:
