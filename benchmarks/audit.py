@@ -1,6 +1,6 @@
-"""Time and peak memory of an audit of one layer with 102,400 weights.
+"""Time and peak memory of an audit of a whole network, and the brackets of its largest layer.
 
-The layer is the 256 × 400 middle one of a ReLU network that Adam trains on scikit-learn's digits.
+That is the 256 × 400 middle layer of a ReLU network, trained on scikit-learn's digits.
 The goal is a minute and 4 GB, with a Kronecker metric far better than the identity and lower
 bounds far above 1. On so few examples no diagonal metric gains much, as its lower bound shows.
 """
@@ -50,7 +50,7 @@ def main():
     parser.add_argument("data", nargs="?", help="not used: scikit-learn brings the digits")
     parser.add_argument("--optimiser", choices=OPTIMISERS, default="adam")
     parser.add_argument("--examples", type=int, default=256)
-    parser.add_argument("--time-limit", type=float, default=40.0)
+    parser.add_argument("--time-limit", type=float, default=45.0)
     parser.add_argument("--quick", action="store_true", help="3,200 weights, for 5 seconds")
     options = parser.parse_args()
     shape, seconds = ((40, 80), 5.0) if options.quick else ((256, 400), options.time_limit)
@@ -62,14 +62,7 @@ def main():
     batches = [(images[: options.examples], labels[: options.examples])]
 
     wall, cpu = time.perf_counter(), time.process_time()
-    (row,) = audit(
-        model,
-        cross_entropy,
-        batches,
-        optimizer,
-        parameters=["2.weight"],
-        time_limit=seconds,
-    )
+    row = audit(model, cross_entropy, batches, optimizer, time_limit=seconds)["2.weight"]
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
 
     print("| Optimiser | Weights | Idle | Examples | Seconds | CPU seconds | Peak GB | Limit |")

@@ -5,6 +5,7 @@ import json
 import math
 import random
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -186,11 +187,30 @@ def test_matrix_free_brackets_agree_with_dense_ones(kind, monkeypatch):
 
 def test_a_row_keeps_to_its_time_and_says_so():
     model, batch = nn.Linear(60, 50), (torch.randn(40, 60).cumsum(1), torch.randint(50, (40,)))
+    batch[0][:, 0] = 0
     optimizer = train(model, optim.Adam(model.parameters()), batch)
     (row,) = audit(model, cross_entropy, batch, optimizer, parameters="weight", time_limit=0.01)
     assert row.whole.kronecker.status == row.whole.diagonal.status == "time_limit"
     assert not any(bracket.proved for bracket in row.whole.brackets.values())
+    assert row.active.kronecker.upper <= row.active.unpreconditioned.upper < math.inf
     assert min(row.whole.kronecker.lower, row.whole.diagonal.lower) > 2
+
+
+def test_the_rows_share_one_time_limit_from_the_smallest_up(monkeypatch):
+    clock, allowed = [0.0], {}
+
+    def dawdle(problem, names, reading, kind, damping, tol, seconds):
+        allowed[names[0]] = seconds
+        clock[0] += seconds
+        return SimpleNamespace(name=names[0])
+
+    arguments = classifier(optim.Adam)
+    monkeypatch.setattr("time.monotonic", lambda: clock[0])
+    monkeypatch.setattr("kappastar.torch.auditing._row", dawdle)
+    report = audit(*arguments, time_limit=30)
+    assert clock[0] == pytest.approx(30)
+    assert list(allowed) == ["0.bias", "2.bias", "0.weight", "2.weight"]
+    assert [row.name for row in report] == ["0.weight", "0.bias", "2.weight", "2.bias"]
 
 
 def test_a_bias_that_cancels_out_of_attention_is_idle():

@@ -1,7 +1,6 @@
 """Sketches and estimates from products, against the dense solver and LAPACK."""
 
 import math
-import time
 
 import numpy as np
 import pytest
@@ -10,8 +9,7 @@ from support import kappa
 
 import kappastar as ks
 from kappastar.families import parse_family
-from kappastar.torch.matrix_free import MatrixFree, _best_by
-from kappastar.torch.operators import symmetric_operator
+from kappastar.torch.matrix_free import MatrixFree
 from kappastar.torch.shapes import diagonal_metric
 from kappastar.torch.sketch import Sketch
 
@@ -59,7 +57,7 @@ def test_estimates_hold_the_true_condition_number(damping, seconds, rng):
     assert found.lower <= kappa(H, metric.toarray()) <= found.upper
     assert seconds == 0 or found.upper <= 1.03 * found.lower
 
-    best = method.threshold(parse_family("kron:12x25", 300), everything, damping, 0.02, 0.0, None)
+    best = method.threshold(parse_family("kron:12x25", 300), everything, damping, 0.02, 0.0, found)
     assert best.upper == pytest.approx(kappa(H, best.metric.toarray()), rel=0.1)
     assert not best.proved
 
@@ -73,17 +71,3 @@ def test_a_good_metric_is_measured_with_its_own_help(damping, rng):
     found = method.condition(metric, kept, damping, 0.02, math.inf)
     truth = kappa((C + damping * np.eye(300))[25:, 25:], metric.toarray()[25:, 25:])
     assert found.lower <= truth * (1 + 1e-9) <= found.upper <= 1.03 * found.lower
-
-
-def test_a_search_stops_at_its_deadline_but_passes_on_ctrl_c(rng):
-    H, family = (
-        layer_curvature(rng, (12, 25), 30) + 1e-4 * np.eye(300),
-        parse_family("diagonal", 300),
-    )
-    assert _best_by(time.monotonic() - 1, aslinearoperator(H), family, 1e-3, 0) is None
-
-    def pressed(_):
-        raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        _best_by(math.inf, symmetric_operator(300, pressed), family, 1e-3, 0)

@@ -1,8 +1,8 @@
-"""The audit: which parameters get a row, and how each row spends its time."""
+"""The audit: which parameters get a row, and how the rows spend their time."""
 
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from numbers import Real
 from typing import Any
 
@@ -27,8 +27,8 @@ Names = tuple[str, ...]
 _DAMPING_FACTORS = (0.1, 10.0)
 # Those rounds need only a verdict, whose rule turns on factors of 2.
 _ROUGH_TOL = 0.1
-# Shares of a row's time: for the round that gives the verdict, and for each of the others.
-_VERDICT_SHARE, _OTHER_SHARE = 3, 1
+# Shares of a row's time: for the verdict, for all the weights, and for each other damping.
+_VERDICT_SHARE, _WHOLE_SHARE, _DAMPING_SHARE = 4, 2.5, 1
 # The matrix-free solvers and their certificates hold up to about this many vectors.
 _WORKING_VECTORS = 300
 
@@ -43,7 +43,7 @@ def audit(
     kind: str = "gauss-newton",
     parameters: Iterable[ParameterKey | Iterable[ParameterKey]] | None = None,
     tol: float = 1e-2,
-    time_limit: float | None = 40.0,
+    time_limit: float | None = 45.0,
     seed: int = 0,
 ) -> Audit:
     """For each parameter: is the optimiser held back by its family, or by its estimate?
@@ -54,10 +54,11 @@ def audit(
 
     `parameters` lists the rows; an entry that is itself a list audits those parameters together.
     By default each trainable parameter that has a metric gets a row. `time_limit` is in seconds
-    for each row, and `tol` is the wanted width of its brackets.
+    for the whole call, and `tol` is the wanted width of the brackets.
 
     Model, optimiser and random state are left as they were, after an error too.
     """
+    began = time.monotonic()
     check_curvature(kind, damping)
     if not isinstance(tol, Real) or not 0 < tol < math.inf:
         raise InputError(f"tol must be a finite number above 0, not {tol!r}")
@@ -69,12 +70,15 @@ def audit(
         # Fail before the long work, and with one damping that suits every row.
         ends = {_label(names): extremes(Curvature.of(problem, names, kind)) for names in readings}
         check_definite(ends, kind, damping)
-    rows = [
-        _row(problem, names, reading, kind, float(damping), tol, time_limit or math.inf)
-        for names, reading in readings.items()
-    ]
-    name = source_name(optimizer)
-    return Audit(name, kind, float(damping), problem.examples, tuple(rows), skipped)
+    shares = {names: math.sqrt(problem.size_of(names)) for names in readings}
+    budget = Budget((time_limit or math.inf) - (time.monotonic() - began), sum(shares.values()))
+    # Small rows go first, since they finish early and leave their time to the large ones.
+    found = {
+        names: _row(problem, names, readings[names], kind, float(damping), tol, budget.take(share))
+        for names, share in sorted(shares.items(), key=lambda item: item[1])
+    }
+    rows = tuple(found[names] for names in readings)
+    return Audit(source_name(optimizer), kind, float(damping), problem.examples, rows, skipped)
 
 
 def _select(
@@ -111,21 +115,16 @@ def _select_all(
             except NoMetricError as error:
                 skipped[name] = error.reason
                 errors.append(error)
-    if not readings:
-        reasons = " or ".join(dict.fromkeys(skipped.values()))
-        raise (
-            errors[0]
-            if errors
-            else InputError(
-                f"nothing to audit: every parameter is {reasons}. Name some in `parameters`"
-            )
-        )
-    return readings, skipped
+    if readings:
+        return readings, skipped
+    if errors:
+        raise errors[0]
+    reasons = " or ".join(dict.fromkeys(skipped.values()))
+    raise InputError(f"nothing to audit: every parameter is {reasons}. Name some in `parameters`")
 
 
 def _fits(problem: Problem, names: Iterable[str]) -> bool:
-    size = sum(problem.parameters[name].numel() for name in names)
-    return 8 * _WORKING_VECTORS * size <= memory_limit()
+    return 8 * _WORKING_VECTORS * problem.size_of(names) <= memory_limit()
 
 
 def _label(names: Names) -> str:
@@ -152,28 +151,30 @@ def _row(
     others = [float(f"{factor * damping:.12g}") for factor in _DAMPING_FACTORS if damping]
     variants: dict[float, Conditioning | None] = dict.fromkeys(others)
     others = [other for other in others if is_definite(bench.ends, other)]
-    shares = _VERDICT_SHARE + _OTHER_SHARE * (len(others) + bool(idle.any()))
+    shares = _VERDICT_SHARE + _WHOLE_SHARE * bool(idle.any()) + _DAMPING_SHARE * len(others)
     budget = Budget(seconds - (time.monotonic() - began), shares)
 
-    def measured(value: float, wanted: Mask, width: float, share: float) -> Conditioning | None:
+    def measured(
+        how: Callable[..., Conditioning], value: float, wanted: Mask, width: float, share: float
+    ) -> Conditioning | None:
         """None if the products reveal negative curvature that the first look at them missed."""
         try:
-            return bench.measure(value, wanted, width, budget.take(share))
+            return how(value, wanted, width, budget.take(share))
         except (np.linalg.LinAlgError, InputError) as error:
             if "definite" not in str(error):
                 raise
             return None
 
-    # The round that gives the verdict comes last, and gets the time that the others leave.
-    for other in others:
-        variants[other] = measured(other, ~idle, max(tol, _ROUGH_TOL), _OTHER_SHARE)
-    whole = measured(damping, np.ones_like(idle), tol, _OTHER_SHARE) if idle.any() else None
-    active = measured(damping, ~idle, tol, _VERDICT_SHARE)
-    whole = whole if idle.any() else active
+    # The verdict comes first, so that no other round's overrun can starve it.
+    whole = active = measured(bench.measure, damping, ~idle, tol, _VERDICT_SHARE)
+    if idle.any():
+        whole = measured(bench.measure, damping, np.ones_like(idle), tol, _WHOLE_SHARE)
     if whole is None or active is None:
         raise InputError(
             f"the {kind} curvature of {_label(names)} is still indefinite or singular with "
             f"damping={damping:g}. Raise the damping"
         )
+    for other in others:
+        variants[other] = measured(bench.settle, other, ~idle, max(tol, _ROUGH_TOL), _DAMPING_SHARE)
     elapsed = time.monotonic() - began
     return AuditRow(_label(names), shapes, whole, active, idle, variants, note, elapsed)

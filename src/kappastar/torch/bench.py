@@ -22,6 +22,8 @@ from kappastar.torch.spectrum import extremes
 _PLAIN_SHARE, _OPTIMISER_SHARE, _LINEAR_SHARE, _KRONECKER_SHARE = 1, 4, 2, 5
 # The share of a row's time for the ends of an operator's spectrum.
 _ENDS_SHARE = 0.05
+# A Kronecker search is this narrow after its first stage, at a small part of the cost.
+_WIDE_TOL = 4.0
 
 
 class Budget:
@@ -55,7 +57,23 @@ class Bench:
         self.idle = operator.unused() | (False if reading.unseen is None else reading.unseen)
         self._known: dict[Any, Bracket] = {}
 
-    def measure(self, damping: float, wanted: Mask, tol: float, seconds: float) -> Conditioning:
+    def settle(self, damping: float, wanted: Mask, tol: float, seconds: float) -> Conditioning:
+        """Like `measure`, but a wide Kronecker bracket will do if it decides the verdict."""
+        deadline = time.monotonic() + seconds
+        found = self.measure(damping, wanted, tol, seconds, kronecker_tol=max(tol, _WIDE_TOL))
+        left = deadline - time.monotonic()
+        if found.verdict != "undecided" or left < seconds / 2:
+            return found
+        return self.measure(damping, wanted, tol, left)
+
+    def measure(
+        self,
+        damping: float,
+        wanted: Mask,
+        tol: float,
+        seconds: float,
+        kronecker_tol: float | None = None,
+    ) -> Conditioning:
         """The brackets on the wanted weights, and on such others as a family cannot do without."""
         reading, method = self._reading, self._method
         rotated = isinstance(reading.metric, RotatedMetric)
@@ -65,32 +83,32 @@ class Bench:
         linear = (1 + own_is_extra) * _LINEAR_SHARE
         budget = Budget(seconds, _PLAIN_SHARE + _OPTIMISER_SHARE + linear + _KRONECKER_SHARE)
 
-        def conditioned(metric: Metric, kept: Mask, share: float) -> Bracket:
-            task = partial(method.condition, metric, kept, damping, tol, budget.take(share))
+        def conditioned(metric: Metric, kept: Mask, allowed: float) -> Bracket:
+            task = partial(method.condition, metric, kept, damping, tol, allowed)
             return self._once(("condition", metric.family, kept.tobytes(), damping), task)
 
-        def threshold(whole: Family, share: float) -> Bracket:
+        def threshold(whole: Family, share: float, width: float = tol) -> Bracket:
             allowed, (family, kept) = budget.take(share), narrowed(whole, wanted)
             if isinstance(family, Full) or family.size == 1:
                 # G = H attains 1, once H is known to be positive definite.
                 return Bracket(1.0, 1.0, plain.proved, plain.status, family)
-            same_weights = (kept == wanted).all()
-            members = [replace(plain, metric=identity_metric(family.size))] if same_weights else []
+            identity = conditioned(identity_metric(len(kept)), kept, 0.0)
+            members = [replace(identity, metric=identity_metric(family.size))]
             members += [optimizer] if whole == reading.metric.family else []
-            member = min(members, key=lambda bracket: bracket.upper, default=None)
-            task = partial(method.threshold, family, kept, damping, tol, allowed, member)
-            return self._once((whole, kept.tobytes(), damping), task)
+            member = min(members, key=lambda bracket: bracket.upper)
+            task = partial(method.threshold, family, kept, damping, width, allowed, member)
+            return self._once((whole, kept.tobytes(), damping, width), task)
 
-        plain = conditioned(identity_metric(len(wanted)), wanted, _PLAIN_SHARE)
+        plain = conditioned(identity_metric(len(wanted)), wanted, budget.take(_PLAIN_SHARE))
         own_weights = narrowed(self._kronecker if rotated else reading.family, wanted)[1]
-        optimizer = conditioned(reading.metric, own_weights, _OPTIMISER_SHARE)
+        optimizer = conditioned(reading.metric, own_weights, budget.take(_OPTIMISER_SHARE))
         diagonal = threshold(Diagonal(len(wanted)), _LINEAR_SHARE)
         if isinstance(reading.metric, RotatedMetric):
             task = partial(self._rotated, reading.metric, damping, tol, budget.take(_LINEAR_SHARE))
             own = self._once(("rotated", damping), task)
         elif own_is_extra:
             own = threshold(reading.family, _LINEAR_SHARE)
-        kronecker = threshold(self._kronecker, _KRONECKER_SHARE)
+        kronecker = threshold(self._kronecker, _KRONECKER_SHARE, kronecker_tol or tol)
         if not own_is_extra:
             simple: dict[type, Bracket] = {Scalar: optimizer, Diagonal: diagonal}
             own = simple.get(type(reading.family), kronecker)
@@ -107,10 +125,8 @@ class Bench:
     def _rotated(
         self, metric: RotatedMetric, damping: float, tol: float, seconds: float
     ) -> Bracket:
-        method, everything = (
-            self._method.in_frame(metric.rotation, damping),
-            np.ones_like(self.idle),
-        )
+        method = self._method.in_frame(metric.rotation, damping)
+        everything = np.ones_like(self.idle)
         unchanged = method.condition(
             identity_metric(len(everything)), everything, damping, tol, seconds / 4
         )

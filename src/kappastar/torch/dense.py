@@ -1,6 +1,5 @@
 """Proved brackets, for curvature that is small enough to form."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +11,9 @@ from kappastar.linalg.arrays import Array, symmetric_part
 from kappastar.torch.brackets import Bracket
 from kappastar.torch.operators import damped
 from kappastar.torch.shapes import Mask
+
+# Forming the matrix can use up a row's time, and a small search needs little more.
+_LEAST_SECONDS = 0.5
 
 
 class Dense:
@@ -41,15 +43,15 @@ class Dense:
         damping: float,
         tol: float,
         seconds: float,
-        member: Bracket | None,
+        member: Bracket,
     ) -> Bracket:
         """The family's best κ on the kept weights, which is no worse than that of `member`."""
-        limit = None if seconds == math.inf else seconds
         H = self._matrix(kept, damping)
+        limit = max(seconds, _LEAST_SECONDS)
         search = best(H, family, tol=tol, time_limit=limit, seed=self._seed)
         ends = search.lower, search.upper, search.proved, search.status
         found = Bracket(*ends, family, search.metric, search.certificate)
-        if member is None or found.upper <= member.upper:
+        if found.upper <= member.upper:
             return found
         proved = search.lower_proved and member.proved
         lower = min(found.lower, member.upper)

@@ -9,8 +9,7 @@ from functools import partial
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
-from kappastar.analysis.best import Best, best
-from kappastar.errors import Interrupted
+from kappastar.analysis.best import best
 from kappastar.families import ExpFamily, Family, FamilyMetric, Metric, Scalar
 from kappastar.families.base import blockwise
 from kappastar.linalg.arrays import Array
@@ -18,7 +17,7 @@ from kappastar.torch.brackets import Bracket
 from kappastar.torch.operators import damped, restricted, symmetric_operator
 from kappastar.torch.shapes import Mask
 from kappastar.torch.sketch import Sketch
-from kappastar.torch.spectrum import largest_quotient, whitened_condition
+from kappastar.torch.spectrum import STEPS_PER_ROOT, largest_quotient, whitened_condition
 
 # The sketch's metric is tried with the damping times each of these, while time lasts.
 _SOFTENINGS = (1.0, 8.0, 1 / 8, 64.0)
@@ -28,12 +27,10 @@ _LEAST_DAMPING = 1e-8
 _SKETCH_SHARE = 0.06
 # With fewer products than this, a full search would not get past its start.
 _LEAST_SEARCH = 600
-# A search gets this share of what is left, and measuring its result the rest.
-_SEARCH_SHARE = 0.85
-# Candidates are measured no finer than this.
-_ROUGH_TOL = 0.05
-# Steps for each unit of √κ.
-_STEPS_PER_ROOT = 7
+# A search gets this share of what is left. Checking and measuring its result take the rest.
+_SEARCH_SHARE = 0.75
+# Measuring a candidate to this accuracy may always take as long as this many sketches.
+_CANDIDATE_TOL, _MEASURING_SKETCHES = 0.05, 4
 
 
 class MatrixFree:
@@ -82,9 +79,7 @@ class MatrixFree:
                 solve if helps else _unchanged,
                 G(start),
                 ceiling=ceiling,
-                least_steps=lambda value: (
-                    _STEPS_PER_ROOT * (top * value if helps else plain) ** 0.5
-                ),
+                least_steps=lambda value: STEPS_PER_ROOT * (top * value if helps else plain) ** 0.5,
             )
             bottom, settled = max(bottom, refined), settled and refined * (1 + tol) >= bottom
         lower = max(1.0, top * bottom)
@@ -99,14 +94,12 @@ class MatrixFree:
         damping: float,
         tol: float,
         seconds: float,
-        member: Bracket | None,
+        member: Bracket,
     ) -> Bracket:
         """The family's best κ on the kept weights, which is no worse than that of `member`."""
         C = restricted(self._C.dot, kept)
         H, deadline = damped(C, damping), time.monotonic() + seconds
-        found = Bracket(1.0, math.inf, False, "time_limit", family)
-        if member is not None:
-            found = replace(found, upper=member.upper, metric=member.metric)
+        found = Bracket(1.0, member.upper, False, "time_limit", family, member.metric)
         start = None
         if isinstance(family, ExpFamily):
             fresh = Sketch(C, self._sketch_products, self._seed)
@@ -114,12 +107,12 @@ class MatrixFree:
             found = replace(found, lower=sketch.lower_bound(family, damping))
             least = max(damping, _LEAST_DAMPING * self._ends[1])
             for count, softening in enumerate(_SOFTENINGS):
-                if count and time.monotonic() > deadline:
+                if count and (_within(found, tol) or time.monotonic() > deadline):
                     break
                 candidate = sketch.metric(family, softening * least)
-                found = self._challenged(found, H, candidate, tol, deadline)
+                found = self._challenged(found, H, candidate, deadline)
                 start = candidate if found.metric is candidate else start
-        if found.upper <= (1 + tol) * found.lower:
+        if _within(found, tol):
             found = replace(found, status="estimated")
         elif deadline - time.monotonic() >= _LEAST_SEARCH * self._product_seconds:
             found = self._searched(found, H, start, tol, deadline)
@@ -135,56 +128,37 @@ class MatrixFree:
     ) -> Bracket:
         """Search in the frame of the start, where the threshold is the same."""
         frame = H if start is None else _whitened(H, start)
-        earlier = _SEARCH_SHARE * deadline + (1 - _SEARCH_SHARE) * time.monotonic()
-        search = _best_by(earlier, frame, found.family, tol, self._seed)
-        if search is None:
-            return found
+        seconds = _SEARCH_SHARE * max(deadline - time.monotonic(), 0)
+        # This keeps the solver from equilibrating, which the sketch has tried.
+        unit = np.ones(H.shape[0]) if isinstance(found.family, ExpFamily) else None
+        search = best(
+            frame, found.family, tol=tol, time_limit=seconds, seed=self._seed, diagonal=unit
+        )
         metric = search.metric
         if start is not None and isinstance(metric, FamilyMetric):
             metric = FamilyMetric(start.family, blockwise(np.matmul, metric.frame, start.frame))
-        status = "time_limit" if search.status == "interrupted" else search.status
-        found = replace(found, lower=max(found.lower, search.lower), status=status)
+        found = replace(found, lower=max(found.lower, search.lower), status=search.status)
         if search.upper >= found.upper:
             return found
         # A search that was cut short may not have found the ends of its spectrum yet.
-        return self._challenged(found, H, metric, tol, deadline)
+        return self._challenged(found, H, metric, deadline)
 
     def _challenged(
-        self, found: Bracket, H: LinearOperator, metric: Metric, tol: float, deadline: float
+        self, found: Bracket, H: LinearOperator, metric: Metric, deadline: float
     ) -> Bracket:
         affordable = (deadline - time.monotonic()) / self._product_seconds
         upper = whitened_condition(
             _whitened(H, metric).matvec,
             self._start[: H.shape[0]],
-            tol=max(tol, _ROUGH_TOL),
+            tol=_CANDIDATE_TOL,
             give_up=found.upper,
-            most_products=max(2 * self._sketch_products, affordable),
+            most_products=max(_MEASURING_SKETCHES * self._sketch_products, affordable),
         )
         return replace(found, upper=upper, metric=metric) if upper < found.upper else found
 
 
-def _best_by(
-    deadline: float, H: LinearOperator, family: Family, tol: float, seed: int
-) -> Best | None:
-    """`best` looks at its clock only between rounds, which can be long. So interrupt it instead."""
-    rang = False
-
-    def times(X: Array) -> Array:
-        nonlocal rang
-        if not rang and time.monotonic() > deadline:
-            rang = True
-            raise KeyboardInterrupt
-        return H @ X
-
-    # This keeps the solver from equilibrating, which the sketch has tried.
-    diagonal = np.ones(family.size) if isinstance(family, ExpFamily) else None
-    try:
-        timed = symmetric_operator(family.size, times)
-        return best(timed, family, tol=tol, seed=seed, diagonal=diagonal)
-    except KeyboardInterrupt as interruption:
-        if not rang:
-            raise
-        return interruption.result if isinstance(interruption, Interrupted) else None
+def _within(bracket: Bracket, tol: float) -> bool:
+    return bracket.upper <= (1 + tol) * bracket.lower
 
 
 def _whitened(H: LinearOperator, metric: Metric) -> LinearOperator:

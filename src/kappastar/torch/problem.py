@@ -92,6 +92,10 @@ class Problem:
             raise InputError("no parameters were given. Name one or more")
         return names
 
+    def size_of(self, names: Iterable[str]) -> int:
+        parameters = self.parameters
+        return sum(parameters[name].numel() for name in names)
+
     def variables(self, names: Sequence[str]) -> dict[str, Tensor]:
         """Float64 copies of these parameters, to differentiate by."""
         parameters = self.parameters

@@ -79,7 +79,7 @@ class Recorder:
         self._self_target = None if self_target is None else checked_target(self_target)
         self._problem = Problem(model, loss_fn, batches, seed)
         self._names = self._problem.names_of(parameters)
-        size = sum(self._problem.parameters[name].numel() for name in self._names)
+        size = self._problem.size_of(self._names)
         if size > DENSE_LIMIT:
             raise InputError(
                 f"the recorder works on dense matrices, of up to {DENSE_LIMIT:,} weights, and "

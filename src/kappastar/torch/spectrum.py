@@ -23,7 +23,7 @@ _NOISE = 1e-13
 # A Rayleigh quotient can rest for a few steps before it moves on.
 _LEAST_STEPS = 12
 # Lanczos tells the bottom of a spectrum from the rest after a few times √κ steps.
-_STEPS_PER_ROOT, _STEPS_PER_LOOK, _LEAST_LANCZOS_LIMIT = 7, 6, 60
+STEPS_PER_ROOT, _STEPS_PER_LOOK, _LEAST_LANCZOS_LIMIT = 7, 6, 60
 # A direction that is this near the span of the others, in its square, would add only rounding.
 _DEPENDENT = 1e-8
 
@@ -45,19 +45,20 @@ def whitened_condition(
     apply: Apply, start: Array, *, tol: float, give_up: float, most_products: float
 ) -> float:
     """An estimate of κ from above; infinity if it is beyond `give_up`, or does not settle."""
-    krylov = Krylov(apply, start)
-    while krylov.steps < max(most_products, _LEAST_LANCZOS_LIMIT):
+    krylov, limit = Krylov(apply, start), max(most_products, _LEAST_LANCZOS_LIMIT)
+    while krylov.steps < limit:
         for _ in range(_STEPS_PER_LOOK):
             krylov.advance()
         (bottom, top), earlier = krylov.extremes(), krylov.extremes(2 * krylov.steps // 3)
         if bottom <= 0:
             raise np.linalg.LinAlgError("the operator is not definite")
         kappa = top / bottom
-        # Ritz values err inwards, so this is already too large.
-        if kappa >= give_up:
+        needed = STEPS_PER_ROOT * kappa**0.5
+        # Ritz values err inwards, so these are already too large.
+        if kappa >= give_up or min(needed, len(start)) > limit:
             break
         gain = 0.0 if krylov.exhausted else kappa / (earlier[1] / earlier[0]) - 1
-        if krylov.exhausted or (krylov.steps >= _STEPS_PER_ROOT * kappa**0.5 and gain <= tol):
+        if krylov.exhausted or (krylov.steps >= needed and gain <= tol):
             return kappa * (1 + 2 * gain)
     return math.inf
 

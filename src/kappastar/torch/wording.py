@@ -29,6 +29,8 @@ def table_of(audit: "Audit") -> Table:
     for reason in dict.fromkeys(audit.skipped.values()):
         names = [name for name, its_reason in audit.skipped.items() if its_reason == reason]
         notes.append(f"Skipped {', '.join(names)}: {reason}.")
+    if any(b.status == "time_limit" for row in audit for b in row.active.brackets.values()):
+        notes.append("Time ran out. For narrower brackets, raise time_limit or name fewer rows.")
     legend = ""
     if any(row.idle.any() for row in audit):
         legend += "Idle weights get no gradient, and verdicts leave them out. "
