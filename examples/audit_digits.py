@@ -1,10 +1,10 @@
 """Audit Adam and Shampoo on scikit-learn's digits, and check that a smaller κ means fewer steps.
 
-Needs kappastar[torch], scikit-learn and pytorch-optimizer. With a folder as its argument, it also
-writes each audit there as JSON and as a plot. The data are from UCI (Alpaydin and Kaynak).
+Needs kappastar[torch], scikit-learn and pytorch-optimizer. The data are from UCI (Alpaydin and
+Kaynak).
 """
 
-import sys
+import argparse
 from pathlib import Path
 
 import numpy as np
@@ -23,13 +23,16 @@ OPTIMISERS = {
     "shampoo": lambda weights: Shampoo(weights, lr=0.3, matrix_eps=1e-4),
 }
 
-pixels, labels = load_digits(return_X_y=True)
-images, labels = torch.tensor(pixels / 16, dtype=torch.float32), torch.tensor(labels)
-everything = [(images, labels)]
 loss_fn = nn.CrossEntropyLoss()
 
 
-def train(model, optimizer, epochs=10):
+def digits(quick):
+    pixels, labels = load_digits(return_X_y=True)
+    pixels, labels = (pixels[:500, 32:40], labels[:500]) if quick else (pixels, labels)
+    return torch.tensor(pixels / 16, dtype=torch.float32), torch.tensor(labels)
+
+
+def train(model, optimizer, images, labels, epochs=10):
     loader = DataLoader(TensorDataset(images, labels), batch_size=64, shuffle=True)
     for _ in range(epochs):
         for inputs, targets in loader:
@@ -39,12 +42,12 @@ def train(model, optimizer, epochs=10):
     return (model(images).argmax(1) == labels).float().mean()
 
 
-def audit_network(name, folder):
+def audit_network(name, images, labels, folder):
     torch.manual_seed(0)
-    model = nn.Sequential(nn.Linear(64, 8), nn.Tanh(), nn.Linear(8, 10))
+    model = nn.Sequential(nn.Linear(images.shape[1], 8), nn.Tanh(), nn.Linear(8, 10))
     optimizer = OPTIMISERS[name](model.parameters())
-    print(f"== {name}: {train(model, optimizer):.1%} of the training set right\n")
-    report = audit(model, loss_fn, everything, optimizer, damping=DAMPING, tol=0.05)
+    print(f"== {name}: {train(model, optimizer, images, labels):.1%} of the training set right\n")
+    report = audit(model, loss_fn, [(images, labels)], optimizer, damping=DAMPING, tol=0.05)
     print(report, end="\n\n")
     if folder:
         report.to_json(folder / f"{name}.json")
@@ -62,12 +65,13 @@ def gradient_steps(H, metric, start, reduction=1e-6):
     return values[-1] / values[0], steps
 
 
-def race_on_the_quadratic():
+def race_on_the_quadratic(images, labels):
     torch.manual_seed(0)
-    model = nn.Linear(64, 10, bias=False)
-    train(model, torch.optim.Adam(model.parameters(), lr=1e-2))
+    pixels, everything = images.shape[1], [(images, labels)]
+    model = nn.Linear(pixels, 10, bias=False)
+    train(model, torch.optim.Adam(model.parameters(), lr=1e-2), images, labels)
     H = curvature(model, loss_fn, everything, "weight", kind="hessian", damping=DAMPING)
-    best = ks.best(H, "kron:10x64", tol=0.05)
+    best = ks.best(H, f"kron:10x{pixels}", tol=0.05)
     metrics = {
         "none": ks.best(H, "scalar").metric,
         "K-FAC": kfac_metrics(model, loss_fn, everything, damping=DAMPING)["weight"],
@@ -81,10 +85,18 @@ def race_on_the_quadratic():
     print(f"\nNo Kronecker metric has κ below {np.floor(10 * best.lower) / 10}.")
 
 
-if __name__ == "__main__":
-    folder = Path(sys.argv[1]) if len(sys.argv) > 1 else None
-    if folder:
-        folder.mkdir(parents=True, exist_ok=True)
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", type=Path, help="for each audit's JSON and plot")
+    parser.add_argument("--quick", action="store_true", help="one row of each of 500 images")
+    options = parser.parse_args()
+    if options.folder:
+        options.folder.mkdir(parents=True, exist_ok=True)
+    images, labels = digits(options.quick)
     for name in OPTIMISERS:
-        audit_network(name, folder)
-    race_on_the_quadratic()
+        audit_network(name, images, labels, options.folder)
+    race_on_the_quadratic(images, labels)
+
+
+if __name__ == "__main__":
+    main()

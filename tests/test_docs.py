@@ -2,7 +2,7 @@
 
 The blocks of one page run in order, in one namespace and one empty folder, so a command can use
 a file that an earlier block wrote. A `kappastar` command is left out if it needs a file of the
-reader's own, or is one of the slow ones.
+reader's own, or is one of the slow ones. A script that has a `--quick` flag is given it.
 """
 
 import re
@@ -73,6 +73,7 @@ def test_links_lead_to_files(page):
 
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.name)
 def test_example(script, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", [str(script)])
+    flags = ["--quick"] if "--quick" in script.read_text(encoding="utf-8") else []
+    monkeypatch.setattr(sys, "argv", [str(script), *flags])
     runpy.run_path(str(script), run_name="__main__")
     assert capsys.readouterr().out
