@@ -372,6 +372,8 @@ def test_indefinite_curvature_gets_a_damping_that_works():
         (lambda model: {"optimizer": {"0.bias": torch.zeros(3)}}, "not positive definite"),
         (lambda model: {"optimizer": {"0.bias": "adam"}}, "not str"),
         (lambda model: {"model": model.requires_grad_(False)}, "every parameter is frozen"),
+        (lambda model: {"model": nn.LazyLinear(5)}, "Run it on a batch"),
+        (lambda model: {"loss_fn": nn.NLLLoss(), "seed": 2**70}, "linear.*give cross_entropy"),
         (lambda model: {"time_limit": 0}, "above 0"),
     ],
 )

@@ -70,8 +70,8 @@ def own_randomness(device: torch.device, seed: int, loader: Any = None) -> Itera
     try:
         with torch.random.fork_rng(accelerators, device_type=device.type):
             random.seed(seed)
-            np.random.seed(seed)  # noqa: NPY002
-            torch.default_generator.manual_seed(seed)
+            np.random.seed(seed % 2**32)  # noqa: NPY002
+            torch.default_generator.manual_seed(seed % 2**64)
             yield
     finally:
         random.setstate(python_state)

@@ -15,7 +15,13 @@ from kappastar.linalg.arrays import Array, symmetric_part
 from kappastar.linalg.memory import require_memory
 from kappastar.torch.isolation import differentiating
 from kappastar.torch.problem import LossFunction, ParameterKey, Pass, Problem
-from kappastar.torch.products import KINDS, check_second_derivatives, noise_like, pullback
+from kappastar.torch.products import (
+    KINDS,
+    check_curved_loss,
+    check_second_derivatives,
+    noise_like,
+    pullback,
+)
 from kappastar.torch.shapes import Mask
 
 # Forming the matrix takes one product for each weight. Past this size the matrix-free solvers
@@ -71,6 +77,8 @@ class Curvature(LinearOperator):  # type: ignore[misc]
         self.rank_limit = size if kind == "hessian" else outputs
         with differentiating():
             check_second_derivatives(passes[0], variables)
+            if kind == "gauss-newton":
+                check_curved_loss(passes)
             self._products = [(run.share, KINDS[kind](run, variables)) for run in passes]
         column_bytes = 8 * size + max(run.graph_bytes for run in passes)
         self._block = max(1, _BLOCK_BYTES // column_bytes)

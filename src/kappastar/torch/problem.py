@@ -57,6 +57,8 @@ class Problem:
     ) -> None:
         if not isinstance(model, nn.Module) or next(model.parameters(), None) is None:
             raise InputError("the model must be a torch.nn.Module that has parameters")
+        if any(map(nn.parameter.is_lazy, model.parameters())):
+            raise InputError("the model has lazy parameters. Run it on a batch first")
         if not callable(loss_fn):
             raise InputError("loss_fn must be a function loss_fn(outputs, targets)")
         self.model = model

@@ -74,17 +74,29 @@ KINDS = {"gauss-newton": gauss_newton, "hessian": hessian, "empirical-fisher": e
 def check_second_derivatives(run: Pass, variables: Sequence[Tensor]) -> None:
     """Test ⟨u, Jv⟩ = ⟨Jᵀu, v⟩, since autograd can drop a term that it cannot differentiate."""
     u, v = noise_like(run.outputs), noise_like(variables)
-    remedy = "Write that operation with PyTorch's own, or audit only the layers after it"
+    remedy = "Replace that operation, or name only the layers after it in `parameters`"
     try:
         forward = _pushforward(run.outputs, variables)(v)
     except RuntimeError as error:
-        raise InputError(f"the model has no second derivative: {error}. {remedy}") from None
+        cause = str(error).rstrip(".")
+        raise InputError(f"the model has no second derivative: {cause}. {remedy}") from None
     backward = pullback(run.outputs, variables)(u)
     terms = [a * b for a, b in zip([*u, *backward], [*forward, *(-x for x in v)], strict=True)]
     # The 1 is for weights that cancel out of the outputs, and leave only rounding in the terms.
     scale = sum(float(term.norm()) for term in terms) + 1
     if abs(sum(float(term.sum()) for term in terms)) > _ADJOINT_TOLERANCE * scale:
         raise InputError(f"the model's backward pass cannot be differentiated. {remedy}")
+
+
+def check_curved_loss(passes: Sequence[Pass]) -> None:
+    """Refuse a loss that would leave the Gauss-Newton matrix nothing but its damping."""
+    images = (hessian(run, run.outputs)(noise_like(run.outputs)) for run in passes)
+    if any(run.outputs for run in passes) and not any(z.any() for zs in images for z in zs):
+        raise InputError(
+            "the loss is linear in the model's outputs, so its Gauss-Newton curvature is zero. "
+            "After a log-softmax, give cross_entropy in place of nll_loss: the value is the same. "
+            'Otherwise use kind="empirical-fisher" or "hessian"'
+        )
 
 
 def noise_like(tensors: Sequence[Tensor]) -> list[Tensor]:

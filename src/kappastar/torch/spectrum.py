@@ -11,8 +11,7 @@ import scipy.linalg
 
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array, symmetric_part
-from kappastar.linalg.krylov import Krylov
-from kappastar.linalg.lanczos import ritz_ranges
+from kappastar.linalg.krylov import Krylov, ritz_ranges
 
 Apply: TypeAlias = Callable[[Array], Array]
 
