@@ -153,3 +153,10 @@ def test_no_message_offers_an_option_that_the_function_lacks():
         with pytest.raises(ks.InputError) as raised:
             theory.log_spectrum(matrix)
         assert "--" not in str(raised.value)
+
+
+def test_none_for_a_family_or_a_controller():
+    with pytest.raises(ks.InputError, match="family"):
+        theory.account(H, [EYE], None, 2)
+    with pytest.raises(ks.InputError, match="must be a function"):
+        theory.stochastic_bound(None)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from kappastar.analysis.reach import reach
 from kappastar.families import Family, FamilyMetric
+from kappastar.families.specs import parse_exp_family
 from kappastar.linalg.spectral import checked_target
 from kappastar.theory.distances import full_distance, log_spectrum, meets, path_length, whole_path
 from kappastar.theory.flow import gradient_flow
@@ -73,7 +74,7 @@ def account(
     The shortest paths are the upper ends of `reach`'s brackets, at tolerance `tol`.
     """
     H, target, tol = dense_spd(H), checked_target(target), probability(tol, "tol")
-    path = whole_path(metrics, family)
+    path = whole_path(metrics, parse_exp_family(family, len(H)))
     start, steps = path[0], length_bounds(H, path, target, up_to_scale=up_to_scale)
     seen = H if proxy is None else dense_spd(proxy, "the proxy", len(H))
     actual_error = 0.0 if proxy is None else loewner_error(H, seen, up_to_scale=True)

@@ -125,6 +125,8 @@ def stochastic_bound(
     than stated; it is a part of `failure`. The bound is an order statistic of the lengths, so it
     assumes nothing about their distribution.
     """
+    if not callable(controller):
+        raise InputError("the controller must be a function from a generator to its run's length")
     runs = whole_number(runs, "the number of runs")
     failure, confidence = probability(failure, "failure"), probability(confidence, "confidence")
     if not isinstance(proxy_failure, Real) or not 0 <= proxy_failure < failure:
