@@ -51,6 +51,12 @@ def test_the_remedies_work(form):
         assert ks.best(form(H), shift=shift).status == "converged"
 
 
+def test_numbers_of_any_type_are_read_and_a_file_name_is_not():
+    assert ks.best(GOOD.astype(object)).upper == ks.best(GOOD.astype(int).tolist()).upper
+    with pytest.raises(ks.InputError, match="read_matrix"):
+        ks.best("H.mtx")
+
+
 def test_asymmetry_is_judged_by_the_input_s_own_precision():
     skewed = GOOD + np.eye(3, k=1) * 1e-6
     assert ks.best(skewed.astype(np.float32)).proved

@@ -265,3 +265,8 @@ class TestTheCommand:
         status, out, err = run(line)
         assert (status, out) == (2, "")
         assert cause in err
+
+
+def test_a_spec_that_states_its_size_has_a_metric_before_the_first_matrix():
+    assert np.array_equal(online.Tracker("kron:2x3").metric.toarray(), np.eye(6))
+    assert online.Tracker("block:2").metric is None

@@ -130,3 +130,17 @@ def test_ill_conditioned_kronecker_factors_are_undone(rng):
     best = ks.best(W @ core @ W.T, "kron:3x4", tol=1e-3)
     assert best.status == "converged"
     assert best.upper == pytest.approx(ks.best(core, "kron:3x4", tol=1e-7).upper, rel=2e-3)
+
+
+@pytest.mark.parametrize("spec", ["block:5", "kron:3x4"])
+def test_ill_conditioned_blocks_cost_the_proof_little_more_than_the_matrix_does(spec, rng):
+    best = ks.best(random_spd(rng, SIZE, 1e10), spec, tol=1e-3)
+    assert best.status == "converged"
+
+
+@pytest.mark.parametrize("spec", ["diagonal", "block:2"])
+def test_a_large_problem_that_is_cut_off_at_once_still_proves_its_baseline(spec):
+    H = ks.io.gallery.diffusion(15)
+    best = ks.best(H, spec, time_limit=0)
+    assert (best.status, best.proved) == ("time_limit", True)
+    assert best.upper <= 1.01 * kappa(H.toarray(), ks.baseline(H, spec).toarray())

@@ -10,8 +10,8 @@ from support import random_spd
 from kappastar.io.gallery import diffusion
 from kappastar.linalg import factor
 from kappastar.linalg.fill import Cost, dissection_cost
+from kappastar.linalg.krylov import Krylov
 from kappastar.solvers.factored.blocks import composed, eigenpairs, polar
-from kappastar.solvers.factored.lanczos import Lanczos
 
 
 def cube(side):
@@ -75,7 +75,7 @@ def test_error_bounds_cover_a_hidden_outlier_as_often_as_they_say(rng, sign):
     values = np.r_[0.98, np.linspace(1, 2, 500), 2.04]
     truth, misses, errors = values[-1 if sign > 0 else 0], 0, []
     for _ in range(100):
-        run = Lanczos(values.__mul__, rng.standard_normal(len(values)))
+        run = Krylov(values.__mul__, rng.standard_normal(len(values)))
         ends = []
         for _ in range(6):
             for _ in range(6):

@@ -92,7 +92,7 @@ def _by_lanczos(
             off_diagonal.append(np.sqrt(square))
             vector, image = residual / off_diagonal[-1], image / off_diagonal[-1]
             residual = matrix @ image - off_diagonal[-1] * previous
-            diagonal.append(image @ residual)
+            diagonal.append(float(image @ residual))
             residual, previous = residual - diagonal[-1] * vector, vector
         if exhausted or step >= next_report or limits.expired:
             next_report += next_report // 2

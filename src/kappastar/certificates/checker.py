@@ -224,7 +224,8 @@ def metric_stages(family: Data, arrays: Data) -> list[Stage]:
 class Framed:
     """H̃ as a computed matrix A, with ‖S⁻¹(H̃ − A)S⁻¹‖ ≤ `error` for S = diag(`scale`).
 
-    Measuring error against the diagonal keeps it small however badly the rows are scaled.
+    S is the size that each row would have if nothing cancelled. Against that the error is small,
+    however badly the rows are scaled or the frame is conditioned.
     """
 
     def __init__(self, problem: Problem, stages: list[Stage], *, dense: bool = False) -> None:
@@ -239,12 +240,13 @@ class Framed:
     def _from_entries(self, problem: Problem, stages: list[Stage]) -> None:
         source, size = by_content(problem.A), problem.A.shape[1]
         A = source.T @ source if problem.gram else source
+        self.scale = np.sqrt(abs(A.diagonal()) + abs(problem.shift))
         A = A + problem.shift * sparse.eye_array(size) if problem.shift else A
-        for T, _, _ in stages:
+        for T, bound, _ in stages:
+            self.scale = bound @ self.scale
             A = A.toarray() if isinstance(T, LinearOperator) and sparse.issparse(A) else A
             A = by_content(T @ (T @ A).T)
         self.A = (A + A.T) / 2
-        self.scale = np.sqrt(np.maximum(self.A.diagonal(), 0))
 
         # |H̃ − A| ≤ γ·|T||H||T|ᵀ, and the norm of a symmetric matrix is at most its row sums.
         sums, B, growth = 1 / self.scale, abs(source), 1.0
@@ -427,7 +429,7 @@ class Cut(NamedTuple):
 
 def cut(framed: Framed, layout: Layout, claim: Data, X: Array, Y: Array) -> Cut:
     """Q ∝ YYᵀ and P ∝ VVᵀ, where V is the computed H̃X, whatever its rounding."""
-    bounds = sandwich(framed, claim)
+    bounds = sandwich(framed, claim, float(claim.get("margin", 0)))
     require(bounds.floor > 0, "rounding hides whether the matrix is positive definite")
     (_, top_energy, V), (_, bottom_energy, _) = framed.energy(X), framed.energy(Y)
     V_total, Y_total, columns = dot(V, V), dot(Y, Y), max(X.shape[1], Y.shape[1])

@@ -4,26 +4,31 @@ Nothing here is trusted: every number that enters a claim comes back from the ch
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from kappastar.certificates import checker
 from kappastar.certificates.certificate import FORMAT, VERSION, Bracket, Certificate
-from kappastar.certificates.witnesses import Cut, Pair, Ritz, Witness
+from kappastar.certificates.witnesses import Pair, Ritz, Witness
 from kappastar.families import Family, FamilyMetric, LowRankMetric, Metric
 from kappastar.families.slots import Stacks
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
+from kappastar.linalg.factor import is_affordable
 from kappastar.linalg.matrix import SPDMatrix
 
 # No slack is below this, since a factorisation must survive another machine's rounding too.
 _LEAST_SLACK = 1e-14
 # The slack of a side that fails grows by this factor, up to `_MOST_SLACK`.
 _SLACK_GROWTH, _MOST_SLACK = 4.0, 1e3
-# A margin costs the floor from about this share of what rounding took without it, and is sought
-# in finer steps.
-_MARGIN_SHARE, _MARGIN_GROWTH = 1 / 16, 1.6
+# What a margin costs the floor is sought in finer steps.
+_MARGIN_GROWTH = 2.0
+# Margins for a cut whose frame is too ill-conditioned to do without.
+_CUT_MARGINS = (1e-14, 1e-13, 1e-12, 1e-11)
 # A second pair of factorisations is worth it once rounding takes this share of the tolerance.
 _ROUNDING_SHARE = 0.05
 # A claim gives up at most this much of a bound; for an operator, at least this share of `tol`.
@@ -102,6 +107,10 @@ def prove_upper(
             framed = checker.Framed(problem_of(matrix), stages)
     except checker.ProofError:
         return estimate
+    # Blocks that cut across the graph of H can fill in far more than H does.
+    denser = matrix.is_sparse and issparse(framed.A) and framed.A.nnz > matrix.entries.nnz
+    if denser and not is_affordable(framed.A):
+        return estimate
     # Less slack than rounding costs anyway would gain nothing, and might fail on another machine.
     slack = max(accuracy, framed.error * (1 + framed.scale.min() ** 2), _LEAST_SLACK)
     first = _widen_until_accepted(framed, ratio, slack, slack, _SLACK_GROWTH)
@@ -113,13 +122,16 @@ def prove_upper(
     if lost > max(_ROUNDING_SHARE * tol, accuracy):
         # Every row was charged the worst row's rounding; with a margin each pays only its own.
         wanted = np.minimum(1.05 * proved.rounding, 0.5)
-        slacks = 1 / claim["floor"] - 1 + _MARGIN_SHARE * min(lost, 1), claim["ceiling"] / ratio - 1
+        least_cost = (wanted * framed.scale**2).min()
+        slacks = 1 / claim["floor"] - 1 + least_cost, claim["ceiling"] / ratio - 1
         second = _widen_until_accepted(framed, ratio, *slacks, _MARGIN_GROWTH, wanted)
         if second is not None and second[1].ratio < proved.ratio:
             (claim, proved), margin = second, wanted
     if proved.ratio == math.inf:
         return estimate
-    value = _loosened(proved.ratio, 1)
+    # What the checker charged for rounding may itself be a little more on another machine.
+    charged = proved.ratio * claim["floor"] / claim["ceiling"] - 1
+    value = _loosened(proved.ratio * (1 + charged / 8), 1)
     return UpperEnd(metric, value, claim, proved.floor, margin, value / ratio - 1, refuted)
 
 
@@ -149,11 +161,11 @@ def prove_lower(matrix: SPDMatrix, family: Family, witness: Witness | None, tol:
     """What the checker makes of a witness. One that it rejects proves only K* ≥ 1."""
     if witness is None:
         return LowerEnd()
-    claim, arrays = _witness_data(matrix, witness)
-    try:
-        with np.errstate(all="ignore"):
+    for claim, arrays in _witness_data(matrix, witness):
+        with suppress(checker.ProofError, ValueError, ArithmeticError), np.errstate(all="ignore"):
             bound, cut = checker.lower_end(problem_of(matrix), family.to_data(), claim, arrays)
-    except (checker.ProofError, ValueError, ArithmeticError):
+            break
+    else:
         return LowerEnd()
     if not bound > 1 and cut is None:
         return LowerEnd()
@@ -186,27 +198,31 @@ def prove_condition(
         return 1.0
 
 
-def _witness_data(matrix: SPDMatrix, witness: Witness) -> tuple[dict[str, Any], dict[str, Array]]:
-    arrays = {"X": witness.X, "Y": witness.Y}
-    claim: dict[str, Any]
-    if isinstance(witness, Pair):
-        claim = {"kind": "diagonal pair" if witness.on_diagonal else "pair"}
-        arrays |= numbered("witness_frame", witness.frame)
-    elif isinstance(witness, Cut):
-        # The cut's sandwich enters only through small terms, so a crude one will do.
-        kind = "restricted cut" if witness.restricted else "cut"
-        claim = {"kind": kind, "floor": witness.bottom / 2, "ceiling": witness.top * 2}
-        arrays |= numbered("witness_frame", witness.frame)
-    else:
-        claim = {"kind": "ritz"}
+def _witness_data(
+    matrix: SPDMatrix, witness: Witness
+) -> Iterator[tuple[dict[str, Any], dict[str, Array]]]:
+    """The claims to try for a witness, each with its arrays."""
+    arrays = {"X": np.ascontiguousarray(witness.X), "Y": np.ascontiguousarray(witness.Y)}
+    if isinstance(witness, Ritz):
         ends = [abs(V[:, 0] @ (matrix @ V[:, 0])) for V in (witness.X, witness.Y)]
-        arrays["witness_scale"] = np.array([(ends[0] ** 0.5 * ends[1] ** 0.5 or 1.0) ** -0.5])
-    return claim, {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+        scale = np.array([(ends[0] ** 0.5 * ends[1] ** 0.5 or 1.0) ** -0.5])
+        yield {"kind": "ritz"}, arrays | {"witness_scale": scale}
+        return
+    arrays |= numbered("witness_frame", witness.frame)
+    if isinstance(witness, Pair):
+        yield {"kind": "diagonal pair" if witness.on_diagonal else "pair"}, arrays
+        return
+    # The cut's sandwich enters only through small terms, so a crude one will do.
+    kind = "restricted cut" if witness.restricted else "cut"
+    claim = {"kind": kind, "floor": witness.bottom / 2, "ceiling": witness.top * 2}
+    yield claim, arrays
+    for margin in _CUT_MARGINS:
+        yield claim | {"margin": margin}, arrays
 
 
 def _loosened(bound: float, direction: int) -> float:
     """A claim slightly weaker than the bound, so that it survives another machine's rounding."""
-    relative = 1e-14 + min(2 * UNIT_ROUNDOFF * bound, _MOST_LOOSENING)
+    relative = 1e-13 + min(16 * UNIT_ROUNDOFF * bound, _MOST_LOOSENING)
     return float(bound * (1 + direction * relative))
 
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from numbers import Integral
 from operator import matmul
 from typing import Any
@@ -240,8 +240,13 @@ def transposed(member: Stacks) -> Stacks:
 
 def upper_triangle(slot: Slot) -> tuple[Any, Any, Array]:
     """Rows and columns of a block's upper triangle, and the weights that make them orthonormal."""
-    rows, columns = np.triu_indices(slot.size)
-    return rows, columns, np.sqrt(np.where(rows == columns, 1.0, 2.0) * slot.copies)
+    return _upper_triangle(slot.size, slot.copies)
+
+
+@lru_cache(maxsize=16)
+def _upper_triangle(size: int, copies: int) -> tuple[Any, Any, Array]:
+    rows, columns = np.triu_indices(size)
+    return rows, columns, np.sqrt(np.where(rows == columns, 1.0, 2.0) * copies)
 
 
 def whole_number(value: Any, name: str, least: int = 1) -> int:

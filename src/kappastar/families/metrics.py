@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
+from operator import matmul
 from typing import Any
 
 import numpy as np
@@ -142,16 +143,17 @@ class FamilyMetric(Metric):
         return self.family.apply(transposed(self.root) if transpose else self.root, X)
 
     def solve(self, B: ArrayLike) -> Array:
-        inverse = self._sparse_inverse
-        return super().solve(B) if inverse is None else inverse @ self._operand(B)
+        return self._quick_solve(self._operand(B))
 
     @cached_property
-    def _sparse_inverse(self) -> Any:
-        """G⁻¹ for small blocks, where one sparse product is many times quicker than the stacks."""
-        family = self.family
-        if not (family.is_linear and 1 < max(slot.size for slot in family.slots) <= _SMALL_BLOCK):
-            return None
-        return family.tosparse([T.mT @ T for T in self.frame]).tocsr()
+    def _quick_solve(self) -> Callable[[Array], Array]:
+        """For small blocks, one product with G⁻¹ is many times quicker than two with the stacks."""
+        family, widest = self.family, max(slot.size for slot in self.family.slots)
+        if widest == 1:
+            return partial(_scale_rows, self.whiten(np.ones(family.size)) ** 2)
+        if family.is_linear and widest <= _SMALL_BLOCK:
+            return partial(matmul, family.tosparse([T.mT @ T for T in self.frame]).tocsr())
+        return partial(Metric.solve, self)
 
     def logdet(self) -> float:
         pairs = zip(self.family.slots, self.frame, strict=True)
@@ -212,3 +214,7 @@ class LowRankMetric(Metric):
             columns = scaling[:, None] * columns
         columns = columns + self.basis @ (correction[:, None] * (self.basis.T @ columns))
         return (columns if scale_first else scaling[:, None] * columns).reshape(X.shape)
+
+
+def _scale_rows(weights: Array, X: Array) -> Array:
+    return (weights * X.T).T

@@ -27,7 +27,7 @@ def parse_family(spec: str | Family, size: int) -> Family:
     if isinstance(spec, Family):
         family = spec
     elif isinstance(spec, str):
-        family = _parse("".join(spec.lower().split()).replace("×", "x"), size)
+        family = _parse(_normalised(spec), size)
     else:
         raise InputError(f"{spec!r} is not a family. Give a family object, or one of {_EXAMPLES}")
     if family.size != size:
@@ -47,6 +47,14 @@ def parse_exp_family(spec: str | Family, size: int) -> ExpFamily:
             "full family"
         )
     return family
+
+
+def stated_size(spec: str | Family) -> int | None:
+    """The size of the matrices that a spec is for, if it says; `kron:4x8` does, `block:4` not."""
+    if isinstance(spec, Family):
+        return spec.size
+    text = _normalised(spec) if isinstance(spec, str) else ""
+    return _parse_part(text).size if re.match(r"kron|sum|block:.*[,\[]", text) else None
 
 
 def family_from_data(data: dict[str, Any]) -> Family:
@@ -72,6 +80,10 @@ def _exp_family_from_data(data: dict[str, Any]) -> ExpFamily:
 
 def _index_lists(data: dict[str, Any], sizes: list[int]) -> Any:
     return np.split(np.array(data["order"]), np.cumsum(sizes)[:-1]) if "order" in data else None
+
+
+def _normalised(spec: str) -> str:
+    return "".join(spec.lower().split()).replace("×", "x")
 
 
 def _parse(text: str, size: int) -> Family:

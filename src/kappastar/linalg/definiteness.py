@@ -11,7 +11,7 @@ import scipy.sparse
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
 from kappastar.linalg.factor import Solve, factorise
-from kappastar.linalg.lanczos import ritz_ranges
+from kappastar.linalg.krylov import ritz_ranges
 
 # Once the diagonal is scaled to 1, an eigenvalue within this many roundings of zero is zero.
 _SINGULAR_ROUNDINGS = 8

@@ -1,11 +1,23 @@
-"""A Lanczos run that goes one product at a time, and can filter its start by any function."""
+"""The Lanczos process, one product at a time: Ritz values, their errors, and functions of A."""
 
-from collections.abc import Callable
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
+from scipy.linalg.lapack import dptsv
 
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
+
+_ERRORS = np.geomspace(1e-15, 1e15, 511).tolist()
+
+
+class End(NamedTuple):
+    """The extreme eigenvalue lies beyond `value`, by a factor of at most 1 + `error`."""
+
+    value: float
+    error: float
 
 
 class Krylov:
@@ -51,6 +63,35 @@ class Krylov:
         )
         return float(scale * least), float(scale * greatest)
 
+    def end(self, sign: int, risk: float) -> End:
+        """The top of a positive spectrum, or for sign −1 the bottom. `risk` is that of a miss.
+
+        A Ritz value can rest for long on the wrong eigenvalue, so its rate of change says little.
+        But the coefficients also bound how much weight the start can have beyond any point, and a
+        random start has some on each eigenvector.
+        """
+        # The chance that a random unit vector has a weight below w on a given one is √(2wd/π).
+        least_weight = np.pi / 2 * risk**2 / len(self._vector)
+        diagonal = np.array(self._diagonal)
+        lengths = np.array(self._off_diagonal[1:] + [0.0] * self.exhausted)
+        index = self.steps - 1 if sign > 0 else 0
+        (value,) = scipy.linalg.eigvalsh_tridiagonal(
+            diagonal, lengths[:-1], "i", (index,) * 2, False
+        )
+
+        def is_enough(error: float) -> bool:
+            distances = sign * (value * (1 + error) ** sign - diagonal)
+            return _weight_beyond(distances, lengths) <= least_weight
+
+        found = bisect_left(_ERRORS, True, hi=len(_ERRORS) - 1, key=is_enough)
+        return End(float(value), _ERRORS[found])
+
+    def quadrature(self) -> tuple[Array, Array]:
+        """The nodes and weights of a Gauss rule for the spectrum, as the start weighs it."""
+        diagonal, off_diagonal, scale = self._tridiagonal(self.steps)
+        values, vectors = scipy.linalg.eigh_tridiagonal(diagonal, off_diagonal)
+        return scale * values, vectors[0] ** 2
+
     def filtered(self, function: Callable[[Array], Array], parts: int = 1) -> Array:
         """Columns that sum to about f(A)·s/‖s‖. No column has two neighbouring Ritz vectors."""
         diagonal, off_diagonal, scale = self._tridiagonal(self.steps)
@@ -66,3 +107,24 @@ class Krylov:
         diagonal = np.array(self._diagonal[:steps])
         scale = float(abs(diagonal).max()) or 1.0
         return diagonal / scale, np.array(self._off_diagonal[1:steps]) / scale, scale
+
+
+def ritz_ranges(apply: Callable[[Array], Array], start: Array) -> Iterator[tuple[float, float]]:
+    """The extreme Ritz values after 4, 8, 12, … steps, ever further apart, until exhaustion."""
+    run = Krylov(apply, start)
+    while not run.exhausted:
+        for _ in range(max(4, run.steps // 4)):
+            run.advance()
+        yield run.extremes()
+
+
+def _weight_beyond(distances: Array, lengths: Array) -> float:
+    """The most weight that the start vector can have beyond a point t outside the Ritz values.
+
+    That is the Gauss-Radau weight 1/Σ pⱼ(t)² of the Lanczos polynomials, and `distances` is the
+    diagonal of ±(tI − the Lanczos matrix). Solving with that matrix gives the pⱼ over the last.
+    """
+    last = np.zeros(len(distances))
+    last[-1] = lengths[-1]
+    *_, ratios, failed = dptsv(distances, -lengths[: max(1, len(lengths) - 1)], last)
+    return 1.0 if failed else float(ratios[0] ** 2 / (1 + ratios @ ratios))

@@ -1,5 +1,6 @@
 """The checks on a matrix's entries, each with an error that names the cause and the remedy."""
 
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,12 @@ _LARGEST_ENTRY = 1e150
 
 def real_entries(matrix: Any, name: str = "the matrix") -> Any:
     """A finite two-dimensional float64 array, or a CSR array without duplicates or stored zeros."""
+    if isinstance(matrix, str | PathLike):
+        raise InputError(f"{name} is a file name. Read the file with kappastar.io.read_matrix")
     if not scipy.sparse.issparse(matrix):
         try:
             matrix = np.asarray(matrix)
+            matrix = matrix.astype(np.float64) if matrix.dtype == object else matrix
         except (TypeError, ValueError, RuntimeError) as error:
             raise InputError(f"{name} is not an array of numbers: {error}") from None
     check_real(matrix.dtype, name)

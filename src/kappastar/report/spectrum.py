@@ -4,8 +4,10 @@ import numpy as np
 import scipy.linalg
 
 from kappastar.families import Metric
-from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
+from kappastar.linalg.arrays import Array
+from kappastar.linalg.krylov import Krylov
 from kappastar.linalg.matrix import SPDMatrix
+from kappastar.solvers.whitened import whitened
 
 # Up to this size, a dense eigensolver takes under a second.
 EXACT_SIZE = 1500
@@ -33,19 +35,9 @@ def spectrum_curve(matrix: SPDMatrix, metric: Metric, kappa: float) -> tuple[Arr
 
 
 def _by_quadrature(matrix: SPDMatrix, metric: Metric) -> tuple[Array, Array]:
-    """Ritz values are the nodes of a Gauss rule for the spectrum as a random vector weighs it."""
-    vector = np.random.default_rng(0).choice([-1.0, 1.0], matrix.size) / matrix.size**0.5
-    previous = np.zeros(matrix.size)
-    diagonal: list[float] = []
-    lengths = [0.0]
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], matrix.size)
+    run = Krylov(whitened(matrix, metric).__matmul__, signs)
     for _ in range(_STEPS):
-        image = metric.whiten(matrix @ metric.whiten(vector, transpose=True))
-        diagonal.append(float(vector @ image))
-        image = image - diagonal[-1] * vector - lengths[-1] * previous
-        lengths.append(float(scipy.linalg.norm(image)))
-        if lengths[-1] <= UNIT_ROUNDOFF**0.5 * diagonal[-1]:
-            break
-        vector, previous = image / lengths[-1], vector
-    nodes, vectors = scipy.linalg.eigh_tridiagonal(diagonal, lengths[1:-1])
-    weights = vectors[0] ** 2
+        run.advance()
+    nodes, weights = run.quadrature()
     return np.cumsum(weights) - weights / 2, nodes

@@ -25,6 +25,7 @@ from kappastar.solvers.barrier.newton import (
     follow,
     make_point,
 )
+from kappastar.solvers.turning import aligning_turn, turned_metric, turned_witness
 
 # The path's end has taken shape once the lower bound is half the distance, or that is this short.
 _SHORT = 1e-3
@@ -102,19 +103,7 @@ def nearest_of_all(
 
 def aligned(metric: FamilyMetric, start: FamilyMetric) -> FamilyMetric:
     """The same metric, its frame turned to make T G₀ Tᵀ diagonal, as the checker needs it."""
-    turn = _turn(metric.frame, start)
-    return FamilyMetric(metric.family, blockwise(np.matmul, turn, metric.frame))
-
-
-def aligned_cut(cut: Cut, start: FamilyMetric) -> Cut:
-    family, turn = start.family, _turn(cut.frame, start)
-    frame = blockwise(np.matmul, turn, cut.frame)
-    return replace(cut, frame=frame, X=family.apply(turn, cut.X), Y=family.apply(turn, cut.Y))
-
-
-def _turn(frame: Stacks, start: FamilyMetric) -> Stacks:
-    # The singular vectors of T W₀ are as accurate as the square root of T G₀ Tᵀ's condition.
-    return [np.linalg.svd(T @ W).U.mT for T, W in zip(frame, start.root, strict=True)]
+    return turned_metric(metric.family, metric.frame, aligning_turn(metric.frame, start))
 
 
 class _LeastDistance:
@@ -138,8 +127,12 @@ class _LeastDistance:
             FamilyMetric(family, self.problem.whole_frame(point)),
             depth / family.norm(residual) if depth > 0 else 0.0,
             family.norm(g),
-            lambda: aligned_cut(cut_witness(self.problem, point), self.start),
+            partial(self._witness, point),
         )
+
+    def _witness(self, point: Point) -> Cut:
+        cut = cut_witness(self.problem, point)
+        return turned_witness(self.family, cut, aligning_turn(cut.frame, self.start))
 
     def newton_solver(self, point: Point, form: Array) -> Callable[[Array, Array], Direction]:
         # The flat Hessian of ½‖g‖²: the identity on traceless tangents.

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import scipy.linalg
 
-from kappastar.certificates.witnesses import Pair, Witness
+from kappastar.certificates.witnesses import Cut, Pair, Witness
 from kappastar.families import ExpFamily, FamilyMetric, Scalar
 from kappastar.families.base import blockwise, transposed
 from kappastar.families.baseline import baseline
@@ -26,6 +26,8 @@ from kappastar.solvers.barrier.newton import (
 )
 from kappastar.solvers.iterate import Iterate
 from kappastar.solvers.lowrank import lowrank
+from kappastar.solvers.pair import dominated_pair
+from kappastar.solvers.turning import triangular_turn, turned_metric, turned_witness
 from kappastar.solvers.whitened import whitened
 
 # Beyond this κ at the start, double precision cannot tell the inside of the cone from outside.
@@ -148,7 +150,8 @@ def _with_better_upper(
     bottom, top = spectrum(point, rng)
     if top / bottom >= best.upper:
         return best
-    metric = FamilyMetric(problem.family, problem.whole_frame(point))
+    frame = problem.whole_frame(point)
+    metric = turned_metric(problem.family, frame, triangular_turn(frame))
     return replace(best, metric=metric, bottom=bottom, top=top, accuracy=0.0)
 
 
@@ -158,13 +161,23 @@ def _with_better_lower(
     family = problem.family
     offset, residual = cut_terms(problem, point)
     rho = math.sqrt(family.size) * family.norm(residual) / 2
-    cut_bound = math.exp((offset - rho * math.log(4 * point.K)) / (1 + rho))
+    lower = math.exp((offset - rho * math.log(4 * point.K)) / (1 + rho))
     # Rebalanced into a pair, the multipliers prove about as much, with less lost to rounding.
-    whole = partial(full_pair if family.is_linear else cut_witness, problem, point)
-    candidates: list[tuple[float, Callable[[], Witness | None]]]
-    candidates = [(best.lower, best.witness), (cut_bound, whole)]
+    found: Callable[[], Pair | Cut] = partial(
+        full_pair if family.is_linear else cut_witness, problem, point
+    )
     if family.is_linear:
         thin_bound, pair = thin_pair(problem, point, rng)
-        candidates.append((thin_bound, lambda: pair))
-    lower, witness = max(candidates, key=lambda candidate: candidate[0])
-    return replace(best, lower=lower, witness=witness)
+        if thin_bound > lower:
+            lower, found = thin_bound, lambda: pair
+    if lower <= best.lower:
+        return best
+    return replace(best, lower=lower, witness=lambda: _in_triangular_frame(family, found()))
+
+
+def _in_triangular_frame(family: ExpFamily, witness: Pair | Cut) -> Witness:
+    turn = triangular_turn(witness.frame)
+    if isinstance(witness, Cut):
+        return turned_witness(family, witness, turn)
+    pair = turned_witness(family, witness, turn)
+    return dominated_pair(family, pair.frame, pair.X, pair.Y)

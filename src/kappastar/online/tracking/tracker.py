@@ -11,6 +11,7 @@ import numpy as np
 from kappastar.errors import InputError
 from kappastar.families import Family, FamilyMetric
 from kappastar.families.base import whole_number
+from kappastar.families.specs import stated_size
 from kappastar.linalg.arrays import Array
 from kappastar.manifolds.base import finite_array, optional_positive
 from kappastar.online.domains.ball import Ball
@@ -124,8 +125,8 @@ class Tracker:
         self.total_loss = 0.0
         if size is None and center is not None:
             size = (np.shape(center) or (1,))[0]
-        if size is None and isinstance(family, Family):
-            size = family.size
+        if size is None:
+            size = stated_size(family)
         self._task = None if size is None else Task(family, whole_number(size, "the size"), loss)
         self._state: _State | None = None
         if self._task is not None and center is not None:

@@ -14,6 +14,7 @@ from kappastar.solvers.factored.estimates import Estimate
 from kappastar.solvers.factored.problem import Problem
 from kappastar.solvers.iterate import Iterate
 from kappastar.solvers.pair import dominated_pair
+from kappastar.solvers.tasks import finished
 
 # A metric whose Ritz values leave less than this share of the goal is measured until it meets it.
 _WITHIN_REACH = 0.7
@@ -21,6 +22,7 @@ _WITHIN_REACH = 0.7
 _ROUGH_SHARE, _FINE_SHARE = 2.0, 0.25
 # The roughest measurement with a factor, and without, where the bottom is far dearer.
 _ROUGHEST, _ROUGHEST_UNFACTORED = 0.2, 1.0
+_BASELINE_ERROR = 5e-3
 # The chance that an estimate misses an eigenvalue. The work grows as its logarithm.
 _RISK, _RISK_ONCE_REFUTED = 3e-3, 1e-7
 # Within a round, an iterate is yielded after this much effort, for the sake of the time limit.
@@ -77,6 +79,12 @@ class Bracket:
         # κ(H) is at least the spread of its diagonal.
         if 1 < roots.max() / roots.min() < self.best.ratio**0.5:
             yield from self.offer_metric(FamilyMetric(start.family, start.root))
+
+    def measure_baseline(self) -> None:
+        """Finely and without a pause, so that no time limit leaves a weaker claim than Jacobi's."""
+        with self._problem.threads():
+            while self.best.error > _BASELINE_ERROR and finished(self.best.improve()):
+                pass
 
     def measure_best(self, *, last: bool = False) -> Task[None]:
         """For the `last` time, it is measured as finely as a close rival."""

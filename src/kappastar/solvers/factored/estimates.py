@@ -7,10 +7,11 @@ import numpy as np
 from kappastar.families import FamilyMetric
 from kappastar.families.base import blockwise
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
+from kappastar.linalg.krylov import End, Krylov
 from kappastar.solvers.factored.blocks import Multiplier
 from kappastar.solvers.factored.effort import Task
-from kappastar.solvers.factored.lanczos import End, Lanczos
 from kappastar.solvers.factored.problem import Problem
+from kappastar.solvers.tasks import finished
 
 # Between two looks at its Ritz values a run takes this many steps, or this share more.
 _LEAST_STEPS, _GROWTH = 8, 0.2
@@ -48,8 +49,7 @@ class Estimate:
                 problem, lambda x: W.transpose_times(problem.solve(W.times(x))), start
             )
         for run in filter(None, (self._direct, self._inverse)):
-            for _ in self._advance(run):
-                pass
+            finished(self._advance(run))
 
     @property
     def ratio(self) -> float:
@@ -114,7 +114,7 @@ class _Run:
     """A Lanczos run, and what it has cost."""
 
     def __init__(self, problem: Problem, apply: Callable[[Array], Array], start: Array) -> None:
-        self.lanczos, self._counter = Lanczos(apply, start), problem.effort
+        self.lanczos, self._counter = Krylov(apply, start), problem.effort
         self.effort = 0.0
 
     @property

@@ -36,7 +36,7 @@ def factored(matrix: SPDMatrix, family: ExpFamily, tol: float, seed: int) -> Ite
     problem = Problem(matrix, family, rng)
     effort, bracket = problem.effort, Bracket(problem, _GOAL_SHARE * tol, rng)
     if problem.can_solve:  # without a factor this is slow, and a first bound is worth more
-        yield from bracket.paced(bracket.measure_best())
+        bracket.measure_baseline()
     yield bracket.iterate()
 
     ascent, patience, top_lags = Ascent(problem, rng), _Patience(), False

@@ -15,8 +15,9 @@ from kappastar.families.slots import Stacks
 from kappastar.linalg.arrays import Array, expm, logm, power, spectral
 from kappastar.linalg.krylov import Krylov
 from kappastar.linalg.matrix import SPDMatrix
-from kappastar.solvers.products.frames import Task, Whitened, finished, marginal, moved, overlap
+from kappastar.solvers.products.frames import Task, Whitened, marginal, moved, overlap
 from kappastar.solvers.products.spectrum import Spectrum
+from kappastar.solvers.tasks import finished
 
 # Samples for each row of a marginal. With fewer than about two it is close to singular.
 _OVERSAMPLING = 3

@@ -76,11 +76,3 @@ def between(first: FamilyMetric, second: FamilyMetric, share: float) -> FamilyMe
     """The point at this share of the geodesic from the first metric to the second."""
     relative = blockwise(np.matmul, second.frame, first.root)
     return moved(first, [power(R.mT @ R, share / 2) for R in relative])
-
-
-def finished(task: Task[_Result]) -> _Result:
-    while True:
-        try:
-            next(task)
-        except StopIteration as stop:
-            return stop.value

@@ -15,8 +15,9 @@ from kappastar.solvers.iterate import Iterate
 from kappastar.solvers.products.baseline import damped_baseline, estimate_baseline
 from kappastar.solvers.products.bounds import Bounds
 from kappastar.solvers.products.descent import Descent
-from kappastar.solvers.products.frames import Task, Whitened, finished
+from kappastar.solvers.products.frames import Task, Whitened
 from kappastar.solvers.products.spectrum import Spectrum
+from kappastar.solvers.tasks import finished
 
 _FIRST_STAGE_ROUNDS, _STAGE_GROWTH = 6, 1.4
 # The gap closes slowly at the end, so the work is capped: at some 400 rounds for a `tol` of 1%.
