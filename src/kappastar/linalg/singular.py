@@ -1,6 +1,7 @@
 """The log-spectrum of F Fᵀ from the factor F, accurate at its small end however F is scaled."""
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import lapack
 
 from kappastar.linalg.arrays import Array
@@ -28,7 +29,7 @@ def log_eigenpairs(factors: Array) -> tuple[Array, Array]:
     return 2 * np.log(values), vectors
 
 
-def _too_wide(values: Array) -> Array:
+def _too_wide(values: Array) -> NDArray[np.bool_]:
     return values[..., 0] > _WIDEST * values[..., -1]
 
 

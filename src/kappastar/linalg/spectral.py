@@ -114,7 +114,7 @@ class _Edge(NamedTuple):
         return cls(np.append(0.0, amounts), positions)
 
     def at(self, amount: float | Array) -> Array:
-        return np.interp(amount, self.amounts, self.positions)
+        return np.asarray(np.interp(amount, self.amounts, self.positions))
 
 
 def _edge_pair(ordered: Array, middle: float) -> tuple[_Edge, _Edge]:

@@ -111,7 +111,7 @@ def _armijo_step(point: Point, direction: Array) -> tuple[Array, Point] | None:
         trial = point.with_frame(point.frame_after(step))
         change = (trial.distance**2 - point.distance**2) / 2
         # Near the end that difference is lost in rounding, but convexity bounds it by the slope.
-        bound = -step @ trial.descent - step @ step / 2
+        bound = float(-step @ trial.descent - step @ step / 2)
         surely = min(change + point.noise * point.distance, bound)
         if surely <= -SUFFICIENT_DECREASE * (step @ point.descent):
             return step, trial
