@@ -17,7 +17,7 @@ from statistics import geometric_mean
 import numpy as np
 import qdldl
 import scipy.sparse as sp
-from problems import PROBLEMS
+from problems import PROBLEMS, elasticity
 from scipy.sparse.linalg import LinearOperator, cg, splu
 
 import kappastar as ks
@@ -198,6 +198,8 @@ def growth(matrices):
     cases = [(name, partial(read_matrix, matrices.path(name))) for name in names]
     sides = [100] if matrices.quick else [100, 178, 316, 562, 1000]
     cases += [(f"diffusion {side}²", partial(diffusion, side)) for side in sides]
+    if not matrices.quick:
+        cases.append(("elasticity 708²", partial(elasticity, 708)))
     for name, build in cases:
         with ProcessPoolExecutor(1, get_context("spawn")) as process:
             row(name, *process.submit(first_call, build).result())
@@ -205,9 +207,8 @@ def growth(matrices):
 
 def cg_steps(H, b, M):
     steps = []
-    failed = cg(H, b, M=M, rtol=CG_TOLERANCE, maxiter=CG_STEPS, callback=lambda _: steps.append(1))[
-        1
-    ]
+    options = {"rtol": CG_TOLERANCE, "maxiter": CG_STEPS}
+    _, failed = cg(H, b, M=M, callback=lambda _: steps.append(1), **options)
     return np.inf if failed else len(steps)
 
 

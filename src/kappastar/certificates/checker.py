@@ -346,8 +346,8 @@ def sandwich(framed: Framed, claim: Data, margin: Any = 0.0) -> Sandwich:
         (A - sparse.diags_array(shifts), 1 / framed.scale, "floor"),
         (sparse.diags_array(b * ones) - A, ones, "ceiling"),
     ]
-    # The sparse factorisation uses one core, and the dense one all of them.
-    with ThreadPoolExecutor(2 if sparse.issparse(A) else 1) as pool:
+    # A sparse factorisation uses one core, so two run side by side unless memory matters more.
+    with ThreadPoolExecutor(2 if sparse.issparse(A) and A.nnz < 1e7 else 1) as pool:
         below, above = pool.map(lambda job: factoring_error(*job), jobs)
     rounding = 1.01 * (below + framed.error + gamma(5) * (shifts + A.diagonal()) / squares)
     floor = down(a - 1.01 * (np.maximum(rounding - margin, 0) * squares).max())
