@@ -1,7 +1,7 @@
 """What a proved distance costs beside a proved threshold, both to a relative width of 1e-6.
 
-Times are CPU seconds, and that of `reach` includes its verdict. A target is placed by its share of
-the way, in log κ, from the family's threshold to the start's own condition number.
+Times are on the wall clock, and that of `reach` includes its verdict. A target is placed by its
+share of the way, in log κ, from the family's threshold to the start's own condition number.
 """
 
 import argparse
@@ -40,8 +40,8 @@ def cases(data, quick):
 
 
 def timed(function, *arguments, **options):
-    started = time.process_time()
-    return function(*arguments, **options), time.process_time() - started
+    started = time.perf_counter()
+    return function(*arguments, **options), time.perf_counter() - started
 
 
 def main():

@@ -3,7 +3,7 @@
     python benchmarks/matrix_free.py DATA [--quick]
 
 DATA holds `matrices/` (bcsstk06.mtx, bcsstk18.mtx and G2_circuit.mat from the SuiteSparse Matrix
-Collection) and `learning/digits_hessian.npz`. Times are CPU seconds, and include the proof.
+Collection) and `learning/digits_hessian.npz`. Times are on the wall clock, and include the proof.
 """
 
 import argparse
@@ -30,8 +30,8 @@ class Counted(LinearOperator):
 
 
 def timed(function, *args, **options):
-    began = time.process_time()
-    return function(*args, **options), time.process_time() - began
+    began = time.perf_counter()
+    return function(*args, **options), time.perf_counter() - began
 
 
 def row(*cells):

@@ -57,7 +57,8 @@ def timed(command, folder, limit):
 
 def sdpa(H, tol, limit):
     # Its defaults, but for the accuracy, a start that holds the solution, and full output.
-    parameters = [200, tol, 1e4, 2.0, -1e12, 1e12, 0.1, 0.2, 0.9, max(tol, 1e-7)]
+    start = 10 * reached(H, H.diagonal())
+    parameters = [200, tol, start, 2.0, -1e12, 1e12, 0.1, 0.2, 0.9, max(tol, 1e-7)]
     formats = ["%+.16e", "NOPRINT", "NOPRINT", "%+.16e"]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

@@ -190,7 +190,7 @@ def first_call(build):
 
 def growth(matrices):
     header(
-        "The first call in a new process, imports included",
+        "The first call in a new process",
         *("Problem", "Size", "Status", "Proved bracket", "Seconds"),
         *("One factorisation", "Multiple", "Peak GB"),
     )

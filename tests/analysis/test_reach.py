@@ -130,3 +130,12 @@ def test_the_end_of_the_path_leaves_room_for_the_proof_s_rounding(rng):
 def test_a_target_just_under_the_start_s_own_kappa_is_a_tiny_distance_away(rng):
     H = random_spd(rng, 20, 1e4)
     assert ks.reach(H, "diagonal", 1e4 * (1 - 1e-11), tol=1e-6).distance.upper < 1e-7
+
+
+def test_an_end_that_rounding_takes_over_the_target_steps_back(rng, monkeypatch):
+    monkeypatch.setattr("kappastar.analysis.distance._WIDENINGS", -1e3)
+    H = random_spd(rng, 20, 1e4)
+    target = math.sqrt(1e4 * ks.best(H).upper)
+    reach = ks.reach(H, "diagonal", target, tol=1e-9)
+    assert reach.distance.upper <= reach.distance.lower * (1 + 1e-4)
+    assert kappa(H, reach.metric.toarray()) <= target

@@ -27,6 +27,7 @@ from kappastar.linalg.matrix import SPDMatrix, described_matrix
 from kappastar.solvers.diagonal_lowrank import diagonal_lowrank
 from kappastar.solvers.iterate import Iterate
 from kappastar.solvers.monitor import Progress
+from kappastar.solvers.tasks import on_numpy_threads
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -145,7 +146,7 @@ def _diagonal_then_low_rank(
 ) -> Iterator[Iterate]:
     diagonal = _unproved_diagonal(matrix, limits)
     assert isinstance(diagonal, FamilyMetric)
-    yield from diagonal_lowrank(matrix, family, limits.tol, limits.seed, diagonal)
+    yield from on_numpy_threads(diagonal_lowrank(matrix, family, limits.tol, limits.seed, diagonal))
 
 
 def _unproved_diagonal(matrix: SPDMatrix, limits: Limits) -> Metric:

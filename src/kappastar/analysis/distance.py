@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.linalg
@@ -35,6 +35,11 @@ _CHECK_FROM = 0.8
 _ROUNDING_ONLY = 0.05
 # The path ends this many times further under the target than a proof near its end widened κ.
 _WIDENINGS = 2.0
+
+
+class _Member(NamedTuple):
+    metric: FamilyMetric
+    kappa: float
 
 
 @dataclass(frozen=True)
@@ -155,26 +160,35 @@ def _approaches(
         return _WIDENINGS * _proved(matrix, metric, start).widening
 
     if is_full(start.family):
-        iterates = nearest_of_all(matrix, start, target)
+        inside, iterates = None, nearest_of_all(matrix, start, target)
     else:
         inside = _well_inside(journey, member, limits)
-        iterates = nearest(matrix, start, inside, target, room, limits.seed)
+        iterates = nearest(matrix, start, inside.metric, target, room, limits.seed)
     last = None
     for count, last in enumerate(iterates, 1):
         limits.report("distance", count, last.lower, last.upper)
         width = last.upper - last.lower
         if width <= _CHECK_FROM * (limits.tol * last.lower + _ABSOLUTE_TOLERANCE) or limits.expired:
-            journey, last = _with_iterate(journey, start, last), None
+            journey, last = _with_iterate(journey, start, last, inside), None
         yield journey
         if last is None and 0 < width < _ROUNDING_ONLY * journey.width < math.inf:
             return
     if last is not None:
-        yield _with_iterate(journey, start, last)
+        yield _with_iterate(journey, start, last, inside)
 
 
-def _with_iterate(journey: Journey, start: FamilyMetric, iterate: DistanceIterate) -> Journey:
-    lower = prove_lower(journey.matrix, start.family, iterate.witness(), _ABSOLUTE_TOLERANCE)
-    return journey.checked(start, lower, _proved(journey.matrix, iterate.metric, start))
+def _with_iterate(
+    journey: Journey, start: FamilyMetric, iterate: DistanceIterate, inside: _Member | None
+) -> Journey:
+    matrix, target = journey.matrix, journey.target
+    lower = prove_lower(matrix, start.family, iterate.witness(), _ABSOLUTE_TOLERANCE)
+    upper = _proved(matrix, iterate.metric, start)
+    if inside is not None and target < upper.value < math.inf:
+        # Rounding took the proof over the target. On a geodesic log κ is convex, so step back.
+        excess = math.log(upper.value / target) + upper.widening / 2
+        share = min(1.0, excess / math.log(upper.value / inside.kappa))
+        upper = _proved(matrix, iterate.metric.towards(inside.metric, share), start)
+    return journey.checked(start, lower, upper)
 
 
 def _proved(matrix: SPDMatrix, metric: FamilyMetric, start: FamilyMetric) -> UpperEnd:
@@ -188,7 +202,7 @@ def _proved(matrix: SPDMatrix, metric: FamilyMetric, start: FamilyMetric) -> Upp
     return prove_upper(matrix, metric, bottom, top, 0.0, _ABSOLUTE_TOLERANCE)
 
 
-def _well_inside(journey: Journey, member: FamilyMetric, limits: Limits) -> FamilyMetric:
+def _well_inside(journey: Journey, member: FamilyMetric, limits: Limits) -> _Member:
     """A member about halfway from the target to the threshold, or with κ half the target."""
     target, kappa = journey.target, journey.upper.value
 
@@ -196,11 +210,11 @@ def _well_inside(journey: Journey, member: FamilyMetric, limits: Limits) -> Fami
         return upper <= max(target / 2, math.sqrt(target * lower))
 
     if has_room(journey.lower.value, kappa):
-        return member
+        return _Member(member, kappa)
     for iterate in interior_point(journey.matrix, member.family, _ABSOLUTE_TOLERANCE, limits.seed):
         if iterate.upper < kappa:
             assert isinstance(iterate.metric, FamilyMetric)
             member, kappa = iterate.metric, iterate.upper
         if has_room(iterate.lower, kappa) or limits.expired:
             break
-    return member
+    return _Member(member, kappa)

@@ -15,9 +15,8 @@ from kappastar.analysis.search import Limits
 from kappastar.certificates.certificate import Bracket, Certificate, Verdict, verdict_of
 from kappastar.errors import InputError, Interrupted
 from kappastar.families import ExpFamily, Family, FamilyMetric, LowRank, as_metric, parse_family
-from kappastar.families.base import blockwise
 from kappastar.formatting import Printable
-from kappastar.linalg.arrays import Array, power
+from kappastar.linalg.arrays import Array
 from kappastar.linalg.matrix import SPDMatrix, described_matrix
 from kappastar.linalg.spectral import checked_target, full_distance, lowrank_distance
 from kappastar.solvers.monitor import Progress
@@ -67,13 +66,7 @@ class Reach(Printable):
             raise InputError(f"there is no path: {self._why_no_distance()}")
         if not (isinstance(fraction, Real) and 0 <= fraction <= 1):
             raise InputError(f"a point on the path is a fraction from 0 to 1, not {fraction!r}")
-
-        def between(T0: Array, W0: Array, T1: Array) -> Array:
-            relative = T1 @ W0
-            return power(relative.mT @ relative, fraction / 2) @ T0
-
-        frame = blockwise(between, self.start.frame, self.start.root, self.metric.frame)
-        return self.metric if fraction == 1 else FamilyMetric(self.start.family, frame)
+        return self.metric if fraction == 1 else self.start.towards(self.metric, fraction)
 
     def to_dict(self) -> dict[str, Any]:
         names = ("target", "verdict", "full_distance", "expression_gap", "spectral_distance")

@@ -14,6 +14,7 @@ from kappastar.solvers.interior_point import WARM_WIDTH, interior_point, refine
 from kappastar.solvers.iterate import Iterate
 from kappastar.solvers.lowrank import lowrank
 from kappastar.solvers.products import from_products
+from kappastar.solvers.tasks import on_numpy_threads
 
 # Up to this size the interior-point solver is the quickest at any tolerance, and it is cheaper to
 # read an operator's entries than to iterate on it.
@@ -80,7 +81,7 @@ def route(
 ) -> Iterator[Stage]:
     """The stages to run, each only if the one before has stalled, at the iterate `latest()`."""
     if isinstance(family, LowRank | Scalar):
-        yield Stage("eigenvalues", lowrank(matrix, family, tol, seed))
+        yield Stage("eigenvalues", on_numpy_threads(lowrank(matrix, family, tol, seed)))
     elif is_full(family):
         yield Stage("closed form", full(with_entries(matrix), family))
     elif not can_use_dense(matrix, family, tol):
@@ -99,7 +100,7 @@ def _thin_stage(matrix: SPDMatrix, family: ExpFamily, tol: float, seed: int) -> 
     """The solver that forms nothing of size d × d."""
     if family.is_linear:
         return Stage("factored", factored(matrix, family, tol, seed))
-    return Stage("products", from_products(matrix, family, tol, seed))
+    return Stage("products", on_numpy_threads(from_products(matrix, family, tol, seed)))
 
 
 def _thin_then_dense(

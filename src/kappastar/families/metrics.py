@@ -155,6 +155,12 @@ class FamilyMetric(Metric):
             return partial(matmul, family.tosparse([T.mT @ T for T in self.frame]).tocsr())
         return partial(Metric.solve, self)
 
+    def towards(self, other: "FamilyMetric", share: float) -> "FamilyMetric":
+        """The point at this share of the geodesic from here to another member."""
+        relative = blockwise(np.matmul, other.frame, self.root)
+        steps = [power(R.mT @ R, share / 2) for R in relative]
+        return FamilyMetric(self.family, blockwise(np.matmul, steps, self.frame))
+
     def logdet(self) -> float:
         pairs = zip(self.family.slots, self.frame, strict=True)
         return -2 * float(sum(slot.copies * np.linalg.slogdet(T)[1].sum() for slot, T in pairs))

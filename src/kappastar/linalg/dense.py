@@ -1,31 +1,12 @@
 """Dense symmetric kernels on C-ordered arrays, with no hidden copies, all in SciPy's BLAS."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
-
 import numpy as np
 from scipy.linalg import blas, lapack
-from threadpoolctl import ThreadpoolController
 
 from kappastar.linalg.arrays import Array
 
 # Transposing in tiles of this size keeps both operands in the first-level cache.
 _TILE = 128
-
-
-@contextmanager
-def one_thread_pool() -> Iterator[None]:
-    """Keep NumPy's BLAS to one thread. Its wheel and SciPy's each bundle one, and they fight."""
-    with _numpy_pool().limit(limits=1):
-        yield
-
-
-@cache
-def _numpy_pool() -> ThreadpoolController:
-    controller = ThreadpoolController()
-    paths = [library.filepath for library in controller.lib_controllers]
-    return controller.select(filepath=[path for path in paths if "numpy" in path])
 
 
 def cholesky_in_place(A: Array) -> Array | None:

@@ -15,6 +15,7 @@ from kappastar.families.baseline import baseline
 from kappastar.linalg import dense
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
 from kappastar.linalg.matrix import SPDMatrix
+from kappastar.linalg.threads import quiet_blas
 from kappastar.solvers.barrier.bounds import cut_terms, cut_witness, full_pair, spectrum, thin_pair
 from kappastar.solvers.barrier.newton import (
     Direction,
@@ -78,7 +79,7 @@ def _improvements(
 ) -> Iterator[Iterate]:
     rng = np.random.default_rng(seed)
     for point in follow(problem, _LeastK(problem.family), first, seed):
-        with dense.one_thread_pool():
+        with quiet_blas("numpy"):
             best = _with_better_upper(best, problem, point, rng)
             best = _with_better_lower(best, problem, point, rng)
         yield best

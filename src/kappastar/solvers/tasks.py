@@ -1,7 +1,9 @@
 """A task is a generator that pauses now and then, so that its caller can keep to a time limit."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from typing import TypeVar
+
+from kappastar.linalg.threads import quiet_blas
 
 _Result = TypeVar("_Result")
 
@@ -13,3 +15,13 @@ def finished(task: Generator[object, None, _Result]) -> _Result:
             next(task)
         except StopIteration as stop:
             return stop.value
+
+
+def on_numpy_threads(steps: Iterator[_Result]) -> Iterator[_Result]:
+    """For a solver whose large products are NumPy's. Between its steps, nothing is restricted."""
+    while True:
+        with quiet_blas("scipy"):
+            step = next(steps, None)
+        if step is None:
+            return
+        yield step

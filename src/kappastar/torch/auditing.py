@@ -3,10 +3,12 @@
 import math
 import time
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from numbers import Real
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 
 from kappastar.errors import InputError
@@ -14,7 +16,7 @@ from kappastar.linalg.memory import memory_limit
 from kappastar.torch.adapters import NoMetricError, Reading
 from kappastar.torch.bench import Bench, Budget
 from kappastar.torch.brackets import Conditioning
-from kappastar.torch.operators import Curvature, check_curvature
+from kappastar.torch.operators import DENSE_LIMIT, Curvature, check_curvature
 from kappastar.torch.problem import LossFunction, ParameterKey, Problem
 from kappastar.torch.results import Audit, AuditRow
 from kappastar.torch.shapes import Mask, kronecker_family
@@ -73,12 +75,18 @@ def audit(
     shares = {names: math.sqrt(problem.size_of(names)) for names in readings}
     budget = Budget((time_limit or math.inf) - (time.monotonic() - began), sum(shares.values()))
     # Small rows go first, since they finish early and leave their time to the large ones.
-    found = {
-        names: _row(problem, names, readings[names], kind, float(damping), tol, budget.take(share))
-        for names, share in sorted(shares.items(), key=lambda item: item[1])
-    }
+    found = {}
+    for names, share in sorted(shares.items(), key=lambda item: item[1]):
+        with _threads_for(problem.size_of(names)):
+            seconds = budget.take(share)
+            found[names] = _row(problem, names, readings[names], kind, float(damping), tol, seconds)
     rows = tuple(found[names] for names in readings)
     return Audit(source_name(optimizer), kind, float(damping), problem.examples, rows, skipped)
+
+
+def _threads_for(size: int) -> AbstractContextManager[object]:
+    """A large row's work is in PyTorch's products, and the idle threads of a BLAS slow them."""
+    return nullcontext() if size <= DENSE_LIMIT else threadpool_limits(1, user_api="blas")
 
 
 def _select(

@@ -18,6 +18,7 @@ from kappastar.families.form import bilinear_form, gauge_directions
 from kappastar.families.slots import Stacks
 from kappastar.linalg import dense
 from kappastar.linalg.arrays import Array, expm, inverse
+from kappastar.linalg.threads import quiet_blas
 from kappastar.solvers.barrier.cone import Cone
 
 # Each step goes this far towards the boundary, and this much further after a full predictor.
@@ -128,7 +129,7 @@ def follow(
             return
         try:
             with (
-                dense.one_thread_pool(),
+                quiet_blas("numpy"),
                 np.errstate(divide="raise", over="raise", invalid="raise"),
             ):
                 point = _advance(

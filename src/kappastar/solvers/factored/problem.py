@@ -9,8 +9,8 @@ from kappastar.errors import InputError
 from kappastar.families import ExpFamily
 from kappastar.families.baseline import baseline
 from kappastar.linalg.arrays import Array
-from kappastar.linalg.dense import one_thread_pool
 from kappastar.linalg.matrix import SPDMatrix
+from kappastar.linalg.threads import quiet_blas
 from kappastar.solvers.factored.blocks import Multiplier, widest_block
 from kappastar.solvers.factored.effort import Effort
 from kappastar.solvers.factored.probing import probed_start
@@ -39,9 +39,9 @@ class Problem:
     def can_solve(self) -> bool:
         return self.matrix.solve is not None
 
-    def threads(self) -> AbstractContextManager[None]:
+    def threads(self) -> AbstractContextManager[object]:
         """The setting in which to work on this problem."""
-        return one_thread_pool() if isinstance(self._entries, np.ndarray) else nullcontext()
+        return quiet_blas("numpy") if isinstance(self._entries, np.ndarray) else nullcontext()
 
     def times(self, X: Array) -> Array:
         self.effort.product(X)

@@ -16,7 +16,6 @@ from kappastar.linalg.matrix import SPDMatrix
 from kappastar.solvers.products.frames import (
     Task,
     Whitened,
-    between,
     effort_of,
     marginal,
     moved,
@@ -75,7 +74,7 @@ class Descent:
         self._samples = (X + Y).sum(axis=1)
         self.rounds += 1
         share = (_AVERAGING_POWER + 1) / (_AVERAGING_POWER + self.rounds)
-        self.average = between(self.average, self.metric, share)
+        self.average = self.average.towards(self.metric, share)
         cubes = sum(slot.count * slot.size**3 for slot in family.slots)
         yield effort_of(_FLOPS_PER_CUBE * cubes, _CALLS_PER_ROUND)
 

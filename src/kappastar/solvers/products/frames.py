@@ -9,7 +9,7 @@ import numpy as np
 from kappastar.families import ExpFamily, FamilyMetric
 from kappastar.families.base import blockwise
 from kappastar.families.slots import Slot, Stacks
-from kappastar.linalg.arrays import Array, power
+from kappastar.linalg.arrays import Array
 from kappastar.linalg.definiteness import not_definite
 from kappastar.linalg.matrix import SPDMatrix
 
@@ -70,9 +70,3 @@ def overlap(family: ExpFamily) -> float:
 def moved(metric: FamilyMetric, change: Stacks) -> FamilyMetric:
     """The metric whose frame is E T, for a member E of the family's group."""
     return FamilyMetric(metric.family, blockwise(np.matmul, change, metric.frame))
-
-
-def between(first: FamilyMetric, second: FamilyMetric, share: float) -> FamilyMetric:
-    """The point at this share of the geodesic from the first metric to the second."""
-    relative = blockwise(np.matmul, second.frame, first.root)
-    return moved(first, [power(R.mT @ R, share / 2) for R in relative])
