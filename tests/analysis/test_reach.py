@@ -139,3 +139,15 @@ def test_an_end_that_rounding_takes_over_the_target_steps_back(rng, monkeypatch)
     reach = ks.reach(H, "diagonal", target, tol=1e-9)
     assert reach.distance.upper <= reach.distance.lower * (1 + 1e-4)
     assert kappa(H, reach.metric.toarray()) <= target
+
+
+@pytest.mark.parametrize("spec", ["diagonal", "block:3", "kron:3x4"])
+def test_a_target_near_the_start_is_approached_from_near_the_start(spec, rng):
+    scales = np.geomspace(1, 100, SIZE)
+    H = random_spd(rng, SIZE, 10) * np.outer(scales, scales)
+    whole_way = distance(np.eye(SIZE), ks.best(H, spec).metric)
+    seen = []
+    reach = ks.reach(H, spec, np.linalg.cond(H) / 2, tol=1e-6, progress=seen.append)
+    first = next(report for report in seen if report.stage == "distance")
+    assert reach.status == "converged"
+    assert reach.distance.lower <= first.upper < whole_way / 4

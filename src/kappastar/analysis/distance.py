@@ -35,6 +35,8 @@ _CHECK_FROM = 0.8
 _ROUNDING_ONLY = 0.05
 # The path ends this many times further under the target than a proof near its end widened κ.
 _WIDENINGS = 2.0
+# The solver starts this far under the target in log κ, beside what rounding may need.
+_HEAD_START_CLEARANCE = 0.02
 
 
 class _Member(NamedTuple):
@@ -144,14 +146,14 @@ def _improvements(
     member = journey.upper.metric
     assert isinstance(member, FamilyMetric)
     if journey.upper.proved and journey.upper.value < target:
-        for journey in _approaches(journey, start, member, limits):  # noqa: B020
+        for journey in _approaches(journey, start, start_width, member, limits):  # noqa: B020
             yield journey
     # Any member that reaches the target bounds the distance, and at K = 1 this is all there is.
     yield journey.checked(start, journey.lower, _proved(matrix, member, start))
 
 
 def _approaches(
-    journey: Journey, start: FamilyMetric, member: FamilyMetric, limits: Limits
+    journey: Journey, start: FamilyMetric, start_width: float, member: FamilyMetric, limits: Limits
 ) -> Iterator[Journey]:
     """The journey after each step from a member that is inside the target."""
     matrix, target = journey.matrix, journey.target
@@ -163,7 +165,8 @@ def _approaches(
         inside, iterates = None, nearest_of_all(matrix, start, target)
     else:
         inside = _well_inside(journey, member, limits)
-        iterates = nearest(matrix, start, inside.metric, target, room, limits.seed)
+        first = _head_start(journey, inside, start, start_width)
+        iterates = nearest(matrix, start, first, target, room, limits.seed)
     last = None
     for count, last in enumerate(iterates, 1):
         limits.report("distance", count, last.lower, last.upper)
@@ -218,3 +221,15 @@ def _well_inside(journey: Journey, member: FamilyMetric, limits: Limits) -> _Mem
         if has_room(iterate.lower, kappa) or limits.expired:
             break
     return _Member(member, kappa)
+
+
+def _head_start(
+    journey: Journey, inside: _Member, start: FamilyMetric, start_width: float
+) -> FamilyMetric:
+    """As far towards the start as the convexity of log κ guarantees to be under the target."""
+    clearance = _HEAD_START_CLEARANCE + _WIDENINGS * journey.upper.widening
+    inside_width = math.log(inside.kappa)
+    spare = min(math.log(journey.target), start_width) - clearance - inside_width
+    if spare <= 0:
+        return inside.metric
+    return inside.metric.towards(start, spare / (start_width - inside_width))
