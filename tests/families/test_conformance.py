@@ -3,6 +3,7 @@ import pytest
 import scipy.linalg
 import scipy.sparse
 from support import random_spd
+from threadpoolctl import threadpool_limits
 from zoo import EXP_SPECS, SIZE, dense_tangent, family_of, random_member, random_tangent
 
 from kappastar.families import FamilyMetric, as_metric, parse_family
@@ -61,12 +62,15 @@ def test_exp_is_taken_block_by_block(family, rng):
     np.testing.assert_allclose(family.tosparse(blockwise(expm, Z)).toarray(), expected, atol=1e-10)
 
 
-def test_bilinear_form(family, rng):
+@pytest.mark.parametrize("thread_count", [1, 3])
+def test_bilinear_form(family, rng, thread_count, monkeypatch):
+    monkeypatch.setattr("kappastar.linalg.threads._LEAST_SHARED_WORK", 0)
     pairs = [(random_spd(rng, SIZE), random_spd(rng, SIZE)) for _ in range(2)]
     first, second = random_tangent(rng, family), random_tangent(rng, family)
     Z, other = dense_tangent(family, first), dense_tangent(family, second)
     expected = sum(np.trace(A @ Z @ B @ other) for A, B in pairs)
-    form = bilinear_form(family, pairs)
+    with threadpool_limits(thread_count):
+        form = bilinear_form(family, pairs)
     assert family.pack(first) @ form @ family.pack(second) == pytest.approx(expected)
 
 

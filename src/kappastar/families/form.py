@@ -8,6 +8,7 @@ import numpy as np
 from kappastar.families.base import ExpFamily, upper_triangle
 from kappastar.families.slots import Slot
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.threads import share_out
 
 
 def bilinear_form(family: ExpFamily, pairs: Sequence[tuple[Array, Array]]) -> Array:
@@ -63,8 +64,10 @@ def _between(first: Slot, second: Slot, pairs: Sequence[tuple[Array, Array]]) ->
     c, d, column_weights = upper_triangle(second)
     row_weights, column_weights = row_weights / first.copies / 4, column_weights / second.copies
     form = np.empty((first.count, len(rows), second.count, len(c)))
-    for a, (start, end) in enumerate(pairwise(np.searchsorted(rows, range(first.size + 1)))):
-        # Within one slot the form is symmetric, so the entries with c < a are already there.
+
+    def fill(a: int) -> None:
+        start, end = np.searchsorted(rows, [a, a + 1])
+        # Within one slot the form is symmetric, so the entries with c < a are filled with row c.
         skip, columns = (a, slice(start, None)) if first is second else (0, slice(None))
         later = right[:, :, a:, skip:]
         sums = later.reshape(*later.shape[:2], -1, later.shape[-1]) @ left[:, :, a, skip:].mT
@@ -74,6 +77,8 @@ def _between(first: Slot, second: Slot, pairs: Sequence[tuple[Array, Array]]) ->
         form[:, start:end, :, columns] = piece.transpose(0, 2, 1, 3)
         if first is second:
             form[:, columns, :, start:end] = piece.transpose(1, 3, 0, 2)
+
+    share_out(fill, range(first.size), work=form.size * left.shape[-1])
     return form.reshape(first.entries, second.entries)
 
 

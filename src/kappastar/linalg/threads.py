@@ -4,17 +4,39 @@ A loop that alternates between them should do its large products in one, and qui
 """
 
 import re
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from contextvars import copy_context
 from functools import cache
 from typing import Literal
 
 import scipy.linalg  # noqa: F401  (a BLAS must be loaded before it can be found)
 from threadpoolctl import ThreadpoolController
 
+# Fewer multiplications than this do not repay starting threads.
+_LEAST_SHARED_WORK = 5e7
+# Each thread holds its own temporaries, so more would outgrow the estimates of memory.
+_MOST_THREADS = 4
+
 
 def quiet_blas(package: Literal["numpy", "scipy"]) -> AbstractContextManager[object]:
     """Hold the BLAS that this package bundles, if it has its own, to one thread."""
     return _bundled(package).limit(limits=1)
+
+
+def share_out(task: Callable[[int], None], items: Iterable[int], work: float) -> None:
+    """Run independent tasks of small NumPy products on as many threads as SciPy's BLAS may use."""
+    libraries = _bundled("scipy").lib_controllers if work >= _LEAST_SHARED_WORK else []
+    threads = max((library.num_threads for library in libraries), default=1)
+    if threads == 1:
+        for item in items:
+            task(item)
+        return
+    with quiet_blas("numpy"), ThreadPoolExecutor(min(threads, _MOST_THREADS)) as pool:
+        # The context carries the caller's `np.errstate`.
+        for future in [pool.submit(copy_context().run, task, item) for item in items]:
+            future.result()
 
 
 @cache
