@@ -6,45 +6,50 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from kappastar import families, io, manifolds, online, theory
     from kappastar.analysis.best import Best, best
-    from kappastar.analysis.comparison.baselines import baseline
-    from kappastar.analysis.comparison.collection import FileOutcome, compare_files
-    from kappastar.analysis.comparison.compare import compare
-    from kappastar.analysis.comparison.result import Comparison
     from kappastar.analysis.condition import Condition, condition
-    from kappastar.analysis.draws.compare import compare_draws
-    from kappastar.analysis.draws.result import DrawsComparison
-    from kappastar.analysis.executors import open_executor
     from kappastar.analysis.reach import Reach, distance_curve, reach
     from kappastar.certificates.certificate import Certificate, Verified, load_certificate, verify
-    from kappastar.certificates.checker import ProofError
+    from kappastar.checker import ProofError
+    from kappastar.comparison.baselines import baseline
+    from kappastar.comparison.collection import FileOutcome, compare_files
+    from kappastar.comparison.compare import compare
+    from kappastar.comparison.executors import open_executor
+    from kappastar.comparison.result import Comparison
+    from kappastar.comparison.rows import Row
+    from kappastar.draws.compare import compare_draws
+    from kappastar.draws.result import DrawsComparison
     from kappastar.errors import InputError, Interrupted, MissingExtraError
     from kappastar.families import Metric
-    from kappastar.solvers.monitor import Progress
+    from kappastar.linalg.budget import Progress
+    from kappastar.results.bracket import Bracket, Status
 
 __version__ = "0.1.0"
 
 # Names load on first use, so that `kappastar --help` need not wait for SciPy.
 _HOMES = {
     "analysis.best": ("Best", "best"),
-    "analysis.comparison.baselines": ("baseline",),
-    "analysis.comparison.collection": ("FileOutcome", "compare_files"),
-    "analysis.comparison.compare": ("compare",),
-    "analysis.comparison.result": ("Comparison",),
+    "comparison.baselines": ("baseline",),
+    "comparison.collection": ("FileOutcome", "compare_files"),
+    "comparison.compare": ("compare",),
+    "comparison.result": ("Comparison",),
     "analysis.condition": ("Condition", "condition"),
-    "analysis.draws.compare": ("compare_draws",),
-    "analysis.draws.result": ("DrawsComparison",),
-    "analysis.executors": ("open_executor",),
+    "draws.compare": ("compare_draws",),
+    "draws.result": ("DrawsComparison",),
+    "comparison.executors": ("open_executor",),
     "analysis.reach": ("Reach", "distance_curve", "reach"),
     "certificates.certificate": ("Certificate", "Verified", "load_certificate", "verify"),
-    "certificates.checker": ("ProofError",),
+    "checker": ("ProofError",),
     "errors": ("InputError", "Interrupted", "MissingExtraError"),
     "families": ("Metric",),
-    "solvers.monitor": ("Progress",),
+    "linalg.budget": ("Progress",),
+    "comparison.rows": ("Row",),
+    "results.bracket": ("Bracket", "Status"),
 }
 _SUBPACKAGES = ("families", "io", "manifolds", "online", "theory")
 
 __all__ = [
     "Best",
+    "Bracket",
     "Certificate",
     "Comparison",
     "Condition",
@@ -57,6 +62,8 @@ __all__ = [
     "Progress",
     "ProofError",
     "Reach",
+    "Row",
+    "Status",
     "Verified",
     "baseline",
     "best",

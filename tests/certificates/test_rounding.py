@@ -14,7 +14,7 @@ import pytest
 import scipy.linalg
 import scipy.sparse as sparse
 
-from kappastar.certificates import checker
+from kappastar import checker
 
 SIZE = 6
 

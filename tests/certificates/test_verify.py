@@ -17,7 +17,7 @@ from support import random_spd
 from zoo import EXP_SPECS, SIZE, dense_tangent, family_of
 
 import kappastar as ks
-from kappastar.certificates import checker
+from kappastar import checker
 
 SPECS = ["diagonal", "block:5", "kron:3x4", "sum(kron:2x3,diagonal:2,scalar:4)", "lowrank:3"]
 RELEASED = Path(__file__).parent / "version1"

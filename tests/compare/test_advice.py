@@ -4,10 +4,10 @@ import math
 
 import pytest
 
-from kappastar.analysis.comparison.advice import sentences, winner
-from kappastar.analysis.comparison.cg import CGRun
-from kappastar.analysis.comparison.rows import Row
-from kappastar.analysis.comparison.wording import rounded
+from kappastar.comparison.advice import sentences, winner
+from kappastar.comparison.cg import CGRun
+from kappastar.comparison.rows import Row
+from kappastar.comparison.wording import rounded
 from kappastar.families import Diagonal
 
 

@@ -6,7 +6,7 @@ import scipy.sparse
 from scipy.sparse.linalg import LinearOperator, aslinearoperator, cg
 from support import random_spd
 
-from kappastar.analysis.comparison.cg import LinearSystem
+from kappastar.comparison.cg import LinearSystem
 
 
 def test_steps_equal_the_number_of_distinct_eigenvalues(rng):

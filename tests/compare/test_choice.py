@@ -3,7 +3,7 @@ import pytest
 import scipy.sparse
 from support import random_spd
 
-from kappastar.analysis.comparison.choice import (
+from kappastar.comparison.first_look import (
     default_families,
     kronecker_shape,
     natural_block_size,

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from support import kappa, random_spd
 
-from kappastar.analysis.comparison.measure import Bench
 from kappastar.cli import main
+from kappastar.comparison.measure import Bench
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from scipy.sparse.linalg import aslinearoperator, cg, spilu
 from support import kappa, random_spd
 
 import kappastar as ks
-from kappastar.analysis.comparison.deadline import Deadline
+from kappastar.comparison.deadline import Deadline
 from kappastar.errors import InputError, Interrupted
 from kappastar.io import gallery
 
@@ -257,6 +257,6 @@ def test_a_slow_spell_during_one_run_does_not_count_against_it(monkeypatch):
         clock[0] += 1e-4 * next(costs)
         return clock[0]
 
-    monkeypatch.setattr("kappastar.analysis.comparison.cg.time", SimpleNamespace(perf_counter=tick))
+    monkeypatch.setattr("kappastar.comparison.cg.time", SimpleNamespace(perf_counter=tick))
     first, second = ks.compare(gallery.fibre_sheet(3), ["scalar", "block:2"])
     assert first.cg.pace == pytest.approx(second.cg.pace)

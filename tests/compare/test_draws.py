@@ -6,8 +6,8 @@ import scipy.signal
 from support import kappa, random_spd
 
 import kappastar as ks
-from kappastar.analysis.draws.shrinkage import shrunk_covariance
 from kappastar.cli import main
+from kappastar.draws.shrinkage import shrunk_covariance
 from kappastar.errors import InputError
 
 

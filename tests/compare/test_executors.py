@@ -6,7 +6,7 @@ from concurrent.futures import BrokenExecutor
 import pytest
 from threadpoolctl import threadpool_info
 
-from kappastar.analysis.executors import open_executor
+from kappastar.comparison.executors import open_executor
 from kappastar.errors import InputError
 
 
@@ -55,6 +55,6 @@ def test_bad_options_are_refused(silent_address):
 
 def test_a_scheduler_that_is_not_there_is_named(silent_address, monkeypatch):
     pytest.importorskip("distributed")
-    monkeypatch.setattr("kappastar.analysis.executors._CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("kappastar.comparison.executors._CONNECT_SECONDS", 0.2)
     with pytest.raises(InputError, match="cannot reach"), open_executor(scheduler=silent_address):
         pass

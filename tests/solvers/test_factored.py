@@ -18,8 +18,8 @@ from kappastar.io import read_matrix
 from kappastar.io.gallery import diffusion, fibre_sheet
 from kappastar.linalg import factor
 from kappastar.linalg.matrix import spd_matrix
-from kappastar.solvers.factored import factored
-from kappastar.solvers.interior_point import interior_point
+from kappastar.solvers.blocks import factored
+from kappastar.solvers.dense.threshold import interior_point
 
 TOL = 1e-2
 

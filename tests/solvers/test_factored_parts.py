@@ -11,7 +11,7 @@ from kappastar.io.gallery import diffusion
 from kappastar.linalg import factor
 from kappastar.linalg.fill import Cost, dissection_cost
 from kappastar.linalg.krylov import Krylov
-from kappastar.solvers.factored.blocks import composed, eigenpairs, polar
+from kappastar.solvers.blocks.pieces import composed, eigenpairs, polar
 
 
 def cube(side):

@@ -10,8 +10,8 @@ import kappastar as ks
 from kappastar.families import parse_family
 from kappastar.io import read_matrix
 from kappastar.linalg.matrix import spd_matrix
-from kappastar.solvers.factored import factored
-from kappastar.solvers.interior_point import interior_point, refine
+from kappastar.solvers.blocks import factored
+from kappastar.solvers.dense.threshold import interior_point, refine
 
 
 @pytest.mark.parametrize("sizes", [[1] * 9, [3, 3, 3], [1, 4, 2, 2]])

@@ -15,7 +15,7 @@ from kappastar.errors import InputError
 from kappastar.families import Diagonal, DirectSum, Full, Kronecker
 from kappastar.linalg.krylov import Krylov
 from kappastar.linalg.matrix import SPDMatrix, spd_matrix
-from kappastar.solvers.products import from_products, product_baseline
+from kappastar.solvers.kronecker import from_products, product_baseline
 
 
 @pytest.fixture
@@ -200,7 +200,7 @@ def test_the_baseline_from_products_nearly_whitens_a_product(rng):
 
 def test_lanczos_filters_its_start(rng):
     H, start = random_spd(rng, 50, 10.0), rng.standard_normal(50)
-    run = Krylov(H.__matmul__, start, room=30)
+    run = Krylov(H.__matmul__, start, keep=True)
     for _ in range(30):
         run.advance()
     expected = scipy.linalg.sqrtm(H) @ start / np.linalg.norm(start)

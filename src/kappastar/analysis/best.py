@@ -22,11 +22,11 @@ from kappastar.families import (
     Metric,
     parse_family,
 )
-from kappastar.formatting import format_bound
+from kappastar.linalg.budget import Progress
 from kappastar.linalg.matrix import SPDMatrix, described_matrix
-from kappastar.solvers.diagonal_lowrank import diagonal_lowrank
+from kappastar.results.rounding import format_bound
 from kappastar.solvers.iterate import Iterate
-from kappastar.solvers.monitor import Progress
+from kappastar.solvers.lowrank.diagonal import diagonal_lowrank
 from kappastar.solvers.tasks import on_numpy_threads
 
 

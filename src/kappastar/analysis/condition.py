@@ -17,9 +17,9 @@ from kappastar.certificates.witnesses import Ritz
 from kappastar.errors import InputError
 from kappastar.families import Blocks, Diagonal, ExpFamily, FamilyMetric, Full, Metric, Scalar
 from kappastar.families.baseline import baseline
+from kappastar.linalg.budget import Progress
 from kappastar.linalg.matrix import SPDMatrix, spd_matrix
-from kappastar.solvers.lowrank import lowrank
-from kappastar.solvers.monitor import Progress
+from kappastar.solvers.lowrank.deflation import lowrank
 from kappastar.solvers.whitened import whitened
 
 # The share of the tolerance that each eigenvalue's estimate may take.

@@ -11,7 +11,7 @@ import scipy.linalg
 from kappastar.analysis.best import Best
 from kappastar.analysis.routes import can_use_dense, is_full
 from kappastar.analysis.search import Limits, Search, Stop
-from kappastar.certificates.certificate import Bracket, Certificate
+from kappastar.certificates.certificate import Certificate
 from kappastar.certificates.prover import (
     DENSE_FRAME_LIMIT,
     LowerEnd,
@@ -24,8 +24,9 @@ from kappastar.certificates.prover import (
 from kappastar.families import ExpFamily, Family, FamilyMetric
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
 from kappastar.linalg.matrix import SPDMatrix
-from kappastar.solvers.distance import DistanceIterate, aligned, nearest, nearest_of_all
-from kappastar.solvers.interior_point import interior_point
+from kappastar.results.bracket import Bracket
+from kappastar.solvers.dense.distance import DistanceIterate, aligned, nearest, nearest_of_all
+from kappastar.solvers.dense.threshold import interior_point
 
 # Just below the start's own κ the distance is tiny, and no relative width can be met.
 _ABSOLUTE_TOLERANCE = 1e-10
@@ -53,7 +54,7 @@ class Journey:
     lower: LowerEnd
     upper: UpperEnd
     stop: Stop
-    distance: Bracket = field(default_factory=lambda: Bracket(0.0, math.inf))
+    distance: Bracket = field(default_factory=lambda: Bracket(0.0, math.inf, True, True))
     start: FamilyMetric | None = None
 
     @classmethod
@@ -62,7 +63,12 @@ class Journey:
         upper = search.upper or UpperEnd(threshold.metric, threshold.upper)
         least = math.inf if search.lower.value > search.target else 0.0
         return cls(
-            search.matrix, search.target, search.lower, upper, stop, Bracket(least, math.inf)
+            search.matrix,
+            search.target,
+            search.lower,
+            upper,
+            stop,
+            Bracket(least, math.inf, True, True),
         )
 
     @property

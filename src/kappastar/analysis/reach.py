@@ -10,16 +10,16 @@ import numpy as np
 
 from kappastar.analysis.best import Best, best_of, search_threshold
 from kappastar.analysis.distance import Journey, benchmark_spectrum, measure_distance
-from kappastar.analysis.results import Status
 from kappastar.analysis.search import Limits
-from kappastar.certificates.certificate import Bracket, Certificate, Verdict, verdict_of
+from kappastar.certificates.certificate import Certificate, Verdict, verdict_of
 from kappastar.errors import InputError, Interrupted
 from kappastar.families import ExpFamily, Family, FamilyMetric, LowRank, as_metric, parse_family
-from kappastar.formatting import Printable
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.budget import Progress
 from kappastar.linalg.matrix import SPDMatrix, described_matrix
 from kappastar.linalg.spectral import checked_target, full_distance, lowrank_distance
-from kappastar.solvers.monitor import Progress
+from kappastar.results.bracket import Bracket, Status
+from kappastar.results.printable import Printable
 
 # A verdict may need a far narrower threshold bracket than the distance's own tolerance.
 _VERDICT_TOLERANCE = 1e-9
@@ -73,7 +73,7 @@ class Reach(Printable):
         return {
             "family": self.threshold.family.spec,
             **{name: getattr(self, name) for name in (*names, "status", "proved", "seconds")},
-            "distance": None if self.distance is None else vars(self.distance).copy(),
+            "distance": None if self.distance is None else self.distance.ends,
             "threshold": self.threshold.to_dict(),
         }
 

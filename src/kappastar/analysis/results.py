@@ -1,46 +1,24 @@
 """What every bracket on a condition number says about itself."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from kappastar.analysis.search import Stop
-from kappastar.formatting import Printable, format_bracket
-
-Status = Literal["converged", "estimated", "upper_only", "stalled", "time_limit", "interrupted"]
+from kappastar.results.bracket import Bracket, Status
+from kappastar.results.printable import Printable
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class ConditionBracket(Printable):
-    lower: float
-    upper: float
-    lower_proved: bool
-    upper_proved: bool
+class ConditionBracket(Printable, Bracket):
     status: Status
     tol: float
     seconds: float
 
-    @property
-    def proved(self) -> bool:
-        """Whether the checker has accepted both ends."""
-        return self.lower_proved and self.upper_proved
-
-    @property
-    def width(self) -> float:
-        """upper/lower − 1, which `tol` is meant to bound."""
-        return self.upper / self.lower - 1
+    __eq__, __hash__ = object.__eq__, object.__hash__  # two runs are not one for having one bracket
 
     def to_dict(self) -> dict[str, Any]:
         names = ("lower", "upper", "lower_proved", "upper_proved", "proved", "status", "seconds")
         return {name: getattr(self, name) for name in names}
-
-    def describe_bracket(self) -> str:
-        trust = {
-            (True, True): "proved",
-            (True, False): "lower end proved, upper end an estimate",
-            (False, True): "upper end proved, lower end an estimate",
-            (False, False): "an estimate",
-        }[self.lower_proved, self.upper_proved]
-        return f"{format_bracket(self.lower, self.upper)} ({trust})"
 
     def _status_text(self) -> str:
         width = f"a relative width of {self.width:.2g}"

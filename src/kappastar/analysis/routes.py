@@ -8,12 +8,12 @@ from kappastar.families import ExpFamily, Family, FamilyMetric, LowRank, Scalar
 from kappastar.linalg.arrays import UNIT_ROUNDOFF
 from kappastar.linalg.matrix import SPDMatrix, spd_matrix
 from kappastar.linalg.memory import memory_limit, require_memory
-from kappastar.solvers.factored import factored
+from kappastar.solvers.blocks import factored
+from kappastar.solvers.dense.threshold import WARM_WIDTH, interior_point, refine
 from kappastar.solvers.full import full
-from kappastar.solvers.interior_point import WARM_WIDTH, interior_point, refine
 from kappastar.solvers.iterate import Iterate
-from kappastar.solvers.lowrank import lowrank
-from kappastar.solvers.products import from_products
+from kappastar.solvers.kronecker import from_products
+from kappastar.solvers.lowrank.deflation import lowrank
 from kappastar.solvers.tasks import on_numpy_threads
 
 # Up to this size the interior-point solver is the quickest at any tolerance, and it is cheaper to

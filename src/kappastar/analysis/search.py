@@ -11,9 +11,9 @@ from kappastar.analysis.routes import Stage
 from kappastar.certificates.prover import LowerEnd, UpperEnd, prove_lower, prove_upper
 from kappastar.errors import InputError
 from kappastar.families import Family
+from kappastar.linalg.budget import Progress
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.solvers.iterate import Iterate
-from kappastar.solvers.monitor import Progress
 
 Stop = Literal["done", "stalled", "time_limit", "interrupted"]
 

@@ -11,17 +11,20 @@ from typing import Any, Literal
 
 import numpy as np
 
-from kappastar.certificates import checker
-from kappastar.certificates.checker import ProofError
+from kappastar import checker
+from kappastar.checker import ProofError
 from kappastar.errors import InputError
 from kappastar.families import ExpFamily, Family, FamilyMetric, LowRankMetric, Metric
 from kappastar.families.lowrank import RankFamily
 from kappastar.families.specs import family_from_data
-from kappastar.formatting import Printable, format_bound, format_bracket
 from kappastar.io import atomic_path
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.matrix import described_matrix
 from kappastar.linalg.memory import require_memory
+from kappastar.results.bracket import Bracket
+from kappastar.results.json import strict_json
+from kappastar.results.printable import Printable
+from kappastar.results.rounding import format_bound, format_bracket
 
 FORMAT = "kappastar-certificate"
 VERSION = 1
@@ -65,9 +68,7 @@ class Certificate:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write an `.npz` file under exactly this name. A failure leaves no partial file."""
-        claim = {key: "inf" if x == math.inf else x for key, x in self.header["claim"].items()}
-        text = json.dumps({**self.header, "claim": claim}, allow_nan=False)
-        header: Any = np.array(text.encode())
+        header: Any = np.array(strict_json(self.header).encode())
         with atomic_path(Path(path)) as temporary, Path(temporary).open("wb") as file:
             np.savez(file, allow_pickle=False, header=header, **self.arrays)
 
@@ -111,17 +112,6 @@ def _read_archive(file: Any, name: str) -> dict[str, Any]:
         raise ProofError(f"{name} is truncated or damaged: {error}") from None
 
 
-@dataclass(frozen=True)
-class Bracket:
-    """The interval from `lower` to `upper`."""
-
-    lower: float
-    upper: float
-
-    def __str__(self) -> str:
-        return format_bracket(self.lower, self.upper)
-
-
 @dataclass(frozen=True, repr=False)
 class Verified(Printable):
     """Claims that the checker has accepted: lower ≤ K* ≤ κ(G⁻¹H) ≤ upper."""
@@ -141,7 +131,7 @@ class Verified(Printable):
 
     def to_dict(self) -> dict[str, Any]:
         names = ("kind", "lower", "upper", "gram", "shift", "triangle", "target", "verdict")
-        distance = None if self.distance is None else vars(self.distance).copy()
+        distance = None if self.distance is None else self.distance.ends
         plain = {name: getattr(self, name) for name in names}
         return {**plain, "family": self.family.spec, "distance": distance}
 
@@ -200,7 +190,9 @@ def verify(H: Any, certificate: Certificate | str | PathLike[str]) -> Verified:
     claim, target, distance = header["claim"], None, None
     if certificate.kind == "distance":
         target = float(claim["target"])
-        distance = Bracket(float(claim["distance_lower"]), float(claim["distance_upper"]))
+        distance = Bracket(
+            float(claim["distance_lower"]), float(claim["distance_upper"]), True, True
+        )
     return Verified(
         certificate.kind,
         family,

@@ -12,14 +12,15 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from kappastar.certificates import checker
-from kappastar.certificates.certificate import FORMAT, VERSION, Bracket, Certificate
+from kappastar import checker
+from kappastar.certificates.certificate import FORMAT, VERSION, Certificate
 from kappastar.certificates.witnesses import Pair, Ritz, Witness
 from kappastar.families import Family, FamilyMetric, LowRankMetric, Metric
 from kappastar.families.slots import Stacks
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
 from kappastar.linalg.factor import is_affordable
 from kappastar.linalg.matrix import SPDMatrix
+from kappastar.results.bracket import Bracket
 
 # No slack is below this, since a factorisation must survive another machine's rounding too.
 _LEAST_SLACK = 1e-14
@@ -267,11 +268,11 @@ def prove_distance(
                 problem_of(matrix), family, arrays, target, kappa, lower.cut
             )
     except checker.ProofError:
-        return Bracket(0.0, math.inf)
+        return Bracket(0.0, math.inf, True, True)
     # As in `_loosened`. The cut's rounding is divided by its slope, and the metric's is not.
     wobble = 4 * UNIT_ROUNDOFF * target / lower.cut.slope if lower.cut else 0.0
     low = max(0.0, low * (1 - 1e-13) - min(wobble, 1e-4 * low))
-    return Bracket(float(low), float(high * (1 + 1e-13) + (1e-14 if high else 0)))
+    return Bracket(float(low), float(high * (1 + 1e-13) + (1e-14 if high else 0)), True, True)
 
 
 def distance_certificate(

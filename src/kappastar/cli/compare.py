@@ -186,7 +186,7 @@ def _compare_files(
     scheduler: str | None,
     as_json: bool,
 ) -> None:
-    from kappastar.analysis.executors import open_executor
+    from kappastar.comparison.executors import open_executor
 
     if not files:
         raise InputError("--out and --scheduler are for a collection. Give one FILE or more.")

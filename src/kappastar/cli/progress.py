@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from kappastar.analysis.tables import plain
 from kappastar.cli.terminal import note
+from kappastar.results.tables import plain
 
 if TYPE_CHECKING:
-    from kappastar.solvers.monitor import Progress
+    from kappastar.linalg.budget import Progress
 
 # Often enough for a log to show that a long job is alive; a short job leaves no line at all.
 LOG_INTERVAL_SECONDS = 15.0

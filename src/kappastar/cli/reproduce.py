@@ -39,7 +39,7 @@ def reproduce(
 
     Each study writes NAME.csv, NAME.png, and NAME.json with its settings, seeds and versions.
     """
-    from kappastar.analysis.executors import open_executor
+    from kappastar.comparison.executors import open_executor
     from kappastar.experiments import configuration, runner
 
     studies = runner.select(names)

@@ -1,14 +1,13 @@
 """What commands print: answers on standard output, everything else on standard error."""
 
-import json
-import math
 import os
 import sys
 from collections.abc import Mapping
 from typing import Any, Protocol
 
-from kappastar.analysis.tables import plain
 from kappastar.errors import InputError
+from kappastar.results.json import strict_json
+from kappastar.results.tables import plain
 
 
 class Result(Protocol):
@@ -44,14 +43,4 @@ def note(text: str) -> None:
 
 def print_json(document: object) -> None:
     """Print strict JSON, in which infinity is "inf" and NaN is null."""
-    say(json.dumps(_strict(document), indent=2, allow_nan=False))
-
-
-def _strict(value: object) -> object:
-    if isinstance(value, Mapping):
-        return {key: _strict(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_strict(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else str(float(value))
-    return value
+    say(strict_json(document, indent=2))

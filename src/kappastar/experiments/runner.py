@@ -1,8 +1,6 @@
 """Running studies, and writing their tables, plots and records."""
 
 import csv
-import json
-import math
 import os
 import platform
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,6 +20,7 @@ from kappastar.experiments.registry import STUDIES
 from kappastar.experiments.study import Row, Study, Table
 from kappastar.io.output import atomic_path, check_writable
 from kappastar.report.style import save_figure, styled_figure
+from kappastar.results.json import strict_json
 
 _FORMAT_VERSION = 1
 _FIGURE_INCHES = (10.0, 4.2)
@@ -151,11 +150,11 @@ def _write(study: Study, table: Table, folder: Path, inputs: Row, plots: bool) -
         "format_version": _FORMAT_VERSION,
         "study": study.name,
         **inputs,
-        "summary": {label: _strict(value) for label, value in summary.items()},
+        "summary": summary,
         "versions": _versions(plots),
     }
     with atomic_path(files[1]) as path:
-        path.write_text(json.dumps(record, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+        path.write_text(strict_json(record, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
     if plots:
         with styled_figure(size=_FIGURE_INCHES) as (figure, _):
             figure.clear()  # A study lays out its own panels.
@@ -163,13 +162,6 @@ def _write(study: Study, table: Table, folder: Path, inputs: Row, plots: bool) -
             study.draw(figure, table)
             save_figure(figure, files[2])
     return Outcome(study.name, study.title, table, summary, files)
-
-
-def _strict(value: Any) -> Any:
-    """JSON has no infinity and no NaN."""
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else str(value)
-    return value
 
 
 def _versions(plots: bool) -> dict[str, str]:

@@ -95,6 +95,10 @@ class ExpFamily(Family):
         return self.storage - len(self.layout.ties)
 
     @property
+    def widest_block(self) -> int:
+        return max(slot.size for slot in self.slots)
+
+    @property
     def is_linear(self) -> bool:
         """Whether the members form a linear cone, as they do without Kronecker products."""
         return not self.layout.ties

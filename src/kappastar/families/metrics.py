@@ -13,8 +13,11 @@ from scipy.sparse.linalg import LinearOperator
 from kappastar.errors import InputError
 from kappastar.families.base import ExpFamily, Family, blockwise, transposed
 from kappastar.families.lowrank import LowRank, RankFamily
+from kappastar.families.multiplier import PreparedFrame
 from kappastar.families.slots import Stacks
 from kappastar.linalg.arrays import Array, inverse, power, symmetric_part, whitening
+from kappastar.linalg.budget import cost
+from kappastar.linalg.framed import Frame
 
 _SMALL_BLOCK = 32
 # Columns this near to orthonormal are made exactly so; solving with the metric relies on it.
@@ -42,6 +45,14 @@ class Metric(ABC):
     @abstractmethod
     def unwhiten(self, X: Array, *, transpose: bool = False) -> Array:
         """W X, or Wᵀ X, where W = T⁻¹."""
+
+    def cost(self, columns: int = 1) -> float:
+        """The work of applying G⁻¹."""
+        return cost(calls=1, entries=2 * columns * self.family.storage)
+
+    def prepared(self) -> Frame:
+        """The frame, in the form that is quickest to apply many times."""
+        return self
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -141,6 +152,9 @@ class FamilyMetric(Metric):
 
     def unwhiten(self, X: Array, *, transpose: bool = False) -> Array:
         return self.family.apply(transposed(self.root) if transpose else self.root, X)
+
+    def prepared(self) -> Frame:
+        return PreparedFrame(self.family, self.frame)
 
     def solve(self, B: ArrayLike) -> Array:
         return self._quick_solve(self._operand(B))

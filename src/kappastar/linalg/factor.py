@@ -11,6 +11,7 @@ import scipy.sparse
 from scipy.linalg.blas import dtrsv
 
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.budget import cost
 from kappastar.linalg.fill import Cost, dissection_cost, envelope_cost
 from kappastar.linalg.memory import memory_limit
 
@@ -69,6 +70,10 @@ class SparseFactor:
         self.entries = L.nnz + len(pivots)
         self._columns_left = _WORTH_COMPILING / self.entries
         self._compiled: Solve | None = None
+
+    def cost(self, columns: int = 1) -> float:
+        """The work of a solve: two passes over L, whose scattered updates cost about double."""
+        return cost(entries=self.entries * (4 + columns))
 
     def __call__(self, B: Array) -> Array:
         solver = self._solver

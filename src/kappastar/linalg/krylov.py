@@ -11,6 +11,8 @@ from scipy.linalg.lapack import dptsv
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
 
 _ERRORS = np.geomspace(1e-15, 1e15, 511).tolist()
+# A larger basis costs more in memory than running the recurrence again does in time.
+_BASIS_BYTES = 2**29
 
 
 class End(NamedTuple):
@@ -23,17 +25,30 @@ class End(NamedTuple):
 class Krylov:
     """The Krylov space of a symmetric operator A and a start s.
 
-    It keeps up to `room` basis vectors, in single precision: enough for a sample of f(A)·s, and
-    no part of the Ritz values. They are not reorthogonalised, which harms neither use.
+    With `inner`, a positive-definite B, it is that of A·B in the inner product of B. With `keep`
+    the basis is stored while it is small, in the precision `dtype`; otherwise `filtered` and
+    `ritz_vector` run the recurrence again. It is not reorthogonalised, which harms no use here.
     """
 
-    def __init__(self, apply: Callable[[Array], Array], start: Array, room: int = 0) -> None:
-        self._apply = apply
-        self._vector, self._previous = start / scipy.linalg.norm(start), np.zeros_like(start)
+    def __init__(
+        self,
+        apply: Callable[[Array], Array],
+        start: Array,
+        *,
+        inner: Callable[[Array], Array] | None = None,
+        keep: bool = False,
+        dtype: type[np.floating] = np.float64,
+    ) -> None:
+        self._apply, self._inner, self._start = apply, inner, start
         self._diagonal: list[float] = []
         self._off_diagonal = [0.0]
-        self._basis = np.empty((room, len(start)), dtype=np.float32)
+        self.room = keep * (_BASIS_BYTES // (np.dtype(dtype).itemsize * len(start)))
+        """How many basis vectors are kept."""
+        self._basis: list[Array] = []
+        self._dtype = dtype
         self.exhausted = False
+        length, image = self._measured(start)
+        self._vector, self._image, self._previous = start / length, image / length, 0 * start
 
     @property
     def steps(self) -> int:
@@ -42,16 +57,25 @@ class Krylov:
     def advance(self) -> None:
         if self.exhausted:
             return
-        if self.steps < len(self._basis):
-            self._basis[self.steps] = self._vector
-        image = self._apply(self._vector) - self._off_diagonal[-1] * self._previous
-        self._diagonal.append(float(self._vector @ image))
-        image -= self._diagonal[-1] * self._vector
-        length = float(scipy.linalg.norm(image, check_finite=False))
+        if self.steps < self.room:
+            self._basis.append(self._vector.astype(self._dtype, copy=False))
+        residual = self._apply(self._image) - self._off_diagonal[-1] * self._previous
+        self._diagonal.append(float(self._image @ residual))
+        residual -= self._diagonal[-1] * self._vector
+        length, image = self._measured(residual)
         self.exhausted = length <= UNIT_ROUNDOFF * abs(self._diagonal[-1])
         if not self.exhausted:
             self._off_diagonal.append(length)
-            self._vector, self._previous = image / length, self._vector
+            residual /= length
+            self._vector, self._previous = residual, self._vector
+            self._image = residual if self._inner is None else image / length
+
+    def _measured(self, vector: Array) -> tuple[float, Array]:
+        """Its length in the inner product, and its image under B."""
+        if self._inner is None:
+            return float(scipy.linalg.norm(vector, check_finite=False)), vector
+        image = self._inner(vector)
+        return max(float(vector @ image), 0.0) ** 0.5, image
 
     def extremes(self, steps: int | None = None) -> tuple[float, float]:
         """The least and greatest Ritz value, now or as they were after `steps` steps."""
@@ -98,10 +122,28 @@ class Krylov:
         values, vectors = scipy.linalg.eigh_tridiagonal(diagonal, off_diagonal)
         terms = vectors * (vectors[0] * function(scale * values))
         weights = np.stack([terms[:, part::parts].sum(axis=1) for part in range(parts)])
-        # Scaled to 1, since single precision has a short range.
-        largest = abs(weights).max() or 1.0
-        columns = (weights / largest).astype(np.float32) @ self._basis[: self.steps]
-        return largest * columns.T.astype(np.float64, order="C")
+        return self._combined(weights)
+
+    def ritz_vector(self, sign: int) -> Array:
+        """The unit Ritz vector at the top, or for sign −1 at the bottom."""
+        diagonal, off_diagonal, _ = self._tridiagonal(self.steps)
+        index = self.steps - 1 if sign > 0 else 0
+        weights = scipy.linalg.eigh_tridiagonal(diagonal, off_diagonal, False, "i", (index,) * 2)[1]
+        vector = self._combined(weights.T)[:, 0]
+        return vector / scipy.linalg.norm(vector)
+
+    def _combined(self, weights: Array) -> Array:
+        """A column for each row of weights on the basis."""
+        if self.steps <= self.room:
+            largest = abs(weights).max() or 1.0  # single precision has a short range
+            rows = (weights / largest).astype(self._dtype) @ np.array(self._basis)
+            return largest * rows.T.astype(np.float64, order="C")
+        again = Krylov(self._apply, self._start, inner=self._inner)
+        columns = np.zeros((len(self._start), len(weights)))
+        for weight in weights.T:
+            columns += again._vector[:, None] * weight
+            again.advance()
+        return columns
 
     def _tridiagonal(self, steps: int) -> tuple[Array, Array, float]:
         diagonal = np.array(self._diagonal[:steps])

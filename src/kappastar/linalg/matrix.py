@@ -11,8 +11,9 @@ from scipy.sparse.linalg import LinearOperator
 
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.budget import cost
 from kappastar.linalg.definiteness import check_operator, checked_solver
-from kappastar.linalg.factor import Solve
+from kappastar.linalg.factor import Solve, SparseFactor
 from kappastar.linalg.memory import require_memory
 from kappastar.linalg.validation import (
     check_real,
@@ -24,6 +25,8 @@ from kappastar.linalg.validation import (
 
 # A sparse matrix with more than this share of nonzeros is faster to treat as a dense one.
 _DENSE_SHARE = 0.25
+# An operator's cost is unknown. This guess at the entries in a row is high, to pause it often.
+_OPERATOR_ROW = 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +96,24 @@ class SPDMatrix:
             raise InputError("the operator returned NaN or infinity; check its matvec")
         return product + self.shift * X if self.shift else product
 
+    def product_cost(self, columns: int = 1) -> float:
+        """The work of a product, with the array operations that an iteration adds to it."""
+        if self.is_operator:
+            work = cost(entries=columns * _OPERATOR_ROW * self.size)
+        elif self.is_sparse:
+            work = cost(entries=(1 + columns) * self.entries.nnz)
+        else:
+            work = _dense_cost(self.size**2, columns)
+        return work + cost(calls=1, numbers=columns * self.size)
+
+    def solve_cost(self, columns: int = 1) -> float:
+        """The same for a solve with the factor."""
+        if isinstance(self.solve, SparseFactor):
+            work = self.solve.cost(columns)
+        else:
+            work = _dense_cost(3 * self.size**2, columns)
+        return work + cost(calls=1, numbers=columns * self.size)
+
     def toarray(self) -> Array:
         """H as a dense array. For an operator that takes d products."""
         if self.is_operator:
@@ -126,6 +147,11 @@ def described_matrix(
         return SPDMatrix(H, gram, float(shift), False, epsilon(H), known)
     source = real_entries(H) if gram else checked_square(H, triangle=triangle)
     return SPDMatrix(source, bool(gram), float(shift), bool(triangle) and not gram, epsilon(H))
+
+
+def _dense_cost(entries: int, columns: int) -> float:
+    """With no indices to read, an entry costs half as much, and BLAS does the arithmetic."""
+    return cost(entries=entries / 2, flops=entries * columns)
 
 
 def _check_operator_form(operator: LinearOperator, gram: bool) -> None:

@@ -3,8 +3,8 @@
 import math
 from typing import TYPE_CHECKING, Any
 
-from kappastar.analysis.tables import shortened
 from kappastar.report import style
+from kappastar.results.tables import shortened
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -4,16 +4,16 @@ import math
 from collections.abc import Iterator
 from itertools import chain, cycle
 
-from kappastar.analysis.comparison.advice import reference, trials
-from kappastar.analysis.comparison.result import Comparison
-from kappastar.analysis.comparison.rows import Row
-from kappastar.analysis.comparison.wording import label
-from kappastar.analysis.draws.result import DrawsComparison
-from kappastar.analysis.tables import shortened
+from kappastar.comparison.advice import reference, trials
+from kappastar.comparison.result import Comparison
+from kappastar.comparison.rows import Row
+from kappastar.comparison.wording import label
+from kappastar.draws.result import DrawsComparison
 from kappastar.families import Diagonal, Scalar
 from kappastar.report.spectrum import EXACT_SIZE, spectrum_curve
 from kappastar.report.style import COLOURS, GREY
 from kappastar.report.svg import Axis, Chart, Point, Series
+from kappastar.results.tables import shortened
 
 # A hopeless run would squeeze the others against the axis, so it may leave the chart.
 _LONGEST_OVER_MEDIAN = 3

@@ -5,17 +5,17 @@ from typing import Any
 
 import jinja2
 
-from kappastar.analysis.comparison import display
-from kappastar.analysis.comparison.result import Comparison
-from kappastar.analysis.comparison.rows import Row
-from kappastar.analysis.comparison.wording import label
-from kappastar.analysis.draws import result as draws
-from kappastar.analysis.draws.result import DrawsComparison
-from kappastar.analysis.tables import plain
+from kappastar.comparison import display
+from kappastar.comparison.result import Comparison
+from kappastar.comparison.rows import Row
+from kappastar.comparison.wording import label
+from kappastar.draws import result as draws
+from kappastar.draws.result import DrawsComparison
 from kappastar.io import atomic_path
 from kappastar.io.read import FilePath
 from kappastar.report.charts import Charts, held_out_chart
 from kappastar.report.recipe import draws_recipe, recipe
+from kappastar.results.tables import plain
 
 
 def write_report(

@@ -1,8 +1,8 @@
 """The code that puts a comparison's winner to use."""
 
-from kappastar.analysis.comparison.result import Comparison
-from kappastar.analysis.comparison.rows import Row
-from kappastar.analysis.draws.result import BASELINE, DrawsRow
+from kappastar.comparison.result import Comparison
+from kappastar.comparison.rows import Row
+from kappastar.draws.result import BASELINE, DrawsRow
 from kappastar.families import Scalar
 
 

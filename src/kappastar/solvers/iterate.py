@@ -1,10 +1,13 @@
-"""What a solver yields."""
+"""The one signature of a solver, and what it yields."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 from kappastar.certificates.witnesses import Witness
 from kappastar.families import Metric
+from kappastar.linalg.budget import Budget
+from kappastar.linalg.matrix import SPDMatrix
 
 
 @dataclass(frozen=True)
@@ -41,3 +44,26 @@ class Iterate:
     @property
     def width(self) -> float:
         return self.upper / self.lower - 1
+
+
+@dataclass(frozen=True)
+class Start:
+    """An earlier answer, for this matrix or one near it. It never changes what is being asked."""
+
+    metric: Metric
+    witness: Witness | None = None
+    width: float | None = None
+    """That of its bracket, if it is known to hold for this matrix."""
+
+
+class Solver(Protocol):
+    def __call__(
+        self,
+        matrix: SPDMatrix,
+        family: Any,
+        tol: float,
+        seed: int,
+        budget: Budget | None = None,
+        start: Start | None = None,
+    ) -> Iterator[Iterate]:
+        """It charges its work to the budget, and begins no step that the budget cannot afford."""

@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Any, Literal, NamedTuple
 
 from kappastar.errors import InputError
-from kappastar.formatting import Printable
+from kappastar.results.printable import Printable
 
 # Lengths that users copy from a table or a solver can be this far off, relatively.
 _SLACK = 1e-4

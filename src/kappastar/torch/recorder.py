@@ -8,12 +8,12 @@ import numpy as np
 from torch import nn
 
 from kappastar import theory
-from kappastar.analysis.tables import Grid, Table, shortened
 from kappastar.errors import InputError
 from kappastar.families import FamilyMetric
 from kappastar.families.base import whole_number
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.spectral import checked_target
+from kappastar.results.tables import Grid, Table, shortened
 from kappastar.torch.adapters import NotSteppedError
 from kappastar.torch.operators import DENSE_LIMIT, Curvature, check_curvature, damped
 from kappastar.torch.problem import LossFunction, ParameterKey, Problem

@@ -1,16 +1,15 @@
 """An audit's rows, as objects, a table, JSON and a plot."""
 
-import json
-import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from kappastar.analysis.tables import NamedRows, Table
 from kappastar.io import atomic_path
 from kappastar.report.audit import audit_figure
 from kappastar.report.style import save_figure
+from kappastar.results.json import strict_json
+from kappastar.results.tables import NamedRows, Table
 from kappastar.torch.brackets import Conditioning, Verdict
 from kappastar.torch.shapes import Mask
 from kappastar.torch.wording import table_of
@@ -98,7 +97,7 @@ class Audit(NamedRows[AuditRow]):
 
     def to_json(self, path: str | os.PathLike[str] | None = None) -> str:
         """Strict JSON, in which infinity is "inf". It is written to `path` too, if given."""
-        text = json.dumps(_finite(self.to_dict()), indent=2, allow_nan=False)
+        text = strict_json(self.to_dict(), indent=2)
         if path is not None:
             with atomic_path(path) as scratch:
                 scratch.write_text(text + "\n", encoding="utf-8")
@@ -110,11 +109,3 @@ class Audit(NamedRows[AuditRow]):
         if path is not None:
             save_figure(figure, path)
         return figure
-
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_finite(item) for item in value]
-    return "inf" if value == math.inf else value

@@ -100,7 +100,7 @@ class Sketch:
         return np.copysign(1.0, top), scrambled, self._krylov(scrambled, steps)
 
     def _krylov(self, start: Array, steps: int) -> Krylov:
-        krylov = Krylov(self._C.matvec, start, room=steps)
+        krylov = Krylov(self._C.matvec, start, keep=True)
         for _ in range(steps):
             krylov.advance()
         return krylov

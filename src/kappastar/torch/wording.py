@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
-from kappastar.analysis.tables import Grid, Table, shortened
+from kappastar.results.tables import Grid, Table, shortened
 from kappastar.torch.brackets import WORTHWHILE, Bracket, Conditioning, Gain
 
 if TYPE_CHECKING:

@@ -12,11 +12,11 @@ import numpy as np
 
 from kappastar.errors import InputError, Interrupted
 from kappastar.families import Family, FamilyMetric
-from kappastar.formatting import Printable
 from kappastar.io.streams import read_stream
 from kappastar.online.learners.base import in_round
 from kappastar.online.tracking.baselines import RATES, RunningBaselines, best_fixed_metric
 from kappastar.online.tracking.tracker import Tracker
+from kappastar.results.printable import Printable
 
 # Past this share of rounds at the boundary, the domain is shaping the result.
 _CRAMPED = 0.05

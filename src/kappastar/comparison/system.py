@@ -1,0 +1,55 @@
+"""The linear system on which preconditioners are timed."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator
+
+from kappastar.comparison.cg import LinearSystem
+from kappastar.comparison.vectors import flattened, is_vector, shape_of
+from kappastar.errors import InputError
+from kappastar.families.base import whole_number
+from kappastar.linalg.arrays import Array
+from kappastar.linalg.matrix import SPDMatrix
+
+# Rounding lets CG run far past d iterations, so the cap does not depend on d.
+DEFAULT_CAP = 10_000
+_PANDAS_HEADER = ". If its first 0 is the header that pandas writes, save it with header=False"
+
+
+def checked_system(
+    matrix: SPDMatrix, rhs: Any, rtol: float, max_iterations: int, seed: int
+) -> LinearSystem:
+    check_rtol(rtol)
+    cap = whole_number(max_iterations, "the cap on CG iterations")
+    operator = matrix.entries
+    if operator is None:
+        operator = LinearOperator((matrix.size,) * 2, matrix.__matmul__, dtype=np.float64)
+    if rhs is None:
+        gaussian = np.random.default_rng(seed).standard_normal(matrix.size)
+        return LinearSystem(operator, gaussian, float(rtol), cap, f"Gaussian with seed {seed}")
+    vector, origin = _checked_rhs(matrix, rhs)
+    if not vector.any():
+        raise InputError("the right-hand side is zero, so CG has nothing to do. Give another")
+    return LinearSystem(operator, vector, float(rtol), cap, origin)
+
+
+def check_rtol(rtol: float) -> None:
+    if not isinstance(rtol, Real) or not 0 < rtol < 1:
+        raise InputError(f"rtol, CG's relative tolerance, must lie between 0 and 1, not {rtol!r}")
+
+
+def _checked_rhs(matrix: SPDMatrix, rhs: Any) -> tuple[Array, str]:
+    name, rows = "the right-hand side", matrix.source.shape[0]
+    shape = shape_of(rhs, name)
+    if not (is_vector(shape, rows) or is_vector(shape, matrix.size)):
+        has_header = is_vector(shape, rows + 1) and flattened(rhs, name)[0] == 0
+        raise InputError(
+            f"{name} has shape {shape}. Give one vector of {rows:,} numbers, one for each row of "
+            f"the matrix{_PANDAS_HEADER if has_header else ''}"
+        )
+    vector = flattened(rhs, name)
+    if matrix.gram and len(vector) == rows:
+        return matrix.source.T @ vector, "Aᵀ times the vector given"
+    return vector, "the vector given"

@@ -1,0 +1,89 @@
+"""H in a frame: H̃ = T H Tᵀ, which has the eigenvalues of G⁻¹H for the metric G = (TᵀT)⁻¹."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from scipy.linalg.blas import dgemm, dsymv
+
+from kappastar.linalg.arrays import Array, symmetric_part
+from kappastar.linalg.budget import Budget
+from kappastar.linalg.matrix import SPDMatrix
+
+
+class Frame(Protocol):
+    """T and its inverse W. Every metric is one."""
+
+    def whiten(self, X: Array, *, transpose: bool = False) -> Array: ...
+
+    def unwhiten(self, X: Array, *, transpose: bool = False) -> Array: ...
+
+    def cost(self, columns: int = 1) -> float:
+        """The work of applying T and then Tᵀ."""
+
+    def prepared(self) -> "Frame":
+        """The same frame, in the form that is quickest to apply many times."""
+
+
+class Framed:
+    """Products with H̃ and, where H is factored, solves. Frames nest: H may be `Framed` too.
+
+    Each product and solve is charged to the budget. `formed` holds the entries of H̃, where the
+    caller finds those quicker to apply than three factors.
+    """
+
+    diagonal = None
+
+    def __init__(
+        self, matrix: "Symmetric", frame: Frame, budget: Budget | None = None, formed: Any = None
+    ) -> None:
+        self.matrix: Symmetric = matrix
+        self.frame, self.formed = frame, formed
+        self.size: int = matrix.size
+        self.precision: float = matrix.precision
+        self.shift: float = matrix.shift
+        self.budget: Budget = budget or getattr(matrix, "budget", None) or Budget()
+        self._frame = frame.prepared()
+
+    def __matmul__(self, X: Array) -> Array:
+        self.budget.charge(self.product_cost(X.size // self.size))
+        return self._times(X)
+
+    @cached_property
+    def solve(self) -> Callable[[Array], Array] | None:
+        """Applies H̃⁻¹; None where H has no factor."""
+
+        def solve(B: Array) -> Array:
+            self.budget.charge(self.solve_cost(B.size // self.size))
+            return self._solve(B)
+
+        return None if self.matrix.solve is None else solve
+
+    def product_cost(self, columns: int = 1) -> float:
+        framing = self._frame.cost(columns) if self.formed is None else 0.0
+        return self.matrix.product_cost(columns) + framing
+
+    def solve_cost(self, columns: int = 1) -> float:
+        return self.matrix.solve_cost(columns) + self._frame.cost(columns)
+
+    def toarray(self) -> Array:
+        return symmetric_part(self.frame.whiten(self.frame.whiten(self.matrix.toarray()).T))
+
+    def _times(self, X: Array) -> Array:
+        if isinstance(self.formed, np.ndarray):  # by SciPy's BLAS, which does the solves too
+            H = self.formed.T
+            return dsymv(1.0, H, X) if X.ndim == 1 else dgemm(1.0, X.T, H).T
+        if self.formed is not None:
+            return self.formed @ X
+        times = self.matrix._times if isinstance(self.matrix, Framed) else self.matrix.__matmul__
+        return self._frame.whiten(times(self._frame.whiten(X, transpose=True)))
+
+    def _solve(self, B: Array) -> Array:
+        solve = self.matrix._solve if isinstance(self.matrix, Framed) else self.matrix.solve
+        assert solve is not None
+        return self._frame.unwhiten(solve(self._frame.unwhiten(B)), transpose=True)
+
+
+Symmetric: TypeAlias = SPDMatrix | Framed
+"""Whatever has products, and perhaps solves."""

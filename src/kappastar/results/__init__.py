@@ -1,0 +1,1 @@
+"""What results share: one bracket, directed rounding, tables and JSON."""

@@ -1,0 +1,127 @@
+"""The bottom end: inverse iteration towards HY = λDY, for a D that changes as Y does."""
+
+import numpy as np
+
+from kappastar.families.base import blockwise
+from kappastar.families.slots import Stacks
+from kappastar.linalg.arrays import Array, inverse, symmetric_part
+from kappastar.solvers.blocks.effort import Task
+from kappastar.solvers.blocks.pieces import Multiplier, useful_columns, widest_block
+from kappastar.solvers.blocks.problem import Problem
+
+# Columns to start with. A solve with a factor takes eight at once; products are paid one by one.
+_COLUMNS, _CG_COLUMNS = 8, 4
+# Solves that turn random columns into a start. They are cheaper than whole rounds.
+_SMOOTHING = 3
+# A step may be up to 2·(1 + momentum) while D stands still, and half that where D pushes back
+# hardest. So start long, and back off each time the bound falls.
+_LONGEST_STEP, _SHORTEST_STEP, _BACK_OFF = 1.6, 0.7, 0.85
+# The top end makes the bound ripple. A fall within this share of the width, and this size, is that.
+_RIPPLE, _LARGEST_RIPPLE = 0.01, 1e-5
+# After n good rounds in a row the momentum is n/(n + ramp), as in Nesterov's method.
+_RAMP, _MAX_MOMENTUM = 6, 0.99
+# Y is short of columns when even the weakest has held this much of an even share for some rounds.
+_CROWDED_SHARE, _CROWDED_ROUNDS = 0.02, 5
+# New columns start this far above the floor in all, so that they disturb a narrow bracket little.
+_FRESH_FLOORS = 10
+# Without a factor, a solve is this multiple of √κ steps of conjugate gradients, up to a limit
+# that keeps rounds short.
+_CG_SHARE, _MAX_CG_STEPS = 0.35, 300
+
+
+class BottomEnd:
+    def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
+        self._problem, self._family, self._rng = problem, problem.family, rng
+        self._Y = self._last_Y = np.empty((self._family.size, 0))
+        self._D = self._family.identity()
+        self._step, self._value = _LONGEST_STEP, 0.0
+        self._good_rounds = self._crowded_rounds = 0
+        self._wants_columns = True
+        self._cg_steps = 2
+
+    def expect(self, condition: float) -> None:
+        """Suit the solves that have no factor to about this κ. They grow by degrees."""
+        self._cg_steps = min(2 + int(_CG_SHARE * condition**0.5), 4 * self._cg_steps, _MAX_CG_STEPS)
+
+    def spread(self, floor: float) -> Task[tuple[Array, Array]]:
+        """Y and HY, with H-orthogonal columns that each hold `floor` or more of tr(YᵀHY) = 1.
+
+        The lengths of the columns are weights that are being learnt, so they are kept. But one
+        left to decay would take as long to come back when its eigenvalue sinks.
+        """
+        if self._wants_columns or self._crowded_rounds >= _CROWDED_ROUNDS:
+            yield from self._widen(_FRESH_FLOORS * floor)
+        HY = self._problem.times(self._Y)
+        energies, rotation = np.linalg.eigh(symmetric_part(self._Y.T @ HY))
+        total = energies.sum()
+        if not total > 0:
+            raise self._problem.not_definite()
+        crowded = energies[0] >= _CROWDED_SHARE * energies.mean()
+        self._crowded_rounds = self._crowded_rounds + 1 if crowded else 0
+        rotation /= total**0.5
+        # A column that is all but zero is mostly rounding, and rises over several rounds.
+        mixing = rotation * np.sqrt(floor / np.clip(energies / total, 1e-4 * floor, floor))
+        self._Y, self._last_Y = self._Y @ mixing, self._last_Y @ rotation
+        return self._Y, HY @ mixing
+
+    def improve(self, HY: Array, DY: Array, D: Stacks, value: float, width: float) -> Task[None]:
+        """One step from the last `spread`, whose bound had this value."""
+        if value >= self._value * (1 - min(_RIPPLE * width, _LARGEST_RIPPLE)):
+            self._good_rounds += 1
+        else:
+            self._good_rounds, self._step = 0, max(_SHORTEST_STEP, _BACK_OFF * self._step)
+        self._value, self._D = value, D
+        momentum = min(_MAX_MOMENTUM, self._good_rounds / (self._good_rounds + _RAMP))
+
+        Y, size = self._Y, np.vdot(self._Y, DY)
+        correction = yield from self._solve(np.vdot(Y, HY) / size * DY - HY)
+        drift = Y - size / np.vdot(self._last_Y, DY) * self._last_Y
+        self._Y, self._last_Y = Y + self._step * (1 + momentum) * correction + momentum * drift, Y
+
+    def try_harder(self) -> None:
+        """Go on with more columns and shorter steps, from rest."""
+        self._wants_columns, self._good_rounds = True, 0
+        self._step = max(_SHORTEST_STEP, _BACK_OFF * self._step)
+
+    def _widen(self, weight: float) -> Task[None]:
+        """Double the columns. The new ones get this share of the weight."""
+        self._wants_columns, self._crowded_rounds = False, 0
+        columns = self._Y.shape[1]
+        least = _COLUMNS if self._problem.can_solve else _CG_COLUMNS
+        wanted = max(2 * columns, least, widest_block(self._family))
+        extra = useful_columns(self._family, wanted) - columns
+        if extra <= 0:
+            return
+        fresh = self._rng.standard_normal((self._family.size, extra))
+        for _ in range(_SMOOTHING):
+            fresh = yield from self._solve(self._family.apply(self._D, fresh))
+            fresh /= np.linalg.norm(fresh)
+        fresh *= weight**0.5 * np.linalg.norm(self._Y) if columns else 1
+        self._Y, self._last_Y = np.hstack([self._Y, fresh]), np.hstack([self._last_Y, fresh])
+        self._value = 0.0
+
+    def _solve(self, B: Array) -> Task[Array]:
+        """H⁻¹B, or without a factor some steps of conjugate gradients on each column."""
+        yield
+        if self._problem.can_solve:
+            return self._problem.solve(B)
+        preconditioner = Multiplier(self._family, blockwise(inverse, self._D))
+        solution, direction, residual = np.zeros_like(B), np.zeros_like(B), B.copy()
+        last_size = np.ones(B.shape[1])
+        for _ in range(self._cg_steps):
+            gradient = preconditioner.times(residual)
+            size = np.einsum("ik,ik->k", residual, gradient)
+            direction *= _quotient(size, last_size)
+            direction += gradient
+            image = self._problem.times(direction)
+            length = _quotient(size, np.einsum("ik,ik->k", direction, image))
+            solution += length * direction
+            residual -= length * image
+            last_size = size
+            yield
+        return solution
+
+
+def _quotient(numerator: Array, denominator: Array) -> Array:
+    """Zero where a column has converged exactly."""
+    return np.divide(numerator, denominator, np.zeros_like(numerator), where=denominator > 0)

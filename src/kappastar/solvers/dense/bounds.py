@@ -1,0 +1,86 @@
+"""What an interior point says about the optimum: its metric's spectrum, and witnesses."""
+
+import math
+
+import numpy as np
+import scipy.linalg
+
+from kappastar.certificates.witnesses import Cut, Pair
+from kappastar.families.base import blockwise
+from kappastar.families.slots import Stacks
+from kappastar.linalg.arrays import Array
+from kappastar.solvers.dense.newton import Point, Problem
+from kappastar.solvers.pair import dominated_pair
+
+# Optimal multipliers mostly have a rank of a few; the rest of X is the barrier's doing.
+_THIN_RANKS = (2, 4, 8, 16, 32)
+# A short Lanczos run can overestimate a slack's smallest eigenvalue by about this factor.
+_SLACK_SAFETY = 1.25
+
+
+def spectrum(point: Point, rng: np.random.Generator) -> tuple[float, float]:
+    """Safe estimates of the extreme eigenvalues of H̃, a little inside 1 and K."""
+    family = point.floor.family
+    identity, probe = family.identity_tangent(), rng.standard_normal(family.size)
+    below, above = (
+        1 + 1 / (_SLACK_SAFETY * cone.slack_rates(identity, probe)[1])
+        for cone in (point.floor, point.ceiling)
+    )
+    return below, point.K / above
+
+
+def cut_terms(problem: Problem, point: Point) -> tuple[float, Stacks]:
+    """The offset b and the residual r = Π(Q − P) of the cut with Q ∝ X₀ and P ∝ X₁."""
+    X0, X1 = point.floor.X, point.ceiling.X
+    trace0, trace1 = np.trace(X0), np.trace(X1)
+    offset = -math.log(point.floor_energy / trace0 * point.ceiling_energy / trace1)
+    projections = problem.family.project(X0), problem.family.project(X1)
+    return offset, blockwise(lambda Q, P: Q / trace0 - P / trace1, *projections)
+
+
+def cut_witness(problem: Problem, point: Point) -> Cut:
+    whitened = problem.family.congruence(point.frame, problem.H)
+    X = scipy.linalg.cho_solve(scipy.linalg.cho_factor(whitened), np.tril(point.ceiling.X_factor))
+    Y = np.tril(point.floor.X_factor)
+    frame = problem.whole_frame(point)
+    return Cut(frame, 1.0, point.K, X / np.linalg.norm(X), Y / np.linalg.norm(Y))
+
+
+def full_pair(problem: Problem, point: Point) -> Pair:
+    X, Y = np.tril(point.ceiling.X_factor), np.tril(point.floor.X_factor)
+    return dominated_pair(problem.family, problem.whole_frame(point), X, Y)
+
+
+def thin_pair(problem: Problem, point: Point, rng: np.random.Generator) -> tuple[float, Pair]:
+    """The best pair from the leading eigenvectors of the multipliers, and about what it proves.
+
+    Dropping the rest removes most of the gap, which the barrier spreads over all directions.
+    """
+    family, frame = problem.family, problem.whole_frame(point)
+    X, Y = _leading_factor(point.ceiling.X, rng), _leading_factor(point.floor.X, rng)
+    back = [stack.mT for stack in point.frame]
+
+    def energy(V: Array) -> float:
+        V = family.apply(back, V)
+        return float(np.vdot(V, scipy.linalg.blas.dgemm(1.0, problem.H.T, V)))
+
+    best: tuple[float, Pair] | None = None
+    for rank in _THIN_RANKS:
+        pair = dominated_pair(family, frame, X[:, :rank], Y[:, :rank])
+        bound = energy(pair.X) / energy(pair.Y)
+        if best is None or bound > best[0]:
+            best = bound, pair
+    assert best is not None
+    return best
+
+
+def _leading_factor(X: Array, rng: np.random.Generator) -> Array:
+    """Columns √λ·v for the largest eigenvalues, by two steps of subspace iteration."""
+    basis = rng.standard_normal((len(X), min(len(X), _THIN_RANKS[-1])))
+    for _ in range(2):
+        basis = np.linalg.qr(scipy.linalg.blas.dgemm(1.0, X.T, basis)).Q
+    # Multiplying once more keeps the small rows of X small, which orthogonalising does not.
+    image = scipy.linalg.blas.dgemm(1.0, X.T, basis)
+    values, vectors = np.linalg.eigh(basis.T @ image)
+    kept = values > 1e-14 * values[-1]
+    return (image @ (vectors[:, kept] / np.sqrt(values[kept])))[:, ::-1]

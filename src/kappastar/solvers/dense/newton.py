@@ -1,0 +1,237 @@
+"""One predictor-corrector step in the moving frame.
+
+With H̃ = T H Tᵀ, the constraints are S₀ = H̃ − I ⪰ 0 and S₁ = K·H̃⁻¹ − I ⪰ 0. Both are geodesically
+convex in G. A step (Z, t) takes G = W Wᵀ to W e^Z Wᵀ and K to K eᵗ, so dS₀ = −Z and dS₁ = Z + tI.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+from scipy.linalg import lapack
+
+from kappastar.families import ExpFamily
+from kappastar.families.base import blockwise, transposed
+from kappastar.families.form import bilinear_form, gauge_directions
+from kappastar.families.slots import Stacks
+from kappastar.linalg import dense
+from kappastar.linalg.arrays import Array, expm, inverse
+from kappastar.linalg.threads import quiet_blas
+from kappastar.solvers.dense.cone import Cone
+
+# Each step goes this far towards the boundary, and this much further after a full predictor.
+_STEP_FRACTION, _BOLDER = 0.9, 0.08
+# The corrector aims at a share of the gap within these limits.
+_LEAST_CENTRING, _MOST_CENTRING = 0.01, 0.3
+# No step changes G by more than e to this power in any direction: the model is only quadratic.
+_LARGEST_CHANGE = 2.0
+# A step that fails a factorisation is cut by this factor, at most this many times.
+_BACKTRACK, _MAX_BACKTRACKS = 0.8, 25
+# The opening, which may have far to travel, ends after this many steps or this gain in the gap.
+_OPENING_STEPS, _OPENING_GAIN = 30, 1e-4
+# After it, this little gain in this many steps is a stall.
+_STALL_RATIO, _STALL_STEPS, _MAX_STEPS = 0.8, 6, 200
+
+
+@dataclass(frozen=True)
+class Problem:
+    """H is the user's matrix in the frame `origin`, where it is as well conditioned as we know."""
+
+    family: ExpFamily
+    origin: Stacks
+    H: Array
+
+    def whole_frame(self, point: "Point") -> Stacks:
+        """The point's frame for the user's matrix."""
+        return blockwise(np.matmul, point.frame, self.origin)
+
+    @cached_property
+    def H_inverse(self) -> Array:
+        factor = dense.cholesky_in_place(self.H.copy())
+        if factor is None:
+            raise np.linalg.LinAlgError
+        return dense.inverse_in_place(factor)
+
+
+@dataclass(frozen=True)
+class Point:
+    """A strictly feasible frame and K, with definite multipliers."""
+
+    frame: Stacks
+    K: float
+    floor: Cone
+    ceiling: Cone
+    floor_energy: float
+    """⟨X₀, H̃⟩"""
+    ceiling_energy: float
+    """⟨X₁, H̃⁻¹⟩"""
+
+    @property
+    def gap(self) -> float:
+        """⟨X₀, S₀⟩ + ⟨X₁, S₁⟩"""
+        traces = np.trace(self.floor.X) + np.trace(self.ceiling.X)
+        return float(self.floor_energy + self.K * self.ceiling_energy - traces)
+
+
+Direction = tuple[Array, float]
+"""Z in the family's coordinates, and t."""
+
+
+class Objective(Protocol):
+    def newton_solver(self, point: Point, form: Array) -> Callable[[Array, Array], Direction]:
+        """From Π(R₀) and Π(R₁) to the direction. `form` is the barrier's part of the matrix."""
+        ...
+
+
+def make_point(
+    problem: Problem,
+    frame: Stacks,
+    K: float,
+    multipliers: Callable[[Array, Array], tuple[Array, Array]],
+) -> Point | None:
+    """The point, or None if it is not interior. `multipliers` maps S₀⁻¹ and S₁⁻¹ to X₀ and X₁."""
+    family = problem.family
+    # Recomputed from H each time: a matrix updated in place drifts until its bounds are false.
+    whitened = family.congruence(frame, problem.H)
+    below = dense.cholesky_in_place(dense.add_to_diagonal(whitened.copy(), -1))
+    above = (
+        None if below is None else dense.cholesky_in_place(dense.add_to_diagonal(whitened / -K, 1))
+    )
+    if below is None or above is None:
+        return None
+    inverses = (
+        dense.inverse_in_place(below),
+        dense.add_to_diagonal(dense.inverse_in_place(above), -1),
+    )
+    cones = []
+    for X, S_inverse in zip(multipliers(*inverses), inverses, strict=True):
+        factor = dense.cholesky_in_place(X.copy())
+        if factor is None:
+            return None
+        cones.append(Cone(family, X, factor, S_inverse))
+    whitened_inverse = family.congruence(transposed(blockwise(inverse, frame)), problem.H_inverse)
+    energies = map(dense.trace_of_product, (cones[0].X, cones[1].X), (whitened, whitened_inverse))
+    return Point(frame, K, cones[0], cones[1], *energies)
+
+
+def follow(
+    problem: Problem, objective: Objective, point: Point | None, seed: int
+) -> Iterator[Point]:
+    """This point and those after it, until rounding stops the gap from shrinking."""
+    rng = np.random.default_rng(seed)
+    gaps: list[float] = []
+    while point is not None and 0 < point.gap < np.inf and len(gaps) < _MAX_STEPS:
+        yield point
+        gaps.append(point.gap)
+        if _has_stalled(gaps):
+            return
+        try:
+            with (
+                quiet_blas("numpy"),
+                np.errstate(divide="raise", over="raise", invalid="raise"),
+            ):
+                point = _advance(
+                    problem, objective, point, rng.standard_normal(problem.family.size)
+                )
+        except (np.linalg.LinAlgError, FloatingPointError):
+            return
+
+
+def _has_stalled(gaps: list[float]) -> bool:
+    opened = len(gaps) > _OPENING_STEPS or gaps[-1] < _OPENING_GAIN * gaps[0]
+    return opened and len(gaps) > _STALL_STEPS and gaps[-1] > _STALL_RATIO * gaps[-1 - _STALL_STEPS]
+
+
+def _advance(problem: Problem, objective: Objective, point: Point, probe: Array) -> Point | None:
+    """The next point, or None if rounding allows no step. `probe` starts each Lanczos run."""
+    family, cones = problem.family, (point.floor, point.ceiling)
+    pairs = [(cone.X, dense.add_to_diagonal(cone.S_inverse.copy(), 1)) for cone in cones]
+    solve = objective.newton_solver(point, bilinear_form(family, pairs))
+    del pairs
+
+    zero = np.zeros(family.storage)
+    dS = _slack_changes(family, solve(zero, zero))
+    dX = [cone.predicted_change(change) for cone, change in zip(cones, dS, strict=True)]
+    # Near the central path X⁻¹dX ≈ −I − S⁻¹dS, so one Lanczos run serves both sides.
+    rates = [cone.slack_rates(change, probe) for cone, change in zip(cones, dS, strict=True)]
+    reach = min(1.0, _longest(min(min(low, -1 - high) for low, high in rates)))
+    second_order = sum(family.inner(family.project(x), s) for x, s in zip(dX, dS, strict=True))
+    shrinkage = 1 - reach + reach**2 * second_order / point.gap
+    centring = np.clip(max(shrinkage, 0) ** 2, _LEAST_CENTRING, _MOST_CENTRING)
+    centre = centring * point.gap / (2 * family.size)
+    # The full second-order term overshoots when the predictor is short, and `reach` undershoots.
+    weight = reach**0.5
+
+    curvatures = [c.curvature(s, x) for c, s, x in zip(cones, dS, dX, strict=True)]
+    targets = [
+        c.projected_target(centre, v, weight) for c, v in zip(cones, curvatures, strict=True)
+    ]
+    direction = solve(*targets)
+    dS = _slack_changes(family, direction)
+    dX = [
+        c.corrected_change(s, centre, v, weight)
+        for c, s, v in zip(cones, dS, curvatures, strict=True)
+    ]
+    del curvatures
+    fastest = min(
+        min(cone.slack_rates(s, probe)[0], cone.multiplier_rates(x, probe)[0])
+        for cone, s, x in zip(cones, dS, dX, strict=True)
+    )
+    change = max(sum(abs(stack).sum(axis=2).max() for stack in side) for side in dS)
+    fraction = _STEP_FRACTION + _BOLDER * reach**4
+    length = min(1.0, fraction * _longest(fastest), _longest(-change / _LARGEST_CHANGE))
+    for _ in range(_MAX_BACKTRACKS):
+        moved = _moved(problem, point, direction, dX, length)
+        if moved is not None:
+            return moved
+        length *= _BACKTRACK
+    return None
+
+
+def factor_newton_matrix(family: ExpFamily, form: Array) -> Callable[[Array], Array]:
+    """A solver for the form, made definite along the gauge and, if need be, against rounding."""
+    diagonal = form.diagonal().copy()
+    for gauge in gauge_directions(family):
+        support = np.flatnonzero(gauge)
+        block = np.outer(gauge[support], gauge[support])
+        form[np.ix_(support, support)] += diagonal.mean() * block
+    diagonal = form.diagonal().copy()
+    for damping in 10.0 ** np.arange(-15, 0):
+        factor = dense.cholesky_in_place(form)
+        if factor is not None:
+            return lambda right_side: lapack.dpotrs(factor, right_side, lower=True)[0]
+        # LAPACK left the strict lower triangle alone, so the matrix can be rebuilt from it.
+        form = dense.add_transpose_in_place(np.tril(form, -1))
+        dense.add_to_diagonal(form, diagonal * (1 + damping))
+    raise np.linalg.LinAlgError
+
+
+def _slack_changes(family: ExpFamily, direction: Direction) -> tuple[Stacks, Stacks]:
+    z, t = direction
+    Z = family.unpack(z)
+    shifted = blockwise(lambda stack, unit: stack + t * unit, Z, family.identity_tangent())
+    return [-stack for stack in Z], shifted
+
+
+def _longest(fastest_rate: float) -> float:
+    """The step at which an eigenvalue that changes at this relative rate reaches zero."""
+    return -1 / fastest_rate if fastest_rate < 0 else np.inf
+
+
+def _moved(
+    problem: Problem, point: Point, direction: Direction, dX: list[Array], length: float
+) -> Point | None:
+    family, (z, t) = problem.family, direction
+    half_step = family.unpack(z * (length / 2))
+    forward, backward = blockwise(expm, half_step), [expm(-stack) for stack in half_step]
+
+    def multipliers(*_: Array) -> tuple[Array, Array]:
+        X0 = dense.add_scaled(point.floor.X.copy(), length, dX[0])
+        X1 = dense.add_scaled(point.ceiling.X.copy(), length, dX[1])
+        shrunk = family.scaled(backward, np.exp(-length * t / 2))
+        return family.congruence(forward, X0), family.congruence(shrunk, X1)
+
+    frame = blockwise(np.matmul, backward, point.frame)
+    return make_point(problem, frame, point.K * np.exp(length * t), multipliers)

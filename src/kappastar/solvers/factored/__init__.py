@@ -1,5 +1,0 @@
-"""The solver for large problems in linear families. docs/large-problems.md has the method."""
-
-from kappastar.solvers.factored.search import factored
-
-__all__ = ["factored"]

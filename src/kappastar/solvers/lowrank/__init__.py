@@ -1,0 +1,1 @@
+"""Low-rank corrections, from the eigenpairs at both ends of the spectrum."""
