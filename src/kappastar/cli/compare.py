@@ -1,6 +1,5 @@
 """`kappastar compare`."""
 
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,10 +8,12 @@ from typer import Argument, Exit, Option
 
 import kappastar as ks
 from kappastar.cli import BAD_INPUT, options
+from kappastar.cli.comparing import loading_code, run_and_show, save_report
+from kappastar.cli.draws import compare_draw_files
 from kappastar.cli.outputs import check_outputs
-from kappastar.cli.progress import describe, status_line
-from kappastar.cli.terminal import note, print_json, say, show
-from kappastar.errors import InputError, Interrupted
+from kappastar.cli.progress import status_line
+from kappastar.cli.terminal import note, print_json, say
+from kappastar.errors import InputError
 
 DEFAULT_RTOL, DEFAULT_CAP = 1e-8, 10_000
 
@@ -88,7 +89,7 @@ def compare(
     if draws:
         for_cg = {"rtol": rtol != DEFAULT_RTOL, "max_iterations": max_iterations != DEFAULT_CAP}
         _refuse(problem | inputs | for_many | for_cg, "has no meaning with --draws; leave it out")
-        _compare_draws(files, key, search, inv_metric, report, as_json)
+        compare_draw_files(files, key, search, inv_metric, report, as_json)
         return
     _refuse({"inv_metric": inv_metric}, "is for a sampler's draws; add --draws")
     settings = search | problem | {"rtol": rtol, "max_iterations": max_iterations}
@@ -123,60 +124,14 @@ def _compare_one(
     else:
         reading = {"key": key, "gram": settings["gram"]}
         H, name = read_matrix(file, **reading), file.name
-        loading = _call("read_matrix", str(file), reading)
+        loading = loading_code("read_matrix", str(file), reading)
     distinct = len({path.name for path in candidates}) == len(candidates)
     metrics = {path.name if distinct else str(path): read_metric(path) for path in candidates}
     vector = None if rhs is None else read_vector(rhs)
-    result = _run(
+    result = run_and_show(
         partial(ks.compare, H, candidates=metrics, rhs=vector, name=name, **settings), as_json
     )
-    _write_report(result, report, loading)
-
-
-def _compare_draws(
-    files: list[Path],
-    key: str | None,
-    search: dict[str, Any],
-    out: Path | None,
-    report: Path | None,
-    as_json: bool,
-) -> None:
-    from kappastar.io import read_draws
-
-    result = _run(partial(ks.compare_draws, read_draws(files, key=key), **search), as_json)
-    if out:
-        result.save_inv_metric(out)
-        note(f"Wrote {out}. In CmdStan, use metric={result.winner.stan_metric} metric_file={out}")
-    _write_report(result, report, _call("read_draws", list(map(str, files)), {"key": key}))
-
-
-def _call(reader: str, source: object, keywords: dict[str, Any]) -> str:
-    """The Python expression that reads what the command read."""
-    given = [f"{name}={value!r}" for name, value in keywords.items() if value]
-    return f"ks.io.{reader}({', '.join([repr(source), *given])})"
-
-
-def _write_report(result: Any, path: Path | None, loading: str) -> None:
-    if path:
-        from kappastar.report import write_report
-
-        write_report(result, path, loading=loading)
-        note(f"Wrote {path}.")
-
-
-def _run(comparing: Callable[..., Any], as_json: bool) -> Any:
-    """Print the result of `comparing(progress=…)`, or the rows that it had at Ctrl-C."""
-    try:
-        with status_line("comparing") as update:
-            result = comparing(progress=lambda state: update(describe(state)))
-    except Interrupted as interruption:
-        if interruption.result is None:
-            note("Interrupted before there was any answer.")
-        else:
-            show(interruption.result, as_json=as_json)
-        raise
-    show(result, as_json=as_json)
-    return result
+    save_report(result, report, loading)
 
 
 def _compare_files(

@@ -1,9 +1,10 @@
 """Matrix files and built-in examples."""
 
 from kappastar.io import gallery
+from kappastar.io.draws import Draws, read_draws
 from kappastar.io.metrics import read_metric, write_metric
 from kappastar.io.output import atomic_path, check_writable
-from kappastar.io.read import Draws, read_draws, read_matrix, read_vector
+from kappastar.io.read import read_matrix, read_vector
 from kappastar.io.streams import read_stream
 
 __all__ = [

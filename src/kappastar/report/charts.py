@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from itertools import chain, cycle
+from itertools import cycle
 
 from kappastar.comparison.advice import reference, trials
 from kappastar.comparison.result import Comparison
 from kappastar.comparison.rows import Row
 from kappastar.comparison.wording import label
-from kappastar.draws.result import DrawsComparison
 from kappastar.families import Diagonal, Scalar
 from kappastar.report.spectrum import EXACT_SIZE, spectrum_curve
 from kappastar.report.style import COLOURS, GREY
@@ -39,7 +38,7 @@ class Charts:
         estimated = any(not row.upper_proved for row in self.trials if row.storage)
         standing = "an upper end from the table" if estimated else "a proved upper bound"
         caption = f"Each mark is {standing}. Hollow marks are baselines."
-        x, y = _covering(series, "numbers stored", "κ", log_x=True)
+        x, y = covering_axes(series, "numbers stored", "κ", log_x=True)
         return Chart("κ against storage", caption, x, y, series, joined=False)
 
     def _spectrum(self) -> Chart:
@@ -51,7 +50,7 @@ class Charts:
         method = "Computed in floating point" if matrix.size <= EXACT_SIZE else "A Lanczos estimate"
         caption = f"The eigenvalues of G⁻¹H in order. Flatter is better. {method}, not a proof."
         x = Axis("per cent of the eigenvalues", 0, 100)
-        y = _covering(series, "", "eigenvalue / largest")[1]
+        y = covering_axes(series, "", "eigenvalue / largest")[1]
         return Chart("The spectrum before and after", caption, x, y, series)
 
     def _convergence(self) -> Chart:
@@ -65,7 +64,10 @@ class Charts:
         ]
         caption = "The true residual, measured on one right-hand side."
         return Chart(
-            "CG convergence", caption, *_covering(series, "CG iterations", "‖b − Hx‖ / ‖b‖"), series
+            "CG convergence",
+            caption,
+            *covering_axes(series, "CG iterations", "‖b − Hx‖ / ‖b‖"),
+            series,
         )
 
     def _ranks(self) -> Chart:
@@ -75,7 +77,7 @@ class Charts:
             for i, (name, curve) in enumerate(self.comparison.kappa_by_rank.items())
         ]
         caption = "Each scaling, followed by its best low-rank correction. These are estimates."
-        return Chart("κ against rank", caption, *_covering(series, "rank added", "κ"), series)
+        return Chart("κ against rank", caption, *covering_axes(series, "rank added", "κ"), series)
 
     def _before_and_after(self) -> list[Row]:
         """No preconditioner, the usual one, the winner, and the lowest κ."""
@@ -94,18 +96,6 @@ class Charts:
         return Series(name, self.colours[_owner(row)], points, muted=row.role == "baseline")
 
 
-def held_out_chart(comparison: DrawsComparison) -> Chart:
-    usual = comparison[0]
-    series = [
-        Series(shortened(row.name, 40), colour, [(row.storage, row.held_out)], muted=row is usual)
-        for row, colour in zip(comparison, chain([GREY], cycle(COLOURS)), strict=False)
-        if row.held_out
-    ]
-    x, y = _covering(series, "numbers stored", "held-out κ", log_x=True)
-    caption = "Each mark is an estimate. The hollow one is what samplers use by default."
-    return Chart("κ against storage", caption, x, y, series, joined=False)
-
-
 def _is_plain(row: Row) -> bool:
     return isinstance(row.family, Scalar) and row.role != "candidate"
 
@@ -114,7 +104,9 @@ def _owner(row: Row) -> object:
     return row.name if row.role == "candidate" else row.family
 
 
-def _covering(series: list[Series], x: str, y: str, *, log_x: bool = False) -> tuple[Axis, Axis]:
+def covering_axes(
+    series: list[Series], x: str, y: str, *, log_x: bool = False
+) -> tuple[Axis, Axis]:
     points = [point for one in series for point in one.points]
     return (
         Axis.covering(x, [point[0] for point in points], log=log_x),

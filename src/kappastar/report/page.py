@@ -9,12 +9,12 @@ from kappastar.comparison import display
 from kappastar.comparison.result import Comparison
 from kappastar.comparison.rows import Row
 from kappastar.comparison.wording import label
-from kappastar.draws import result as draws
 from kappastar.draws.result import DrawsComparison
 from kappastar.io import atomic_path
 from kappastar.io.read import FilePath
-from kappastar.report.charts import Charts, held_out_chart
-from kappastar.report.recipe import draws_recipe, recipe
+from kappastar.report.charts import Charts
+from kappastar.report.draws import about_draws
+from kappastar.report.recipe import recipe
 from kappastar.results.tables import plain
 
 
@@ -34,7 +34,7 @@ def write_report(
     )
     environment.filters["plain"] = plain
     if isinstance(comparison, DrawsComparison):
-        template, contents = "draws.html", _about_draws(comparison, loading)
+        template, contents = "draws.html", about_draws(comparison, loading)
     else:
         template, contents = "preconditioners.html", _about_matrix(comparison, loading)
     page = environment.get_template(template).render(
@@ -58,20 +58,6 @@ def _about_matrix(comparison: Comparison, loading: str | None) -> dict[str, Any]
         "notes": display.notes(comparison, comparison.matrix, comparison.system),
         "charts": list(Charts(comparison)),
         "code": winner and recipe(comparison, winner, loading),
-    }
-
-
-def _about_draws(comparison: DrawsComparison, loading: str | None) -> dict[str, Any]:
-    winner = comparison.winner
-    return {
-        "heading": draws.title(comparison),
-        "subject": "mass matrices",
-        "description": "Which inverse mass matrix the draws support",
-        "header": draws.HEADER,
-        "lines": [(row.name, draws.figures(row), row is winner) for row in comparison],
-        "notes": draws.notes(comparison),
-        "charts": [held_out_chart(comparison)],
-        "code": draws_recipe(winner, loading),
     }
 
 

@@ -2,7 +2,6 @@
 
 from kappastar.comparison.result import Comparison
 from kappastar.comparison.rows import Row
-from kappastar.draws.result import BASELINE, DrawsRow
 from kappastar.families import Scalar
 
 
@@ -29,21 +28,6 @@ def recipe(comparison: Comparison, winner: Row, loading: str | None) -> str:
     return "\n".join(
         [*lines, f"# b is {rhs}.", f"x, info = sparse.linalg.cg(H, b, M=M, {options})"]
     )
-
-
-def draws_recipe(winner: DrawsRow, loading: str | None) -> str:
-    """Python that fits the winning inverse mass matrix again, and saves it for Stan."""
-    families = [] if winner.name == BASELINE else [winner.name]
-    lines = [
-        "import kappastar as ks",
-        "",
-        f"draws = {loading}" if loading else "# draws are your draws.",
-        f"row = ks.compare_draws(draws, {families!r})[{winner.name!r}]",
-        "inverse_mass = row.metric.toarray()",
-        f"# For CmdStan: metric={winner.stan_metric} metric_file=metric.json",
-        'row.save_inv_metric("metric.json")',
-    ]
-    return "\n".join(lines)
 
 
 def _preconditioner(comparison: Comparison, winner: Row) -> list[str]:

@@ -1,0 +1,26 @@
+"""`kappastar compare --draws`."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import kappastar as ks
+from kappastar.cli.comparing import loading_code, run_and_show, save_report
+from kappastar.cli.terminal import note
+
+
+def compare_draw_files(
+    files: list[Path],
+    key: str | None,
+    search: dict[str, Any],
+    out: Path | None,
+    report: Path | None,
+    as_json: bool,
+) -> None:
+    from kappastar.io import read_draws
+
+    result = run_and_show(partial(ks.compare_draws, read_draws(files, key=key), **search), as_json)
+    if out:
+        result.save_inv_metric(out)
+        note(f"Wrote {out}. In CmdStan, use metric={result.winner.stan_metric} metric_file={out}")
+    save_report(result, report, loading_code("read_draws", list(map(str, files)), {"key": key}))

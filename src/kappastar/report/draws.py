@@ -1,0 +1,52 @@
+"""What the page says of a comparison of mass matrices."""
+
+from itertools import chain, cycle
+from typing import Any
+
+from kappastar.draws import result as draws
+from kappastar.draws.result import BASELINE, DrawsComparison, DrawsRow
+from kappastar.report.charts import covering_axes
+from kappastar.report.style import COLOURS, GREY
+from kappastar.report.svg import Chart, Series
+from kappastar.results.tables import shortened
+
+
+def about_draws(comparison: DrawsComparison, loading: str | None) -> dict[str, Any]:
+    winner = comparison.winner
+    return {
+        "heading": draws.title(comparison),
+        "subject": "mass matrices",
+        "description": "Which inverse mass matrix the draws support",
+        "header": draws.HEADER,
+        "lines": [(row.name, draws.figures(row), row is winner) for row in comparison],
+        "notes": draws.notes(comparison),
+        "charts": [held_out_chart(comparison)],
+        "code": draws_recipe(winner, loading),
+    }
+
+
+def draws_recipe(winner: DrawsRow, loading: str | None) -> str:
+    """Python that fits the winning inverse mass matrix again, and saves it for Stan."""
+    families = [] if winner.name == BASELINE else [winner.name]
+    lines = [
+        "import kappastar as ks",
+        "",
+        f"draws = {loading}" if loading else "# draws are your draws.",
+        f"row = ks.compare_draws(draws, {families!r})[{winner.name!r}]",
+        "inverse_mass = row.metric.toarray()",
+        f"# For CmdStan: metric={winner.stan_metric} metric_file=metric.json",
+        'row.save_inv_metric("metric.json")',
+    ]
+    return "\n".join(lines)
+
+
+def held_out_chart(comparison: DrawsComparison) -> Chart:
+    usual = comparison[0]
+    series = [
+        Series(shortened(row.name, 40), colour, [(row.storage, row.held_out)], muted=row is usual)
+        for row, colour in zip(comparison, chain([GREY], cycle(COLOURS)), strict=False)
+        if row.held_out
+    ]
+    x, y = covering_axes(series, "numbers stored", "held-out κ", log_x=True)
+    caption = "Each mark is an estimate. The hollow one is what samplers use by default."
+    return Chart("κ against storage", caption, x, y, series, joined=False)
