@@ -1,0 +1,69 @@
+"""The one way to take a user's preconditioner M ≈ H⁻¹."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator
+
+from kappastar.errors import InputError
+from kappastar.linalg.arrays import Array
+from kappastar.linalg.validation import check_real
+
+# Below this spread in its logarithm, a diagonal is too flat to tell H from H⁻¹.
+_FLAT = 0.1
+
+LOOKS_INVERTED = (
+    "its diagonal follows that of H⁻¹, but a matrix is read as a metric G ≈ H. If it is a "
+    "preconditioner, give its inverse or, in Python, wrap it in aslinearoperator"
+)
+
+
+def as_preconditioner(value: Any, size: int, name: str) -> LinearOperator | None:
+    """M as a float64 operator, from whatever applies it; None if the value is no such thing.
+
+    That is an operator, a function, a solver of PyAMG, or the result of `splu` or `spilu`. The
+    operator's attribute `precision` is the machine epsilon in which it works.
+    """
+    if hasattr(value, "aspreconditioner"):
+        value = value.aspreconditioner()
+    apply = value if callable(value) else getattr(value, "solve", getattr(value, "matvec", None))
+    if not callable(apply):
+        return None
+    if (shape := getattr(value, "shape", (size, size))) != (size, size):
+        raise InputError(
+            f"{name} has shape {shape}, but the matrix is {size} × {size}. Give one of that size"
+        )
+    apply = getattr(value, "matvec", apply)
+    single = getattr(value, "dtype", None) == np.float32
+    try:
+        image = np.asarray(apply(np.ones(size, np.float32 if single else np.float64)))
+    except TypeError:  # A factorisation in single precision does not say so, but takes no other.
+        image, single = np.asarray(apply(np.ones(size, np.float32))), True
+    check_real(image.dtype, f"the result of {name}")
+    if image.shape not in ((size,), (size, 1), (1, size)):
+        raise InputError(
+            f"{name} returned shape {image.shape} for a vector of {size:,} numbers. It must "
+            f"return {size} finite numbers: G⁻¹ times that vector"
+        )
+    operator = LinearOperator((size, size), _in_single(apply) if single else apply, dtype=float)
+    rough = single or image.dtype == np.float32
+    operator.precision = float(np.finfo(np.float32 if rough else np.float64).eps)
+    return operator
+
+
+def looks_inverted(theirs: Array, ours: Array | None) -> bool:
+    """Whether a metric with the diagonal `theirs` is likely M ≈ H⁻¹, which SciPy also takes."""
+    if ours is None or ours.min() <= 0 or theirs.min() <= 0:
+        return False
+    theirs, ours = np.log(theirs), np.log(ours)
+    return bool(ours.std() > _FLAT and 2 * np.std(theirs + ours) < np.std(theirs - ours))
+
+
+def _in_single(apply: Callable[[Any], Any]) -> Callable[[Array], Array]:
+    def scaled(vector: Array) -> Array:
+        # A residual soon leaves the range of single precision.
+        scale = abs(vector).max() or 1.0
+        return scale * np.asarray(apply((vector / scale).astype(np.float32)), dtype=np.float64)
+
+    return scaled
