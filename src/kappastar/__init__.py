@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     from kappastar.analysis.reach import Reach, distance_curve, reach
     from kappastar.certificates.certificate import Certificate, Verified, load_certificate, verify
     from kappastar.checker import ProofError
-    from kappastar.comparison.baselines import baseline
     from kappastar.comparison.collection import FileOutcome, compare_files
     from kappastar.comparison.compare import compare
     from kappastar.comparison.executors import open_executor
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
     from kappastar.draws.result import DrawsComparison
     from kappastar.errors import InputError, Interrupted, MissingExtraError
     from kappastar.families import Metric
+    from kappastar.families.fits import baseline, fit
     from kappastar.linalg.budget import Progress
     from kappastar.results.bracket import Bracket, Status
 
@@ -28,7 +28,6 @@ __version__ = "0.1.0"
 # Names load on first use, so that `kappastar --help` need not wait for SciPy.
 _HOMES = {
     "analysis.best": ("Best", "best"),
-    "comparison.baselines": ("baseline",),
     "comparison.collection": ("FileOutcome", "compare_files"),
     "comparison.compare": ("compare",),
     "comparison.result": ("Comparison",),
@@ -41,6 +40,7 @@ _HOMES = {
     "checker": ("ProofError",),
     "errors": ("InputError", "Interrupted", "MissingExtraError"),
     "families": ("Metric",),
+    "families.fits": ("baseline", "fit"),
     "linalg.budget": ("Progress",),
     "comparison.rows": ("Row",),
     "results.bracket": ("Bracket", "Status"),
@@ -73,6 +73,7 @@ __all__ = [
     "condition",
     "distance_curve",
     "families",
+    "fit",
     "io",
     "load_certificate",
     "manifolds",

@@ -7,7 +7,6 @@ from typing import Any
 
 from kappastar.analysis.routes import check_fits
 from kappastar.analysis.search import Limits
-from kappastar.comparison.baselines import baseline_metric
 from kappastar.comparison.candidates import Candidate, checked_candidates
 from kappastar.comparison.deadline import Deadline
 from kappastar.comparison.first_look import default_families, named_families
@@ -140,7 +139,7 @@ def _rank_curves(
     family = Diagonal(bench.matrix.size)
     scalings = {
         "unscaled": FamilyMetric(family, family.identity()),
-        "Jacobi": baseline_metric(bench.matrix, family, bench.seed),
+        "Jacobi": family.baseline(bench.matrix, bench.seed),
     }
     for row in rows:
         if row.role == "best" and row.family == family and isinstance(row.metric, FamilyMetric):

@@ -10,7 +10,6 @@ from scipy.sparse.linalg import LinearOperator
 
 from kappastar.analysis.best import Best, best
 from kappastar.analysis.condition import Condition, condition
-from kappastar.comparison.baselines import baseline_family, baseline_metric, is_estimated
 from kappastar.comparison.candidates import Candidate
 from kappastar.comparison.cg import CGRun, LinearSystem
 from kappastar.comparison.deadline import Deadline
@@ -60,7 +59,7 @@ class Bench:
             raise
         yield (row := _best_row(family, found))
 
-        usual = baseline_family(family)
+        usual = family.baseline_family
         stands_alone = isinstance(family, Scalar | Full)
         runs = 1 if stands_alone or usual in self._baselines else 2.5
         run = self._solve(family.spec, _preconditioner(found.metric), deadline, runs)
@@ -113,7 +112,7 @@ class Bench:
 
     def _baseline_row(self, family: ExpFamily, deadline: Deadline) -> Row:
         name, started = baseline_name(family), time.perf_counter()
-        metric = baseline_metric(self.matrix, family, self.seed)
+        metric = family.baseline(self.matrix, self.seed)
         about: dict[str, Any] = {
             "name": name,
             "role": "baseline",
@@ -121,7 +120,7 @@ class Bench:
             "storage": family.storage,
             "seconds": time.perf_counter() - started,
             "metric": metric,
-            "warning": _ESTIMATED if is_estimated(self.matrix, family) else None,
+            "warning": _ESTIMATED if family.baseline_is_estimated(self.matrix) else None,
         }
         if self.overall.long_passed:  # One proof has overrun, and a second would double that.
             row = Row(status="skipped", error="the time limit left no time for its κ", **about)

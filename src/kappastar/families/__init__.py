@@ -1,8 +1,9 @@
 """Families of metrics, and metrics held as factors."""
 
-from kappastar.families.base import ExpFamily, Family
+from kappastar.families.base import ExpFamily
 from kappastar.families.baseline import as_metric
 from kappastar.families.composite import DirectSum, Kronecker
+from kappastar.families.family import Family
 from kappastar.families.lowrank import DiagonalLowRank, LowRank
 from kappastar.families.metrics import FamilyMetric, LowRankMetric, Metric
 from kappastar.families.simple import Blocks, Diagonal, Full, Scalar

@@ -1,56 +1,23 @@
-"""What every family offers, and the linear algebra of the exp(L) families."""
+"""The exp(L) families, and their linear algebra."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache, reduce
-from numbers import Integral
 from operator import matmul
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.sparse
 
-from kappastar.errors import InputError
+from kappastar.families.family import Arrays, Family, SolverName, stored
+from kappastar.families.family import whole_number as whole_number
 from kappastar.families.slots import Layout, Slot, Stacks, Tie
 from kappastar.linalg.arrays import Array, symmetric_part
+from kappastar.linalg.budget import Budget, Task
+from kappastar.linalg.matrix import SPDMatrix
 
-
-class Family(ABC):
-    """A set of d × d metrics that is closed under scaling."""
-
-    size: int
-
-    @property
-    @abstractmethod
-    def spec(self) -> str:
-        """The text that `parse_family` reads as this family."""
-
-    @property
-    @abstractmethod
-    def storage(self) -> int:
-        """How many numbers a member takes to store."""
-
-    @abstractmethod
-    def to_data(self) -> dict[str, Any]:
-        """The family as plain data, as a certificate holds it."""
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Family) and self.to_data() == other.to_data()
-
-    def __hash__(self) -> int:
-        return hash((self.size, self.storage))
-
-    @property
-    def name(self) -> str:
-        """The spec, cut short where index lists would fill a screen."""
-        spec = self.spec
-        return spec if len(spec) <= 60 else spec[:59] + "…"
-
-    def __str__(self) -> str:
-        return self.name
-
-    def __repr__(self) -> str:
-        return f"<family {self.name} of size {self.size}>"
+if TYPE_CHECKING:  # Members and their fits are built on this module, so the methods import them.
+    from kappastar.families.metrics import FamilyMetric
 
 
 class ExpFamily(Family):
@@ -103,7 +70,88 @@ class ExpFamily(Family):
         """Whether the members form a linear cone, as they do without Kronecker products."""
         return not self.layout.ties
 
+    # What it answers for itself
+
+    @property
+    def is_exact(self) -> bool:
+        return len(self.slots) == 1 and self.widest_block == self.size
+
+    @property
+    def solver(self) -> SolverName:
+        if self.is_exact:
+            return "closed form"
+        return "blocks" if self.is_linear else "kronecker"
+
+    @property
+    def has_lower_bound(self) -> bool:
+        return True
+
+    @property
+    def working_numbers(self) -> float:
+        # Linear families take twice as many columns as their largest block is wide.
+        numbers = 2 * self.widest_block * self.size if self.is_linear else 4 * self.storage
+        return (6 if self.is_exact else 12) * numbers
+
+    @property
+    def matrix_entries(self) -> int:
+        per_row = np.ones(self.size, dtype=np.int64)
+        for slot in self.slots:
+            per_row[slot.rows] *= slot.size
+        return (int(per_row.sum()) + self.size) // 2
+
+    @property
+    def file_version(self) -> int:
+        return 1
+
+    @property
+    def baseline_family(self) -> "ExpFamily":
+        return self
+
+    @property
+    def baseline_name(self) -> str:
+        return "block Jacobi" if self.is_linear else "partial traces"
+
+    def fit(self, matrix: SPDMatrix, seed: int = 0, budget: Budget | None = None) -> "FamilyMetric":
+        from kappastar.families.traces import usual_metric
+
+        return usual_metric(self, matrix, seed, budget or Budget())
+
+    def baseline(
+        self, matrix: SPDMatrix, seed: int = 0, budget: Budget | None = None
+    ) -> "FamilyMetric":
+        from kappastar.families.traces import usual_metric
+
+        if self.is_scalar:
+            return self.unit()
+        return usual_metric(self, matrix, seed, budget or Budget())
+
+    def baseline_is_estimated(self, matrix: SPDMatrix) -> bool:
+        from kappastar.families.traces import is_estimated
+
+        return not self.is_scalar and is_estimated(self, matrix)
+
+    def first_guess(
+        self, matrix: SPDMatrix, rng: np.random.Generator, budget: Budget
+    ) -> Task["FamilyMetric"]:
+        """Where a search starts: the baseline where that is cheap, or else a rough stand-in."""
+        from kappastar.families.traces import first_guess
+
+        return first_guess(self, matrix, rng, budget)
+
+    def metric_from(self, arrays: Arrays) -> "FamilyMetric":
+        shapes = [(slot.count, slot.size, slot.size) for slot in self.slots]
+        return self.member([stored(arrays, f"frame_{i}", shape) for i, shape in enumerate(shapes)])
+
     # Members
+
+    def member(self, frame: Stacks) -> "FamilyMetric":
+        from kappastar.families.metrics import FamilyMetric
+
+        return FamilyMetric(self, frame)
+
+    def unit(self) -> "FamilyMetric":
+        """The metric G = I."""
+        return self.member(self.identity())
 
     def identity(self) -> Stacks:
         return [slot.identity() for slot in self.slots]
@@ -251,9 +299,3 @@ def upper_triangle(slot: Slot) -> tuple[Any, Any, Array]:
 def _upper_triangle(size: int, copies: int) -> tuple[Any, Any, Array]:
     rows, columns = np.triu_indices(size)
     return rows, columns, np.sqrt(np.where(rows == columns, 1.0, 2.0) * copies)
-
-
-def whole_number(value: Any, name: str, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    return int(value)

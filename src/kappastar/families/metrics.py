@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 from scipy.sparse.linalg import LinearOperator
 
 from kappastar.errors import InputError
-from kappastar.families.base import ExpFamily, Family, blockwise, transposed
+from kappastar.families.base import ExpFamily, blockwise, transposed
+from kappastar.families.family import Family
 from kappastar.families.lowrank import LowRank, RankFamily
 from kappastar.families.multiplier import PreparedFrame
 from kappastar.families.slots import Stacks
@@ -46,9 +47,19 @@ class Metric(ABC):
     def unwhiten(self, X: Array, *, transpose: bool = False) -> Array:
         """W X, or Wᵀ X, where W = T⁻¹."""
 
+    @property
+    def storage(self) -> int:
+        """How many floating-point numbers it takes to store."""
+        return self.family.storage
+
+    @property
+    def arrays(self) -> dict[str, Any]:
+        """The frame, exactly as it is applied. `family.metric_from` reads it back."""
+        raise InputError(f"a member of the family {self.family} cannot be stored")
+
     def cost(self, columns: int = 1) -> float:
         """The work of applying G⁻¹."""
-        return cost(calls=1, entries=2 * columns * self.family.storage)
+        return cost(calls=1, entries=2 * columns * self.storage)
 
     def prepared(self) -> Frame:
         """The frame, in the form that is quickest to apply many times."""
@@ -68,6 +79,10 @@ class Metric(ABC):
     def toarray(self) -> Array:
         return symmetric_part(self @ np.eye(self.family.size))
 
+    def tomatrix(self) -> Any:
+        """G as a sparse matrix if its family makes it one, and otherwise as an array."""
+        return self.toarray()
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self.toarray(), dtype=dtype)
 
@@ -85,7 +100,7 @@ class Metric(ABC):
 
     def __repr__(self) -> str:
         size = self.family.size
-        return f"<{size} × {size} {self.family} metric in {self.family.storage} numbers>"
+        return f"<{size} × {size} {self.family} metric in {self.storage} numbers>"
 
     def _operand(self, X: ArrayLike) -> Array:
         array = np.asarray(X).astype(np.float64, casting="same_kind", copy=False)
@@ -144,6 +159,14 @@ class FamilyMetric(Metric):
     def factors(self) -> Any:
         return self.family.factors_of(self.stacks)
 
+    @property
+    def arrays(self) -> dict[str, Any]:
+        return {f"frame_{i}": np.ascontiguousarray(stack) for i, stack in enumerate(self.frame)}
+
+    def moved(self, change: Stacks) -> "FamilyMetric":
+        """The metric whose frame is E T, for a member E of the family's group."""
+        return FamilyMetric(self.family, blockwise(np.matmul, change, self.frame))
+
     def scaled(self, scale: float) -> "FamilyMetric":
         return FamilyMetric(self.family, self.family.scaled(self.frame, scale**-0.5))
 
@@ -182,6 +205,9 @@ class FamilyMetric(Metric):
     def tosparse(self) -> Any:
         return self.family.tosparse(self.stacks)
 
+    def tomatrix(self) -> Any:
+        return self.tosparse()
+
 
 class LowRankMetric(Metric):
     """G = D^½ (I + U(Λ − I)Uᵀ) D^½. Its factors are the diagonal of D, U and the diagonal of Λ.
@@ -217,6 +243,11 @@ class LowRankMetric(Metric):
     @property
     def factors(self) -> tuple[Array, Array, Array]:
         return self.scaling**-2, self.basis, (1 + self.correction) ** -2
+
+    @property
+    def arrays(self) -> dict[str, Any]:
+        parts = {"scaling": self.scaling, "basis": self.basis, "correction": self.correction}
+        return {name: np.ascontiguousarray(array) for name, array in parts.items()}
 
     def scaled(self, scale: float) -> "LowRankMetric":
         return LowRankMetric(self.family, self.scaling * scale**-0.5, self.basis, self.correction)

@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kappastar.errors import InputError
-from kappastar.families.base import ExpFamily, whole_number
+from kappastar.families.base import ExpFamily
+from kappastar.families.family import SolverName, whole_number
 from kappastar.families.slots import Layout, Slot, Stacks
 from kappastar.linalg.arrays import Array, Indices
 
 
 class _OneSlot(ExpFamily):
-    kind: ClassVar[str]
     _long_axis: ClassVar[int]
     """Which of (count, size, copies) is d; the other two are 1."""
 
@@ -41,6 +41,18 @@ class Scalar(_OneSlot):
     kind = "scalar"
     _long_axis = 2
 
+    @property
+    def is_scalar(self) -> bool:
+        return True
+
+    @property
+    def solver(self) -> SolverName:
+        return "eigenvalues"
+
+    @property
+    def baseline_name(self) -> str:
+        return "none"
+
     def factors_of(self, stacks: Stacks) -> float:
         return float(stacks[0].item())
 
@@ -53,6 +65,18 @@ class Diagonal(_OneSlot):
 
     kind = "diagonal"
     _long_axis = 0
+
+    @property
+    def is_diagonal(self) -> bool:
+        return True
+
+    @property
+    def noun(self) -> str:
+        return "diagonal scaling"
+
+    @property
+    def baseline_name(self) -> str:
+        return "Jacobi"
 
     def factors_of(self, stacks: Stacks) -> Array:
         return stacks[0].ravel()

@@ -66,6 +66,11 @@ class Slot:
         product = stack * gathered if self.size == 1 else stack @ gathered
         return product.reshape(self.indices.size, *X.shape[1:])
 
+    def marginal(self, X: Array) -> Array:
+        """The partial trace of X Xᵀ."""
+        gathered = self.gather(X)
+        return gathered @ gathered.mT
+
     def partial_trace(self, M: Any) -> Array:
         """The blocks of a dense or CSR matrix at this slot, summed over the copies."""
         rows, columns = self._positions()

@@ -6,13 +6,19 @@ from typing import Any
 import numpy as np
 
 from kappastar.errors import InputError
-from kappastar.families.base import ExpFamily, Family
+from kappastar.families.base import ExpFamily
 from kappastar.families.composite import DirectSum, Kronecker
+from kappastar.families.family import Family
 from kappastar.families.lowrank import DiagonalLowRank, LowRank
 from kappastar.families.simple import Blocks, Diagonal, Full, Scalar
 
 _SIZED = {kind.kind: kind for kind in (Scalar, Diagonal, Full)}
-_RANKED = {kind.kind: kind for kind in (LowRank, DiagonalLowRank)}
+KINDS: tuple[type[Family], ...] = (
+    LowRank,
+    DiagonalLowRank,
+)
+"""The families that are not exp(L). Each is written `kind` or `kind:number`."""
+_REGISTERED = {kind.kind: kind for kind in KINDS}
 _NUMBER = r"\d{1,12}"
 _LIST = rf"\[{_NUMBER}(?:,{_NUMBER})*\]"
 _LISTS = rf"{_LIST}(?:,{_LIST})*"
@@ -59,8 +65,8 @@ def stated_size(spec: str | Family) -> int | None:
 
 def family_from_data(data: dict[str, Any]) -> Family:
     """The inverse of `Family.to_data`."""
-    if data["kind"] in _RANKED:
-        return _RANKED[data["kind"]](data["size"], data["rank"])
+    if data["kind"] in _REGISTERED:
+        return _REGISTERED[data["kind"]].from_data(data)
     return _exp_family_from_data(data)
 
 
@@ -90,9 +96,11 @@ def _parse(text: str, size: int) -> Family:
     name, _, argument = text.partition(":")
     if text in _SIZED:
         return _SIZED[text](size)
+    if text in _REGISTERED:
+        return _REGISTERED[text].from_spec(None, size)
     if re.fullmatch(_NUMBER, argument):
-        if name in _RANKED:
-            return _RANKED[name](size, int(argument))
+        if name in _REGISTERED:
+            return _REGISTERED[name].from_spec(int(argument), size)
         if name == "block":
             return Blocks.uniform(int(argument), size)
     return _parse_part(text)
