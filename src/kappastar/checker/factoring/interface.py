@@ -1,0 +1,102 @@
+"""What every method of factoring offers, and the rounding bound that they share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[np.float64]
+Integers: TypeAlias = NDArray[np.integer[Any]]
+Watch: TypeAlias = Callable[[float], None] | None
+"""Is told the share of a long step that is done, several times a second. It may raise."""
+
+# Underflow moves an entry of L S Lᵀ by 2⁻¹⁰⁷⁴ times an entry of L, which is below 2⁵¹², or times a
+# number of terms. This is a billion times as much, which covers underflow in the bound itself.
+_UNDERFLOW = 1e-160
+
+
+class Inertia(NamedTuple):
+    """M − E ⪯ L S Lᵀ ⪯ M + E, for E = diag(error/weights²), an invertible L and S = diag(±1)."""
+
+    negative: int
+    """The minus signs in S. With none, M + E is positive definite."""
+    error: Array
+
+
+class Factor(ABC):
+    """P M Pᵀ = L Lᵀ, where P x = x[order]. Each method takes a vector or columns."""
+
+    @abstractmethod
+    def forward(self, B: Array) -> Array:
+        """L⁻¹ P B."""
+
+    @abstractmethod
+    def backward(self, B: Array) -> Array:
+        """Pᵀ L⁻ᵀ B."""
+
+    def solve(self, B: Array) -> Array:
+        """M⁻¹ B."""
+        return self.backward(self.forward(B))
+
+
+class Analysis(ABC):
+    """A plan for factoring any symmetric matrix whose nonzeros lie within one pattern.
+
+    No rows are exchanged. A pivot that is zero or not a number, or one negative pivot too many,
+    raises `numpy.linalg.LinAlgError`.
+    """
+
+    @property
+    @abstractmethod
+    def order(self) -> Integers:
+        """The rows, in the order of their elimination."""
+
+    @property
+    @abstractmethod
+    def entries(self) -> int:
+        """The numbers that a factor stores."""
+
+    @property
+    @abstractmethod
+    def flops(self) -> float:
+        """The additions and multiplications of a factorisation."""
+
+    @abstractmethod
+    def peak_bytes(self, keep: bool = False) -> int:
+        """The memory that `inertia` needs, or `factor` if L is to be kept."""
+
+    @abstractmethod
+    def inertia(
+        self, M: Any, weights: Array, most_negative: int = 0, watch: Watch = None
+    ) -> Inertia:
+        """Count M's negative pivots, and bound what rounding hides. The weights are positive."""
+
+    @abstractmethod
+    def factor(self, M: Any, watch: Watch = None) -> Factor:
+        """The Cholesky factor of a positive definite M."""
+
+
+def rounding_weights(weights: Array, terms: Integers) -> Array:
+    """v such that v∘(|L||L|ᵀv) bounds the row sums of W |P M Pᵀ − L S Lᵀ| W, for W = diag(weights).
+
+    Row i of L has at most terms[i] nonzeros, so entry (i, j) is a sum of at most
+    min(terms[i], terms[j]) products, in any order. Four more roundings cover the pivot's root,
+    reciprocal and product, and the extra 1% the evaluation of the bound.
+    """
+    return weights * np.sqrt(1.01 * 2.0**-53 * (terms + 4))
+
+
+def bounded(negative: int, row_sums: Array, order: Integers, weights: Array) -> Inertia:
+    """The result, from row sums in the order of elimination. Overflow anywhere in L shows here."""
+    error = np.full(len(order), np.inf)
+    error[order] = row_sums
+    error += _UNDERFLOW * weights * (weights.sum() + len(weights))
+    if not error.max() < np.inf:
+        raise np.linalg.LinAlgError("the factor overflows")
+    return Inertia(negative, error)
+
+
+def bad_pivot() -> np.linalg.LinAlgError:
+    return np.linalg.LinAlgError("a pivot is zero, or too many are negative")

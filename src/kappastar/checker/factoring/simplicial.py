@@ -1,0 +1,114 @@
+"""Small sparse matrices, for which loading a compiler would take longer than the factorisation.
+
+qdldl orders by minimum degree and finds L D Lᵀ row by row, by substitution with the rows above.
+"""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import qdldl
+import scipy.sparse as sparse
+from scipy.sparse.linalg import spsolve_triangular
+
+from kappastar.checker.factoring.interface import (
+    Analysis,
+    Array,
+    Factor,
+    Inertia,
+    Integers,
+    Watch,
+    bad_pivot,
+    bounded,
+    rounding_weights,
+)
+
+# A value and an index of 8 bytes each, in qdldl's arrays, in the copy it hands out, and in SciPy's.
+_BYTES_PER_ENTRY = 48
+
+
+class SimplicialFactor(Factor):
+    """P M Pᵀ = (I + L)·diag(pivots)·(I + L)ᵀ."""
+
+    def __init__(self, M: Any, most_negative: int = 0) -> None:
+        try:
+            self._solver = qdldl.Solver(sparse.triu(M, format="csc"), upper=True)
+        except (ValueError, RuntimeError):
+            raise bad_pivot() from None
+        self.L, self.pivots, self.order = self._solver.factors()
+        self.negative = int((self.pivots < 0).sum())
+        if self.negative > most_negative or not (abs(self.pivots) > 0).all():
+            raise bad_pivot()
+
+    @cached_property
+    def _triangle(self) -> Any:
+        return (self.L + sparse.eye_array(len(self.order))).tocsc()
+
+    def forward(self, B: Array) -> Array:
+        X = spsolve_triangular(self._triangle, B[self.order], unit_diagonal=True)
+        return (X.T / np.sqrt(self.pivots)).T
+
+    def backward(self, B: Array) -> Array:
+        X, scaled = np.empty(B.shape), (B.T / np.sqrt(self.pivots)).T
+        X[self.order] = spsolve_triangular(self._triangle.T, scaled, False, unit_diagonal=True)
+        return X
+
+    def solve(self, B: Array) -> Array:
+        if B.ndim == 1:
+            return self._solver.solve(B)
+        X = np.empty(B.shape)
+        for column in range(B.shape[1]):
+            X[:, column] = self._solver.solve(B[:, column])
+        return X
+
+
+class Simplicial(Analysis):
+    """qdldl has no analysis of its own, so the counts are read from a factor when asked for."""
+
+    def __init__(self, pattern: Any) -> None:
+        self._pattern = pattern
+        self._seen: tuple[Integers, Integers] | None = None
+
+    def _structure(self) -> tuple[Integers, Integers]:
+        """The order, and the length of each column of L."""
+        if self._seen is None:
+            A = self._pattern
+            ones = sparse.csr_array((np.ones(len(A.indices)), A.indices, A.indptr), A.shape)
+            self.factor(ones + sparse.diags_array(np.diff(A.indptr) + 1.0))
+        assert self._seen is not None
+        return self._seen
+
+    @property
+    def order(self) -> Integers:
+        return self._structure()[0]
+
+    @property
+    def entries(self) -> int:
+        return int(self._structure()[1].sum())
+
+    @property
+    def flops(self) -> float:
+        return float((self._structure()[1].astype(float) ** 2).sum())
+
+    def peak_bytes(self, keep: bool = False) -> int:
+        return _BYTES_PER_ENTRY * self.entries
+
+    def _factored(self, M: Any, most_negative: int) -> SimplicialFactor:
+        factor = SimplicialFactor(M, most_negative)
+        if self._seen is None and M.nnz >= self._pattern.nnz:
+            self._seen = factor.order, np.diff(factor.L.indptr) + 1
+        return factor
+
+    def inertia(
+        self, M: Any, weights: Array, most_negative: int = 0, watch: Watch = None
+    ) -> Inertia:
+        factor = self._factored(M, most_negative)
+        L, order = factor.L, factor.order
+        np.abs(L.data, out=L.data)
+        v = rounding_weights(weights[order], np.bincount(L.indices, minlength=len(order)) + 1)
+        with np.errstate(all="ignore"):
+            half = abs(factor.pivots) * (L.T @ v + v)
+            return bounded(factor.negative, v * (L @ half + half), order, weights)
+
+    def factor(self, M: Any, watch: Watch = None) -> Factor:
+        return self._factored(M, 0)
