@@ -10,7 +10,7 @@ import kappastar as ks
 from kappastar.families import parse_family
 from kappastar.io import read_matrix
 from kappastar.linalg.matrix import spd_matrix
-from kappastar.solvers.blocks import factored
+from kappastar.solvers.blocks import thin_factors
 from kappastar.solvers.dense.threshold import interior_point, refine
 
 
@@ -58,7 +58,7 @@ def test_a_warm_start_reaches_the_same_answer_in_fewer_steps(spec, rng):
     def until(width, iterates):
         return next((step, it) for step, it in enumerate(iterates) if it.width <= width)
 
-    _, rough = until(1e-3, factored(matrix, family, 1e-3, 0))
+    _, rough = until(1e-3, thin_factors(matrix, family, 1e-3, 0))
     warm_steps, warm = until(1e-6, refine(matrix, rough, 0))
     cold_steps, cold = until(1e-6, interior_point(matrix, family, 1e-6, 0))
     assert warm.upper == pytest.approx(cold.upper, rel=1e-6)

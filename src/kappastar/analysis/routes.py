@@ -8,7 +8,7 @@ from kappastar.families import ExpFamily, Family, FamilyMetric, LowRank, Scalar
 from kappastar.linalg.arrays import UNIT_ROUNDOFF
 from kappastar.linalg.matrix import SPDMatrix, spd_matrix
 from kappastar.linalg.memory import memory_limit, require_memory
-from kappastar.solvers.blocks import factored
+from kappastar.solvers.blocks import thin_factors
 from kappastar.solvers.dense.threshold import WARM_WIDTH, interior_point, refine
 from kappastar.solvers.full import full
 from kappastar.solvers.iterate import Iterate
@@ -99,7 +99,7 @@ def is_full(family: ExpFamily) -> bool:
 def _thin_stage(matrix: SPDMatrix, family: ExpFamily, tol: float, seed: int) -> Stage:
     """The solver that forms nothing of size d × d."""
     if family.is_linear:
-        return Stage("factored", factored(matrix, family, tol, seed))
+        return Stage("factored", thin_factors(matrix, family, tol, seed))
     return Stage("products", on_numpy_threads(from_products(matrix, family, tol, seed)))
 
 

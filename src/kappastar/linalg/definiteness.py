@@ -82,6 +82,14 @@ def not_definite(smallest: float, largest: float, precision: float, shift: float
     )
 
 
+def seen_not_definite() -> InputError:
+    """The error for a direction of no curvature, which only products could have revealed."""
+    return InputError(
+        "the matrix is not positive definite: its products show it to be indefinite, or "
+        "singular to working precision. Use --shift (shift=) to add a multiple of the identity"
+    )
+
+
 def _is_singular(H: Any, solve: Solve, root_diagonal: Array) -> bool:
     """Whether a factorisation got through only because rounding left a tiny positive pivot."""
     vector = np.random.default_rng(0).standard_normal(len(root_diagonal))

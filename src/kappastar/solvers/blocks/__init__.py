@@ -1,5 +1,5 @@
-"""The solver for large problems in linear families. docs/large-problems.md has the method."""
+"""Diagonal and block families at any size, by thin factors. docs/solvers.md has the method."""
 
-from kappastar.solvers.blocks.search import factored
+from kappastar.solvers.blocks.solver import thin_factors
 
-__all__ = ["factored"]
+__all__ = ["thin_factors"]

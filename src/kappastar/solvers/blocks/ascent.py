@@ -2,7 +2,7 @@
 
 At the optimum there is a member D with HX = DX and HY = λDY: it is the best metric, and X and Y
 span the two ends of its spectrum. A round improves X for the blocks that Y sets, reads D off it,
-and moves Y towards the bottom of the spectrum of D⁻¹H. Everything is in the problem's frame.
+and moves Y towards the bottom of the spectrum of D⁻¹H. Everything is in the baseline's frame.
 """
 
 from dataclasses import dataclass
@@ -12,10 +12,10 @@ import numpy as np
 from kappastar.families import FamilyMetric
 from kappastar.families.slots import Stacks
 from kappastar.linalg.arrays import Array, symmetric_part, whitening
+from kappastar.linalg.budget import Task
 from kappastar.solvers.blocks.bottom import BottomEnd
-from kappastar.solvers.blocks.effort import Task
 from kappastar.solvers.blocks.pieces import composed, eigenpairs, gram, split, times
-from kappastar.solvers.blocks.problem import Problem
+from kappastar.solvers.blocks.scaled import Scaled
 from kappastar.solvers.blocks.top import TopEnd
 
 # Padding may take this share of the bracket's width, and the floor on Y's columns a share of that.
@@ -34,20 +34,27 @@ _LEAST_TRUST = 1 / 16
 
 
 @dataclass(frozen=True)
-class Bound:
+class PairBound:
     value: float
     X: Array
     Y: Array
 
 
 class Ascent:
-    def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
-        self._problem, self._family = problem, problem.family
-        self._top, self.bottom = TopEnd(problem, rng), BottomEnd(problem, rng)
+    def __init__(self, matrix: Scaled, rng: np.random.Generator) -> None:
+        self._matrix, self._family = matrix, matrix.family
+        self._top, self.bottom = TopEnd(matrix, rng), BottomEnd(matrix, rng)
         self._mean_D: Stacks = []
         self._newest_share = _NEWEST_SHARE
         self._margins: Stacks = []
         self._padding, self._trust = _MAX_PADDING, 1.0
+
+    def resume(self, metric: FamilyMetric, pair: tuple[Array, Array] | None) -> None:
+        """Start from a metric whose top eigenvalue is 1, and from its X and Y if they are known."""
+        self._mean_D = metric.stacks
+        self.bottom.resume(pair[1] if pair else np.empty((self._family.size, 0)), metric.stacks)
+        if pair:
+            self._top.resume(pair[0])
 
     def candidate(self) -> FamilyMetric:
         """A metric whose top eigenvalue tends to 1."""
@@ -55,19 +62,19 @@ class Ascent:
         frame = [whitening(D * (1 + margin)) for D, margin in pairs]
         return FamilyMetric(self._family, frame)
 
-    def heed(self, top_lags: bool) -> None:
+    def adapt_margins(self, top_lags: bool) -> None:
         """Learn which end of a candidate was worse. If the bottom is flat, margins cost in full."""
         self._trust = min(2 * self._trust, 1) if top_lags else max(self._trust / 4, _LEAST_TRUST)
 
-    def try_harder(self, *, top: bool, bottom: bool) -> None:
+    def enlarge(self, *, top: bool, bottom: bool) -> None:
         """Give these ends more room. Any ringing gets a longer mean to cancel in."""
         if top:
-            self._top.try_harder()
+            self._top.enlarge()
         if bottom:
-            self.bottom.try_harder()
+            self.bottom.enlarge()
         self._newest_share = max(self._newest_share / 2, _LEAST_NEWEST_SHARE)
 
-    def round(self, width: float) -> Task[Bound]:
+    def round(self, width: float) -> Task[PairBound]:
         """One round, regularised to suit a bracket of this relative width."""
         Y, HY = yield from self.bottom.spread(_FLOOR_SHARE * self._padding)
         mean_row = np.vdot(Y, Y) / len(Y)
@@ -78,7 +85,7 @@ class Ascent:
         sizes = yield from self._top.improve([root.padded for root in roots], width)
         D = [root.unscaled(size) for root, size in zip(roots, sizes, strict=True)]
         X = self._top.scaled([root.exact for root in roots])
-        top_energy = np.vdot(X, self._problem.times(X))
+        top_energy = np.vdot(X, self._matrix @ X)
         value = float(top_energy / np.vdot(Y, HY))
         DY = self._family.apply(D, Y)
         # Without padding, and with X settled, tr(XᵀHX) = tr(XᵀDX) = tr(YᵀDY).
@@ -89,7 +96,7 @@ class Ascent:
         self._mean_D = [mean + self._newest_share * (newest - mean) for mean, newest in pairs]
         scale = self._trust * min(width, _WIDEST_MARGINS)
         self._margins = [scale / (root.weight / _MARGIN_COST + 1 / _MOST_MARGIN) for root in roots]
-        return Bound(value, X, Y)
+        return PairBound(value, X, Y)
 
     def _adapt_padding(self, cost: float, width: float) -> None:
         """On a block where Y lacks rank, padding can cost many times its size, and must be less."""

@@ -3,11 +3,14 @@
 import numpy as np
 
 from kappastar.families.base import blockwise
+from kappastar.families.multiplier import Multiplier
 from kappastar.families.slots import Stacks
 from kappastar.linalg.arrays import Array, inverse, symmetric_part
-from kappastar.solvers.blocks.effort import Task
-from kappastar.solvers.blocks.pieces import Multiplier, useful_columns, widest_block
-from kappastar.solvers.blocks.problem import Problem
+from kappastar.linalg.budget import Task
+from kappastar.linalg.cg import conjugate_gradients
+from kappastar.linalg.definiteness import seen_not_definite
+from kappastar.solvers.blocks.pieces import useful_columns
+from kappastar.solvers.blocks.scaled import Scaled
 
 # Columns to start with. A solve with a factor takes eight at once; products are paid one by one.
 _COLUMNS, _CG_COLUMNS = 8, 4
@@ -30,14 +33,19 @@ _CG_SHARE, _MAX_CG_STEPS = 0.35, 300
 
 
 class BottomEnd:
-    def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
-        self._problem, self._family, self._rng = problem, problem.family, rng
+    def __init__(self, matrix: Scaled, rng: np.random.Generator) -> None:
+        self._matrix, self._family, self._rng = matrix, matrix.family, rng
         self._Y = self._last_Y = np.empty((self._family.size, 0))
         self._D = self._family.identity()
         self._step, self._value = _LONGEST_STEP, 0.0
         self._good_rounds = self._crowded_rounds = 0
         self._wants_columns = True
         self._cg_steps = 2
+
+    def resume(self, Y: Array, D: Stacks) -> None:
+        """Start from an earlier answer. With no columns in Y, its metric guides the first ones."""
+        self._Y, self._last_Y, self._D = Y, Y.copy(), D
+        self._wants_columns = not Y.size
 
     def expect(self, condition: float) -> None:
         """Suit the solves that have no factor to about this κ. They grow by degrees."""
@@ -51,11 +59,11 @@ class BottomEnd:
         """
         if self._wants_columns or self._crowded_rounds >= _CROWDED_ROUNDS:
             yield from self._widen(_FRESH_FLOORS * floor)
-        HY = self._problem.times(self._Y)
+        HY = self._matrix @ self._Y
         energies, rotation = np.linalg.eigh(symmetric_part(self._Y.T @ HY))
         total = energies.sum()
         if not total > 0:
-            raise self._problem.not_definite()
+            raise seen_not_definite()
         crowded = energies[0] >= _CROWDED_SHARE * energies.mean()
         self._crowded_rounds = self._crowded_rounds + 1 if crowded else 0
         rotation /= total**0.5
@@ -78,7 +86,7 @@ class BottomEnd:
         drift = Y - size / np.vdot(self._last_Y, DY) * self._last_Y
         self._Y, self._last_Y = Y + self._step * (1 + momentum) * correction + momentum * drift, Y
 
-    def try_harder(self) -> None:
+    def enlarge(self) -> None:
         """Go on with more columns and shorter steps, from rest."""
         self._wants_columns, self._good_rounds = True, 0
         self._step = max(_SHORTEST_STEP, _BACK_OFF * self._step)
@@ -87,8 +95,8 @@ class BottomEnd:
         """Double the columns. The new ones get this share of the weight."""
         self._wants_columns, self._crowded_rounds = False, 0
         columns = self._Y.shape[1]
-        least = _COLUMNS if self._problem.can_solve else _CG_COLUMNS
-        wanted = max(2 * columns, least, widest_block(self._family))
+        least = _COLUMNS if self._matrix.solve else _CG_COLUMNS
+        wanted = max(2 * columns, least, self._family.widest_block)
         extra = useful_columns(self._family, wanted) - columns
         if extra <= 0:
             return
@@ -103,25 +111,8 @@ class BottomEnd:
     def _solve(self, B: Array) -> Task[Array]:
         """H⁻¹B, or without a factor some steps of conjugate gradients on each column."""
         yield
-        if self._problem.can_solve:
-            return self._problem.solve(B)
+        if self._matrix.solve:
+            return self._matrix.solve(B)
         preconditioner = Multiplier(self._family, blockwise(inverse, self._D))
-        solution, direction, residual = np.zeros_like(B), np.zeros_like(B), B.copy()
-        last_size = np.ones(B.shape[1])
-        for _ in range(self._cg_steps):
-            gradient = preconditioner.times(residual)
-            size = np.einsum("ik,ik->k", residual, gradient)
-            direction *= _quotient(size, last_size)
-            direction += gradient
-            image = self._problem.times(direction)
-            length = _quotient(size, np.einsum("ik,ik->k", direction, image))
-            solution += length * direction
-            residual -= length * image
-            last_size = size
-            yield
-        return solution
-
-
-def _quotient(numerator: Array, denominator: Array) -> Array:
-    """Zero where a column has converged exactly."""
-    return np.divide(numerator, denominator, np.zeros_like(numerator), where=denominator > 0)
+        times = self._matrix.__matmul__
+        return (yield from conjugate_gradients(times, B, preconditioner, steps=self._cg_steps))

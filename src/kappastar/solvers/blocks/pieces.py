@@ -4,13 +4,9 @@ A piece has the shape (blocks, rows, columns). The copies of a repeated block li
 that a multiple of the identity is one long row, and needs no case of its own.
 """
 
-from collections.abc import Callable
-from functools import partial
-
 import numpy as np
 
 from kappastar.families import ExpFamily
-from kappastar.families.base import transposed
 from kappastar.families.slots import Stacks
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
 from kappastar.linalg.memory import memory_limit
@@ -20,8 +16,6 @@ _WORKING_COPIES = 30
 _TINY = 1e-300
 # This near the identity, five terms of the binomial series give an inverse root to 3e-6.
 _SERIES_RADIUS = 0.1
-# NumPy pays a call for each block, which for blocks up to this size costs more than the product.
-_WIDEST_AS_SPARSE = 8
 
 
 def split(family: ExpFamily, X: Array) -> Stacks:
@@ -36,10 +30,6 @@ def join(family: ExpFamily, pieces: Stacks) -> Array:
     for slot, piece in zip(family.slots, pieces, strict=True):
         X[slot.rows] = piece.reshape(slot.indices.size, -1)
     return X
-
-
-def widest_block(family: ExpFamily) -> int:
-    return max(slot.size for slot in family.slots)
 
 
 def useful_columns(family: ExpFamily, wanted: int) -> int:
@@ -101,21 +91,3 @@ def polar(piece: Array) -> Array:
 def _inverse_root(blocks: Array) -> Array:
     values, vectors = eigenpairs(blocks)
     return composed(1 / np.sqrt(values), vectors)
-
-
-class Multiplier:
-    """A member of the family, in the form that is quickest to apply many times."""
-
-    def __init__(self, family: ExpFamily, member: Stacks) -> None:
-        widest = widest_block(family)
-        self.times: Callable[[Array], Array]
-        self.transpose_times: Callable[[Array], Array]
-        if widest == 1:
-            diagonal = family.apply(member, np.ones(family.size))
-            self.times = self.transpose_times = lambda X: (diagonal * X.T).T
-        elif widest <= _WIDEST_AS_SPARSE:
-            matrix = family.tosparse(member)
-            self.times, self.transpose_times = matrix.__matmul__, matrix.T.__matmul__
-        else:
-            self.times = partial(family.apply, member)
-            self.transpose_times = partial(family.apply, transposed(member))

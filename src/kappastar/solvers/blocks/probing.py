@@ -9,7 +9,7 @@ import numpy as np
 from kappastar.families import ExpFamily, FamilyMetric
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.matrix import SPDMatrix
-from kappastar.solvers.blocks.pieces import composed, eigenpairs, gram, split, widest_block
+from kappastar.solvers.blocks.pieces import composed, eigenpairs, gram, split
 
 # Each sweep about halves the logarithm of a bad scale, so these undo even 1e150.
 _MAX_SWEEPS = 30
@@ -25,7 +25,7 @@ def probed_start(matrix: SPDMatrix, family: ExpFamily, rng: np.random.Generator)
     diagonal = _even_rows(matrix, rng) if matrix.diagonal is None else matrix.diagonal
     means = [piece.mean(axis=-1, keepdims=True) for piece in split(family, diagonal)]
     start = FamilyMetric(family, [mean**-0.5 * np.eye(mean.shape[1]) for mean in means])
-    return start if widest_block(family) == 1 else _even_blocks(matrix, start, rng)
+    return start if family.widest_block == 1 else _even_blocks(matrix, start, rng)
 
 
 def _even_rows(matrix: SPDMatrix, rng: np.random.Generator) -> Array:
@@ -45,7 +45,7 @@ def _even_rows(matrix: SPDMatrix, rng: np.random.Generator) -> Array:
 def _even_blocks(matrix: SPDMatrix, start: FamilyMetric, rng: np.random.Generator) -> FamilyMetric:
     """The same within each block, where nearly equal rows would slow the top end down."""
     family = start.family
-    count = _PROBES + _PROBES_PER_BLOCK_ROW * widest_block(family)
+    count = _PROBES + _PROBES_PER_BLOCK_ROW * family.widest_block
     for _ in range(_MAX_SWEEPS):
         probes = rng.choice([-1.0, 1.0], (matrix.size, count))
         image = start.whiten(matrix @ start.whiten(probes, transpose=True))

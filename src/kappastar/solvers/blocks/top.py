@@ -5,7 +5,7 @@ import numpy as np
 from kappastar.families.base import blockwise
 from kappastar.families.slots import Stacks
 from kappastar.linalg.arrays import Array
-from kappastar.solvers.blocks.effort import Task
+from kappastar.linalg.budget import Task, cost
 from kappastar.solvers.blocks.pieces import (
     composed,
     eigenpairs,
@@ -15,9 +15,8 @@ from kappastar.solvers.blocks.pieces import (
     split,
     times,
     useful_columns,
-    widest_block,
 )
-from kappastar.solvers.blocks.problem import Problem
+from kappastar.solvers.blocks.scaled import Scaled
 
 # Spare columns let U turn past a saddle, and repay their cost better than more sweeps do.
 _SPARE_COLUMNS = 10
@@ -30,17 +29,28 @@ _FRICTION, _LEAST_FRICTION, _MOST_FRICTION = 4.0, 0.005, 0.3
 # Sweeps times friction in a round: U must have begun to settle before Y moves again.
 _DECAY = 0.6
 # The angle by which U is shaken into new columns: small, since it must settle again.
-_SHAKE = 0.05
+_SHAKE, _RESUMING_SHAKE = 0.05, 1e-3
+# The small factorisations of a sweep cost as much as this many numbers for each entry of a block.
+_BLOCK_PASSES = 34
 
 
 class TopEnd:
     """The power method with momentum, normalised block by block."""
 
-    def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
-        self._problem, self._family, self._rng = problem, problem.family, rng
+    def __init__(self, matrix: Scaled, rng: np.random.Generator) -> None:
+        self._matrix, self._family, self._rng = matrix, matrix.family, rng
         self._least_sweeps = _FIRST_SWEEPS
-        columns = useful_columns(self._family, 2 * widest_block(self._family) + _SPARE_COLUMNS)
+        columns = useful_columns(self._family, 2 * self._family.widest_block + _SPARE_COLUMNS)
         self._restart(rng.standard_normal((self._family.size, columns)))
+
+    def resume(self, X: Array) -> None:
+        """Start from an earlier answer, shaken a little so that rows which were zero can turn."""
+        U = join(self._family, self._U)
+        if X.shape[1] > U.shape[1]:
+            U = self._rng.standard_normal(X.shape)
+        U *= _RESUMING_SHAKE * np.std(X) / np.std(U)
+        U[:, : X.shape[1]] += X
+        self._restart(U)
 
     def scaled(self, M: Stacks) -> Array:
         """X = M U."""
@@ -54,13 +64,13 @@ class TopEnd:
         friction = min(max(_FRICTION * width**0.5, _LEAST_FRICTION), _MOST_FRICTION)
         sweeps = max(self._least_sweeps, int(_DECAY / friction))
         for _ in range(sweeps):
-            forces = blockwise(times, M, split(self._family, self._problem.times(self.scaled(M))))
+            forces = blockwise(times, M, split(self._family, self._matrix @ self.scaled(M)))
             sizes = [self._turn(slot, force, 1 - friction) for slot, force in enumerate(forces)]
             yield
         self._least_sweeps = _LEAST_SWEEPS
         return [composed(values**0.5, vectors) for values, vectors in sizes]
 
-    def try_harder(self) -> None:
+    def enlarge(self) -> None:
         """Go on with half as many columns again."""
         U = join(self._family, self._U)
         columns = useful_columns(self._family, 3 * U.shape[1] // 2)
@@ -75,7 +85,10 @@ class TopEnd:
 
     def _turn(self, slot: int, force: Array, momentum: float) -> tuple[Array, Array]:
         """A heavy-ball step towards the polar factor of the force. Returns the pairs of F Fᵀ."""
-        self._problem.effort.factoring(force)
+        count, size, _ = force.shape
+        self._matrix.budget.charge(
+            cost(calls=3, numbers=(size > 1) * _BLOCK_PASSES * count * size**2)
+        )
         U, step = self._U[slot], _STEP * (1 + momentum)
         values, vectors = eigenpairs(gram(force))
         target = times(composed(step / np.sqrt(values), vectors), force)

@@ -8,7 +8,7 @@ import numpy as np
 from kappastar.certificates.witnesses import Pair
 from kappastar.families import Diagonal, ExpFamily, Kronecker
 from kappastar.linalg.matrix import SPDMatrix
-from kappastar.solvers.blocks import factored
+from kappastar.solvers.blocks import thin_factors
 from kappastar.solvers.iterate import Iterate
 from kappastar.solvers.kronecker.descent import Descent
 from kappastar.solvers.kronecker.frames import Task, Whitened
@@ -32,7 +32,9 @@ class Bounds:
         # No family of diagonal matrices can beat the whole diagonal family.
         is_diagonal = all(slot.size == 1 for slot in family.slots)
         seed = int(rng.integers(2**32))
-        self._diagonal = factored(matrix, Diagonal(family.size), tol, seed) if is_diagonal else None
+        self._diagonal = (
+            thin_factors(matrix, Diagonal(family.size), tol, seed) if is_diagonal else None
+        )
 
     def improve(self, descent: Descent) -> Task[None]:
         offer = max(_SHARE * descent.products, _LEAST_SIZE)

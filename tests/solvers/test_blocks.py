@@ -18,7 +18,7 @@ from kappastar.io import read_matrix
 from kappastar.io.gallery import diffusion, fibre_sheet
 from kappastar.linalg import factor
 from kappastar.linalg.matrix import spd_matrix
-from kappastar.solvers.blocks import factored
+from kappastar.solvers.blocks import thin_factors
 from kappastar.solvers.dense.threshold import interior_point
 
 TOL = 1e-2
@@ -144,7 +144,7 @@ def test_the_seed_fixes_the_answer(rng):
 
 def test_iterates_start_at_jacobi_and_only_improve(rng):
     H = frustrated(rng, 100)
-    steps = list(islice(factored(spd_matrix(H), parse_family("diagonal", 100), 1e-6, 0), 20))
+    steps = list(islice(thin_factors(spd_matrix(H), parse_family("diagonal", 100), 1e-6, 0), 20))
     np.testing.assert_allclose(steps[0].metric.factors, H.diagonal())
     for earlier, later in pairwise(steps):
         assert later.lower >= earlier.lower
@@ -156,7 +156,7 @@ def test_iterates_start_at_jacobi_and_only_improve(rng):
 
 def test_a_refuted_estimate_is_made_again(rng):
     H = frustrated(rng, 100)
-    steps = factored(spd_matrix(H), parse_family("diagonal", 100), TOL, 0)
+    steps = thin_factors(spd_matrix(H), parse_family("diagonal", 100), TOL, 0)
     refuted = next(step for step in steps if step.width <= TOL)
     refuted.refute()
     again = next(step for step in steps if step.width <= TOL)
@@ -285,7 +285,7 @@ def test_a_large_operator_is_interrupted_every_few_products():
         return H @ x
 
     matrix = spd_matrix(LinearOperator(H.shape, times, dtype=float), diagonal=H.diagonal())
-    for step in factored(matrix, parse_family("diagonal", matrix.size), TOL, 0):
+    for step in thin_factors(matrix, parse_family("diagonal", matrix.size), TOL, 0):
         reports.append((products[0], step.lower))
         if products[0] > 1000:
             break

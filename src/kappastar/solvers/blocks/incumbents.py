@@ -8,11 +8,12 @@ from typing import TypeVar
 import numpy as np
 
 from kappastar.families import FamilyMetric
-from kappastar.linalg.budget import finished
-from kappastar.solvers.blocks.ascent import Bound
-from kappastar.solvers.blocks.effort import Task
-from kappastar.solvers.blocks.estimates import Estimate
-from kappastar.solvers.blocks.problem import Problem
+from kappastar.linalg.budget import Task, finished
+from kappastar.linalg.definiteness import seen_not_definite
+from kappastar.linalg.extremes import RISK, Extremes
+from kappastar.linalg.framed import Framed
+from kappastar.solvers.blocks.ascent import PairBound
+from kappastar.solvers.blocks.scaled import Scaled
 from kappastar.solvers.iterate import Iterate
 from kappastar.solvers.pair import dominated_pair
 
@@ -23,23 +24,33 @@ _ROUGH_SHARE, _FINE_SHARE = 2.0, 0.25
 # The roughest measurement with a factor, and without, where the bottom is far dearer.
 _ROUGHEST, _ROUGHEST_UNFACTORED = 0.2, 1.0
 _BASELINE_ERROR = 5e-3
-# The chance that an estimate misses an eigenvalue. The work grows as its logarithm.
-_RISK, _RISK_ONCE_REFUTED = 3e-3, 1e-7
+# Once a proof has shown that an estimate missed an eigenvalue, later ones take this risk.
+_RISK_ONCE_REFUTED = 1e-7
 # Within a round, an iterate is yielded after this much effort, for the sake of the time limit.
 _REPORT_SECONDS = 0.2
 
 _Result = TypeVar("_Result")
 
 
-class Bracket:
+class Candidate(Extremes):
+    """A metric, given in the baseline's frame, and what is known of its spectrum."""
+
+    def __init__(
+        self, matrix: Scaled, relative: FamilyMetric, risk: float, rng: np.random.Generator
+    ) -> None:
+        self.relative, self.metric = relative, matrix.absolute(relative)
+        super().__init__(Framed(matrix, relative), rng, risk=risk)
+
+
+class Incumbents:
     """The best metric and the best bound so far."""
 
-    def __init__(self, problem: Problem, goal: float, rng: np.random.Generator) -> None:
-        self._problem, self._rng = problem, rng
+    def __init__(self, matrix: Scaled, goal: float, rng: np.random.Generator) -> None:
+        self._matrix, self._rng = matrix, rng
         self.goal = goal
-        self.refuted, self._risk = False, _RISK
-        self._bound: Bound | None = None
-        unchanged = FamilyMetric(problem.family, problem.family.identity())
+        self.refuted, self._risk = False, RISK
+        self._bound: PairBound | None = None
+        unchanged = FamilyMetric(matrix.family, matrix.family.identity())
         self.best = self._baseline = self._estimate(unchanged)
         self._last_report = 0.0
 
@@ -56,14 +67,14 @@ class Bracket:
         """By the Ritz values, which are usually much better than their error bounds."""
         return self.best.ratio / self.lower - 1
 
-    def offer_bound(self, bound: Bound) -> float:
+    def offer_bound(self, bound: PairBound) -> float:
         """Keep the bound if it is the best, and return the relative gain."""
         gain = bound.value / self.lower - 1
         if gain > 0:
             self._bound = bound
         return gain
 
-    def offer_metric(self, relative: FamilyMetric) -> Task[Estimate]:
+    def offer_metric(self, relative: FamilyMetric) -> Task[Candidate]:
         candidate, best = self._estimate(relative), self.best
         # The baseline gives way only to a metric that is better for certain.
         to_beat = best.ratio if best is self._baseline else best.upper
@@ -74,7 +85,7 @@ class Bracket:
 
     def offer_identity(self) -> Task[None]:
         """Jacobi can be far worse than no scaling, and a slow search may be cut off early."""
-        start = self._problem.start
+        start = self._matrix.baseline
         roots = np.concatenate([np.linalg.norm(W, axis=-1).ravel() for W in start.root])
         # κ(H) is at least the spread of its diagonal.
         if 1 < roots.max() / roots.min() < self.best.ratio**0.5:
@@ -82,7 +93,7 @@ class Bracket:
 
     def measure_baseline(self) -> None:
         """Finely and without a pause, so that no time limit leaves a weaker claim than Jacobi's."""
-        with self._problem.threads():
+        with self._matrix.threads():
             while self.best.error > _BASELINE_ERROR and finished(self.best.improve()):
                 pass
 
@@ -100,9 +111,9 @@ class Bracket:
 
     def iterate(self) -> Iterate:
         if self.best.is_singular:
-            raise self._problem.not_definite()
-        best, start, bound = self.best, self._problem.start, self._bound
-        self._last_report = effort = self._problem.effort.seconds
+            raise seen_not_definite()
+        best, start, bound = self.best, self._matrix.baseline, self._bound
+        self._last_report = effort = self._matrix.budget.work
         iterate = partial(Iterate, best.metric, *best.ends(), refute=self._refute, effort=effort)
         if bound is None:
             return iterate()
@@ -113,8 +124,8 @@ class Bracket:
         """Run a task, and yield the bracket so far whenever it has been long."""
         while True:
             try:
-                with self._problem.threads():
-                    while self._problem.effort.seconds < self._last_report + _REPORT_SECONDS:
+                with self._matrix.threads():
+                    while self._matrix.budget.work < self._last_report + _REPORT_SECONDS:
                         next(task)
             except StopIteration as stop:
                 return stop.value
@@ -123,14 +134,14 @@ class Bracket:
     def _refute(self) -> None:
         self.refuted = True
 
-    def _estimate(self, relative: FamilyMetric) -> Estimate:
-        return Estimate(self._problem, relative, self._risk, self._rng)
+    def _estimate(self, relative: FamilyMetric) -> Candidate:
+        return Candidate(self._matrix, relative, self._risk, self._rng)
 
     def _measure(
-        self, estimate: Estimate, give_up: float = math.inf, to_beat: float = math.inf
+        self, estimate: Candidate, give_up: float = math.inf, to_beat: float = math.inf
     ) -> Task[None]:
         """Refine an estimate until it meets the goal or, if that is out of reach, roughly."""
-        roughest = _ROUGHEST if self._problem.can_solve else _ROUGHEST_UNFACTORED
+        roughest = _ROUGHEST if self._matrix.solve else _ROUGHEST_UNFACTORED
         while estimate.ratio < give_up and estimate.upper > self.lower * (1 + self.goal):
             width = estimate.ratio / self.lower - 1
             share = _ROUGH_SHARE if estimate.upper < to_beat else _FINE_SHARE

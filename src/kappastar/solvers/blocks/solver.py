@@ -1,0 +1,132 @@
+"""The order of work: rounds of ascent, a measurement now and then, and when to give up."""
+
+import math
+from collections.abc import Iterator
+from itertools import count
+
+import numpy as np
+
+from kappastar.certificates.witnesses import Pair
+from kappastar.families import ExpFamily, FamilyMetric
+from kappastar.linalg.arrays import UNIT_ROUNDOFF
+from kappastar.linalg.budget import Budget, Task
+from kappastar.linalg.matrix import SPDMatrix
+from kappastar.solvers.blocks.ascent import Ascent, PairBound
+from kappastar.solvers.blocks.incumbents import Candidate, Incumbents
+from kappastar.solvers.blocks.scaled import Scaled
+from kappastar.solvers.iterate import Iterate, Start
+
+# The share of the tolerance that the solver aims for. The proof's rounding needs the rest.
+_GOAL_SHARE = 0.9
+# Between two measurements lie at least this many rounds, this share of all rounds so far, and
+# this multiple of the last measurement's effort.
+_FIRST_WAIT, _LEAST_WAIT, _WAIT_SHARE, _WAIT_EFFORT = 3, 2, 0.15, 2.0
+# While a round raises the bound by more than this share of the goal, measuring can wait longer.
+_CLIMBING = 0.5
+# The width must shrink by this factor within half as many rounds again, or within the least.
+_PROGRESS, _LEAST_PATIENCE = 0.75, 12
+# Enlarging the factors this many times in a row, all in vain, is a stall.
+_ATTEMPTS = 4
+# The least eigenvalue is uncertain by this many roundings of the greatest.
+_ROUNDINGS = 8
+
+
+def thin_factors(
+    matrix: SPDMatrix,
+    family: ExpFamily,
+    tol: float,
+    seed: int,
+    budget: Budget | None = None,
+    start: Start | None = None,
+) -> Iterator[Iterate]:
+    """Ever narrower brackets for a linear family, from thin factors of the lower bound's witness.
+
+    The first iterate is the baseline, and no later metric is worse.
+    """
+    rng = np.random.default_rng(seed)
+    budget = budget or Budget()
+    scaled = Scaled(matrix, family, budget, rng)
+    known = Incumbents(scaled, _GOAL_SHARE * tol, rng)
+    if matrix.solve:  # without a factor this is slow, and a first bound is worth more
+        known.measure_baseline()
+    yield known.iterate()
+
+    ascent, patience, top_lags = Ascent(scaled, rng), _Patience(), False
+    if start is not None:
+        yield from known.paced(_resume(start, scaled, known, ascent))
+        yield known.iterate()
+    next_round, next_work = _FIRST_WAIT, 0.0
+    for rounds in count(1):
+        if known.refuted:
+            known.start_over()
+            patience.width_to_beat = math.inf
+        if known.width <= known.goal:  # and yet the caller wants more
+            known.goal = known.width / 2
+        ascent.bottom.expect(max(known.best.ratio, known.lower))
+        bound = yield from known.paced(ascent.round(max(known.likely_width, known.goal)))
+        climbing = known.offer_bound(bound) > _CLIMBING * known.goal
+        yield from known.paced(known.measure_best())
+        if rounds == 1 and not matrix.solve:
+            yield from known.paced(known.offer_identity())
+
+        due = budget.work >= next_work and rounds >= next_round * (2 if climbing else 1)
+        if known.width > known.goal and (due or rounds >= patience.deadline):
+            before = budget.work
+            candidate = yield from known.paced(known.offer_metric(ascent.candidate()))
+            top_lags = _top_lags(candidate, known.lower)
+            ascent.adapt_margins(top_lags)
+            next_round = rounds + max(_LEAST_WAIT, int(_WAIT_SHARE * rounds))
+            next_work = budget.work + _WAIT_EFFORT * (budget.work - before)
+        yield known.iterate()
+
+        if known.width <= _rounding_width(known.best) and not known.refuted:
+            return
+        if patience.runs_out(rounds, known.width):
+            if patience.failures > _ATTEMPTS:
+                yield from known.paced(known.measure_best(last=True))
+                yield known.iterate()
+                return
+            both = patience.failures > 1
+            ascent.enlarge(top=both or top_lags, bottom=both or not top_lags)
+
+
+def _resume(start: Start, scaled: Scaled, known: Incumbents, ascent: Ascent) -> Task[None]:
+    """An earlier witness still has equal blocks, so it bounds this matrix too."""
+    assert isinstance(start.metric, FamilyMetric)
+    pair = None
+    if isinstance(witness := start.witness, Pair):
+        X, Y = pair = (
+            scaled.carried(witness.frame, witness.X),
+            scaled.carried(witness.frame, witness.Y),
+        )
+        known.offer_bound(PairBound(float(np.vdot(X, scaled @ X) / np.vdot(Y, scaled @ Y)), X, Y))
+    relative = FamilyMetric(scaled.family, scaled.relative(start.metric.frame))
+    candidate = yield from known.offer_metric(relative)
+    ascent.resume(relative.scaled(candidate.top.value), pair)
+
+
+def _rounding_width(best: Candidate) -> float:
+    """A narrower bracket could be neither measured nor proved."""
+    return 4 * max(best.noise, min(_ROUNDINGS * UNIT_ROUNDOFF * best.ratio, 0.1))
+
+
+def _top_lags(candidate: Candidate, lower: float) -> bool:
+    """Whether the top eigenvalue, which should be 1, accounts for most of the width."""
+    return candidate.top.value - 1 > (candidate.ratio / lower - 1) / 2
+
+
+class _Patience:
+    """Counts the deadlines in a row by which the width has failed to shrink."""
+
+    def __init__(self) -> None:
+        self.deadline, self.width_to_beat, self.failures = _LEAST_PATIENCE, math.inf, 0
+
+    def runs_out(self, rounds: int, width: float) -> bool:
+        if width <= self.width_to_beat:
+            self.width_to_beat, self.failures = _PROGRESS * width, 0
+        elif rounds >= self.deadline:
+            self.failures += 1
+        else:
+            return False
+        self.deadline = rounds + max(_LEAST_PATIENCE, rounds // 2)
+        return self.failures > 0
