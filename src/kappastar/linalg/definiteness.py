@@ -1,7 +1,6 @@
 """Telling a user that their matrix is singular or indefinite, and which shift would mend it."""
 
 from collections.abc import Callable
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,16 @@ import scipy.sparse
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
 from kappastar.linalg.factor import Solve, factorise
-from kappastar.linalg.krylov import ritz_ranges
+from kappastar.linalg.krylov import Krylov
 
 # Once the diagonal is scaled to 1, an eigenvalue within this many roundings of zero is zero.
 _SINGULAR_ROUNDINGS = 8
 # Up to this size, a dense eigensolver finds the smallest eigenvalue within a second.
 _DENSE_DIAGNOSIS = 1500
-# Reports of `ritz_ranges`: about 50 products for a routine check, and 700 to word an error.
-_PROBE_REPORTS, _DIAGNOSIS_REPORTS = 10, 22
+# Lanczos steps for a routine check, and to word an error.
+_PROBE_STEPS, _DIAGNOSIS_STEPS = 50, 700
+# An eigenvalue this many roundings of the largest below zero is negative, and not just zero.
+_NEGATIVE_ROUNDINGS = 100
 
 
 def checked_solver(H: Any, precision: float, shift: float) -> Solve | None:
@@ -36,6 +37,20 @@ def checked_solver(H: Any, precision: float, shift: float) -> Solve | None:
     return solve
 
 
+def check_no_empty_row(H: Any, gram: bool) -> None:
+    """An unknown that nothing touches is a slip in the model, which a shift would only hide."""
+    suspects = np.flatnonzero(H.diagonal() == 0)
+    empty = suspects[abs(H[suspects]).sum(axis=1) == 0] if suspects.size else suspects
+    if 0 < empty.size < H.shape[0]:
+        place = f"column {empty[0]} of A" if gram else f"row {empty[0]}"
+        others = f", and so are {empty.size - 1:,} more" if empty.size > 1 else ""
+        remedy = "Drop such columns" if gram else "Remove such unknowns, or put 1 on their diagonal"
+        raise InputError(
+            f"the matrix is not positive definite: it is singular, because {place} (counting from "
+            f"0) is all zeros{others}. {remedy}"
+        )
+
+
 def check_operator(
     apply: Callable[[Array], Array],
     size: int,
@@ -44,33 +59,41 @@ def check_operator(
     shift: float,
 ) -> None:
     """Probe symmetry and definiteness with a few products. Passing proves neither."""
+    roots = np.ones(size) if diagonal is None or diagonal.min() <= 0 else np.sqrt(diagonal)
+
+    def scaled(x: Array) -> Array:
+        """With a unit diagonal, so that penalty rows do not bury the others in their rounding."""
+        return apply(x / roots) / roots
+
     x, y = np.random.default_rng(0).standard_normal((2, size))
-    Hx, Hy = apply(x), apply(y)
-    scale = float(np.linalg.norm(Hx) + np.linalg.norm(Hy))
-    if abs(y @ Hx - x @ Hy) > precision**0.6 * scale:
+    Hx, Hy = scaled(x), scaled(y)
+    if abs(y @ Hx - x @ Hy) > precision**0.6 * (np.linalg.norm(Hx) + np.linalg.norm(Hy)):
         raise InputError(
             f"the operator is not symmetric: for random x and y, yᵀHx is {y @ Hx:.10g} but xᵀHy is "
             f"{x @ Hy:.10g}. Use gram=True to work on AᵀA"
         )
-    smallest, largest = _ritz_range(apply, size, _PROBE_REPORTS)
+    smallest, largest = _ritz_range(scaled, size, _PROBE_STEPS)
+    zero = _SINGULAR_ROUNDINGS * precision * largest
     # Constant vectors are the null space of Laplacians, which Lanczos would be slow to find.
-    ones = np.ones(size)
-    on_constants = float(ones @ apply(ones)) / size
-    if abs(on_constants) <= _SINGULAR_ROUNDINGS * precision * largest and diagonal is None:
-        smallest = min(smallest, 0.0)
-    if diagonal is not None and on_constants <= _SINGULAR_ROUNDINGS * precision * diagonal.mean():
-        smallest = min(smallest, on_constants, 0.0)
-    if diagonal is not None:
-        smallest = min(smallest, diagonal.min())
-    if smallest <= 0:
-        smallest = min(smallest, _ritz_range(apply, size, _DIAGNOSIS_REPORTS)[0])
+    on_constants = float(apply(np.ones(size)).sum() / (roots @ roots))
+    # With no diagonal, an eigenvalue lost in rounding may be bad scaling. The solvers can tell.
+    least = -_NEGATIVE_ROUNDINGS * precision * largest if diagonal is None else 0.0
+    if min(smallest - least, on_constants - zero, 1 if diagonal is None else diagonal.min()) <= 0:
+        smallest, largest = _ritz_range(apply, size, _DIAGNOSIS_STEPS)
+        smallest = min(smallest, 0.0, 0.0 if diagonal is None else diagonal.min())
         raise not_definite(smallest, largest, precision, shift)
 
 
 def not_definite(smallest: float, largest: float, precision: float, shift: float) -> InputError:
     """The error for a matrix with about these extreme eigenvalues, `shift` included."""
     scale = max(abs(smallest), abs(largest)) or 1.0
-    rounding = 100 * precision * scale
+    rounding = _NEGATIVE_ROUNDINGS * precision * scale
+    if smallest < -rounding and largest <= rounding:
+        kind = "negative definite" if largest < -rounding else "negative semidefinite"
+        return InputError(
+            f"the matrix is not positive definite: it is {kind}, with eigenvalues from about "
+            f"{smallest:.4g} to {largest:.4g}. Negate it, and the right-hand side with it"
+        )
     kind = "indefinite" if smallest < -rounding else "singular to working precision"
     # Generous, because an estimated eigenvalue errs high and the mended matrix must be provable.
     enough = shift + 1.5 * max(-smallest, 0) + max(1e-6 * scale if kind == "indefinite" else 0,
@@ -104,7 +127,7 @@ def _is_singular(H: Any, solve: Solve, root_diagonal: Array) -> bool:
 
 def _spectral_range(H: Any) -> tuple[float, float]:
     if H.shape[0] > _DENSE_DIAGNOSIS:
-        smallest, largest = _ritz_range(H.__matmul__, H.shape[0], _DIAGNOSIS_REPORTS)
+        smallest, largest = _ritz_range(H.__matmul__, H.shape[0], _DIAGNOSIS_STEPS)
         return _smallest_by_shifting(H, min(smallest, 0.0), largest), largest
     values = scipy.linalg.eigvalsh(H.toarray() if scipy.sparse.issparse(H) else H)
     return float(values[0]), float(values[-1])
@@ -122,9 +145,11 @@ def _smallest_by_shifting(H: Any, estimate: float, largest: float) -> float:
             shift *= 30
     if solve is None:
         return estimate
-    return 1 / _ritz_range(solve, H.shape[0], _PROBE_REPORTS)[1] - shift
+    return 1 / _ritz_range(solve, H.shape[0], _PROBE_STEPS)[1] - shift
 
 
-def _ritz_range(apply: Callable[[Array], Array], size: int, reports: int) -> tuple[float, float]:
-    start = np.random.default_rng(0).standard_normal(size)
-    return list(islice(ritz_ranges(apply, start), reports))[-1]
+def _ritz_range(apply: Callable[[Array], Array], size: int, steps: int) -> tuple[float, float]:
+    run = Krylov(apply, np.random.default_rng(0).standard_normal(size))
+    for _ in range(steps):
+        run.advance()
+    return run.extremes()

@@ -49,8 +49,9 @@ class Extremes:
         self.is_singular = False
         """Whether the bottom has sunk into the rounding of the products, or below zero."""
         start = rng.standard_normal(matrix.size)
-        if preconditioner is not None and matrix.diagonal is not None:
-            start *= np.sqrt(matrix.diagonal)  # M·diag(H) is far nearer the identity than M is
+        self._even_above = 0.0
+        if preconditioner is not None:
+            start, self._even_above = _preconditioned_start(matrix, preconditioner, start)
         self._direct = Krylov(matrix.__matmul__, start, inner=preconditioner, keep=keep_vectors)
         self._costs = {self._direct: matrix.product_cost()}
         self._inverse = None
@@ -139,17 +140,39 @@ class Extremes:
     def _errors(self) -> tuple[float, float]:
         return max(self.top.error, self.noise), max(self.bottom.error, self.noise)
 
+    def _end(self, run: Krylov, sign: int) -> End:
+        evenness = (
+            min(1.0, abs(run.extremes()[sign > 0]) / self._even_above) if self._even_above else 1
+        )
+        return run.end(sign, self._risk * evenness**0.5)
+
     def _advance(self, run: Krylov) -> Task[None]:
         for _ in range(max(_LEAST_STEPS, int(_GROWTH * run.steps))):
             run.advance()
             yield
-        end = run.end(1, self._risk)
+        end = self._end(run, 1)
         if run is self._inverse:
             self.bottom = End(1 / end.value, end.error)
             return
         self.top = end
         if self._inverse is None:
-            bottom = run.end(-1, self._risk)
+            bottom = self._end(run, -1)
             zero = _NOISE_ROUNDINGS * self.matrix.precision * abs(self.top.value)
             self.is_singular = bottom.value <= zero
             self.bottom = End(zero, 0.0) if self.is_singular else bottom
+
+
+def _preconditioned_start(
+    matrix: Symmetric, preconditioner: Callable[[Array], Array], gaussian: Array
+) -> tuple[Array, float]:
+    """A start r, and the λ₀ for which it weighs an eigenvalue λ by at least λ/λ₀ of an even share.
+
+    In the inner product of M no start is even. But an eigenvector v of M^½ H M^½ has
+    vᵀMv ≥ λ/‖H‖, which is sharpest once H has a unit diagonal.
+    """
+    roots = 1.0 if matrix.diagonal is None else np.sqrt(matrix.diagonal)
+    run = Krylov(lambda x: matrix @ (x / roots) / roots, gaussian)
+    for _ in range(_LEAST_STEPS):
+        run.advance()
+    start = roots * gaussian
+    return start, run.extremes()[1] * float(start @ preconditioner(start)) / matrix.size

@@ -12,7 +12,7 @@ from scipy.sparse.linalg import LinearOperator
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.budget import cost
-from kappastar.linalg.definiteness import check_operator, checked_solver
+from kappastar.linalg.definiteness import check_no_empty_row, check_operator, checked_solver
 from kappastar.linalg.factor import Solve, SparseFactor
 from kappastar.linalg.memory import require_memory
 from kappastar.linalg.validation import (
@@ -80,6 +80,8 @@ class SPDMatrix:
 
         The first use raises `InputError` if H is not positive definite.
         """
+        if not self.is_operator:
+            check_no_empty_row(self.entries, self.gram)
         solve = (
             None if self.is_operator else checked_solver(self.entries, self.precision, self.shift)
         )

@@ -1,5 +1,7 @@
 """The checks on a matrix's entries, each with an error that names the cause and the remedy."""
 
+import warnings
+from numbers import Integral, Number
 from os import PathLike
 from typing import Any
 
@@ -7,6 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from kappastar.errors import InputError
+from kappastar.linalg.arrays import Array
 
 # Squares and sums of entries inside this range neither overflow nor vanish.
 _LARGEST_ENTRY = 1e150
@@ -19,8 +22,10 @@ def real_entries(matrix: Any, name: str = "the matrix") -> Any:
     if not scipy.sparse.issparse(matrix):
         try:
             matrix = np.asarray(matrix)
-            matrix = matrix.astype(np.float64) if matrix.dtype == object else matrix
-        except (TypeError, ValueError, RuntimeError) as error:
+            matrix = _as_float64(matrix, name) if matrix.dtype == object else matrix
+        except InputError:
+            raise
+        except (TypeError, ValueError, RuntimeError, OverflowError) as error:
             raise InputError(f"{name} is not an array of numbers: {error}") from None
     check_real(matrix.dtype, name)
     if 0 in matrix.shape:
@@ -28,12 +33,18 @@ def real_entries(matrix: Any, name: str = "the matrix") -> Any:
     if matrix.ndim != 2:
         raise InputError(f"{name} must have two dimensions, but it has shape {matrix.shape}")
     if scipy.sparse.issparse(matrix):
-        entries = scipy.sparse.csr_array(matrix, dtype=np.float64, copy=True)
+        if matrix.dtype != np.float64:
+            # SciPy would add up duplicates in their own type first, where they can wrap around.
+            stored = matrix.tocoo(copy=False)
+            matrix = scipy.sparse.coo_array(
+                (_as_float64(stored.data, name), stored.coords), stored.shape
+            )
+        entries = scipy.sparse.csr_array(matrix, copy=True)
         entries.sum_duplicates()
         entries.eliminate_zeros()
         values = entries.data
     else:
-        values = entries = np.ascontiguousarray(matrix, dtype=np.float64)
+        values = entries = _as_float64(matrix, name)
     largest = np.abs(values).max(initial=0)
     if not np.isfinite(largest):
         stored = scipy.sparse.coo_array(entries)
@@ -48,6 +59,26 @@ def real_entries(matrix: Any, name: str = "the matrix") -> Any:
             "Divide the matrix by it; that changes no condition number"
         )
     return entries
+
+
+def _as_float64(values: Any, name: str) -> Array:
+    """Claims are about float64 entries, so none may change on the way without the user knowing."""
+    converted = np.ascontiguousarray(values, dtype=np.float64)
+    if values.dtype.itemsize < 8 or values.dtype == np.float64:
+        return converted
+    suspect = abs(converted) >= 2**53 if values.dtype.kind in "iu" else np.isfinite(converted)
+    # Python compares its integers with floats exactly, which NumPy does not.
+    pairs = zip(values[suspect].tolist(), converted[suspect].tolist(), strict=True)
+    given = ((int(x) if isinstance(x, Integral) else x, y) for x, y in pairs)
+    changed = next((x for x, y in given if isinstance(x, Number) and x != y), None)
+    if isinstance(changed, int):
+        raise InputError(
+            f"{name} holds the integer {changed}, which float64 cannot hold. Convert it with "
+            "astype(float) if an answer for the rounded entries will do"
+        )
+    if changed is not None:
+        warnings.warn(f"{name} was rounded to float64; claims hold for those entries", stacklevel=2)
+    return converted
 
 
 def check_real(dtype: Any, name: str) -> None:

@@ -1,0 +1,72 @@
+"""Input at the edges, where an answer was once false or misleading."""
+
+from decimal import Decimal
+from fractions import Fraction
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from scipy.sparse.linalg import aslinearoperator
+
+import kappastar as ks
+
+
+def tridiagonal(beside, diagonal, size):
+    return sp.diags_array(
+        [beside, diagonal, beside], offsets=[-1, 0, 1], shape=(size, size)
+    ).tolil()
+
+
+@pytest.mark.parametrize("layout", ["coo", "csr", "csc", "bsr"])
+@pytest.mark.parametrize(
+    ("values", "dtype", "kappa"),
+    [([100, 100, 100, 1], np.int8, 300), ([2**24, 1, 1, 1], np.float32, 2**24 + 2)],
+)
+def test_duplicates_are_added_in_double_precision(layout, values, dtype, kappa):
+    data, indices = np.array(values, dtype), np.array([0, 0, 0, 1])
+    data = data.reshape(-1, 1, 1) if layout == "bsr" else data
+    stored = (data, (indices, indices)) if layout == "coo" else (data, indices, [0, 3, 4])
+    H = getattr(sp, f"{layout}_array")(stored, shape=(2, 2))
+    best = ks.best(H, "scalar", tol=1e-7)
+    assert best.proved
+    assert best.lower <= kappa <= best.upper <= best.lower * (1 + 1e-7)
+    assert H.nnz == 4
+
+
+@pytest.mark.parametrize(
+    "form", [np.array, sp.csr_array, np.ndarray.tolist, np.uint64, lambda H: H.astype(object)]
+)
+def test_integers_that_float64_cannot_hold_are_refused(form):
+    with pytest.raises(ks.InputError, match="9007199254740993, which float64 cannot hold"):
+        ks.reach(form(np.diag([2**53, 2**53 + 1])), "scalar", 1)
+    assert ks.reach(form(np.diag([2**53, 2**54])), "scalar", 3).verdict == "reachable"
+
+
+@pytest.mark.parametrize("third", [Fraction(1, 3), Decimal(1) / 3])
+def test_finer_numbers_are_rounded_with_a_remark(third):
+    with pytest.warns(UserWarning, match="rounded to float64"):
+        assert ks.best([[third, 0], [0, 1]], "scalar").upper == pytest.approx(3)
+
+
+@pytest.mark.parametrize("with_diagonal", [True, False])
+def test_penalty_rows_of_an_operator_are_not_indefiniteness(with_diagonal):
+    H = tridiagonal(-1.0, 4.0, 300)
+    H[0, 0] = H[-1, -1] = 1e20
+    best = ks.best(aslinearoperator(H.tocsr()), diagonal=H.diagonal() if with_diagonal else None)
+    assert 2.9 < best.lower <= 3 <= best.upper * 1.001 < 3.04
+
+
+@pytest.mark.parametrize("form", [sp.csr_array, lambda H: H.toarray(), aslinearoperator])
+@pytest.mark.parametrize("size", [20, 2000])
+def test_a_negative_definite_matrix_is_to_be_negated(form, size):
+    with pytest.raises(ks.InputError, match=r"negative definite.*Negate it"):
+        ks.best(form(tridiagonal(1.0, -2.0, size).tocsr()))
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+def test_an_empty_row_or_column_is_named(form, rng):
+    A = rng.standard_normal((30, 6)) * [1, 1, 0, 1, 0, 1]
+    with pytest.raises(ks.InputError, match=r"column 2 of A .* all zeros, and so are 1 more"):
+        ks.best(form(A), gram=True)
+    with pytest.raises(ks.InputError, match=r"row 2 .* all zeros"):
+        ks.best(form(A.T @ A))
