@@ -14,7 +14,17 @@ import pytest
 import scipy.linalg
 import scipy.sparse as sparse
 
-from kappastar import checker
+from kappastar.checker import cut as cuts
+from kappastar.checker import rounding
+from kappastar.checker import sandwich as sandwiches
+from kappastar.checker.distance import distance_ends, start_in_frame
+from kappastar.checker.enclosure import formed
+from kappastar.checker.failure import ProofError
+from kappastar.checker.frames import metric_parts, slot_parts
+from kappastar.checker.given import Given
+from kappastar.checker.pair import pair_bound
+from kappastar.checker.placement import place
+from kappastar.checker.ritz import ritz_bound
 
 SIZE = 6
 
@@ -83,7 +93,7 @@ def assemble(family, stacks):
 
 
 def shapes(family):
-    return [slot.shape[:2] for slot in checker.lay_out(family).slots]
+    return [slot.shape[:2] for slot in place(family).slots]
 
 
 @cache
@@ -131,18 +141,18 @@ def random_problem(rng, root):
     else:
         A = (root @ root.T - shift * np.eye(SIZE)) * (1 + 2e-16 * rng.standard_normal(root.shape))
         H = (exact(A) + exact(A).T) / 2
-    problem = checker.Problem(sparse.csr_array(A) if is_sparse else A, gram, shift)
+    problem = Given(sparse.csr_array(A) if is_sparse else A, gram, shift)
     return problem, H + exact(shift * np.eye(SIZE))
 
 
 def random_framed(rng, family, *, inner=None, frame_spread=None):
-    """A `Framed` and the exact H̃, where T cancels most of an ill-conditioned H."""
+    """An `Enclosure` and the exact H̃, where T cancels most of an ill-conditioned H."""
     frame = random_frame(rng, family, frame_spread or rng.choice([1, 30]))
     inner = graded(rng, SIZE, rng.choice([2, 100])) if inner is None else inner
     T = assemble(family, map(exact, frame))
     problem, H = random_problem(rng, np.linalg.solve(T.astype(float), inner))
-    stages = checker.slot_stages(checker.lay_out(family), frame, SIZE)
-    return checker.Framed(problem, stages), T @ H @ T.T
+    stages = slot_parts(place(family), frame, SIZE)
+    return formed(problem, stages), T @ H @ T.T
 
 
 def eigenvectors(framed):
@@ -152,7 +162,7 @@ def eigenvectors(framed):
 def tightest(attempt):
     """The attempt's result at the least slack that the checker accepts."""
     for slack in [0, *np.geomspace(1e-16, 0.1, 31)]:
-        with suppress(checker.ProofError):
+        with suppress(ProofError):
             return attempt(slack)
     raise AssertionError("the checker refuses a true claim with ample slack")
 
@@ -175,7 +185,7 @@ def framing(rng):
     problem, H = random_problem(rng, np.linalg.inv(T.astype(float)))
     family = {"kind": "diagonal+lowrank", "size": SIZE, "rank": 2}
     arrays = {"scaling": scaling, "basis": U, "correction": correction}
-    framed = checker.Framed(problem, checker.metric_stages(family, arrays))
+    framed = formed(problem, metric_parts(family, arrays))
     yield "low rank", framing_error(framed, T @ H @ T.T), framed.error
 
 
@@ -199,7 +209,7 @@ def factoring(rng):
 
         def attempt(slack, storage=storage):
             M = (B - (bottom * (1 - 1e-15) - slack) * np.eye(8)) * np.outer(scale, scale)
-            return M, checker.factoring_error(storage(M), 1 / scale, "floor")
+            return M, sandwiches.factoring_error(storage(M), 1 / scale, "floor")
 
         M, error = tightest(attempt)
         weighted = exact(M) * np.outer(*[exact(1 / scale)] * 2)
@@ -212,7 +222,7 @@ def sandwich(rng):
     low, high = np.linalg.eigvalsh(framed.A @ np.eye(SIZE))[[0, -1]]
 
     def bounds(floor, ceiling, margin=0.0):
-        return checker.sandwich(framed, {"floor": floor, "ceiling": ceiling}, margin)
+        return sandwiches.sandwich(framed, {"floor": floor, "ceiling": ceiling}, margin)
 
     first = tightest(lambda slack: bounds(low * (1 - slack), 2 * high))
     yield "floor", first.floor, bottom
@@ -225,14 +235,14 @@ def pair(rng):
     """Y is X turned block by block, so that only rounding decides which dominates."""
     family = rng.choice(LINEAR)
     framed, H = random_framed(rng, family)
-    layout, X = checker.lay_out(family), rng.standard_normal((SIZE, 3))
+    layout, X = place(family), rng.standard_normal((SIZE, 3))
     Y = X.copy()
     for block in (block.ravel() for slot in layout.slots for block in slot):
         Y[block] = X[block] @ rotation(rng, 3)
 
     def attempt(slack):
         larger = Y * (1 + slack)
-        return exact(larger), checker.pair_bound(framed, layout, X, larger)
+        return exact(larger), pair_bound(framed, layout, X, larger)
 
     (y, bound), x = tightest(attempt), exact(X)
     within_blocks = assemble(family, [np.ones((count, n, n)) for count, n in shapes(family)])
@@ -247,7 +257,7 @@ def ritz(rng):
     for rank in range(3):
         threshold = min(values[-1 - p] / values[rank - p] for p in range(rank + 1))
         X, Y = V[:, ::-1][:, : rank + 1], V[:, : rank + 1]
-        yield "threshold", checker.ritz_bound(framed, rank, X, Y), threshold
+        yield "threshold", ritz_bound(framed, rank, X, Y), threshold
 
 
 def cut(rng):
@@ -256,7 +266,7 @@ def cut(rng):
     values, vectors = eigenvalues(H), eigenvectors(framed)
     claim = {"floor": float(values[0]) * (1 - 1e-3), "ceiling": float(values[-1]) * (1 + 1e-3)}
     X, Y = vectors[:, -2:] @ rng.standard_normal((2, 3)), vectors[:, :1]
-    proved = checker.cut(framed, checker.lay_out(FAMILIES[index]), claim, X, Y)
+    proved = cuts.cut(framed, place(FAMILIES[index]), claim, X, Y)
 
     P, Q = (M @ M.T / (M * M).sum() for M in (exact(framed.energy(X)[2]), exact(Y)))
     offset = -mpmath.log((P * inverse(H)).sum() * (Q * H).sum())
@@ -278,7 +288,7 @@ def start(rng):
     for i, T in enumerate(frame):
         W = np.linalg.inv(T) * 10 ** rng.uniform(-1, 1, (len(T), 1, T.shape[1]))
         arrays[f"frame_{i}"], arrays[f"start_{i}"] = T, (W @ W.mT + (W @ W.mT).mT) / 2
-    g, delta = checker.start_in_frame(checker.lay_out(family), arrays, "frame", SIZE)
+    g, delta = start_in_frame(place(family), arrays, "frame", SIZE)
     T = assemble(family, map(exact, frame)) * np.array([[mpmath.exp(-x / 2)] for x in g])
     G = assemble(family, (exact(arrays[f"start_{i}"]) for i in range(len(frame))))
     logs = log(eigenvalues(T @ G @ T.T))
@@ -291,7 +301,7 @@ def distance(rng):
     kind, wanted = rng.choice(["diagonal", "full"]).item(), rng.choice([1, 3])
     family = part(kind, 2)
     frame = random_frame(rng, family, rng.choice([1, 1e3]))
-    T, layout = assemble(family, frame), checker.lay_out(family)
+    T, layout = assemble(family, frame), place(family)
     W = np.linalg.inv(T)
     H, G = (W * ends @ W.T for ends in ([wanted, 1], [1, 10 ** rng.uniform(0.1, 3)]))
     H, G = (H + H.T) / 2, (G + G.T) / 2
@@ -300,10 +310,10 @@ def distance(rng):
 
     bottom, top = eigenvalues(exact(T) @ exact(H) @ exact(T).T)
     upper = math.nextafter(float(top / bottom), math.inf)
-    problem, target = checker.Problem(H, False, 0.0), upper if wanted > 1 else 1.0
-    framed = checker.Framed(problem, checker.slot_stages(layout, frame, 2))
-    proved = checker.cut(framed, layout, {"floor": 0.5, "ceiling": 6}, *np.hsplit(np.eye(2), 2))
-    low, high = checker.distance_ends(problem, family, arrays, target, upper, proved)
+    problem, target = Given(H, False, 0.0), upper if wanted > 1 else 1.0
+    framed = formed(problem, slot_parts(layout, frame, 2))
+    proved = cuts.cut(framed, layout, {"floor": 0.5, "ceiling": 6}, *np.hsplit(np.eye(2), 2))
+    low, high = distance_ends(problem, family, arrays, target, upper, proved)
 
     whitener = inverse(np.array(mpmath.cholesky(mpmath.matrix(G.tolist())).tolist()))
     bottom, top = eigenvalues(whitener @ exact(H) @ whitener.T)
@@ -340,7 +350,7 @@ def test_bound_holds_in_exact_arithmetic(trial):
 
 @each_trial
 def test_bound_fails_without_its_allowance(trial, monkeypatch):
-    monkeypatch.setattr(checker, "gamma", lambda roundings: 0.0 * roundings)
+    monkeypatch.setattr(rounding, "ONE_ROUNDING", 0.0)
     unbroken = {name for name, _, _ in inequalities(trial, 0)}
     for seed in range(TRIALS[trial]):
         unbroken -= {name for name, small, large in inequalities(trial, seed) if small > large}

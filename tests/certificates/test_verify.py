@@ -18,8 +18,13 @@ from zoo import EXP_SPECS, SIZE, dense_tangent, family_of
 
 import kappastar as ks
 from kappastar import checker
+from kappastar.checker import cut as cuts
+from kappastar.checker.enclosure import formed
+from kappastar.checker.given import Given
+from kappastar.checker.placement import place
 
 SPECS = ["diagonal", "block:5", "kron:3x4", "sum(kron:2x3,diagonal:2,scalar:4)", "lowrank:3"]
+CHECKER = Path(checker.__file__).parent
 RELEASED = Path(__file__).parent / "version1"
 
 
@@ -169,7 +174,7 @@ def test_other_files_and_later_versions_are_named_as_such(H, certificate, tmp_pa
     np.savez(tmp_path / "matrix.npz", H=H)
     with pytest.raises(ks.InputError, match="not a certificate"):
         ks.load_certificate(tmp_path / "matrix.npz")
-    edited(certificate, version=2).save(tmp_path / "later.npz")
+    edited(certificate, version=3).save(tmp_path / "later.npz")
     with pytest.raises(ks.InputError, match="Upgrade"):
         ks.load_certificate(tmp_path / "later.npz")
 
@@ -205,17 +210,22 @@ def test_the_checker_s_own_projection_is_the_orthogonal_one(spec, rng):
     basis = scipy.linalg.orth(np.array(units).T)
     X, Y = rng.standard_normal((2, SIZE, 3))
     residual = Y @ Y.T / np.sum(Y**2) - X @ X.T / np.sum(X**2)
-    framed = checker.Framed(checker.Problem(np.eye(SIZE), False, 0.0), [])
-    layout, sandwich = checker.lay_out(family.to_data()), {"floor": 0.5, "ceiling": 2}
-    slope = checker.cut(framed, layout, sandwich, X, Y).slope
+    framed = formed(Given(np.eye(SIZE), False, 0.0), [])
+    layout, sandwich = place(family.to_data()), {"floor": 0.5, "ceiling": 2}
+    slope = cuts.cut(framed, layout, sandwich, X, Y).slope
     assert slope == pytest.approx(np.linalg.norm(basis.T @ residual.ravel()), abs=1e-12)
 
 
-def test_the_checker_imports_nothing_of_ours():
-    tree = ast.parse(Path(checker.__file__).read_text(encoding="utf-8"))
-    imports = [ast.unparse(node) for node in ast.walk(tree) if "Import" in type(node).__name__]
-    assert imports
-    assert not [line for line in imports if "kappastar" in line or "from ." in line]
+@pytest.mark.parametrize("path", sorted(CHECKER.rglob("*.py")), ids=lambda path: path.stem)
+def test_the_checker_imports_nothing_else_of_ours(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            assert node.level == 0
+            modules = [f"{node.module}.{alias.name}" for alias in node.names]
+        else:
+            modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+        for module in modules:
+            assert module.startswith("kappastar.checker.") or "kappastar" not in module
 
 
 @pytest.mark.parametrize("name", sorted(json.loads((RELEASED / "claims.json").read_text())))

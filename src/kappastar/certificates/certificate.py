@@ -11,14 +11,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from kappastar import checker
-from kappastar.checker import ProofError
+from kappastar.checker.claims import check
+from kappastar.checker.failure import ProofError
+from kappastar.checker.header import LATEST_VERSION, check_header
 from kappastar.errors import InputError
-from kappastar.families import ExpFamily, Family, FamilyMetric, LowRankMetric, Metric
-from kappastar.families.lowrank import RankFamily
+from kappastar.families import Family, Metric
 from kappastar.families.specs import family_from_data
 from kappastar.io import atomic_path
-from kappastar.linalg.arrays import Array
 from kappastar.linalg.matrix import described_matrix
 from kappastar.linalg.memory import require_memory
 from kappastar.results.bracket import Bracket
@@ -27,7 +26,6 @@ from kappastar.results.printable import Printable
 from kappastar.results.rounding import format_bound, format_bracket
 
 FORMAT = "kappastar-certificate"
-VERSION = 1
 
 Verdict = Literal["reachable", "unreachable", "undecided"]
 
@@ -37,34 +35,52 @@ class Certificate:
     """A claim about a matrix and the evidence for it. Only `verify` says whether it holds."""
 
     header: dict[str, Any]
-    arrays: dict[str, Array]
+    arrays: dict[str, Any]
 
     @property
     def kind(self) -> str:
         """Either "threshold" or "distance"."""
-        return self.header["kind"]
+        return self._fields["kind"]
 
     @property
     def family(self) -> Family:
-        return family_from_data(self.header["family"])
+        try:
+            return family_from_data(self._fields["family"])
+        except InputError as error:
+            raise ProofError(f"the certificate's family is malformed: {error}") from None
+
+    @property
+    def gram(self) -> bool:
+        """Whether it speaks of AᵀA, for the matrix A that is given."""
+        return bool(self._fields["gram"])
+
+    @property
+    def triangle(self) -> bool:
+        """Whether a matrix of which only one triangle is given is to be mirrored."""
+        return bool(self._fields.get("triangle"))
 
     @property
     def lower(self) -> float:
         """The claimed lower bound on K*."""
-        return float(self.header["claim"]["lower"])
+        return float(self._fields["claim"]["lower"])
 
     @property
     def upper(self) -> float:
         """The claimed upper bound on the metric's κ; infinite where that was only estimated."""
-        return float(self.header["claim"]["upper"])
+        return float(self._fields["claim"]["upper"])
 
     @property
     def metric(self) -> Metric:
-        family, arrays = self.family, self.arrays
-        if isinstance(family, RankFamily):
-            return LowRankMetric(family, arrays["scaling"], arrays["basis"], arrays["correction"])
-        assert isinstance(family, ExpFamily)
-        return FamilyMetric(family, [arrays[f"frame_{i}"] for i in range(len(family.slots))])
+        """The metric whose κ is claimed, in the very factors that the checker reads."""
+        try:
+            return self.family.metric_from(self.arrays)
+        except InputError as error:
+            raise ProofError(f"the certificate's metric is malformed: {error}") from None
+
+    @property
+    def _fields(self) -> dict[str, Any]:
+        check_header(self.header)
+        return self.header
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write an `.npz` file under exactly this name. A failure leaves no partial file."""
@@ -92,8 +108,10 @@ def load_certificate(path: str | PathLike[str]) -> Certificate:
         name = version = None
     if name != FORMAT:
         raise InputError(f"{path} is not a certificate. The matrix comes first, then the proof")
-    if version != VERSION:
-        raise InputError(f"{path} has format version {version!r}. Upgrade kappastar to read it")
+    if type(version) is not int or version < 1:
+        raise ProofError(f"{path} is malformed: its field version is {version!r}")
+    if version > LATEST_VERSION:
+        raise InputError(f"{path} has format version {version}. Upgrade kappastar to read it")
     return Certificate(header, arrays)
 
 
@@ -179,14 +197,9 @@ def verify(H: Any, certificate: Certificate | str | PathLike[str]) -> Verified:
     """
     if not isinstance(certificate, Certificate):
         certificate = load_certificate(certificate)
-    header = certificate.header
-    gram, triangle = header.get("gram") is True, header.get("triangle") is True
+    header, gram, triangle = certificate.header, certificate.gram, certificate.triangle
     matrix = described_matrix(H, gram=gram, triangle=triangle)
-    checker.check(matrix.source, header, certificate.arrays)
-    try:
-        family = certificate.family
-    except (InputError, LookupError, TypeError) as error:
-        raise ProofError(f"the certificate's family is malformed: {error}") from None
+    check(matrix.source, header, certificate.arrays)
     claim, target, distance = header["claim"], None, None
     if certificate.kind == "distance":
         target = float(claim["target"])
@@ -195,12 +208,12 @@ def verify(H: Any, certificate: Certificate | str | PathLike[str]) -> Verified:
         )
     return Verified(
         certificate.kind,
-        family,
+        certificate.family,
         certificate.lower,
         certificate.upper,
         gram,
         float(header["shift"]),
-        triangle,
+        matrix.triangle,
         matrix.is_operator,
         target,
         distance,

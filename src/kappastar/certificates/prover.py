@@ -12,9 +12,18 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from kappastar import checker
-from kappastar.certificates.certificate import FORMAT, VERSION, Certificate
+from kappastar.certificates.certificate import FORMAT, Certificate
 from kappastar.certificates.witnesses import Pair, Ritz, Witness
+from kappastar.checker.cut import HalfSpace
+from kappastar.checker.distance import distance_ends
+from kappastar.checker.enclosure import Enclosure, applied, formed
+from kappastar.checker.failure import NotDefinite, ProofError
+from kappastar.checker.frames import metric_parts
+from kappastar.checker.given import Given
+from kappastar.checker.header import least_version
+from kappastar.checker.lower import lower_end
+from kappastar.checker.ritz import ritz_bound
+from kappastar.checker.sandwich import Sandwich, sandwich
 from kappastar.families import Family, FamilyMetric, LowRankMetric, Metric
 from kappastar.families.slots import Stacks
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
@@ -54,7 +63,7 @@ class UpperEnd:
 
     @property
     def arrays(self) -> dict[str, Array]:
-        return metric_arrays(self.metric) | ({} if self.margin is None else {"margin": self.margin})
+        return self.metric.arrays | ({} if self.margin is None else {"margin": self.margin})
 
     @property
     def normalised(self) -> Metric:
@@ -71,11 +80,11 @@ class LowerEnd:
     value: float = 1.0
     witness: dict[str, Any] | None = None
     arrays: dict[str, Array] = field(default_factory=dict)
-    cut: checker.Cut | None = None
+    cut: HalfSpace | None = None
 
 
-def problem_of(matrix: SPDMatrix) -> checker.Problem:
-    return checker.Problem(matrix.source, matrix.gram, matrix.shift)
+def problem_of(matrix: SPDMatrix) -> Given:
+    return Given(matrix.source, bool(matrix.gram), matrix.shift)
 
 
 def can_prove_upper(matrix: SPDMatrix, metric: Metric) -> bool:
@@ -104,9 +113,9 @@ def prove_upper(
         return estimate
     try:
         with np.errstate(all="ignore"):
-            stages = checker.metric_stages(metric.family.to_data(), metric_arrays(metric))
-            framed = checker.Framed(problem_of(matrix), stages)
-    except checker.ProofError:
+            stages = metric_parts(metric.family.to_data(), metric.arrays)
+            framed = formed(problem_of(matrix), stages)
+    except ProofError:
         return estimate
     # Blocks that cut across the graph of H can fill in far more than H does.
     denser = matrix.is_sparse and issparse(framed.A) and framed.A.nnz > matrix.entries.nnz
@@ -137,23 +146,23 @@ def prove_upper(
 
 
 def _widen_until_accepted(
-    framed: checker.Framed,
+    framed: Enclosure,
     ratio: float,
     floor_slack: float,
     ceiling_slack: float,
     growth: float,
     margin: Array | float = 0.0,
-) -> tuple[dict[str, float], checker.Sandwich] | None:
+) -> tuple[dict[str, float], Sandwich] | None:
     """The first floor and ceiling, outwards from 1 and `ratio`, that the checker accepts."""
     slack = {"floor": floor_slack, "ceiling": ceiling_slack}
     while max(slack.values()) < _MOST_SLACK:
         claim = {"floor": 1 / (1 + slack["floor"]), "ceiling": ratio * (1 + slack["ceiling"])}
         try:
             with np.errstate(all="ignore"):
-                return claim, checker.sandwich(framed, claim, margin)
-        except checker.NotDefinite as failure:
+                return claim, sandwich(framed, claim, margin)
+        except NotDefinite as failure:
             slack[failure.side] *= growth
-        except checker.ProofError:
+        except ProofError:
             break
     return None
 
@@ -163,8 +172,8 @@ def prove_lower(matrix: SPDMatrix, family: Family, witness: Witness | None, tol:
     if witness is None:
         return LowerEnd()
     for claim, arrays in _witness_data(matrix, witness):
-        with suppress(checker.ProofError, ValueError, ArithmeticError), np.errstate(all="ignore"):
-            bound, cut = checker.lower_end(problem_of(matrix), family.to_data(), claim, arrays)
+        with suppress(ProofError, ValueError, ArithmeticError), np.errstate(all="ignore"):
+            bound, cut = lower_end(problem_of(matrix), family.to_data(), claim, arrays)
             break
     else:
         return LowerEnd()
@@ -184,18 +193,13 @@ def prove_condition(
     if witness is None:
         return 1.0
     metric = metric.scaled(bottom)
-    formable = can_prove_upper(matrix, metric)
-    if not (formable or matrix.is_operator):
-        return None
-    if formable:
-        stages = checker.metric_stages(metric.family.to_data(), metric_arrays(metric))
-    else:
-        stages = [checker.Stage(metric.inverse_factor().T, None, 0)]
     try:
         with np.errstate(all="ignore"):
-            framed = checker.Framed(problem_of(matrix), stages)
-            return max(1.0, _loosened(checker.ritz_bound(framed, 0, witness.X, witness.Y), -1))
-    except checker.ProofError:
+            formable = can_prove_upper(matrix, metric)
+            parts = metric_parts(metric.family.to_data(), metric.arrays, formed=formable)
+            framed = (formed if formable else applied)(problem_of(matrix), parts)
+            return max(1.0, _loosened(ritz_bound(framed, 0, witness.X, witness.Y), -1))
+    except ProofError:
         return 1.0
 
 
@@ -212,6 +216,9 @@ def _witness_data(
     arrays |= numbered("witness_frame", witness.frame)
     if isinstance(witness, Pair):
         yield {"kind": "diagonal pair" if witness.on_diagonal else "pair"}, arrays
+        return
+    if witness.thin:
+        yield {"kind": "thin cut"}, arrays
         return
     # The cut's sandwich enters only through small terms, so a crude one will do.
     kind = "restricted cut" if witness.restricted else "cut"
@@ -231,27 +238,20 @@ def numbered(name: str, stacks: Stacks) -> dict[str, Array]:
     return {f"{name}_{i}": np.ascontiguousarray(stack) for i, stack in enumerate(stacks)}
 
 
-def metric_arrays(metric: Metric) -> dict[str, Array]:
-    if isinstance(metric, FamilyMetric):
-        return numbered("frame", metric.frame)
-    assert isinstance(metric, LowRankMetric)
-    parts = {"scaling": metric.scaling, "basis": metric.basis, "correction": metric.correction}
-    return {name: np.ascontiguousarray(array) for name, array in parts.items()}
-
-
 def threshold_certificate(matrix: SPDMatrix, lower: LowerEnd, upper: UpperEnd) -> Certificate:
     header = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": 1,
         "kind": "threshold",
         "family": upper.metric.family.to_data(),
-        "gram": matrix.gram,
+        "gram": bool(matrix.gram),
         "shift": matrix.shift,
         "triangle": matrix.triangle,
         "sandwich": upper.sandwich,
         "witness": lower.witness,
         "claim": {"lower": lower.value, "upper": upper.value if upper.proved else math.inf},
     }
+    header["version"] = least_version(header)
     return Certificate(header, upper.arrays | lower.arrays)
 
 
@@ -264,10 +264,8 @@ def prove_distance(
     try:
         with np.errstate(all="ignore"):
             family = start.family.to_data()
-            low, high = checker.distance_ends(
-                problem_of(matrix), family, arrays, target, kappa, lower.cut
-            )
-    except checker.ProofError:
+            low, high = distance_ends(problem_of(matrix), family, arrays, target, kappa, lower.cut)
+    except ProofError:
         return Bracket(0.0, math.inf, True, True)
     # As in `_loosened`. The cut's rounding is divided by its slope, and the metric's is not.
     wobble = 4 * UNIT_ROUNDOFF * target / lower.cut.slope if lower.cut else 0.0

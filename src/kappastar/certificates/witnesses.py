@@ -30,7 +30,8 @@ class Cut:
 
     `bottom` and `top` estimate the extreme eigenvalues of H̃. With `restricted`, the family is a
     Kronecker product and the frame holds one wide matrix (1, k, n) for each of its factors: H̃ is
-    then small, and the cut is one of the product of full k × k factors.
+    then small, and the cut is one of the product of full k × k factors. A `thin` cut is checked
+    from products alone, at any size; it needs no `bottom` or `top`, and bounds no distance.
     """
 
     frame: Stacks
@@ -39,6 +40,7 @@ class Cut:
     X: Array
     Y: Array
     restricted: bool = False
+    thin: bool = False
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,6 @@ def verify(
                 f"Drop --{name} to check what it does claim."
             )
     with status_line("verifying"):
-        H = read_matrix(file, key=key, gram=certificate.header.get("gram") is True)
+        H = read_matrix(file, key=key, gram=certificate.gram)
         verified = ks.verify(H, certificate)
     show(verified, as_json=as_json)

@@ -1,0 +1,55 @@
+"""The whole certificate: each claim of its header, held against what its evidence proves."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from kappastar.checker.arrays import Data
+from kappastar.checker.distance import distance_ends
+from kappastar.checker.failure import ProofError, require
+from kappastar.checker.given import Given
+from kappastar.checker.header import check_header
+from kappastar.checker.lower import lower_end
+from kappastar.checker.placement import family_size
+from kappastar.checker.upper import upper_end
+
+
+def check(A: Any, header: Data, arrays: Data) -> None:
+    """Raise `ProofError` unless every claim in the header holds for the user's matrix A."""
+    check_header(header)
+    try:
+        with np.errstate(all="ignore"):
+            _check(Given(A, bool(header["gram"]), float(header["shift"])), header, arrays)
+    except (LookupError, TypeError, ValueError, ArithmeticError, RecursionError) as error:
+        raise ProofError(f"the certificate is malformed: {error!r}") from error
+
+
+def _check(given: Given, header: Data, arrays: Data) -> None:
+    family, claim, (rows, size) = header["family"], header["claim"], given.A.shape
+    require(size == family_size(family), f"it is for size {family_size(family)}, not {size}")
+    require(given.gram or rows == size, "the matrix is not square")
+    lower, upper, proved = 1.0, math.inf, None
+    if header["sandwich"] is not None:
+        upper = upper_end(given, family, header["sandwich"], arrays).ratio
+    if header["witness"] is not None:
+        bound, proved = lower_end(given, family, header["witness"], arrays)
+        lower = max(lower, bound)
+    _compare(claim, "", lower, upper)
+    if header["kind"] == "threshold":
+        return
+    target = float(claim["target"])
+    require(1 <= target < math.inf, "its target is out of range")
+    low, high = 0.0, math.inf
+    if lower > target:
+        low = math.inf
+    elif "start_0" in arrays:
+        low, high = distance_ends(given, family, arrays, target, upper, proved)
+    _compare(claim, "distance_", low, high)
+
+
+def _compare(claim: Data, prefix: str, lower: float, upper: float) -> None:
+    low, high = float(claim[prefix + "lower"]), float(claim[prefix + "upper"])
+    name = "the distance" if prefix else "κ"
+    require(low <= lower, f"it claims {name} ≥ {low:.12g}, but proves only {lower:.12g}")
+    require(high >= upper, f"it claims {name} ≤ {high:.12g}, but proves only {upper:.12g}")

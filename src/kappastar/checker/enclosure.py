@@ -1,0 +1,181 @@
+"""H̃ = T H Tᵀ as computed, with a bound on how far that is from the exact one."""
+
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sparse
+from scipy.sparse.linalg import LinearOperator, aslinearoperator
+
+from kappastar.checker.failure import require
+from kappastar.checker.frames import FramePart, is_scaling
+from kappastar.checker.given import (
+    Given,
+    by_content,
+    magnitude_of,
+    most_nonzeros_in_a_row,
+    symmetrised,
+    with_values,
+)
+from kappastar.checker.rounding import Array, dot, down, gamma, row_dots, up
+
+# What we assume of an operator: under any diagonal scaling, its products are good to this many of
+# its epsilons, and its norm is at most this many times the power method's estimate.
+OPERATOR_ROUNDINGS, OPERATOR_NORM = 64, 1e6
+
+
+class Enclosure(NamedTuple):
+    """A computed matrix or operator A, with ‖S⁻¹(H̃ − A)S⁻¹‖ ≤ `error` for S = diag(`scale`).
+
+    S is the size that each row would have if nothing cancelled. Against that the error is small,
+    however badly the rows are scaled or the frame is conditioned.
+    """
+
+    A: Any
+    scale: Array
+    error: float
+    product_error: float
+    """The same for A as a product with it rounds."""
+    norm: float
+    """At least ‖H̃‖."""
+
+    def weight(self, X: Array) -> float:
+        """‖SX‖², against which the error of a product with X is measured."""
+        return float(self.scale**2 @ row_dots(X, X))
+
+    def energy(self, X: Array) -> tuple[float, float, Array]:
+        """Bounds on tr(XᵀH̃X), and the computed product H̃X."""
+        image = np.asarray(self.A @ X, dtype=np.float64)
+        value = dot(X, image)
+        uncancelled = dot(abs(X), abs(image))
+        slack = self.product_error * self.weight(X) + gamma(X.shape[1] + 2) * uncancelled
+        return down(value - 1.01 * slack), up(value + 1.01 * slack), image
+
+    def image_error(self, X: Array) -> float:
+        """At least the distance from the computed H̃X to the exact one."""
+        return 1.01 * self.product_error * self.scale.max() * self.weight(X) ** 0.5
+
+
+def formed(given: Given, parts: list[FramePart]) -> Enclosure:
+    """H̃ by its entries, exactly symmetric. An operator takes d products."""
+    if given.is_operator:
+        return _of_operator(given, parts, dense=True)
+    H, scale, error, norm = _before_framing(given, parts)
+    A = _congruence(H, parts)
+    product_error = error + gamma(most_nonzeros_in_a_row(A)) * _row_sums(A, [], scale)
+    return _in_range(Enclosure(A, scale, error, product_error, norm))
+
+
+def applied(given: Given, parts: list[FramePart]) -> Enclosure:
+    """H̃ by products alone, so that nothing fills in."""
+    if given.is_operator:
+        return _of_operator(given, parts, dense=False)
+    H, scale, error, norm = _before_framing(given, parts)
+    H = symmetrised(H)
+    # A column of a sparse frame may be longer than any of its rows.
+    explicit = [T for T, _, _ in parts if isinstance(T, sparse.csr_array)]
+    roundings = most_nonzeros_in_a_row(H) + sum(most_nonzeros_in_a_row(T.T) for T in explicit)
+    error += gamma(roundings) * _row_sums(H, parts, scale)
+    T = _product(parts, given.size)
+    return _in_range(Enclosure(T @ aslinearoperator(H) @ T.T, scale, error, error, norm))
+
+
+def for_products(given: Given, parts: list[FramePart]) -> Enclosure:
+    """Forming H̃ pays only where the frame cancels: its products then round against what is left."""
+    return (applied if given.is_operator or all(map(is_scaling, parts)) else formed)(given, parts)
+
+
+def _in_range(enclosure: Enclosure) -> Enclosure:
+    # Inside this range, underflow in all that follows is far below the 1% in `gamma`.
+    scale = enclosure.scale
+    require(1e-50 <= scale.min() <= scale.max() <= 1e50, "H̃ has a bad diagonal")
+    require(enclosure.product_error < 1, "rounding swamps the matrix in this frame")
+    return enclosure
+
+
+def _before_framing(given: Given, parts: list[FramePart]) -> tuple[Any, Array, float, float]:
+    """H as computed, S, the error of H̃ once the frame is applied, and a bound on its norm."""
+    source, size = by_content(given.A), given.size
+    H = source.T @ source if given.gram else source
+    H = H.tocsr() if sparse.issparse(H) else H
+    scale = np.sqrt(abs(H.diagonal()) + abs(given.shift))
+    H = H + given.shift * sparse.eye_array(size) if given.shift else H
+    scale = _forwards(parts, scale)
+
+    # |H̃ − A| ≤ γ·|T||H||T|ᵀ, and the norm of a symmetric matrix is at most its row sums.
+    sums, B = _backwards(parts, 1 / scale), magnitude_of(source)
+    unshifted = B.T @ (B @ sums) if given.gram else (B @ sums + B.T @ sums) / 2
+    largest = (_forwards(parts, unshifted + abs(given.shift) * sums) / scale).max()
+    # The shift and the symmetric part round once each; two more cover a user's rescaling of T.
+    roundings = 4 + 2 * sum(part.roundings for part in parts)
+    roundings += most_nonzeros_in_a_row(source.T) if given.gram else 0
+    gains = [max(1, (bound @ np.ones(bound.shape[1])).max()) for _, bound, _ in parts]
+    underflow = 1e-300 * size * np.prod(gains) ** 2 / scale.min() ** 2
+    error = gamma(roundings) * largest + underflow
+    return H, scale, error, (1.01 * largest + underflow) * scale.max() ** 2
+
+
+def _forwards(parts: list[FramePart], x: Array) -> Array:
+    """|T|·x."""
+    return reduce(lambda y, part: part.magnitude @ y, parts, x)
+
+
+def _backwards(parts: list[FramePart], x: Array) -> Array:
+    """|T|ᵀ·x."""
+    return reduce(lambda y, part: part.magnitude.T @ y, reversed(parts), x)
+
+
+def _row_sums(H: Any, parts: list[FramePart], scale: Array) -> float:
+    """The largest of S⁻¹|T||H||T|ᵀS⁻¹."""
+    return (_forwards(parts, magnitude_of(H) @ _backwards(parts, 1 / scale)) / scale).max()
+
+
+def _congruence(H: Any, parts: list[FramePart]) -> Any:
+    if sparse.issparse(H) and len(parts) == 1 and is_scaling(parts[0]):
+        t = parts[0].matrix.diagonal()
+        if abs(t).min() > 1e-150:  # no tᵢtⱼ underflows
+            H = symmetrised(H)
+            values = t.repeat(np.diff(H.indptr))
+            values *= t[H.indices]
+            values *= H.data
+            return with_values(H, values)
+    for T, _, _ in parts:
+        H = H.toarray() if isinstance(T, LinearOperator) and sparse.issparse(H) else H
+        H = by_content(T @ (T @ H).T)
+    return symmetrised(H)
+
+
+def _product(parts: list[FramePart], size: int) -> Any:
+    factors = [aslinearoperator(part.matrix) for part in parts]
+    factors = factors or [aslinearoperator(sparse.eye_array(size))]
+    return reduce(lambda below, above: above @ below, factors)
+
+
+def _of_operator(given: Given, parts: list[FramePart], *, dense: bool) -> Enclosure:
+    unshifted = given.A.T @ given.A if given.gram else given.A
+    H = unshifted + given.shift * aslinearoperator(sparse.eye_array(given.size))
+    T = _product(parts, given.size)
+    A = symmetrised(T @ H @ T.T @ np.eye(T.shape[0])) if dense else T @ H @ T.T
+    norm = _estimated_norm(A)
+
+    # With C near T's column norms, H̃ = (TC⁻¹)(CHC)(TC⁻¹)ᵀ. What cancels there magnifies error.
+    probes = np.random.default_rng(0).standard_normal((T.shape[0], 16))
+    norms = np.linalg.norm(T.T @ (probes / np.linalg.norm(probes, axis=1)[:, None]), axis=1)
+    C = aslinearoperator(sparse.diags_array(norms))
+    unit = T @ aslinearoperator(sparse.diags_array(np.where(norms > 0, 1 / norms, 0)))
+    # A shift may cancel too, and a product has rounded against the operator's own norm by then.
+    scaled_norm = max(_estimated_norm(C @ M @ C) for M in ([H, unshifted] if given.shift else [H]))
+    uncancelled = scaled_norm * _estimated_norm(unit @ unit.T)
+    precision = np.finfo(given.A.dtype if given.A.dtype in ("f2", "f4") else float).eps
+    error = OPERATOR_ROUNDINGS * float(precision) * (uncancelled / norm)
+    scale = np.full(T.shape[0], norm**0.5)
+    return _in_range(Enclosure(A, scale, error, error, OPERATOR_NORM * norm))
+
+
+def _estimated_norm(A: Any) -> Any:
+    """By the power method. Only the assumption about operators uses it."""
+    probe = np.random.default_rng(0).standard_normal(A.shape[0])
+    for _ in range(6):
+        length = np.linalg.norm(probe)
+        probe = A @ (probe / length) if length > 0 else probe
+    return np.float64(np.linalg.norm(probe))

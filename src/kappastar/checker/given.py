@@ -1,0 +1,61 @@
+"""The matrix that a certificate speaks of, as the user gave it."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sparse
+from scipy.sparse.linalg import LinearOperator
+
+
+class Given(NamedTuple):
+    """H = sym(A) + shift·I, or AᵀA + shift·I. A is a float64 array, CSR array or operator."""
+
+    A: Any
+    gram: bool = False
+    shift: float = 0.0
+
+    @property
+    def size(self) -> int:
+        return self.A.shape[1]
+
+    @property
+    def is_operator(self) -> bool:
+        return isinstance(self.A, LinearOperator)
+
+
+def by_content(A: Any) -> Any:
+    """Sparse if it is mostly zeros, so that no bound depends on how a matrix was stored."""
+    nonzeros = A.nnz if sparse.issparse(A) else np.count_nonzero(A)
+    if nonzeros <= math.prod(A.shape) / 8:
+        return sparse.csr_array(A)
+    return A.toarray() if sparse.issparse(A) else A
+
+
+def with_values(A: Any, values: Any) -> Any:
+    """A CSR array that shares A's pattern."""
+    return sparse.csr_array((values, A.indices, A.indptr), A.shape)
+
+
+def magnitude_of(A: Any) -> Any:
+    """|A|, for an array or a CSR array."""
+    return with_values(A, abs(A.data)) if sparse.issparse(A) else abs(A)
+
+
+def most_nonzeros_in_a_row(A: Any) -> int:
+    if sparse.issparse(A) and A.format == "csr" and A.data.all():
+        return int(np.diff(A.indptr).max())
+    return int((A != 0).sum(axis=1).max())
+
+
+def symmetrised(A: Any) -> Any:
+    """(A + Aᵀ)/2. A CSR array that is symmetric already is not copied."""
+    if not sparse.issparse(A):
+        return (A + A.T) / 2
+    mirror = A.T.tocsr()
+    parts = ("indptr", "indices", "data")
+    if all(np.array_equal(getattr(A, part), getattr(mirror, part)) for part in parts):
+        return A
+    doubled = A + mirror
+    doubled.data /= 2
+    return doubled

@@ -1,0 +1,117 @@
+"""The fields of a certificate's header, their types, and the version that first had each."""
+
+import reprlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from kappastar.checker.arrays import Data
+from kappastar.checker.failure import ProofError, require
+
+LATEST_VERSION = 2
+# Far more than any use, and far less than would exhaust Python's stack.
+_DEEPEST_FAMILY = 100
+
+# Every kind of family, witness and proof of a side, with the first version that has it.
+FAMILIES = dict.fromkeys(("scalar", "diagonal", "full", "blocks", "sum", "kronecker"), 1)
+FAMILIES |= {"lowrank": 1, "diagonal+lowrank": 1, "sparse": 2, "cholesky": 2, "corrected": 2}
+WITNESSES = {"pair": 1, "diagonal pair": 1, "cut": 1, "restricted cut": 1, "ritz": 1, "thin cut": 2}
+PROOFS = {"factorisation": 1, "dominance": 2, "inertia": 2}
+
+
+class _FieldType(NamedTuple):
+    description: str
+    admits: Callable[[Any], bool]
+
+
+def _one_of(*names: str) -> _FieldType:
+    return _FieldType(f"one of {', '.join(names)}", lambda x: type(x) is str and x in names)
+
+
+def _list_of(description: str, kind: type) -> _FieldType:
+    return _FieldType(description, lambda x: type(x) is list and set(map(type, x)) == {kind})
+
+
+def _is_number(x: Any) -> bool:
+    if type(x) is str:
+        return x in ("inf", "-inf")
+    return isinstance(x, float) or (type(x) is int and abs(x) <= 2**53)
+
+
+_NUMBER = _FieldType("a number", _is_number)
+_COUNT = _FieldType("a whole number", lambda x: type(x) is int and x >= 0)
+_FLAG = _FieldType("true or false", lambda x: isinstance(x, int) and x in (0, 1))
+_SECTION = _FieldType("an object", lambda x: type(x) is dict)
+_OPTIONAL_SECTION = _FieldType("an object or null", lambda x: x is None or type(x) is dict)
+_COUNTS = _list_of("a list of whole numbers", int)
+_SECTIONS = _list_of("a list of objects", dict)
+
+_FAMILY_FIELDS = {
+    "blocks": {"sizes": _COUNTS},
+    "sum": {"parts": _SECTIONS},
+    "kronecker": {"parts": _SECTIONS},
+    "lowrank": {"size": _COUNT, "rank": _COUNT},
+    "diagonal+lowrank": {"size": _COUNT, "rank": _COUNT},
+    "sparse": {"size": _COUNT, "width": _COUNT},
+    "corrected": {"base": _SECTION, "rank": _COUNT},
+}
+
+
+def check_header(header: Data) -> None:
+    """Raise `ProofError`, naming the field, unless each is there and has the right type."""
+    _require(header, "", kind=_one_of("threshold", "distance"), gram=_FLAG, shift=_NUMBER)
+    _require(header, "", family=_SECTION, claim=_SECTION)
+    _require(header, "", sandwich=_OPTIONAL_SECTION, witness=_OPTIONAL_SECTION)
+    _allow(header, "", triangle=_FLAG)
+    _check_family(header["family"], "family.")
+    claim, sandwich, witness = header["claim"], header["sandwich"], header["witness"]
+    _require(claim, "claim.", lower=_NUMBER, upper=_NUMBER)
+    if header["kind"] == "distance":
+        _require(claim, "claim.", target=_NUMBER, distance_lower=_NUMBER, distance_upper=_NUMBER)
+    if sandwich is not None:
+        _require(sandwich, "sandwich.", floor=_NUMBER, ceiling=_NUMBER)
+        _allow(sandwich, "sandwich.", floor_proof=_one_of(*PROOFS), ceiling_proof=_one_of(*PROOFS))
+    if witness is not None:
+        _require(witness, "witness.", kind=_one_of(*WITNESSES))
+        if witness["kind"] in ("cut", "restricted cut"):
+            _require(witness, "witness.", floor=_NUMBER, ceiling=_NUMBER)
+            _allow(witness, "witness.", margin=_NUMBER)
+
+
+def proof_of(sandwich: Data, side: str) -> str:
+    return sandwich.get(f"{side}_proof", "factorisation")
+
+
+def least_version(header: Data) -> int:
+    """The oldest version of the format that has all that this header uses."""
+    sandwich, witness = header["sandwich"] or {}, header["witness"]
+    proofs = [PROOFS[proof_of(sandwich, side)] for side in ("floor", "ceiling")]
+    return max(
+        FAMILIES[header["family"]["kind"]], WITNESSES[witness["kind"]] if witness else 1, *proofs
+    )
+
+
+def _check_family(family: Data, path: str) -> None:
+    require(path.count(".") <= _DEEPEST_FAMILY, "the certificate's family is nested too deeply")
+    _require(family, path, kind=_one_of(*FAMILIES))
+    fields = _FAMILY_FIELDS.get(family["kind"], {"size": _COUNT})
+    _require(family, path, **fields)
+    _allow(family, path, order=_COUNTS)
+    if "base" in fields:
+        _check_family(family["base"], f"{path}base.")
+    for i, part in enumerate(family["parts"] if "parts" in fields else []):
+        _check_family(part, f"{path}parts[{i}].")
+
+
+def _require(section: Data, path: str, **fields: _FieldType) -> None:
+    for name in fields:
+        require(name in section, f"the certificate is malformed: it has no field {path}{name}")
+    _allow(section, path, **fields)
+
+
+def _allow(section: Data, path: str, **fields: _FieldType) -> None:
+    for name, wanted in fields.items():
+        if name in section and not wanted.admits(section[name]):
+            raise ProofError(
+                f"the certificate is malformed: its field {path}{name} must be "
+                f"{wanted.description}, not {reprlib.repr(section[name])}"
+            )

@@ -1,0 +1,92 @@
+"""The lower end: each kind of witness, read from the certificate and set in its own frame."""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+
+from kappastar.checker.arrays import Data, stored
+from kappastar.checker.cut import HalfSpace, cut, thin_cut_bound
+from kappastar.checker.enclosure import applied, for_products, formed
+from kappastar.checker.failure import require
+from kappastar.checker.frames import FramePart, scaling_part, slot_parts
+from kappastar.checker.given import Given
+from kappastar.checker.pair import pair_bound
+from kappastar.checker.placement import Placement, family_size, place, stored_stacks
+from kappastar.checker.ritz import ritz_bound
+from kappastar.checker.rounding import Array
+
+
+def lower_end(
+    given: Given, family: Data, claim: Data, arrays: Data
+) -> tuple[float, HalfSpace | None]:
+    """A lower bound on K*, and the half-space behind it if that also bounds distances."""
+    bound = _WITNESSES[claim["kind"]](given, family, claim, arrays)
+    return (bound.threshold(), bound) if isinstance(bound, HalfSpace) else (bound, None)
+
+
+def _pair(given: Given, family: Data, _: Data, arrays: Data) -> float:
+    placement = place(family)
+    parts = _witness_frame(placement, arrays, given.size, formed=not given.is_operator)
+    return pair_bound(for_products(given, parts), placement, *_columns(arrays, given.size))
+
+
+def _diagonal_pair(given: Given, family: Data, claim: Data, arrays: Data) -> float:
+    require(place(family).is_diagonal, "the family is not diagonal")
+    return _pair(given, {"kind": "diagonal", "size": given.size}, claim, arrays)
+
+
+def _cut(given: Given, family: Data, claim: Data, arrays: Data) -> HalfSpace:
+    placement = place(family)
+    enclosure = formed(given, _witness_frame(placement, arrays, given.size, formed=True))
+    return cut(enclosure, placement, claim, *_columns(arrays, given.size))
+
+
+def _thin_cut(given: Given, family: Data, _: Data, arrays: Data) -> float:
+    placement = place(family)
+    enclosure = applied(given, _witness_frame(placement, arrays, given.size, formed=False))
+    return thin_cut_bound(enclosure, placement, *_columns(arrays, given.size))
+
+
+def _restricted_cut(given: Given, family: Data, claim: Data, arrays: Data) -> float:
+    require(family["kind"] == "kronecker", "only a Kronecker product can be restricted")
+    place(family)  # refuses what is no exp(L) family
+    sizes = enumerate(family_size(part) for part in family["parts"])
+    wide = [stored(arrays, f"witness_frame_{i}", (1, None, n))[0] for i, n in sizes]
+    # Then underflow in the product of the factors is within the 1e-200 added to its bound.
+    require(math.prod(max(1, abs(T).max()) for T in wide) < 1e100, "the frame is too large")
+    T, parts = reduce(np.kron, wide), [{"kind": "full", "size": len(T)} for T in wide]
+    enclosure = formed(given, [FramePart(T, abs(T) + 1e-200, given.size + len(wide))])
+    small = place({"kind": "kronecker", "parts": parts})
+    return cut(enclosure, small, claim, *_columns(arrays, len(T))).threshold()
+
+
+def _ritz(given: Given, family: Data, _: Data, arrays: Data) -> float:
+    require(family["kind"] in ("scalar", "lowrank"), "Ritz vectors do not bound this family")
+    scaling = scaling_part(stored(arrays, "witness_scale", (1,)), given.size)
+    rank = family["rank"] if family["kind"] == "lowrank" else 0
+    return ritz_bound(applied(given, [scaling]), rank, *_columns(arrays, given.size))
+
+
+_WITNESSES: dict[str, Callable[[Given, Data, Data, Data], float | HalfSpace]] = {
+    "pair": _pair,
+    "diagonal pair": _diagonal_pair,
+    "cut": _cut,
+    "thin cut": _thin_cut,
+    "restricted cut": _restricted_cut,
+    "ritz": _ritz,
+}
+
+
+def _witness_frame(
+    placement: Placement, arrays: Data, size: int, *, formed: bool
+) -> list[FramePart]:
+    stacks = stored_stacks(arrays, "witness_frame", placement)
+    return slot_parts(placement, stacks, size, formed=formed)
+
+
+def _columns(arrays: Data, size: int) -> tuple[Array, Array]:
+    X, Y = stored(arrays, "X", (size, None)), stored(arrays, "Y", (size, None))
+    require(all(1e-20 < np.linalg.norm(M) < 1e20 for M in (X, Y)), "the witness is out of range")
+    return X, Y
