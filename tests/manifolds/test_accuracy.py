@@ -72,6 +72,71 @@ def test_hyperbolic_points_far_apart(radius, rng):
     assert tangent_error(X, space.log(x, y), log) < ERROR * math.exp(radius) * distance
 
 
+def exact_distance(X, Y):
+    return mp.acosh(max(-minkowski(X, Y), 1))
+
+
+def exact_ray(X, V):
+    speed = mp.sqrt(abs(minkowski(V, V)))
+    return mp.cosh(speed) * X + mp.sinc(1j * speed).real * V
+
+
+def polar(radius, angle, plane):
+    spatial = math.sinh(radius) * plane @ [math.cos(angle), math.sin(angle)]
+    return np.append(math.hypot(1, *spatial), spatial)
+
+
+@pytest.mark.parametrize("radius", [0, 0.5, 5, 12, 18, 25])
+@pytest.mark.parametrize("angle", [0, 1e-10, 1e-6, 1e-3, 0.3, 2, math.pi - 1e-6, math.pi])
+@pytest.mark.parametrize("n", [2, 5])
+@mp.workdps(100)
+def test_every_hyperbolic_operation_between_any_two_points(radius, angle, n, rng):
+    space, allowed = Hyperbolic(n), ERROR * math.exp(radius)
+    plane = np.linalg.qr(rng.standard_normal((n, 2)))[0]
+    for first, second in (1, 1), (1, 0.97), (1, 0.4), (0.4, 1), (1, 0):
+        x, y = polar(first * radius, 0, plane), polar(second * radius, angle, plane)
+        u, w = space.random_direction(x, rng), space.random_direction(x, rng)
+        X, Y = exact_point(x), exact_point(y)
+        U, W, distance = exact_tangent(X, u), exact_tangent(X, w), exact_distance(X, Y)
+        damping = 1 / mp.sinc(1j * distance).real
+        log = (Y - mp.cosh(distance) * X) * damping
+        assert abs(space.dist(x, y) - distance) < allowed
+        assert abs(space.norm(x, w) - 1) < allowed
+        assert abs(space.inner(x, u, w) - minkowski(U, W)) < allowed
+        assert tangent_error(X, space.log(x, y), log) < allowed * max(1, distance)
+
+        along = minkowski(W, log) * log / (distance**2 or 1)
+        for method, V in [
+            (space.transport(x, y, w), W),
+            (space.pairing_gradient(x, w, y), along + damping * (W - along)),
+        ]:
+            carried = V + minkowski(Y, V) / (1 + mp.cosh(distance)) * (X + Y)
+            assert tangent_error(Y, method, carried) < allowed
+
+        for t in -0.02, 0, 1e-9, 0.3, 0.5, 0.999, 1, 1.02:
+            beyond, end = max(-t, 0, t - 1) * distance, exact_ray(X, t * log)
+            if mp.acosh(end[0]).real + beyond <= 25.0001:
+                error = exact_distance(exact_point(space.geodesic(x, y, t)), end)
+                assert error < allowed * mp.exp(beyond)
+        for v in space.log(x, y) / 3, space.log(x, y):
+            V = exact_tangent(X, v)
+            bound = allowed * mp.exp(mp.sqrt(abs(minkowski(V, V))))
+            if bound < 0.1:
+                assert exact_distance(exact_point(space.exp(x, v)), exact_ray(X, V)) < bound
+
+        partials = rng.standard_normal(n + 1)
+        raised = mp.matrix([-partials[0], *partials[1:]])
+        gradient = raised + minkowski(X, raised) * X
+        size = mp.sqrt(minkowski(gradient, gradient))
+        error = tangent_error(X, space.riemannian_gradient(x, partials), gradient)
+        assert error < allowed * max(1, size)
+        for back in (
+            space.from_poincare(space.to_poincare(y)),
+            space.from_half_space(space.to_half_space(y)),
+        ):
+            assert exact_distance(exact_point(back), Y) < allowed
+
+
 def test_the_other_models_have_the_same_distances(rng):
     space = Hyperbolic(3)
     x, y = (space.exp(space.origin, 2 * space.random_direction(space.origin, rng)) for _ in "xy")
@@ -118,6 +183,41 @@ def test_spd_steps(condition, in_factors, rng):
     assert size(end, call(space.exp, x, v) - end) < allowed
     assert size(Y, call(space.transport, x, y, w) - half * W * half.T) < allowed
     assert abs(space.dist(x.reshape(space.shape), y.reshape(space.shape)) - size(X, log)) < allowed
+
+
+@pytest.mark.parametrize("conditions", [(1e3, 1e3), (1e6, 1e6), (1e12, 2), (2, 1e12), (1e9, 1e3)])
+@pytest.mark.parametrize("in_factors", [False, True])
+def test_spd_matrices_far_apart(conditions, in_factors, rng):
+    space = FamilyManifold("full", 4) if in_factors else SPD(4)
+    x, y = (random_spd(rng, 4, condition) for condition in conditions)
+    w = SPD(4).random_direction(x, rng)
+    X, Y, W = map(mp.matrix, (x, y, w))
+    x, y, w = (array.reshape(space.shape) for array in (x, y, w))
+    root = mp.cholesky(X)
+    values, vectors = mp.eigsy(root**-1 * Y * root.T**-1)
+    logs, frame = [mp.log(value) for value in values], root * vectors
+    allowed = ERROR * max(*conditions, max(values) / min(values))
+
+    def seen_at(t, result):
+        """The result, in the frame that whitens the point at time t and stays parallel."""
+        whitening = mp.diag([mp.exp(-t * log / 2) for log in logs]) * frame**-1
+        return whitening * mp.matrix(result.reshape(4, 4)) * whitening.T
+
+    entries = frame**-1 * W * frame.T**-1
+    damped = mp.matrix(
+        [
+            [entries[i, j] / mp.sinc(0.5j * (logs[i] - logs[j])).real for j in range(4)]
+            for i in range(4)
+        ]
+    )
+    for t, result, exact in [
+        *((t, space.geodesic(x, y, t), mp.eye(4)) for t in (0, 0.5, 1)),
+        (0, space.log(x, y), mp.diag(logs)),
+        (1, space.transport(x, y, w), entries),
+        (1, space.pairing_gradient(x, w, y), damped),
+    ]:
+        assert mp.mnorm(seen_at(t, result) - exact, "f") < allowed
+    assert abs(space.dist(x, y) - mp.norm(logs)) < allowed
 
 
 @pytest.mark.parametrize("step", [1e-9, 0.9, 30])

@@ -12,7 +12,7 @@ from kappastar.families import ExpFamily, FamilyMetric, as_metric
 from kappastar.families.base import blockwise, transposed, whole_number
 from kappastar.families.slots import Stacks, Tie
 from kappastar.families.specs import parse_exp_family
-from kappastar.linalg.arrays import Array, cholesky, inverse, spectral, symmetric_part
+from kappastar.linalg.arrays import Array, cholesky, inverse, symmetric_part
 from kappastar.manifolds.base import NOISE, length
 from kappastar.manifolds.matrices import (
     MatrixManifold,
@@ -93,9 +93,7 @@ class FamilyManifold(MatrixManifold):
         return self.family.norm(self._whitened(self._roots(x), v))
 
     def transport(self, x: Array, y: Array, v: Array) -> Array:
-        roots = self._roots(x)
-        halves = [spectral(np.sqrt, stack) for stack in self._whitened(roots, y)]
-        return _coloured(blockwise(np.matmul, roots, halves), self._whitened(roots, v))
+        return self._carried(x, y, v, lambda _: 1.0)
 
     def coordinates(self, x: Array, v: Array) -> Array:
         return self._reflected(self.family.pack(self._whitened(self._roots(x), v)))[self._free]
@@ -106,12 +104,7 @@ class FamilyManifold(MatrixManifold):
         return _coloured(self._roots(x), self.family.unpack(self._reflected(packed)))
 
     def pairing_gradient(self, x: Array, g: Array, z: Array) -> Array:
-        frames, gradients = [], []
-        for (Z, G), S in zip(self._pairs(z, x), self._stacks(g), strict=True):
-            logs, frame = _log_eigenframes(Z, G)
-            gradients.append(log_slopes(logs) * _congruence(inverse(frame), S))
-            frames.append(frame * np.exp(logs / 2)[..., None, :])
-        return _coloured(frames, gradients)
+        return self._carried(x, z, g, log_slopes)
 
     def matrix(self, x: Array) -> Array:
         return self.family.toarray(self._stacks(x))
@@ -193,6 +186,15 @@ class FamilyManifold(MatrixManifold):
 
     def _pairs(self, first: Array, second: Array) -> Iterator[tuple[Array, Array]]:
         return zip(self._stacks(first), self._stacks(second), strict=True)
+
+    def _carried(self, x: Array, y: Array, v: Array, damping: Callable[[Array], Any]) -> Array:
+        """v transported to y, with its entries in the common eigenframe of x and y damped."""
+        frames, entries = [], []
+        for (Y, G), V in zip(self._pairs(y, x), self._stacks(v), strict=True):
+            logs, frame = _log_eigenframes(Y, G)
+            entries.append(damping(logs) * _congruence(inverse(frame), V))
+            frames.append(frame * np.exp(logs / 2)[..., None, :])
+        return _coloured(frames, entries)
 
     def _function_at(
         self,

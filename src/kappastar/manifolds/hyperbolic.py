@@ -18,14 +18,17 @@ from kappastar.manifolds.base import NOISE, ROUNDING, Manifold, finite_array, le
 
 # Here neighbouring doubles are 1e-5 apart in hyperbolic distance.
 MAX_RADIUS = 25.0
-_MAX_HEIGHT = math.cosh(MAX_RADIUS)
+# With room for rounding, so that a point at that very distance passes in every model.
+_MAX_HEIGHT = math.cosh(MAX_RADIUS + 1e-3)
 
 
 class Hyperbolic(Manifold):
     """The space of curvature −1, as {x : x₀² = 1 + x₁² + … + xₙ², x₀ > 0}, time coordinate first.
 
-    Within distance r of the origin, errors are about 1e-16·eʳ, and e^‖v‖ times that for `exp`.
-    Points beyond distance 25 are refused, never clamped.
+    Within distance r of the origin, errors are below 1e-14·eʳ, times the length of any vector
+    that is longer than 1. Rays spread, so `exp` magnifies the rounding of v by a further e^‖v‖: go
+    between far points with `geodesic`, which does that only past its ends. Points beyond distance
+    25 are refused, never clamped.
     """
 
     curvature = -1.0
@@ -40,15 +43,23 @@ class Hyperbolic(Manifold):
         return _lift(np.zeros(self.dim))
 
     def exp(self, x: Array, v: Array) -> Array:
-        distance = self.norm(x, v)
+        step = self.coordinates(x, v)
+        distance = length(step)
         if distance == 0:
             return np.array(x, dtype=np.float64)
         if not distance <= 2 * MAX_RADIUS:
             raise _too_far(f"the end of a step of length {distance:.3g}")
-        y = _lift(math.cosh(distance) * x[1:] + math.sinh(distance) / distance * v[1:])
-        if y[0] > _MAX_HEIGHT:
-            raise _too_far("the end of the step")
-        return y
+        return _within_reach(_lift(_ray(x, step / distance, distance)), "the end of the step")
+
+    def geodesic(self, x: Array, y: Array, t: float) -> Array:
+        if not 0 <= t <= 1:
+            return self.exp(x, t * self.log(x, y)) if t < 0 else self.geodesic(y, x, 1 - t)
+        distance = self.dist(x, y)
+        if distance == 0:
+            return np.array(x, dtype=np.float64)
+        # Both weights lie in [0, 1], so no error grows, as it would along a ray from x.
+        first, second = (math.sinh(s * distance) / math.sinh(distance) for s in (1 - t, t))
+        return _lift(first * x[1:] + second * y[1:])
 
     def log(self, x: Array, y: Array) -> Array:
         chord, half_sinh = _chord(x, y)
@@ -83,6 +94,13 @@ class Hyperbolic(Manifold):
         v[1:] = coordinates + v[0] / (1 + x[0]) * x[1:]
         return v
 
+    def pairing_gradient(self, x: Array, g: Array, z: Array) -> Array:
+        towards, slope = self.coordinates(x, self.log(x, z)), self.coordinates(x, g)
+        if distance := length(towards):
+            along = towards * (towards @ slope / distance**2)
+            slope = along + (slope - along) * (distance / math.sinh(distance))
+        return self.transport(x, z, self.tangent(x, slope))
+
     def riemannian_gradient(self, x: Array, gradient: Array) -> Array:
         """The Riemannian gradient, from the partial derivatives in all n + 1 coordinates."""
         along = gradient[0] + gradient[1:] @ x[1:] / (1 + x[0])
@@ -97,9 +115,7 @@ class Hyperbolic(Manifold):
                 f"where the others need {point[0]:.9g}. Put the time coordinate first, or "
                 "convert with from_poincare or from_half_space"
             )
-        if point[0] > _MAX_HEIGHT:
-            raise _too_far(name)
-        return point
+        return _within_reach(point, name)
 
     def check_tangent(self, x: Array, v: ArrayLike, name: str = "the vector") -> Array:
         vector = super().check_tangent(x, v, name)
@@ -150,10 +166,34 @@ def _lift(spatial: Array) -> Array:
     return x
 
 
+def _ray(x: Array, direction: Array, distance: float) -> Array:
+    """The space part of the point at this distance from x, along a unit vector of coordinates."""
+    spread, sinh_radius = math.sinh(distance), length(x[1:])
+    if sinh_radius == 0:
+        return spread * direction
+    outward = x[1:] / sinh_radius
+    cosine = float(direction @ outward)
+    across = direction - cosine * outward
+    if cosine >= 0:
+        height = math.cosh(distance) * sinh_radius + spread * x[0] * cosine
+    else:
+        # Inwards those two terms cancel. Start from the straight way in, and add the turn.
+        across -= (across @ outward) * outward
+        turn = across @ across / (1 - cosine)  # 1 + cosine
+        height = math.sinh(math.asinh(sinh_radius) - distance) + spread * x[0] * turn
+    return np.asarray(height * outward + spread * across)
+
+
 def _chord(x: Array, y: Array) -> tuple[Array, float]:
     """The straight line from x to y in the Poincaré ball, and sinh of half their distance."""
     chord = y[1:] / (1 + y[0]) - x[1:] / (1 + x[0])
     return chord, length(chord) * math.sqrt((1 + x[0]) * (1 + y[0])) / 2
+
+
+def _within_reach(x: Array, what: str) -> Array:
+    if x[0] > _MAX_HEIGHT:
+        raise _too_far(what)
+    return x
 
 
 def _too_far(what: str) -> InputError:
