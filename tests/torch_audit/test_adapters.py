@@ -109,6 +109,50 @@ def test_soap_with_merged_axes(data_format):
     check_steps(SOAP(make_parameters([(2, 3, 2, 4)]), weight_decay=0, **options), soap_momentum)
 
 
+def test_soap_from_before_it_had_a_method_for_merging(monkeypatch):
+    (parameter,) = make_parameters([(2, 3, 2, 4)])
+    optimizer = SOAP([parameter], merge_dims=True, max_precondition_dim=8)
+    take_steps(optimizer, 3)
+    expected = optimizer_metric(optimizer, parameter).toarray()
+    monkeypatch.delattr(SOAP, "merge_dims")
+    assert np.array_equal(optimizer_metric(optimizer, parameter).toarray(), expected)
+    optimizer.data_format = "channels_last"
+    with pytest.raises(InputError, match="Upgrade"):
+        optimizer_metric(optimizer, parameter)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"nesterov": False, "ns_steps": 3}, {"adjust_lr_fn": "match_rms_adamw"}]
+)
+def test_muon_steps_along_its_metric(options, monkeypatch):
+    # In Muon's own bfloat16 the step has only two digits.
+    monkeypatch.setattr(torch.Tensor, "bfloat16", torch.Tensor.clone)
+    parameters = make_parameters([(3, 5), (6, 2), (4, 4), (1, 3)])
+
+    def update(state, group, g):
+        momentum = flat(state["momentum_buffer"])
+        return g + group["momentum"] * (momentum - g) if group["nesterov"] else momentum
+
+    optimizer = optim.Muon(parameters, lr=0.01, weight_decay=0, **options)
+    check_steps(optimizer, update)
+    tall = optimizer_metric(optimizer, parameters[1]).toarray()
+    np.testing.assert_allclose(tall, np.kron(np.eye(6), tall[:2, :2]))
+
+
+def test_muon_says_when_its_step_cannot_be_read():
+    (parameter,) = make_parameters([(3, 5)])
+    optimizer = optim.Muon([parameter])
+    with pytest.raises(InputError, match="not stepped"):
+        optimizer_metric(optimizer, parameter)
+    take_steps(optimizer, 3)
+    optimizer.zero_grad()
+    with pytest.warns(UserWarning, match="Nesterov"):
+        optimizer_metric(optimizer, parameter)
+    optimizer.param_groups[0].update(ns_coefficients=(1, -4, 0), ns_steps=1)
+    with pytest.raises(InputError, match="ns_coefficients"):
+        optimizer_metric(optimizer, parameter)
+
+
 @pytest.mark.parametrize("options", [{}, {"eps": (0.2, 1e-3)}, {"foreach": True, "d": 2.0}])
 def test_adafactor_steps_along_its_metric(options):
     optimizer = optim.Adafactor(make_parameters(), **options)

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -224,3 +225,75 @@ def test_a_backward_pass_that_autograd_cannot_see_into_is_refused(hide):
     with pytest.raises(InputError, match="only the layers after it"):
         curvature(model, cross_entropy, data(), "0.bias")
     assert curvature(model, cross_entropy, data(), "2.bias").shape == (5, 5)
+
+
+class Classifier(nn.Linear):
+    """Like a Hugging Face model: it takes labels, and returns its loss and a cache."""
+
+    def forward(self, features, labels=None):
+        logits = super().forward(features)
+        loss = None if labels is None else cross_entropy(logits, labels)
+        return SimpleNamespace(loss=loss, logits=logits, cache=SimpleNamespace(keys=logits * 2))
+
+
+def test_a_dict_batch_with_labels():
+    model, plain, (x, y) = Classifier(4, 5).double(), nn.Linear(4, 5).double(), data()
+    plain.load_state_dict(model.state_dict())
+    expected = true_hessian(plain, ["weight"], x, y)
+    batch = {"features": x, "labels": y}
+    for arguments, kind in (
+        ((model, lambda out, labels: cross_entropy(out.logits, labels), [batch]), "gauss-newton"),
+        ((model, lambda out, _: out.loss, batch), "hessian"),
+        ((plain, cross_entropy, [{"input": x, "labels": y}]), "gauss-newton"),
+    ):
+        assert_close(curvature(*arguments, "weight", kind=kind, damping=0), expected)
+
+
+@pytest.mark.parametrize("kind", ["gauss-newton", "empirical-fisher"])
+def test_the_models_own_loss_gets_the_remedy_that_works(kind):
+    x, y = data()
+    for batch in ({"features": x, "labels": y}, (x, y)):
+        with pytest.raises(InputError, match=r"outputs\.loss.*cross_entropy\(outputs\.logits"):
+            curvature(Classifier(4, 5), lambda out, _: out.loss, [batch], "weight", kind=kind)
+
+
+class Attending(nn.Module):
+    def __init__(self, **options):
+        super().__init__()
+        self.attention = nn.MultiheadAttention(4, 1, batch_first=True, **options)
+
+    def forward(self, x):
+        memory = x[..., : self.attention.kdim]
+        return self.attention(x, memory, memory)[0].mean(1)
+
+
+class SpeltOut(nn.Module):
+    """The same attention, from linear layers."""
+
+    def __init__(self, attention):
+        super().__init__()
+        self.q, self.k, self.v, self.out = (nn.Linear(1, 1, bias=False) for _ in range(4))
+        self.q.weight, self.k.weight = attention.q_proj_weight, attention.k_proj_weight
+        self.v.weight, self.out.weight = attention.v_proj_weight, attention.out_proj.weight
+
+    def forward(self, x):
+        scores = self.q(x) @ self.k(x[..., :3]).mT / 2
+        return self.out(scores.softmax(2) @ self.v(x[..., :3])).mean(1)
+
+
+def test_kfac_of_attention_is_that_of_its_linear_layers():
+    model, batch = Attending(kdim=3, vdim=3, bias=False), (torch.randn(9, 5, 4), data(9)[1] % 4)
+    metrics = kfac_metrics(model, cross_entropy, batch)
+    expected = kfac_metrics(SpeltOut(model.attention), cross_entropy, batch)
+    assert len(metrics) == 4
+    for name, other in (("q_proj_weight", "q"), ("v_proj_weight", "v"), ("out_proj.weight", "out")):
+        assert_close(metrics[f"attention.{name}"].toarray(), expected[f"{other}.weight"].toarray())
+
+
+def test_kfac_sees_the_curvature_of_attentions_keys():
+    model, batch = Attending(), (torch.randn(400, 3, 4), torch.randint(4, (400,)))
+    name = "attention.in_proj_weight"
+    G = kfac_metrics(model, cross_entropy, batch, damping=1e-12)[name].toarray()
+    H = curvature(model, cross_entropy, batch, name, damping=0)
+    query, key, value = np.diag(G).reshape(3, -1).sum(1) / np.diag(H).reshape(3, -1).sum(1)
+    assert 1 / 3 < min(query, key, value) <= max(query, key, value) < 3

@@ -7,6 +7,7 @@ import inspect
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from math import prod
 from typing import Any, TypeAlias
 
@@ -74,8 +75,8 @@ def optimizer_metric(optimizer: Optimizer, parameter: torch.Tensor) -> Metric:
     """The metric G for which the step is a multiple of −G⁻¹·(gradient or momentum).
 
     G is a float64 copy, over the parameter flattened row-major, and leaves out the learning rate.
-    It knows SGD, Adam, AdamW, Adagrad, RMSprop and Adafactor from `torch.optim`, and Shampoo and
-    SOAP from `pytorch_optimizer`.
+    It knows SGD, Adam, AdamW, Adagrad, RMSprop, Adafactor and Muon from `torch.optim`, and Shampoo
+    and SOAP from `pytorch_optimizer`. RMSprop applies its momentum after G⁻¹, not before.
     """
     reading = read(optimizer, parameter)
     if reading.note:
@@ -159,6 +160,49 @@ def _adafactor_family(shape: Sequence[int]) -> tuple[ExpFamily, bool]:
     return matrix if slices == 1 else DirectSum(*[matrix] * slices), False
 
 
+def _muon(_: Optimizer, parameter: torch.Tensor, state: Settings, group: Settings) -> Reading:
+    """Newton-Schulz turns the update M into p(MMᵀ)·M, so G⁻¹ = p(MMᵀ) on the smaller side."""
+    if not state:
+        raise _not_stepped()
+    M, note = _finite(to_array(state["momentum_buffer"])), None
+    if group["nesterov"] and parameter.grad is not None and parameter.grad.any():
+        M = group["momentum"] * M + (1 - group["momentum"]) * _finite(to_array(parameter.grad))
+    elif group["nesterov"] and group["momentum"] and M.any():
+        note = (
+            "the gradient has been cleared, so this metric leaves out Muon's Nesterov term. "
+            "Read it between step() and zero_grad()"
+        )
+    rows, columns = M.shape
+    norm = max(float(np.linalg.norm(M)), group["eps"]) or 1.0
+    wide = (M.T if rows > columns else M) / norm
+    squares, vectors = np.linalg.eigh(wide @ wide.T)
+    gains = _newton_schulz_gains(squares.clip(0), group) / norm
+    side = FamilyMetric(Full(len(gains)), [(vectors * np.sqrt(gains)).T[None]])
+    other = identity_metric(max(rows, columns))
+    metric = product_metric([other, side] if rows > columns else [side, other])
+    by_shape = {
+        "original": max(1, rows / columns) ** 0.5,
+        "match_rms_adamw": 0.2 * max(rows, columns) ** 0.5,
+    }
+    step_size = float(group["lr"]) * by_shape.get(group["adjust_lr_fn"] or "original", 1.0)
+    unseen = on_any_axis([np.all(M == 0, axis=1), np.all(M == 0, axis=0)])
+    return Reading(metric, metric.family, step_size, unseen, note=note)
+
+
+def _newton_schulz_gains(squares: Array, group: Settings) -> Array:
+    """What Muon's iteration multiplies each singular value by, given their squares."""
+    gains = np.ones_like(squares)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for _ in range(group["ns_steps"]):
+            gains *= np.polyval(group["ns_coefficients"][::-1], squares * gains**2)
+    if not (np.isfinite(gains) & (gains > 0)).all():
+        raise InputError(
+            "Muon's iteration diverges or reverses a direction, so its step has no metric. "
+            "Use other ns_coefficients"
+        )
+    return gains
+
+
 def _shampoo(_: Optimizer, parameter: torch.Tensor, state: Settings, group: Settings) -> Reading:
     if not state:
         raise _not_stepped()
@@ -199,7 +243,7 @@ def _soap(optimizer: Any, parameter: torch.Tensor, state: Settings, group: Setti
         return scales
     positions = torch.arange(parameter.numel()).reshape(parameter.shape)
     if group["merge_dims"]:
-        positions = optimizer.merge_dims(positions, group["max_precondition_dim"])
+        positions = _merged(optimizer, positions, group["max_precondition_dim"])
     order = positions.ravel().numpy()
     rotation = _rotation(state["Q"], positions.shape, order)
     unseen = on_any_axis(
@@ -211,6 +255,19 @@ def _soap(optimizer: Any, parameter: torch.Tensor, state: Settings, group: Setti
     assert isinstance(scales.metric, FamilyMetric)
     metric = RotatedMetric(scales.metric, rotation)
     return Reading(metric, scales.family, step_size, unseen[np.argsort(order)])
+
+
+def _merged(optimizer: Any, tensor: torch.Tensor, longest: int) -> torch.Tensor:
+    """The tensor with the axes that SOAP gives it under `merge_dims`."""
+    if hasattr(optimizer, "merge_dims"):
+        return optimizer.merge_dims(tensor, longest)
+    if optimizer.data_format == "channels_last" and tensor.ndim == 4:
+        raise InputError(
+            "before pytorch-optimizer 4.1, SOAP with merge_dims and channels_last permutes its "
+            "step, which then has no metric. Upgrade it, or use channels_first"
+        )
+    soap = import_module("pytorch_optimizer.optimizer.soap")
+    return tensor.reshape(soap.merge_small_dims(tensor.shape, longest))
 
 
 def _rotation(bases: Sequence[Any], shape: Sequence[int], order: Any) -> FamilyMetric:
@@ -280,6 +337,7 @@ _ADAPTERS: dict[tuple[str, str], _Adapter] = {
     ("torch", "Adagrad.step"): _adagrad,
     ("torch", "RMSprop.step"): _rmsprop,
     ("torch", "Adafactor.step"): _adafactor,
+    ("torch", "Muon.step"): _muon,
     ("pytorch_optimizer", "Shampoo.step"): _shampoo,
     ("pytorch_optimizer", "SOAP.step"): _soap,
 }
@@ -294,7 +352,7 @@ def _adapter_for(optimizer: Optimizer) -> _Adapter:
             return adapter
     raise InputError(
         f"cannot read a metric from {kind.__module__}.{kind.__qualname__}. The known optimisers "
-        "are SGD, Adam, AdamW, Adagrad, RMSprop and Adafactor from torch.optim, and Shampoo and "
-        "SOAP from pytorch_optimizer. For any other, give audit() the metrics in the optimiser's "
-        "place: a dict from parameter names to metrics, or a function of the parameter"
+        "are SGD, Adam, AdamW, Adagrad, RMSprop, Adafactor and Muon from torch.optim, and Shampoo "
+        "and SOAP from pytorch_optimizer. For any other, give audit() the metrics in the "
+        "optimiser's place: a dict from parameter names to metrics, or a function of the parameter"
     )

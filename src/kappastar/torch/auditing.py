@@ -16,8 +16,8 @@ from kappastar.linalg.memory import memory_limit
 from kappastar.torch.adapters import NoMetricError, Reading
 from kappastar.torch.bench import Bench, Budget
 from kappastar.torch.brackets import Conditioning
+from kappastar.torch.loss import LossFunction, MeanLoss, ParameterKey
 from kappastar.torch.operators import DENSE_LIMIT, Curvature, check_curvature
-from kappastar.torch.problem import LossFunction, ParameterKey, Problem
 from kappastar.torch.results import Audit, AuditRow
 from kappastar.torch.shapes import Mask, kronecker_family
 from kappastar.torch.sources import MetricSource, reading_of, source_name
@@ -66,22 +66,22 @@ def audit(
         raise InputError(f"tol must be a finite number above 0, not {tol!r}")
     if time_limit is not None and not (isinstance(time_limit, Real) and time_limit > 0):
         raise InputError(f"time_limit must be a number of seconds above 0, not {time_limit!r}")
-    problem = Problem(model, loss_fn, batches, seed)
-    readings, skipped = _select(problem, optimizer, parameters)
+    loss = MeanLoss(model, loss_fn, batches, seed)
+    readings, skipped = _select(loss, optimizer, parameters)
     if kind == "hessian":
         # Fail before the long work, and with one damping that suits every row.
-        ends = {_label(names): extremes(Curvature.of(problem, names, kind)) for names in readings}
+        ends = {_label(names): extremes(Curvature.of(loss, names, kind)) for names in readings}
         check_definite(ends, kind, damping)
-    shares = {names: math.sqrt(problem.size_of(names)) for names in readings}
+    shares = {names: math.sqrt(loss.size_of(names)) for names in readings}
     budget = Budget((time_limit or math.inf) - (time.monotonic() - began), sum(shares.values()))
     # Small rows go first, since they finish early and leave their time to the large ones.
     found = {}
     for names, share in sorted(shares.items(), key=lambda item: item[1]):
-        with _threads_for(problem.size_of(names)):
+        with _threads_for(loss.size_of(names)):
             seconds = budget.take(share)
-            found[names] = _row(problem, names, readings[names], kind, float(damping), tol, seconds)
+            found[names] = _row(loss, names, readings[names], kind, float(damping), tol, seconds)
     rows = tuple(found[names] for names in readings)
-    return Audit(source_name(optimizer), kind, float(damping), problem.examples, rows, skipped)
+    return Audit(source_name(optimizer), kind, float(damping), loss.examples, rows, skipped)
 
 
 def _threads_for(size: int) -> AbstractContextManager[object]:
@@ -90,36 +90,36 @@ def _threads_for(size: int) -> AbstractContextManager[object]:
 
 
 def _select(
-    problem: Problem, source: MetricSource, chosen: Any
+    loss: MeanLoss, source: MetricSource, chosen: Any
 ) -> tuple[dict[Names, Reading], dict[str, str]]:
     """The metric of each row, and why other parameters have none. A chosen one must have one."""
     if chosen is None:
-        return _select_all(problem, source)
+        return _select_all(loss, source)
     several = isinstance(chosen, Iterable) and not isinstance(chosen, str | Tensor)
-    rows = [problem.names_of(entry) for entry in (chosen if several else [chosen])]
+    rows = [loss.names_of(entry) for entry in (chosen if several else [chosen])]
     if not rows:
         raise InputError("`parameters` is empty. Name one or more, or leave it out to audit all")
     for names in rows:
-        if not _fits(problem, names):
+        if not _fits(loss, names):
             raise InputError(
                 f"{_label(names)} is too large for this machine's memory. Leave it out"
             )
-    return {names: reading_of(source, problem, names) for names in rows}, {}
+    return {names: reading_of(source, loss, names) for names in rows}, {}
 
 
 def _select_all(
-    problem: Problem, source: MetricSource
+    loss: MeanLoss, source: MetricSource
 ) -> tuple[dict[Names, Reading], dict[str, str]]:
     readings: dict[Names, Reading] = {}
     skipped, errors = {}, []
-    for name, parameter in problem.parameters.items():
+    for name, parameter in loss.parameters.items():
         if not parameter.requires_grad or parameter.numel() == 0:
             skipped[name] = "empty" if parameter.requires_grad else "frozen"
-        elif not _fits(problem, [name]):
+        elif not _fits(loss, [name]):
             skipped[name] = "too large for this machine's memory"
         else:
             try:
-                readings[name,] = reading_of(source, problem, [name])
+                readings[name,] = reading_of(source, loss, [name])
             except NoMetricError as error:
                 skipped[name] = error.reason
                 errors.append(error)
@@ -131,8 +131,8 @@ def _select_all(
     raise InputError(f"nothing to audit: every parameter is {reasons}. Name some in `parameters`")
 
 
-def _fits(problem: Problem, names: Iterable[str]) -> bool:
-    return 8 * _WORKING_VECTORS * problem.size_of(names) <= memory_limit()
+def _fits(loss: MeanLoss, names: Iterable[str]) -> bool:
+    return 8 * _WORKING_VECTORS * loss.size_of(names) <= memory_limit()
 
 
 def _label(names: Names) -> str:
@@ -140,7 +140,7 @@ def _label(names: Names) -> str:
 
 
 def _row(
-    problem: Problem,
+    loss: MeanLoss,
     names: Names,
     reading: Reading,
     kind: str,
@@ -149,9 +149,9 @@ def _row(
     seconds: float,
 ) -> AuditRow:
     began = time.monotonic()
-    shapes = tuple(tuple(problem.parameters[name].shape) for name in names)
-    operator = Curvature.of(problem, names, kind)
-    bench = Bench(operator, reading, kronecker_family(shapes), seconds, problem.seed)
+    shapes = tuple(tuple(loss.parameters[name].shape) for name in names)
+    operator = Curvature.of(loss, names, kind)
+    bench = Bench(operator, reading, kronecker_family(shapes), seconds, loss.seed)
     check_definite({_label(names): bench.ends}, kind, damping)
     idle, note = bench.idle, reading.note
     if idle.all():

@@ -14,7 +14,7 @@ from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array, symmetric_part
 from kappastar.linalg.memory import require_memory
 from kappastar.torch.isolation import differentiating
-from kappastar.torch.problem import LossFunction, ParameterKey, Pass, Problem
+from kappastar.torch.loss import LossFunction, MeanLoss, ParameterKey, Pass
 from kappastar.torch.products import (
     KINDS,
     check_curved_loss,
@@ -51,8 +51,8 @@ def curvature(
     `dense` says which. It is computed in float64 and evaluation mode, on copies of the weights.
     """
     check_curvature(kind, damping)
-    problem = Problem(model, loss_fn, batches, seed)
-    operator = Curvature.of(problem, problem.names_of(parameters), kind)
+    loss = MeanLoss(model, loss_fn, batches, seed)
+    operator = Curvature.of(loss, loss.names_of(parameters), kind)
     dense = operator.shape[0] <= DENSE_LIMIT if dense is None else dense
     return damped(operator.toarray() if dense else operator, damping)
 
@@ -84,9 +84,9 @@ class Curvature(LinearOperator):  # type: ignore[misc]
         self._block = max(1, _BLOCK_BYTES // column_bytes)
 
     @classmethod
-    def of(cls, problem: Problem, names: Sequence[str], kind: str) -> "Curvature":
-        variables = problem.variables(names)
-        return cls(problem.passes(variables), list(variables.values()), kind)
+    def of(cls, loss: MeanLoss, names: Sequence[str], kind: str) -> "Curvature":
+        variables = loss.variables(names)
+        return cls(loss.passes(variables), list(variables.values()), kind)
 
     def toarray(self) -> Array:
         size = self.shape[0]

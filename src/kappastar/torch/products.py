@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from kappastar.errors import InputError
-from kappastar.torch.problem import Pass
+from kappastar.torch.loss import OWN_LOSS_REMEDY, Pass
 
 LinearMap: TypeAlias = Callable[[Sequence[Tensor]], list[Tensor]]
 
@@ -50,6 +50,7 @@ def gauss_newton(run: Pass, variables: Sequence[Tensor]) -> LinearMap:
 
 def empirical_fisher(run: Pass, variables: Sequence[Tensor]) -> LinearMap:
     slopes = [slope.detach() for slope in _gradient(run.loss, run.outputs)]
+    _check_not_own_loss(run)
     if any(slope.any() and slope.shape[:1] != (run.size,) for slope in slopes):
         raise InputError(
             "the empirical Fisher needs the model's outputs to have one row for each example. "
@@ -92,10 +93,19 @@ def check_curved_loss(passes: Sequence[Pass]) -> None:
     """Refuse a loss that would leave the Gauss-Newton matrix nothing but its damping."""
     images = (hessian(run, run.outputs)(noise_like(run.outputs)) for run in passes)
     if any(run.outputs for run in passes) and not any(z.any() for zs in images for z in zs):
+        _check_not_own_loss(passes[0])
         raise InputError(
             "the loss is linear in the model's outputs, so its Gauss-Newton curvature is zero. "
             "After a log-softmax, give cross_entropy in place of nll_loss: the value is the same. "
             'Otherwise use kind="empirical-fisher" or "hessian"'
+        )
+
+
+def _check_not_own_loss(run: Pass) -> None:
+    if run.outputs and all(output.ndim == 0 for output in run.outputs):
+        raise InputError(
+            "the loss is computed inside the model, as outputs.loss is, so it cannot be told "
+            f'apart from the network. {OWN_LOSS_REMEDY}. Or use kind="hessian"'
         )
 
 

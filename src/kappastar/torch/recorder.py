@@ -15,8 +15,8 @@ from kappastar.linalg.arrays import Array
 from kappastar.linalg.spectral import checked_target
 from kappastar.results.tables import Grid, Table, shortened
 from kappastar.torch.adapters import NotSteppedError
+from kappastar.torch.loss import LossFunction, MeanLoss, ParameterKey
 from kappastar.torch.operators import DENSE_LIMIT, Curvature, check_curvature, damped
-from kappastar.torch.problem import LossFunction, ParameterKey, Problem
 from kappastar.torch.shapes import diagonal_metric
 from kappastar.torch.sources import MetricSource, reading_of, source_name
 from kappastar.torch.spectrum import check_definite, extremes
@@ -77,9 +77,9 @@ class Recorder:
         check_curvature(kind, damping)
         self._every = whole_number(every, "every")
         self._self_target = None if self_target is None else checked_target(self_target)
-        self._problem = Problem(model, loss_fn, batches, seed)
-        self._names = self._problem.names_of(parameters)
-        size = self._problem.size_of(self._names)
+        self._loss = MeanLoss(model, loss_fn, batches, seed)
+        self._names = self._loss.names_of(parameters)
+        size = self._loss.size_of(self._names)
         if size > DENSE_LIMIT:
             raise InputError(
                 f"the recorder works on dense matrices, of up to {DENSE_LIMIT:,} weights, and "
@@ -96,7 +96,7 @@ class Recorder:
         """Keep the present metric. Until the optimiser has one, only count the step."""
         self._steps += 1
         try:
-            metric = reading_of(self._source, self._problem, self._names).metric
+            metric = reading_of(self._source, self._loss, self._names).metric
         except NotSteppedError:
             return
         if not isinstance(metric, FamilyMetric):
@@ -159,7 +159,7 @@ class Recorder:
         return Table(title, [Grid(["family", "step", *columns], lines, 1)], notes, "")
 
     def _curvature(self, kind: str) -> Array:
-        H = Curvature.of(self._problem, self._names, kind).toarray()
+        H = Curvature.of(self._loss, self._names, kind).toarray()
         check_definite({", ".join(self._names): extremes(H)}, kind, self._damping)
         return damped(H, self._damping)
 

@@ -12,32 +12,38 @@ from kappastar.errors import InputError
 from kappastar.families import Diagonal, DirectSum, ExpFamily, FamilyMetric, Full, Metric, as_metric
 from kappastar.linalg.arrays import Array
 from kappastar.torch.adapters import NoMetricError, Reading, read, to_array
-from kappastar.torch.problem import Problem
+from kappastar.torch.loss import MeanLoss
 from kappastar.torch.rotated import RotatedMetric
 from kappastar.torch.shapes import identity_metric, product_metric, sum_of
 
-MetricSource: TypeAlias = Optimizer | Mapping[Any, Any] | Callable[[torch.Tensor], Any]
-"""An optimiser, a dict from parameters or their names to metrics, or a function of a parameter."""
+MetricSource: TypeAlias = (
+    Optimizer | Sequence[Optimizer] | Mapping[Any, Any] | Callable[[torch.Tensor], Any]
+)
+"""Optimisers, a dict from parameters or their names to metrics, or a function of a parameter."""
 
 
 def source_name(source: MetricSource) -> str:
+    if isinstance(source, Sequence):
+        return " and ".join(dict.fromkeys(map(source_name, source)))
     return type(source).__name__ if isinstance(source, Optimizer) else "the supplied metric"
 
 
-def reading_of(source: MetricSource, problem: Problem, names: Sequence[str]) -> Reading:
+def reading_of(source: MetricSource, loss: MeanLoss, names: Sequence[str]) -> Reading:
     readings = []
     for name in names:
         try:
-            readings.append(_read_one(source, problem, name))
+            readings.append(_read_one(source, loss, name))
         except NoMetricError as error:
             raise type(error)(f"{name}: {error}") from None
     return readings[0] if len(readings) == 1 else _joined(readings)
 
 
-def _read_one(source: MetricSource, problem: Problem, name: str) -> Reading:
-    parameter = problem.parameters[name]
+def _read_one(source: MetricSource, loss: MeanLoss, name: str) -> Reading:
+    parameter = loss.parameters[name]
+    if isinstance(source, list | tuple) and source:
+        return read(_holder(source, parameter), parameter)
     if isinstance(source, Mapping):
-        given = {problem.name_of(key): metric for key, metric in source.items()}.get(name)
+        given = {loss.name_of(key): metric for key, metric in source.items()}.get(name)
     elif callable(source) and not isinstance(source, torch.nn.Module | type):
         given = source(parameter)
     else:
@@ -46,6 +52,15 @@ def _read_one(source: MetricSource, problem: Problem, name: str) -> Reading:
         raise NoMetricError("no metric was supplied for it. Supply one, or leave it out")
     metric = _as_metric(given, parameter.shape, f"the metric for {name}")
     return Reading(metric, (metric.inner if isinstance(metric, RotatedMetric) else metric).family)
+
+
+def _holder(optimizers: Sequence[Optimizer], parameter: torch.Tensor) -> Optimizer:
+    """The one that trains the parameter; failing that the first, whose reading says so."""
+    for optimizer in optimizers:
+        groups = getattr(optimizer, "param_groups", [])
+        if any(member is parameter for group in groups for member in group["params"]):
+            return optimizer
+    return optimizers[0]
 
 
 def _as_metric(given: Any, shape: Sequence[int], name: str) -> Metric:

@@ -1,8 +1,8 @@
 """A model, its loss and its data, checked once at the door."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from copy import deepcopy
-from dataclasses import dataclass, fields, is_dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any, TypeAlias
 
@@ -12,7 +12,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kappastar.errors import InputError
 from kappastar.families.base import whole_number
+from kappastar.linalg.arrays import Array
 from kappastar.linalg.memory import require_memory
+from kappastar.torch.batches import FEWER_BATCHES, Batch, map_tensors, read_batches
 from kappastar.torch.isolation import (
     Float64,
     differentiating,
@@ -24,16 +26,10 @@ LossFunction: TypeAlias = Callable[[Any, Any], Tensor]
 ParameterKey: TypeAlias = str | Tensor
 """A parameter, or its name in `model.named_parameters()`."""
 
-# Every product with the curvature visits every batch, and an endless stream must end somewhere.
-_MOST_BATCHES = 4096
-_FEWER_BATCHES = "Give a few batches, as in itertools.islice(loader, 8)"
-
-
-@dataclass(frozen=True)
-class Batch:
-    inputs: Any
-    targets: Any
-    size: int
+OWN_LOSS_REMEDY = (
+    "Compute it in loss_fn from the logits, as in "
+    "lambda outputs, labels: cross_entropy(outputs.logits, labels)"
+)
 
 
 @dataclass(frozen=True)
@@ -42,14 +38,14 @@ class Pass:
 
     loss: Tensor
     outputs: list[Tensor]
-    """Those of the model's outputs that depend on the variables."""
+    """Those of the model's outputs that depend on the variables, and that the loss reads."""
     size: int
     share: float
     """The batch's share of all the examples."""
     graph_bytes: int
 
 
-class Problem:
+class MeanLoss:
     """The mean loss over some batches, as a float64 function of the model's present parameters."""
 
     def __init__(
@@ -64,9 +60,9 @@ class Problem:
         self.model = model
         self.seed = whole_number(seed, "the seed", least=0)
         self.device = next(model.parameters()).device
-        self._objective = _Objective(model, loss_fn)
+        self._module = _ModelAndLoss(model, loss_fn)
         with own_randomness(self.device, seed, batches):
-            self.batches = _read_batches(batches)
+            self.batches = read_batches(batches, model)
         self.examples = sum(batch.size for batch in self.batches)
 
     @property
@@ -105,24 +101,52 @@ class Problem:
             return {name: self._copy(parameters[name]).requires_grad_() for name in names}
 
     def passes(self, variables: Mapping[str, Tensor]) -> list[Pass]:
-        """Run every batch in evaluation mode, with the variables in place of their parameters."""
-        objective = self._objective
+        """Run every batch, with the variables in place of their parameters."""
+        with differentiating(), self._isolated():
+            state = self._state(variables)
+            first = self._run(self.batches[0], state)
+            # The backward graph, which is kept too, is about as large again.
+            needed = 2 * first.graph_bytes / first.share
+            require_memory(needed, f"the graph of {self.examples:,} examples", FEWER_BATCHES)
+            return [first, *(self._run(batch, state) for batch in self.batches[1:])]
+
+    def after_moving(self, names: Sequence[str]) -> Callable[[Array], float]:
+        """The loss as a function of a flat move of these parameters. It may be NaN or infinite."""
+        state, keys = self._state({}), [f"model.{name}" for name in names]
+        sizes = [state[key].numel() for key in keys]
+
+        def value(move: Array) -> float:
+            pieces = torch.split(torch.tensor(move, device=self.device), sizes)
+            moved = {k: state[k] + p.view_as(state[k]) for k, p in zip(keys, pieces, strict=True)}
+            # A model may write to its buffers, and every call must find them the same.
+            moved |= {name: state[name].clone() for name, _ in self._module.named_buffers()}
+            with torch.no_grad(), self._isolated():
+                losses = (b.size * float(self._call(b, state | moved)[1]) for b in self.batches)
+                return sum(losses) / self.examples
+
+        return value
+
+    @contextmanager
+    def _isolated(self) -> Iterator[None]:
         with (
-            differentiating(),
-            evaluating(objective),
+            evaluating(self._module),
             own_randomness(self.device, self.seed),
             # The fused kernels have no second derivative.
             sdpa_kernel(SDPBackend.MATH),
             torch.backends.cudnn.flags(enabled=False),
         ):
-            tensors = chain(objective.named_parameters(), objective.named_buffers())
-            state = {name: self._copy(tensor) for name, tensor in tensors}
-            state |= {f"model.{name}": variable for name, variable in variables.items()}
-            first = self._run(self.batches[0], state)
-            # The backward graph, which is kept too, is about as large again.
-            needed = 2 * first.graph_bytes / first.share
-            require_memory(needed, f"the graph of {self.examples:,} examples", _FEWER_BATCHES)
-            return [first, *(self._run(batch, state) for batch in self.batches[1:])]
+            yield
+
+    def _state(self, variables: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        tensors = chain(self._module.named_parameters(), self._module.named_buffers())
+        state = {name: self._copy(tensor) for name, tensor in tensors}
+        return state | {f"model.{name}": variable for name, variable in variables.items()}
+
+    def _call(self, batch: Batch, state: dict[str, Tensor]) -> tuple[list[Tensor], Tensor]:
+        arguments = map_tensors(self._copy, (batch.inputs, batch.targets)).structure
+        outputs, loss = torch.func.functional_call(self._module, state, arguments)
+        _check_loss(loss)
+        return outputs, loss.sum()
 
     def _run(self, batch: Batch, state: dict[str, Tensor]) -> Pass:
         shared = {tensor.untyped_storage().data_ptr() for tensor in state.values()}
@@ -133,20 +157,21 @@ class Problem:
                 saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
             return tensor.detach()
 
-        arguments = _with_tensors(self._copy, (batch.inputs, batch.targets))
         with torch.autograd.graph.saved_tensors_hooks(measure, lambda tensor: tensor):
-            outputs, loss = torch.func.functional_call(self._objective, state, arguments)
-        _check_loss(loss)
-        return Pass(
-            loss.sum(), outputs, batch.size, batch.size / self.examples, sum(saved.values())
-        )
+            outputs, loss = self._call(batch, state)
+        if not loss.isfinite():
+            raise InputError(
+                "the loss is NaN or infinite on a batch. Check the data and the weights"
+            )
+        share = batch.size / self.examples
+        return Pass(loss, _read_by(loss, outputs), batch.size, share, sum(saved.values()))
 
     def _copy(self, value: Tensor) -> Tensor:
         dtype = torch.float64 if value.is_floating_point() else value.dtype
         return value.detach().to(self.device, dtype, copy=True)
 
 
-class _Objective(nn.Module):
+class _ModelAndLoss(nn.Module):
     """Model and loss as one module, so that a loss which reads the weights sees the copies."""
 
     def __init__(self, model: nn.Module, loss_fn: LossFunction) -> None:
@@ -163,67 +188,23 @@ class _Objective(nn.Module):
                     self.model(*inputs) if type(inputs) in (tuple, list) else self.model(inputs)
                 )
             # A copy for each output keeps them apart where one is computed from another.
-            outputs = _with_tensors(torch.clone, outputs)
-            varying = {id(z): z for z in _tensors(outputs) if z.requires_grad}
-            return list(varying.values()), self.loss_fn(outputs, targets)
+            outputs, tensors = map_tensors(torch.clone, outputs)
+            return [z for z in tensors if z.requires_grad], self.loss_fn(outputs, targets)
 
 
-def _tensors(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, Mapping | tuple | list):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _tensors(item)
-    elif is_dataclass(value):
-        yield from _tensors([getattr(value, field.name) for field in fields(value)])
-
-
-def _with_tensors(function: Callable[[Tensor], Tensor], value: Any) -> Any:
-    """A copy of a structure of any type, with the function applied to its tensors."""
-    return deepcopy(value, {id(tensor): function(tensor) for tensor in _tensors(value)})
-
-
-def _read_batches(batches: Iterable[Any]) -> list[Batch]:
-    if isinstance(batches, tuple | list) and batches and isinstance(batches[0], Tensor):
-        batches = [batches]
-    if not isinstance(batches, Iterable):
-        raise InputError("batches must be a DataLoader, or a list of (inputs, targets) pairs")
-    read, stored = [], 0
-    for count, item in enumerate(batches):
-        if count == _MOST_BATCHES:
-            raise InputError(f"there are more than {_MOST_BATCHES:,} batches. {_FEWER_BATCHES}")
-        batch = _read_batch(item)
-        stored += sum(8 * tensor.numel() for tensor in _tensors(item))
-        require_memory(stored, "holding the batches", _FEWER_BATCHES)
-        if batch.size:
-            read.append(batch)
-    if not read:
-        raise InputError(
-            "the batches hold no examples. Give at least one (inputs, targets) pair; a generator "
-            "that was read before is empty, so make a list of it"
-        )
-    return read
-
-
-def _read_batch(item: Any) -> Batch:
-    if not isinstance(item, tuple | list) or len(item) != 2:
-        raise InputError(
-            f"each batch must be a pair (inputs, targets), not this {type(item).__name__}. Put "
-            "several inputs in a tuple or a dict, and None where there are no targets"
-        )
-    inputs, targets = item
-    inputs = dict(inputs) if isinstance(inputs, Mapping) else inputs
-    first = next((tensor for tensor in _tensors([inputs, targets]) if tensor.ndim), None)
-    if first is None:
-        raise InputError("a batch holds no tensor. Convert its arrays with torch.as_tensor")
-    return Batch(inputs, targets, len(first))
+def _read_by(loss: Tensor, outputs: list[Tensor]) -> list[Tensor]:
+    """Hidden states and caches would only slow each product. A loss that reads none keeps all."""
+    if len(outputs) < 2 or not loss.requires_grad:
+        return outputs
+    slopes = torch.autograd.grad(loss, outputs, retain_graph=True, allow_unused=True)
+    return [z for z, slope in zip(outputs, slopes, strict=True) if slope is not None] or outputs
 
 
 def _check_loss(loss: Any) -> None:
     if not isinstance(loss, Tensor) or loss.numel() != 1:
         found = f"shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else type(loss).__name__
+        hint = f". If it returns outputs.loss, the model had no labels. {OWN_LOSS_REMEDY}"
         raise InputError(
             f"loss_fn must return a tensor with one number, the batch's mean loss, not {found}"
+            + (hint if loss is None else "")
         )
-    if not loss.isfinite():
-        raise InputError("the loss is NaN or infinite on a batch. Check the data and the weights")
