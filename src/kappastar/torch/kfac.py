@@ -133,7 +133,11 @@ class _Tap(TorchFunctionMode):
     def _attend(self, given: dict[str, Any]) -> tuple[Tensor, Tensor | None]:
         size, bias = given["embed_dim_to_check"], given["in_proj_bias"]
         identity = torch.eye(size).to(self._weight)
-        bare: dict[str, Any] = {"use_separate_proj_weight": True, "in_proj_bias": None}
+        bare: dict[str, Any] = {
+            "use_separate_proj_weight": True,
+            "in_proj_bias": None,
+            "out_proj_bias": None,
+        }
         bare |= dict.fromkeys((*_PROJECTIONS, "out_proj_weight"), identity)
         for i, role in enumerate(("query", "key", "value")):
             third = slice(i * size, (i + 1) * size)
@@ -143,7 +147,7 @@ class _Tap(TorchFunctionMode):
             bare[role] = self._project(
                 given[role], weight, rows, bias if bias is None else bias[third]
             )
-        mixed, weights = multi_head_attention_forward(**given | bare | {"out_proj_bias": None})
+        mixed, weights = multi_head_attention_forward(**given | bare)
         projected = self._project(
             mixed, given["out_proj_weight"], slice(None), given["out_proj_bias"]
         )
