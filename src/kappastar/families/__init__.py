@@ -3,14 +3,17 @@
 from kappastar.families.base import ExpFamily
 from kappastar.families.baseline import as_metric
 from kappastar.families.composite import DirectSum, Kronecker
+from kappastar.families.corrections import CorrectedMetric, LowRankMetric
 from kappastar.families.family import Family
-from kappastar.families.lowrank import DiagonalLowRank, LowRank
-from kappastar.families.metrics import FamilyMetric, LowRankMetric, Metric
+from kappastar.families.lowrank import Corrected, DiagonalLowRank, LowRank
+from kappastar.families.metrics import FamilyMetric, Metric
 from kappastar.families.simple import Blocks, Diagonal, Full, Scalar
 from kappastar.families.specs import parse_family
 
 __all__ = [
     "Blocks",
+    "Corrected",
+    "CorrectedMetric",
     "Diagonal",
     "DiagonalLowRank",
     "DirectSum",

@@ -112,21 +112,21 @@ class ExpFamily(Family):
         return "block Jacobi" if self.is_linear else "partial traces"
 
     def fit(self, matrix: SPDMatrix, seed: int = 0, budget: Budget | None = None) -> "FamilyMetric":
-        from kappastar.families.traces import usual_metric
+        from kappastar.families.whitening import fitted_member
 
-        return usual_metric(self, matrix, seed, budget or Budget())
+        return fitted_member(self, matrix, seed, budget or Budget())
 
     def baseline(
         self, matrix: SPDMatrix, seed: int = 0, budget: Budget | None = None
     ) -> "FamilyMetric":
-        from kappastar.families.traces import usual_metric
+        from kappastar.families.whitening import baseline_member
 
         if self.is_scalar:
             return self.unit()
-        return usual_metric(self, matrix, seed, budget or Budget())
+        return baseline_member(self, matrix, seed, budget or Budget())
 
     def baseline_is_estimated(self, matrix: SPDMatrix) -> bool:
-        from kappastar.families.traces import is_estimated
+        from kappastar.families.whitening import is_estimated
 
         return not self.is_scalar and is_estimated(self, matrix)
 
@@ -134,7 +134,7 @@ class ExpFamily(Family):
         self, matrix: SPDMatrix, rng: np.random.Generator, budget: Budget
     ) -> Task["FamilyMetric"]:
         """Where a search starts: the baseline where that is cheap, or else a rough stand-in."""
-        from kappastar.families.traces import first_guess
+        from kappastar.families.whitening import first_guess
 
         return first_guess(self, matrix, rng, budget)
 
@@ -206,16 +206,21 @@ class ExpFamily(Family):
 
     def project(self, M: Any) -> Stacks:
         """The orthogonal projection Π(M) onto L of a dense or CSR matrix."""
-        return self._from_partial_traces(slot.partial_trace(M) for slot in self.slots)
+        return self.project_traces(slot.partial_trace(M) for slot in self.slots)
 
     def project_outer(self, X: Array, Y: Array) -> Stacks:
         """Π(X Yᵀ), without forming the product."""
-        return self._from_partial_traces(
+        return self.project_traces(
             np.einsum("cak,cak->ca", slot.gather(X), slot.gather(Y))[..., None]
             if slot.size == 1
             else slot.gather(X) @ slot.gather(Y).mT
             for slot in self.slots
         )
+
+    def project_traces(self, traces: Iterable[Array]) -> Stacks:
+        """Π(M), from the partial traces of M on the slots."""
+        pairs = zip(self.slots, traces, strict=True)
+        return self._without_follower_means([symmetric_part(t) / slot.copies for slot, t in pairs])
 
     def balance(self, tangent: Stacks) -> Stacks:
         """The same tangent, with the trace of each Kronecker product in its first factor."""
@@ -260,10 +265,6 @@ class ExpFamily(Family):
             stack[:, rows, columns] = stack[:, columns, rows] = values
             tangent.append(stack)
         return self._without_follower_means(tangent)
-
-    def _from_partial_traces(self, traces: Iterable[Array]) -> Stacks:
-        pairs = zip(self.slots, traces, strict=True)
-        return self._without_follower_means([symmetric_part(t) / slot.copies for slot, t in pairs])
 
     def _without_follower_means(self, tangent: Stacks) -> Stacks:
         for tie in self.layout.ties:

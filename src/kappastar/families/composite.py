@@ -13,18 +13,18 @@ from kappastar.families.simple import Diagonal, Full, index_lists_spec, read_par
 from kappastar.families.slots import Layout, Slot, Stacks, Tie
 from kappastar.linalg.arrays import Indices
 
+# Each level takes a few of Python's stack frames, and each factor one of NumPy's 64 axes.
+MAX_DEPTH = MAX_FACTORS = 64
+
 
 class _Composite(ExpFamily):
     """A family whose slots are those of its parts, in order. The factors are a tuple of theirs."""
 
-    def __init__(self, parts: Sequence[ExpFamily]) -> None:
-        for part in parts:
-            if not isinstance(part, ExpFamily):
-                raise InputError(
-                    f"{part!r} cannot be a part of a product or sum; "
-                    "use scalar, diagonal, full, block or Kronecker families"
-                )
-        self.parts = tuple(parts)
+    def __init__(self, parts: Sequence[ExpFamily | str]) -> None:
+        self.parts = tuple(map(_part, parts))
+        inner = (part._depth for part in self.parts if isinstance(part, _Composite))
+        self._depth: int = 1 + max(inner, default=0)
+        check_depth(self._depth)
 
     @property
     def _offsets(self) -> list[int]:
@@ -51,9 +51,14 @@ class _Composite(ExpFamily):
 class Kronecker(_Composite):
     """`numpy.kron(A, B, …)` with each factor from its own family; a number n means `Full(n)`."""
 
-    def __init__(self, *factors: ExpFamily | int) -> None:
+    def __init__(self, *factors: ExpFamily | int | str) -> None:
         if len(factors) < 2:
             raise InputError("a Kronecker family needs two or more factors, as in kron:10x64")
+        if len(factors) > MAX_FACTORS:
+            raise InputError(
+                f"a Kronecker family can have at most {MAX_FACTORS} factors, not {len(factors)}. "
+                "Leave out those of size 1, or merge some"
+            )
         super().__init__([Full(f) if isinstance(f, int | np.integer) else f for f in factors])
         self.shape = tuple(part.size for part in self.parts)
         self.size = prod(self.shape)
@@ -84,11 +89,11 @@ class DirectSum(_Composite):
     The blocks are consecutive, unless `indices` lists the indices of each.
     """
 
-    def __init__(self, *parts: ExpFamily, indices: Sequence[Sequence[int]] | None = None) -> None:
+    def __init__(self, *parts: ExpFamily | str, indices: Sequence[Sequence[int]] | None = None) -> None:
         if not parts:
             raise InputError("a sum of families needs at least one part")
         super().__init__(parts)
-        sizes = [part.size for part in parts]
+        sizes = [part.size for part in self.parts]
         self.size = sum(sizes)
         self.order: Indices | None = None
         if indices is not None:
@@ -118,3 +123,23 @@ class DirectSum(_Composite):
         slots = [Slot(indices[slot.indices]) for part, indices in placed for slot in part.slots]
         scales, ties = self._inherited()
         return Layout(tuple(slots), sum(scales, ()), tuple(ties))
+
+
+def check_depth(depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise InputError(
+            f"sums and products can be nested at most {MAX_DEPTH} deep. Write the parts of a sum "
+            "side by side, as in sum(full:2,full:3,full:4)"
+        )
+
+
+def _part(part: ExpFamily | str) -> ExpFamily:
+    from kappastar.families.specs import sized_family
+
+    family = sized_family(part) if isinstance(part, str) else part
+    if not isinstance(family, ExpFamily):
+        raise InputError(
+            f"{part!r} cannot be a part of a product or sum; "
+            "use scalar, diagonal, full, block or Kronecker families"
+        )
+    return family

@@ -13,16 +13,14 @@ from scipy.sparse.linalg import LinearOperator
 from kappastar.errors import InputError
 from kappastar.families.base import ExpFamily, blockwise, transposed
 from kappastar.families.family import Family
-from kappastar.families.lowrank import LowRank, RankFamily
 from kappastar.families.multiplier import PreparedFrame
 from kappastar.families.slots import Stacks
-from kappastar.linalg.arrays import Array, inverse, power, symmetric_part, whitening
+from kappastar.linalg.arrays import Array, inverse, symmetric_part, whitening
 from kappastar.linalg.budget import cost
 from kappastar.linalg.framed import Frame
+from kappastar.linalg.singular import log_eigenpairs
 
 _SMALL_BLOCK = 32
-# Columns this near to orthonormal are made exactly so; solving with the metric relies on it.
-_ORTHONORMAL = 1e-4
 
 
 class Metric(ABC):
@@ -127,17 +125,19 @@ class FamilyMetric(Metric):
 
     family: ExpFamily
 
-    def __init__(self, family: ExpFamily, frame: Stacks) -> None:
-        self.family = family
+    def __init__(self, family: ExpFamily | str, frame: Stacks) -> None:
+        self.family = _named(family, frame) if isinstance(family, str) else family
         self.frame = frame
 
     @classmethod
-    def from_factors(cls, family: ExpFamily, factors: Any) -> "FamilyMetric":
+    def from_factors(cls, family: ExpFamily | str, factors: Any) -> "FamilyMetric":
         """The metric with these factors, such as (A, B) for a Kronecker family."""
+        if not isinstance(family, ExpFamily):
+            family = _named(family, factors)
         return cls.from_stacks(family, family.stacks_of(factors))
 
     @classmethod
-    def from_stacks(cls, family: ExpFamily, stacks: Stacks) -> "FamilyMetric":
+    def from_stacks(cls, family: ExpFamily | str, stacks: Stacks) -> "FamilyMetric":
         if not all(np.isfinite(stack).all() for stack in stacks):
             raise InputError("the metric holds NaN or infinity")
         try:
@@ -195,8 +195,9 @@ class FamilyMetric(Metric):
     def towards(self, other: "FamilyMetric", share: float) -> "FamilyMetric":
         """The point at this share of the geodesic from here to another member."""
         relative = blockwise(np.matmul, other.frame, self.root)
-        steps = [power(R.mT @ R, share / 2) for R in relative]
-        return FamilyMetric(self.family, blockwise(np.matmul, steps, self.frame))
+        # Forming RᵀR would round its small eigenvalues away, or below zero.
+        pairs = [log_eigenpairs(R.mT) for R in relative]
+        return self.moved([(V * np.exp(share / 2 * logs)[:, None]) @ V.mT for logs, V in pairs])
 
     def logdet(self) -> float:
         pairs = zip(self.family.slots, self.frame, strict=True)
@@ -209,62 +210,17 @@ class FamilyMetric(Metric):
         return self.tosparse()
 
 
-class LowRankMetric(Metric):
-    """G = D^½ (I + U(Λ − I)Uᵀ) D^½. Its factors are the diagonal of D, U and the diagonal of Λ.
+def _named(spec: str | Family, blocks: Any) -> ExpFamily:
+    """The family of a spec. Where that states no size, the factors or the stacks show it."""
+    from kappastar.families.specs import parse_exp_family, stated_size
 
-    The frame is T = (I + U·diag(correction)·Uᵀ)·diag(scaling), so that every product and solve
-    costs O(d · rank). In a `lowrank` family the scaling is a single number.
-    """
-
-    family: RankFamily
-
-    def __init__(self, family: RankFamily, scaling: Array, basis: Array, correction: Array) -> None:
-        self.family = family
-        self.scaling = scaling
-        self.basis = basis
-        self.correction = correction
-
-    @classmethod
-    def from_factors(cls, family: RankFamily, factors: Any) -> "LowRankMetric":
-        """The metric with these D, U and Λ. U must be orthonormal, to single precision at least."""
-        diagonal, basis, values = (np.asarray(factor, dtype=np.float64) for factor in factors)
-        diagonal, rank = np.atleast_1d(diagonal), values.size
-        entries = 1 if isinstance(family, LowRank) else family.size
-        shapes = diagonal.shape, basis.shape, values.shape
-        if shapes != ((entries,), (family.size, rank), (rank,)) or rank > family.rank:
-            raise InputError(f"factors of shapes {shapes} do not fit {family!r}")
-        if not all(((part > 0) & (part < np.inf)).all() for part in (diagonal, values)):
-            raise InputError("the metric's D and Λ must be positive and finite")
-        if not abs(basis.T @ basis - np.eye(rank)).max(initial=0) <= _ORTHONORMAL:
-            raise InputError("the metric's U must have orthonormal columns; take them from an SVD")
-        basis = basis @ power(basis.T @ basis, -0.5)
-        return cls(family, diagonal**-0.5, basis, values**-0.5 - 1)
-
-    @property
-    def factors(self) -> tuple[Array, Array, Array]:
-        return self.scaling**-2, self.basis, (1 + self.correction) ** -2
-
-    @property
-    def arrays(self) -> dict[str, Any]:
-        parts = {"scaling": self.scaling, "basis": self.basis, "correction": self.correction}
-        return {name: np.ascontiguousarray(array) for name, array in parts.items()}
-
-    def scaled(self, scale: float) -> "LowRankMetric":
-        return LowRankMetric(self.family, self.scaling * scale**-0.5, self.basis, self.correction)
-
-    def whiten(self, X: Array, *, transpose: bool = False) -> Array:
-        return self._apply(X, self.scaling, self.correction, scale_first=not transpose)
-
-    def unwhiten(self, X: Array, *, transpose: bool = False) -> Array:
-        undoing = -self.correction / (1 + self.correction)
-        return self._apply(X, 1 / self.scaling, undoing, scale_first=transpose)
-
-    def _apply(self, X: Array, scaling: Array, correction: Array, *, scale_first: bool) -> Array:
-        columns = X.reshape(len(X), -1)
-        if scale_first:
-            columns = scaling[:, None] * columns
-        columns = columns + self.basis @ (correction[:, None] * (self.basis.T @ columns))
-        return (columns if scale_first else scaling[:, None] * columns).reshape(X.shape)
+    size = stated_size(spec)
+    if size is None:
+        if np.isscalar(blocks) or spec == "scalar":
+            raise InputError(f"these factors do not show the size of {spec}. Write it as scalar:5")
+        # A number or a row of a matrix stands for one unknown; a block or a stack for its rows.
+        size = sum(int(np.prod(np.shape(block)[:-1])) for block in blocks)
+    return parse_exp_family(spec, size)
 
 
 def _scale_rows(weights: Array, X: Array) -> Array:

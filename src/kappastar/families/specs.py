@@ -1,15 +1,16 @@
 """Families from text, such as `kron:10x64`, and from the plain data of a stored file."""
 
 import re
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from kappastar.errors import InputError
 from kappastar.families.base import ExpFamily
-from kappastar.families.composite import DirectSum, Kronecker
+from kappastar.families.composite import DirectSum, Kronecker, check_depth
 from kappastar.families.family import Family
-from kappastar.families.lowrank import DiagonalLowRank, LowRank
+from kappastar.families.lowrank import Corrected, DiagonalLowRank, LowRank, with_correction
 from kappastar.families.simple import Blocks, Diagonal, Full, Scalar
 
 _SIZED = {kind.kind: kind for kind in (Scalar, Diagonal, Full)}
@@ -24,7 +25,8 @@ _LIST = rf"\[{_NUMBER}(?:,{_NUMBER})*\]"
 _LISTS = rf"{_LIST}(?:,{_LIST})*"
 _EXAMPLES = (
     "scalar, diagonal, full, block:3, block:2,3,4, block:[0,2],[1,3], kron:10x64, kron-diag:10x64, "
-    "kron(diagonal:10,full:64), sum(kron:2x3,diagonal:4), lowrank:5 or diagonal+lowrank:5"
+    "kron(diagonal:10,full:64), sum(kron:2x3,diagonal:4), lowrank:5, "
+    "diagonal+lowrank:5, block:3+lowrank:5, sparse:8, cluster:16 or cholesky"
 )
 
 
@@ -59,18 +61,43 @@ def stated_size(spec: str | Family) -> int | None:
     """The size of the matrices that a spec is for, if it says; `kron:4x8` does, `block:4` not."""
     if isinstance(spec, Family):
         return spec.size
-    text = _normalised(spec) if isinstance(spec, str) else ""
-    return _parse_part(text).size if re.match(r"kron|sum|block:.*[,\[]", text) else None
+    text, _ = _without_corrections(_normalised(spec) if isinstance(spec, str) else "")
+    sized = re.match(r"kron|sum|block:.*[,\[]|(scalar|diagonal|full):", text)
+    return _parse_part(text).size if sized else None
+
+
+def sized_family(spec: str | Family) -> Family:
+    """The family of a spec that states its own size."""
+    size = stated_size(spec)
+    if size is None:
+        raise InputError(
+            f"{spec!r} does not say how large its matrices are. Write it with its size, as in "
+            "diagonal:4, block:3,3 or kron:2x3, or give parse_family(spec, size)"
+        )
+    return parse_family(spec, size)
 
 
 def family_from_data(data: dict[str, Any]) -> Family:
     """The inverse of `Family.to_data`."""
+    try:
+        if data["kind"] == Corrected.kind:
+            return with_correction(_base_from_data(data["base"]), data["rank"])
+        return _base_from_data(data)
+    except InputError:
+        raise
+    except KeyError as error:
+        raise InputError(f"the stored family has no field {error}") from None
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"a field of the stored family has the wrong type ({error})") from None
+
+
+def _base_from_data(data: dict[str, Any]) -> Family:
     if data["kind"] in _REGISTERED:
         return _REGISTERED[data["kind"]].from_data(data)
     return _exp_family_from_data(data)
 
 
-def _exp_family_from_data(data: dict[str, Any]) -> ExpFamily:
+def _exp_family_from_data(data: dict[str, Any], depth: int = 1) -> ExpFamily:
     kind = data["kind"]
     if kind in _SIZED:
         return _SIZED[kind](data["size"])
@@ -78,7 +105,8 @@ def _exp_family_from_data(data: dict[str, Any]) -> ExpFamily:
         return Blocks(_index_lists(data, data["sizes"]) or data["sizes"])
     if kind not in ("kronecker", "sum"):
         raise InputError(f"{kind!r} is not a kind of family that this release knows")
-    parts = [_exp_family_from_data(part) for part in data["parts"]]
+    check_depth(depth)
+    parts = [_exp_family_from_data(part, depth + 1) for part in data["parts"]]
     if kind == "kronecker":
         return Kronecker(*parts)
     return DirectSum(*parts, indices=_index_lists(data, [part.size for part in parts]))
@@ -89,10 +117,22 @@ def _index_lists(data: dict[str, Any], sizes: list[int]) -> Any:
 
 
 def _normalised(spec: str) -> str:
+    check_depth(max(accumulate(1 if c == "(" else -1 for c in re.findall("[()]", spec)), default=0))
     return "".join(spec.lower().split()).replace("×", "x")
 
 
+def _without_corrections(text: str) -> tuple[str, list[int]]:
+    """What comes before any `+lowrank:R`, and those ranks."""
+    base, *ranks = text.split("+lowrank:")
+    if base and all(re.fullmatch(_NUMBER, rank) for rank in ranks):
+        return base, [int(rank) for rank in ranks]
+    return text, []
+
+
 def _parse(text: str, size: int) -> Family:
+    base, ranks = _without_corrections(text)
+    if ranks:
+        return with_correction(_parse(base, size), sum(ranks))
     name, _, argument = text.partition(":")
     if text in _SIZED:
         return _SIZED[text](size)

@@ -1,6 +1,7 @@
 """A metric's file: G as Matrix Market, or its factors as a versioned .npz."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,8 @@ import scipy.io
 import scipy.sparse as sp
 
 from kappastar.errors import InputError
-from kappastar.families import ExpFamily, Family, FamilyMetric, LowRankMetric, Metric
-from kappastar.families.lowrank import RankFamily
+from kappastar.families import Corrected, ExpFamily, Family, FamilyMetric, LowRankMetric, Metric
+from kappastar.families.family import stored
 from kappastar.families.specs import family_from_data
 from kappastar.io import limits
 from kappastar.io.contents import Wanted, reading
@@ -18,13 +19,14 @@ from kappastar.io.formats import naming, parse_contents, read_bytes
 from kappastar.io.numpy_files import METRIC_MARK, ZIP_MARKS, Archive
 from kappastar.io.output import atomic_path, check_writable
 from kappastar.io.read import FilePath, Matrix, as_matrix
-from kappastar.linalg.arrays import Array
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # About 300 MB of text. A metric with few entries in each row may pass it, as H itself must have.
 _MAX_WRITTEN_ENTRIES = 10_000_000
 _FEW_PER_ROW = 10
 _ORTHONORMAL_TO = 1e-8
+# Factors that another machine computes from the same frame differ by less than this.
+_SAME_FACTORS = 1e-9
 
 
 def write_metric(path: FilePath, metric: Metric) -> None:
@@ -34,7 +36,7 @@ def write_metric(path: FilePath, metric: Metric) -> None:
         if scratch.suffix.lower() == ".npz":
             np.savez(stream, **_members(metric))
             return
-        G = metric.tosparse() if isinstance(metric, FamilyMetric) else metric.toarray()
+        G = metric.tomatrix()
         comment = " The metric G. The preconditioner applies its inverse."
         scipy.io.mmwrite(stream, G, comment=comment, symmetry="symmetric", precision=17)
 
@@ -48,7 +50,7 @@ def check_metric_path(path: FilePath, family: Family) -> None:
             "for its factors."
         )
     if suffix == ".mtx":
-        entries = _triangle_entries(family)
+        entries = family.matrix_entries
         if entries > max(_MAX_WRITTEN_ENTRIES, _FEW_PER_ROW * family.size):
             raise InputError(
                 f"cannot write {path}: as a matrix this metric has {entries:,} entries, past the "
@@ -71,59 +73,59 @@ def read_metric(path: FilePath) -> Metric | Matrix:
         return as_matrix(values)
 
 
-def _triangle_entries(family: Family) -> int:
-    if not isinstance(family, ExpFamily):
-        return family.size * (family.size + 1) // 2
-    per_row = np.ones(family.size, dtype=np.int64)
-    for slot in family.slots:
-        per_row[slot.rows] *= slot.size
-    return (int(per_row.sum()) + family.size) // 2
-
-
 def _members(metric: Metric) -> dict[str, Any]:
-    members = {METRIC_MARK: FORMAT_VERSION, "family": json.dumps(metric.family.to_data())}
+    """Version 1 holds G's factors, and the frame beside them; version 2 holds only the frame."""
+    family = metric.family
+    members = {METRIC_MARK: family.file_version, "family": json.dumps(family.to_data())}
+    return members | metric.arrays | (_factors(metric) if family.file_version == 1 else {})
+
+
+def _factors(metric: Metric) -> dict[str, Any]:
     if isinstance(metric, FamilyMetric):
-        return members | {f"factor_{i}": stack for i, stack in enumerate(metric.stacks)}
-    diagonal, basis, values = metric.factors
-    return members | {"diagonal": diagonal, "basis": basis, "values": values}
+        return {f"factor_{i}": stack for i, stack in enumerate(metric.stacks)}
+    return dict(zip(("diagonal", "basis", "values"), metric.factors, strict=True))
 
 
 def _from_members(archive: Archive) -> Metric:
     version = archive[METRIC_MARK].item()
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise InputError(
-            f"it is a metric file of version {version!r}, and this release reads version "
+            f"it is a metric file of version {version!r}, and this release reads versions 1 to "
             f"{FORMAT_VERSION}. Upgrade kappastar."
         )
     family = family_from_data(json.loads(archive["family"].item()))
+    if version != family.file_version:
+        raise ValueError(f"it says version {version}, which does not hold the family {family}")
     limits.check_shape([family.size])
-    if isinstance(family, RankFamily):
-        return _low_rank_metric(archive, family)
+    arrays = {name: archive[name] for name in archive.headers}
+    if version > 1:
+        return family.metric_from(arrays)
+    # Rounding G's factors can change a nearly singular metric, so the frame they came from is used.
+    with suppress(InputError, np.linalg.LinAlgError), np.errstate(all="ignore"):
+        exact = family.metric_from(arrays)
+        if all(_agree(stored(arrays, name, A.shape), A) for name, A in _factors(exact).items()):
+            return exact
+    if isinstance(family, Corrected):
+        return _low_rank_metric(arrays, family)
     assert isinstance(family, ExpFamily)
-    stacks = [
-        _factor(archive, f"factor_{i}", (slot.count, slot.size, slot.size))
-        for i, slot in enumerate(family.slots)
-    ]
+    shapes = [(slot.count, slot.size, slot.size) for slot in family.slots]
+    stacks = [stored(arrays, f"factor_{i}", shape) for i, shape in enumerate(shapes)]
     return FamilyMetric.from_stacks(family, stacks)
 
 
-def _low_rank_metric(archive: Archive, family: RankFamily) -> LowRankMetric:
-    rank = min(archive["values"].size, family.rank)
-    is_single = archive["diagonal"].size == 1
-    diagonal = _factor(archive, "diagonal", (1 if is_single else family.size,))
-    basis = _factor(archive, "basis", (family.size, rank))
-    values = _factor(archive, "values", (rank,))
+def _agree(first: Any, second: Any) -> bool:
+    scale = abs(second)
+    if second.ndim == 3:
+        roots = np.sqrt(np.einsum("caa->ca", second))
+        scale = roots[:, :, None] * roots[:, None, :]
+    return bool((abs(first - second) <= _SAME_FACTORS * scale).all())
+
+
+def _low_rank_metric(arrays: dict[str, Any], family: Corrected) -> LowRankMetric:
+    diagonal, values = stored(arrays, "diagonal", (None,)), stored(arrays, "values", (None,))
+    basis = stored(arrays, "basis", (family.size, len(values)))
     if not ((diagonal > 0).all() and (values > 0).all()):
         raise ValueError("its diagonal and values are not all positive")
-    if not np.allclose(basis.T @ basis, np.eye(rank), rtol=0, atol=_ORTHONORMAL_TO):
+    if not np.allclose(basis.T @ basis, np.eye(len(values)), rtol=0, atol=_ORTHONORMAL_TO):
         raise ValueError("its basis is not orthonormal")
     return LowRankMetric.from_factors(family, (diagonal, basis, values))
-
-
-def _factor(archive: Archive, name: str, shape: tuple[int, ...]) -> Array:
-    if name not in archive.headers or archive.headers[name].shape != shape:
-        raise ValueError(f"it has no array {name!r} of shape {shape}")
-    factor = archive[name].astype(np.float64, casting="safe")
-    if not np.isfinite(factor).all():
-        raise ValueError(f"{name!r} holds NaN or infinity")
-    return factor

@@ -11,12 +11,17 @@ from typing import TypeAlias
 import numpy as np
 import scipy.linalg
 
+from kappastar.errors import InputError
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array, symmetric_part
-from kappastar.linalg.definiteness import checked_solver, not_definite
-from kappastar.linalg.matrix import SPDMatrix
+from kappastar.linalg.budget import Budget, cost
+from kappastar.linalg.definiteness import not_definite
+from kappastar.linalg.framed import Framed
+from kappastar.linalg.matrix import SPDMatrix, spd_matrix
 from kappastar.linalg.memory import require_memory
 
 Apply: TypeAlias = Callable[[Array], Array]
+_Step: TypeAlias = tuple[Array, Array, Array]
+"""Ritz values, vectors and residuals."""
 
 # Up to these sizes a dense eigensolver is the cheaper way. Without a factorisation the bottom end
 # would take thousands of products, so it pays for longer.
@@ -26,10 +31,14 @@ _DIRECT_SIZE_PER_COLUMN = 10
 # Extra columns, so that a cluster at the last wanted eigenvalue does not slow it down.
 _GUARD_COLUMNS = 2
 # Arrays of the block's size that are alive at once, both ends together.
-_LIVE_BLOCKS = 24
-_STEPS_PER_REPORT, _MAX_REPORTS = 4, 2000
-# Fewer reports than this say nothing about how far a value has still to go.
-_TREND_REPORTS = 4
+LIVE_BLOCKS = 24
+_STEPS_PER_REPORT, _MAX_STEPS = 4, 8000
+# From a random start, fewer steps than this say nothing about how far a value has still to go.
+_STEPS_FOR_TREND = 16
+# Flops of a dense eigensolver for each d³, and of a step of LOBPCG for each row and width².
+_DIRECT_FLOPS, _STEP_FLOPS = 10, 120
+# The first pairs cannot pause. They are begun if they will overrun a time limit by less than this.
+_GRACE_SECONDS = 3.0
 # LAPACK's errors are relative to the largest eigenvalue, so those this far below it are redone.
 _GRADE = 1e-4
 _LEAST_ERROR = 256 * UNIT_ROUNDOFF
@@ -46,42 +55,78 @@ class Eigenpairs:
 
 
 def spectrum_ends(
-    matrix: SPDMatrix, scaling: Array, count: int, rng: np.random.Generator
+    matrix: Framed,
+    count: int,
+    rng: np.random.Generator,
+    diagonal: Array | None = None,
+    start: tuple[Array, Array] | None = None,
+    accuracy: float = 0.0,
 ) -> tuple[Iterator[Eigenpairs], Iterator[Eigenpairs]]:
-    """Ever better pairs at the top and at the bottom of S H S, where S = diag(scaling).
+    """Ever better pairs at the top and at the bottom. The matrix has been through `readable`.
 
-    Each sequence ends when rounding or a cap on the steps stops its progress.
+    Without a factor, its `diagonal` preconditions the bottom end. `start` holds any number of
+    vectors near those of each end, and `accuracy` is what will do. Each sequence ends when
+    rounding or a cap on the steps stops its progress.
     """
-    size, solve, S = matrix.size, matrix.solve, scaling[:, None]
+    size, solve, budget = matrix.size, matrix.solve, matrix.budget
+    if is_direct(size, count):
+        return _direct_ends(matrix, count, accuracy)
     width = count + _GUARD_COLUMNS
-    require_memory(
-        8.0 * _LIVE_BLOCKS * size * width,
-        f"finding {count:,} eigenvectors of size {size:,}",
-        "Choose a smaller rank",
-    )
-    small = _DIRECT_SIZE_UNFACTORED if solve is None else _DIRECT_SIZE
-    direct = size <= max(small, _DIRECT_SIZE_PER_COLUMN * width)
-    if direct and solve is None:
-        matrix = SPDMatrix(matrix.toarray(), precision=matrix.precision)
-        solve = checked_solver(matrix.entries, matrix.precision, 0.0)
+    given = [np.empty((size, 0))] * 2 if start is None else [X[:, : width - 1] for X in start]
 
-    def times(X: Array) -> Array:
-        return S * (matrix @ (S * X))
+    def filled(X: Array) -> Array:
+        return np.hstack([X, rng.standard_normal((size, width - X.shape[1]))])
 
-    def largest(apply: Apply) -> Iterator[Eigenpairs]:
-        if direct:
-            return iter([_direct(apply, size, count)])
-        return _largest(apply, rng.standard_normal((size, width)), count)
+    def reports(steps: Iterator[_Step], X: Array) -> Iterator[Eigenpairs]:
+        return _reports(steps, count, is_warm=X.shape[1] >= count)
 
+    def largest(apply: Apply, X: Array) -> Iterator[Eigenpairs]:
+        block = filled(X)
+        # Power steps part eigenvalues of very different sizes before any sum can mix them.
+        for _ in range(2):
+            block = np.linalg.qr(apply(block)).Q
+        for pairs in reports(_lobpcg(apply, block, 1.0, budget), X):
+            yield Eigenpairs(_above_noise(pairs.values), pairs.vectors, pairs.errors)
+
+    def smallest(X: Array) -> Iterator[Eigenpairs]:
+        weights = np.ones((size, 1)) if diagonal is None else 1 / diagonal[:, None]
+        block = filled(X)
+        block[:, X.shape[1] :] *= weights
+        steps = _lobpcg(lambda X: -(matrix @ X), np.linalg.qr(block).Q, weights, budget)
+        for pairs in reports(steps, X):
+            if pairs.values[0] >= 0:
+                raise _not_definite_on(matrix, pairs.vectors[:, 0], rng)
+            yield Eigenpairs(-pairs.values, pairs.vectors, pairs.errors)
+
+    top = largest(matrix.__matmul__, given[0])
     if solve is None:
-        return largest(times), _smallest(
-            matrix, times, S, rng.standard_normal((size, width)), count
+        return top, smallest(given[1])
+    return top, (_inverted(pairs, solve) for pairs in largest(solve, given[1]))
+
+
+def is_direct(size: int, count: int) -> bool:
+    return size <= max(_DIRECT_SIZE, _DIRECT_SIZE_PER_COLUMN * (count + _GUARD_COLUMNS))
+
+
+def readable(matrix: SPDMatrix, count: int, budget: Budget) -> SPDMatrix:
+    """The matrix, dense and factored where that is the cheaper way to `count` pairs at each end.
+
+    It refuses a count that the memory or the time limit cannot hold, before any work is done.
+    """
+    size, width = matrix.size, count + _GUARD_COLUMNS
+    job, direct = f"finding {count:,} eigenvectors of size {size:,}", is_direct(size, count)
+    require_memory(8.0 * LIVE_BLOCKS * size * width, job, "Choose a smaller rank")
+    steps = 2 * (_STEPS_PER_REPORT + 2)  # at both ends, until the first pairs
+    work = cost(flops=2 * _DIRECT_FLOPS * size**3 if direct else steps * _STEP_FLOPS * size * width**2)
+    if not budget.affords(work - _GRACE_SECONDS):
+        raise InputError(
+            f"{job} takes about {work:,.0f} s before it has any answer, which is past the time "
+            "limit. Choose a smaller rank, or raise the limit"
         )
-
-    def inverse_times(X: Array) -> Array:
-        return solve(X / S) / S
-
-    return largest(times), (_inverted(pairs, inverse_times) for pairs in largest(inverse_times))
+    if (direct or size <= _DIRECT_SIZE_UNFACTORED) and matrix.solve is None:
+        budget.charge(matrix.product_cost(size))
+        return spd_matrix(SPDMatrix(matrix.toarray(), precision=matrix.precision))
+    return matrix
 
 
 def orthonormal(X: Array) -> Array:
@@ -92,11 +137,25 @@ def orthonormal(X: Array) -> Array:
     return X
 
 
-def _direct(apply: Apply, size: int, count: int) -> Eigenpairs:
-    values, vectors = _graded_eigh(apply(np.eye(size)), count)
-    return Eigenpairs(
-        _above_noise(values[:count]), vectors[:, :count], np.full(count, _LEAST_ERROR)
-    )
+def _direct_ends(
+    matrix: Framed, count: int, accuracy: float
+) -> tuple[Iterator[Eigenpairs], Iterator[Eigenpairs]]:
+    least_errors, solve = np.full(count, _LEAST_ERROR), matrix.solve
+
+    def eigenpairs(M: Array) -> tuple[Array, Array]:
+        matrix.budget.charge(cost(calls=5, numbers=20 * M.size, flops=_DIRECT_FLOPS * len(M) ** 3))
+        values, vectors = _graded_eigh(M, count)
+        return _above_noise(values), vectors
+
+    values, vectors = eigenpairs(matrix.toarray())
+    top = Eigenpairs(values[:count], vectors[:, :count], least_errors)
+    errors = _LEAST_ERROR * values[0] / values[::-1][:count]
+    if solve is None or errors[0] <= accuracy:
+        bottom = Eigenpairs(values[::-1][:count], vectors[:, ::-1][:, :count], errors)
+    else:
+        values, vectors = eigenpairs(solve(np.eye(matrix.size)))
+        bottom = _inverted(Eigenpairs(values[:count], vectors[:, :count], least_errors), solve)
+    return iter([top]), iter([bottom])
 
 
 def _graded_eigh(M: Array, count: int) -> tuple[Array, Array]:
@@ -125,30 +184,14 @@ def _inverted(pairs: Eigenpairs, inverse_times: Apply) -> Eigenpairs:
     return Eigenpairs(1 / pairs.values, orthonormal(vectors), pairs.errors)
 
 
-def _largest(apply: Apply, start: Array, count: int) -> Iterator[Eigenpairs]:
-    # Power steps part eigenvalues of very different sizes before any sum can mix them.
-    for _ in range(2):
-        start = np.linalg.qr(apply(start)).Q
-    for pairs in _reports(_lobpcg(apply, start, 1.0), count):
-        yield Eigenpairs(_above_noise(pairs.values), pairs.vectors, pairs.errors)
+def _not_definite_on(matrix: Framed, vector: Array, rng: np.random.Generator) -> InputError:
+    """The error for a vector of the frame on which H has no curvature, in H's own terms."""
+    H, x, z = matrix.matrix, matrix.frame.whiten(vector, transpose=True), rng.standard_normal(len(vector))
+    smallest, typical = x @ (H @ x) / (x @ x), np.linalg.norm(H @ z) / np.linalg.norm(z)
+    return not_definite(float(smallest), float(typical), matrix.precision, matrix.shift)
 
 
-def _smallest(
-    matrix: SPDMatrix, times: Apply, S: Array, start: Array, count: int
-) -> Iterator[Eigenpairs]:
-    """The bottom end from products alone, with Jacobi's help where the diagonal is known."""
-    weights = 1.0 if matrix.diagonal is None else 1 / (S * matrix.diagonal[:, None] * S)
-    start = np.linalg.qr(weights * start).Q
-    for pairs in _reports(_lobpcg(lambda X: -times(X), start, weights), count):
-        if pairs.values[0] >= 0:
-            lowest = S[:, 0] * pairs.vectors[:, 0]
-            smallest = -pairs.values[0] / (lowest @ lowest)
-            typical = np.linalg.norm(matrix @ start[:, 0])
-            raise not_definite(smallest, float(typical), matrix.precision, matrix.shift)
-        yield Eigenpairs(-pairs.values, pairs.vectors, pairs.errors)
-
-
-def _reports(steps: Iterator[tuple[Array, Array, Array]], count: int) -> Iterator[Eigenpairs]:
+def _reports(steps: Iterator[_Step], count: int, is_warm: bool) -> Iterator[Eigenpairs]:
     """Every few steps, the pairs with their errors: by the residual, or the trend if that is less.
 
     In a dense spectrum the residual is far too gloomy, and the error falls at least as 1/steps, so
@@ -156,25 +199,23 @@ def _reports(steps: Iterator[tuple[Array, Array, Array]], count: int) -> Iterato
     """
     history: list[Array] = []
     for step, (values, vectors, residuals) in enumerate(steps, start=1):
+        history.append(values)
         if step % _STEPS_PER_REPORT:
             continue
-        history.append(values)
         errors = np.linalg.norm(residuals, axis=0)
-        if len(history) >= _TREND_REPORTS:
-            errors = np.minimum(errors, abs(history[-1] - history[len(history) // 2 - 1]))
+        if is_warm or step >= _STEPS_FOR_TREND:
+            errors = np.minimum(errors, abs(history[-1] - history[step // 2 - 1]))
         # A settled pair is still in the wrong place if a later one may yet overtake it.
         reach = np.maximum.accumulate((values + errors)[::-1])[::-1]
         errors = np.maximum(
             (reach - values)[:count] / _above_noise(abs(values[:count])), _LEAST_ERROR
         )
         yield Eigenpairs(values[:count], vectors[:, :count].copy(), errors)
-        if errors.max() == _LEAST_ERROR or len(history) == _MAX_REPORTS:
+        if errors.max() == _LEAST_ERROR or step >= _MAX_STEPS:
             return
 
 
-def _lobpcg(
-    apply: Apply, start: Array, weights: Array | float
-) -> Iterator[tuple[Array, Array, Array]]:
+def _lobpcg(apply: Apply, start: Array, weights: Array | float, budget: Budget) -> Iterator[_Step]:
     """The top Ritz values, vectors and residuals of each step of Knyazev's LOBPCG.
 
     The basis is kept orthonormal, so it survives convergence and invariant subspaces.
@@ -183,6 +224,7 @@ def _lobpcg(
     basis, image = start, apply(start)
     while True:
         values, rotation = _graded_eigh(basis.T @ image, width)
+        budget.charge(cost(calls=10, numbers=4 * start.size, flops=_STEP_FLOPS * start.size * width))
         rest = rotation[:, width:]
         if rest.size:
             # What the last block spans beyond the new one: the direction of travel.
