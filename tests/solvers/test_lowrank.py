@@ -15,8 +15,7 @@ from kappastar.families import Diagonal, FamilyMetric, LowRank, Scalar
 from kappastar.io import read_matrix
 from kappastar.io.gallery import diffusion
 from kappastar.linalg.matrix import SPDMatrix, spd_matrix
-from kappastar.solvers.lowrank.deflation import lowrank
-from kappastar.solvers.lowrank.diagonal import kappa_by_rank
+from kappastar.solvers.lowrank import kappa_by_rank, lowrank
 
 
 def solved(H, rank, tol=1e-6, **options):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from scipy.sparse.linalg import LinearOperator
@@ -17,7 +18,6 @@ from kappastar.families import (
     DiagonalLowRank,
     ExpFamily,
     Family,
-    FamilyMetric,
     LowRank,
     Metric,
     parse_family,
@@ -26,7 +26,7 @@ from kappastar.linalg.budget import Progress
 from kappastar.linalg.matrix import SPDMatrix, described_matrix
 from kappastar.results.rounding import format_bound
 from kappastar.solvers.iterate import Iterate
-from kappastar.solvers.lowrank.diagonal import diagonal_lowrank
+from kappastar.solvers.lowrank import corrected
 from kappastar.solvers.tasks import on_numpy_threads
 
 
@@ -144,9 +144,10 @@ def best_of(search: Search, stop: Stop) -> Best:
 def _diagonal_then_low_rank(
     matrix: SPDMatrix, family: DiagonalLowRank, limits: Limits
 ) -> Iterator[Iterate]:
-    diagonal = _unproved_diagonal(matrix, limits)
-    assert isinstance(diagonal, FamilyMetric)
-    yield from on_numpy_threads(diagonal_lowrank(matrix, family, limits.tol, limits.seed, diagonal))
+    search = partial(_unproved_diagonal, matrix, limits)
+    yield from on_numpy_threads(
+        corrected(matrix, family, limits.tol, limits.seed, base_search=search)
+    )
 
 
 def _unproved_diagonal(matrix: SPDMatrix, limits: Limits) -> Metric:

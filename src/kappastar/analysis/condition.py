@@ -19,7 +19,7 @@ from kappastar.families import Blocks, Diagonal, ExpFamily, FamilyMetric, Full, 
 from kappastar.families.baseline import baseline
 from kappastar.linalg.budget import Progress
 from kappastar.linalg.matrix import SPDMatrix, spd_matrix
-from kappastar.solvers.lowrank.deflation import lowrank
+from kappastar.solvers.lowrank import lowrank
 from kappastar.solvers.whitened import whitened
 
 # The share of the tolerance that each eigenvalue's estimate may take.

@@ -13,7 +13,7 @@ from kappastar.solvers.dense.threshold import WARM_WIDTH, interior_point, refine
 from kappastar.solvers.full import full
 from kappastar.solvers.iterate import Iterate
 from kappastar.solvers.kronecker import from_products
-from kappastar.solvers.lowrank.deflation import lowrank
+from kappastar.solvers.lowrank import lowrank
 from kappastar.solvers.tasks import on_numpy_threads
 
 # Up to this size the interior-point solver is the quickest at any tolerance, and it is cheaper to

@@ -19,7 +19,7 @@ from kappastar.families import Diagonal, Family, FamilyMetric, parse_family
 from kappastar.families.base import whole_number
 from kappastar.linalg.budget import Progress
 from kappastar.linalg.matrix import described_matrix
-from kappastar.solvers.lowrank.diagonal import kappa_by_rank
+from kappastar.solvers.lowrank import kappa_by_rank
 
 # Someone who names no family is taking a first look, and should not wait without end for it.
 FIRST_LOOK_SECONDS = 600.0

@@ -89,7 +89,9 @@ class DirectSum(_Composite):
     The blocks are consecutive, unless `indices` lists the indices of each.
     """
 
-    def __init__(self, *parts: ExpFamily | str, indices: Sequence[Sequence[int]] | None = None) -> None:
+    def __init__(
+        self, *parts: ExpFamily | str, indices: Sequence[Sequence[int]] | None = None
+    ) -> None:
         if not parts:
             raise InputError("a sum of families needs at least one part")
         super().__init__(parts)

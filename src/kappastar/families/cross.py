@@ -35,7 +35,10 @@ def cross_estimate(
     groups = _groups(family, rng)
     if np.bincount(groups, minlength=3).min() < rank:
         return None
-    count, framed = max(rank, 2 * family.widest_block) + _SPARE_PROBES, Framed(matrix, rough, budget)
+    count, framed = (
+        max(rank, 2 * family.widest_block) + _SPARE_PROBES,
+        Framed(matrix, rough, budget),
+    )
     probes = rng.standard_normal((family.size, count))
     inside = [groups == group for group in range(3)]
     images = [framed @ (probes * rows[:, None]) for rows in inside]

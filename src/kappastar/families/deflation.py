@@ -29,7 +29,7 @@ class Deflation:
     from_bottom: int
     """How many eigenvalues move at each end. Each end has more pairs than the two together."""
     slack: float = 1.0
-    """How many times less the error of the first pair that stays matters than that of the others."""
+    """The error allowed in the first pair that stays, over that in one that moves."""
 
     @property
     def rank(self) -> int:
@@ -43,7 +43,9 @@ class Deflation:
 
     @property
     def kappa(self) -> float:
-        return max(1.0, float(self.top.values[self.from_top] / self.bottom.values[self.from_bottom]))
+        return max(
+            1.0, float(self.top.values[self.from_top] / self.bottom.values[self.from_bottom])
+        )
 
     @property
     def errors(self) -> tuple[float, float]:
@@ -65,7 +67,9 @@ class Deflation:
     def vectors(self) -> tuple[Array, Array]:
         return self.top.vectors, self.bottom.vectors
 
-    def corrected(self, family: Corrected, low: float, high: float) -> tuple[CorrectedMetric, float]:
+    def corrected(
+        self, family: Corrected, low: float, high: float
+    ) -> tuple[CorrectedMetric, float]:
         """The metric that moves the outliers into this range, and the largest that they become."""
         values, vectors = self.outliers
         if family.rank > self.rank:  # With rank d there is one column more than there is use for.

@@ -1,8 +1,8 @@
 """The average-case fit of `F+lowrank:R`: maximum-likelihood factor analysis, with either sign.
 
-In the frame of a base metric, the best correction moves R eigenvalues θ of H̃ to the mean m of the
-others. That leaves tr(G⁻¹H) = d, and log det G = log det G_base + Σ log θ + (d − R) log m. Where the
-base is exp(L) and H's partial traces are known, L-BFGS lowers this along the geodesics of the base.
+In the frame of a base metric, the best correction moves R eigenvalues θ of H̃ to the mean m of
+the others. That leaves tr(G⁻¹H) = d, and log det G = log det G_base + Σ log θ + (d − R) log m.
+Where the base is exp(L) and H's partial traces are known, L-BFGS lowers this along its geodesics.
 """
 
 import math
@@ -47,7 +47,9 @@ def average_case_fit(
     family: Corrected, matrix: SPDMatrix, seed: int, budget: Budget
 ) -> CorrectedMetric:
     if family.rank == 0:
-        return family.member(family.base.fit(matrix, seed, budget), np.empty((family.size, 0)), np.empty(0))
+        return family.member(
+            family.base.fit(matrix, seed, budget), np.empty((family.size, 0)), np.empty(0)
+        )
     analysis = FactorAnalysis(readable(matrix, family.rank + 1, budget), family, seed, budget)
     for _ in analysis.run():
         if budget.expired:
@@ -122,7 +124,9 @@ class FactorAnalysis:
         """Starts, some with the number of eigenvalues that must move at the top."""
         rank = self.best.deflation.rank
         # Each share of the rank between the ends has its own minimum. The likeliest come first.
-        splits = sorted(range(rank + 1), key=lambda p: (0 < p < rank, abs(p - self.best.deflation.from_top)))
+        splits = sorted(
+            range(rank + 1), key=lambda p: (0 < p < rank, abs(p - self.best.deflation.from_top))
+        )
         for from_top in splits:
             if self.best.misfit <= _EXACT:
                 return
@@ -161,7 +165,11 @@ class FactorAnalysis:
         bulk = _Bulk(Framed(matrix, base, budget), trace, self._rng)
 
         def split(top: Eigenpairs, bottom: Eigenpairs, rank: int) -> int:
-            return int(bulk.objectives(top, bottom, rank)[1].argmin()) if from_top is None else from_top
+            return (
+                int(bulk.objectives(top, bottom, rank)[1].argmin())
+                if from_top is None
+                else from_top
+            )
 
         for deflation in deflations(
             matrix, base, self._family.rank, self._rng, budget,

@@ -34,8 +34,8 @@ def fit(
     """The average-case fit: the member G with the least tr(G⁻¹H) − log det(G⁻¹H).
 
     It clusters the eigenvalues of G⁻¹H around 1, which is what CG gains from, whereas `best`
-    narrows their range. The options are those of `best`. At the `time_limit` it returns the member that
-    it has. A large H is not factored just to check that it is positive definite.
+    narrows their range. The options are those of `best`. At the `time_limit` it returns the member
+    that it has. A large H is not factored just to check that it is positive definite.
     """
     matrix = described_matrix(H, gram=gram, shift=shift, triangle=triangle, diagonal=diagonal)
     seed, budget = whole_number(seed, "the seed", least=0), Budget(time_limit)

@@ -26,7 +26,8 @@ class Corrected(Family):
 
         base, rank = sized_family(base), whole_number(rank, "the rank", least=0)
         if isinstance(base, Corrected):  # two corrections are one of their ranks together
-            base, rank = base.base, base.rank + rank
+            rank += base.rank
+            base = base.base
         self.base: Family = base
         self.rank: int = rank
         self.size = base.size
@@ -138,6 +139,3 @@ def with_correction(base: Family, rank: int) -> Corrected:
     if family.has_scaling:
         return (LowRank if family.base.is_scalar else DiagonalLowRank)(family.size, family.rank)
     return family
-
-
-RankFamily = Corrected

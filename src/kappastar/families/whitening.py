@@ -23,7 +23,9 @@ _CONVERGED = 1e-9
 _PATIENCE, _MAX_SWEEPS = 5, 1_000
 
 
-def baseline_member(family: ExpFamily, matrix: SPDMatrix, seed: int, budget: Budget) -> FamilyMetric:
+def baseline_member(
+    family: ExpFamily, matrix: SPDMatrix, seed: int, budget: Budget
+) -> FamilyMetric:
     entries = entries_for(family, matrix, budget)
     if entries is None:
         rng = np.random.default_rng(seed)

@@ -117,7 +117,9 @@ def readable(matrix: SPDMatrix, count: int, budget: Budget) -> SPDMatrix:
     job, direct = f"finding {count:,} eigenvectors of size {size:,}", is_direct(size, count)
     require_memory(8.0 * LIVE_BLOCKS * size * width, job, "Choose a smaller rank")
     steps = 2 * (_STEPS_PER_REPORT + 2)  # at both ends, until the first pairs
-    work = cost(flops=2 * _DIRECT_FLOPS * size**3 if direct else steps * _STEP_FLOPS * size * width**2)
+    work = cost(
+        flops=2 * _DIRECT_FLOPS * size**3 if direct else steps * _STEP_FLOPS * size * width**2
+    )
     if not budget.affords(work - _GRACE_SECONDS):
         raise InputError(
             f"{job} takes about {work:,.0f} s before it has any answer, which is past the time "
@@ -186,7 +188,11 @@ def _inverted(pairs: Eigenpairs, inverse_times: Apply) -> Eigenpairs:
 
 def _not_definite_on(matrix: Framed, vector: Array, rng: np.random.Generator) -> InputError:
     """The error for a vector of the frame on which H has no curvature, in H's own terms."""
-    H, x, z = matrix.matrix, matrix.frame.whiten(vector, transpose=True), rng.standard_normal(len(vector))
+    H, x, z = (
+        matrix.matrix,
+        matrix.frame.whiten(vector, transpose=True),
+        rng.standard_normal(len(vector)),
+    )
     smallest, typical = x @ (H @ x) / (x @ x), np.linalg.norm(H @ z) / np.linalg.norm(z)
     return not_definite(float(smallest), float(typical), matrix.precision, matrix.shift)
 
@@ -224,7 +230,9 @@ def _lobpcg(apply: Apply, start: Array, weights: Array | float, budget: Budget) 
     basis, image = start, apply(start)
     while True:
         values, rotation = _graded_eigh(basis.T @ image, width)
-        budget.charge(cost(calls=10, numbers=4 * start.size, flops=_STEP_FLOPS * start.size * width))
+        budget.charge(
+            cost(calls=10, numbers=4 * start.size, flops=_STEP_FLOPS * start.size * width)
+        )
         rest = rotation[:, width:]
         if rest.size:
             # What the last block spans beyond the new one: the direction of travel.

@@ -1,19 +1,28 @@
-"""The solver of a family that has only a fit: fit it, and measure the result."""
+"""The solver of a family that has only a fit, and the measurement of any one metric."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
 from kappastar.families import Family, Metric
+from kappastar.linalg.arrays import Array
 from kappastar.linalg.budget import Budget, finished
+from kappastar.linalg.cg import conjugate_gradients
 from kappastar.linalg.definiteness import not_definite
 from kappastar.linalg.extremes import Extremes
+from kappastar.linalg.factor import Solve
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.solvers.iterate import Iterate, Start
 
 # κ is measured to this share of the tolerance, which leaves room for the proof.
 _SHARE_OF_TOLERANCE = 0.25
+# Lanczos takes about 8√κ products. Past this κ, it takes fewer to run it on the inverse by CG,
+# wherever the frame leaves the rows so unevenly scaled that Jacobi's κ is far lower.
+_LARGEST_FROM_PRODUCTS, _UNEVEN_ROWS = 1e6, 1e4
+# Lanczos takes each of those solves as exact.
+_CG_RTOL, _CG_STEPS = 1e-10, 10_000
 
 
 def fitted(
@@ -35,9 +44,47 @@ def measurements(
 ) -> Iterator[Iterate]:
     """Iterates of one metric, until its κ is known well enough for the tolerance."""
     extremes = Extremes(Framed(matrix, metric, budget), rng)
+    may_invert = matrix.solve is None and _leaves_rows_uneven(matrix, metric)
     while True:
+        if may_invert and extremes.ratio > _LARGEST_FROM_PRODUCTS:
+            extremes, may_invert = Extremes(_SolvedByCG(matrix, metric, budget), rng), False
         if extremes.is_singular:
             raise not_definite(0.0, extremes.top.value, matrix.precision, matrix.shift)
-        yield Iterate(metric, *extremes.ends(), effort=budget.work)
+        yield Iterate(metric, *extremes.ends())
         if extremes.error <= _SHARE_OF_TOLERANCE * tol or not finished(extremes.improve()):
             return
+
+
+def _leaves_rows_uneven(matrix: SPDMatrix, metric: Metric) -> bool:
+    diagonal = matrix.diagonal
+    if diagonal is None or not metric.family.baseline_family.is_scalar:
+        return False
+    return bool(diagonal.max() > _UNEVEN_ROWS * diagonal.min())
+
+
+class _SolvedByCG(Framed):
+    """For a matrix with no factor, but a known diagonal."""
+
+    @cached_property
+    def solve(self) -> Solve:
+        H, diagonal = self.matrix, self.matrix.diagonal
+        assert diagonal is not None
+
+        def times(x: Array) -> Array:
+            self.budget.charge(H.product_cost())
+            return H @ x
+
+        def solve(b: Array) -> Array:
+            task = conjugate_gradients(
+                times,
+                self.frame.unwhiten(b),
+                lambda r: r / diagonal,
+                steps=_CG_STEPS,
+                rtol=_CG_RTOL,
+            )
+            return self.frame.unwhiten(finished(task), transpose=True)
+
+        return solve
+
+    def solve_cost(self, columns: int = 1) -> float:
+        return self.size**0.5 * self.product_cost(columns)

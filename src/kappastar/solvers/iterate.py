@@ -36,6 +36,8 @@ class Iterate:
     """Tells the solver that the proof found `bottom` or `top` wrong, so it should measure again."""
     effort: float = 0.0
     """The cost so far, in rough seconds of one core. It is counted, so that answers repeat."""
+    guessed: bool = False
+    """Whether `bottom` and `top` come from anything but `Extremes`, and so have no stated risk."""
 
     @property
     def upper(self) -> float:

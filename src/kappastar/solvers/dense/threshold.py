@@ -27,7 +27,7 @@ from kappastar.solvers.dense.newton import (
 )
 from kappastar.solvers.dense.turning import triangular_turn, turned_metric, turned_witness
 from kappastar.solvers.iterate import Iterate
-from kappastar.solvers.lowrank.deflation import lowrank
+from kappastar.solvers.lowrank import lowrank
 from kappastar.solvers.pair import dominated_pair
 from kappastar.solvers.whitened import whitened
 

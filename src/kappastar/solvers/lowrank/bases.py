@@ -53,7 +53,8 @@ def corrected(
     matrix = readable(matrix, family.rank + 1, budget)
     contest = _Contest(matrix, family, tol, np.random.default_rng(seed), budget)
     if not isinstance(base, ExpFamily) or base.is_exact:
-        yield from contest.enter(base.fit(matrix, seed, budget), start and start_vectors(start))
+        vectors = None if start is None else start_vectors(start)
+        yield from contest.enter(base.fit(matrix, seed, budget), vectors)
         return
     rng = np.random.default_rng([seed, 1])
     usual = finished(base.first_guess(matrix, rng, budget))
@@ -84,7 +85,12 @@ class _Contest:
     leader: Deflation
 
     def __init__(
-        self, matrix: SPDMatrix, family: Corrected, tol: float, rng: np.random.Generator, budget: Budget
+        self,
+        matrix: SPDMatrix,
+        family: Corrected,
+        tol: float,
+        rng: np.random.Generator,
+        budget: Budget,
     ) -> None:
         self._matrix, self._family, self._rng, self._budget = matrix, family, rng, budget
         self._accuracy = _SHARE_OF_TOLERANCE * tol
@@ -131,7 +137,9 @@ def _base_of(metric: Metric, family: ExpFamily) -> Metric | None:
     return base if base.family == family else None
 
 
-def _plain_bases(contest: _Contest, matrix: SPDMatrix, usual: FamilyMetric, tol: float) -> Iterator[Iterate]:
+def _plain_bases(
+    contest: _Contest, matrix: SPDMatrix, usual: FamilyMetric, tol: float
+) -> Iterator[Iterate]:
     """The baseline, its refits if it is Jacobi, and no base at all."""
     refit = usual.family.is_diagonal and matrix.diagonal is not None
     deflation = yield from contest.enter(usual, to_the_end=refit)
@@ -141,7 +149,9 @@ def _plain_bases(contest: _Contest, matrix: SPDMatrix, usual: FamilyMetric, tol:
     yield from contest.enter(usual.family.unit())
 
 
-def _refits(contest: _Contest, deflation: Deflation, diagonal: Array, tol: float) -> Iterator[Iterate]:
+def _refits(
+    contest: _Contest, deflation: Deflation, diagonal: Array, tol: float
+) -> Iterator[Iterate]:
     least, lapses = deflation.kappa, 0
     for _ in range(_MAX_REFITS):
         base = _refitted(deflation, diagonal)

@@ -6,6 +6,7 @@ smallest in among the others, and nothing better: K* is the least λ_(d−p) / �
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -44,15 +45,20 @@ def lowrank(
         refutations: list[None] = []
         for deflation in deflations(matrix, unit, rank, rng, budget, start=vectors):
             iterate = _with_lower_bound(deflation, family)
-            yield replace(iterate, refute=lambda noted=refutations: noted.append(None))  # type: ignore[misc]
+            yield replace(iterate, refute=partial(refutations.append, None))
             if refutations and restarts_left and iterate.guessed:
                 break
         else:
             return
         # LOBPCG has settled beside an eigenvalue. Lanczos in the corrected frame finds its vector.
         extremes = Extremes(Framed(matrix, iterate.metric, budget), rng, keep_vectors=True)
-        missed = iterate.metric.whiten(np.stack(extremes.settle(tol, budget).vectors(), 1), transpose=True)
-        vectors = np.c_[deflation.top.vectors, missed[:, 0]], np.c_[deflation.bottom.vectors, missed[:, 1]]
+        missed = iterate.metric.whiten(
+            np.stack(extremes.settle(tol, budget).vectors(), 1), transpose=True
+        )
+        vectors = (
+            np.c_[deflation.top.vectors, missed[:, 0]],
+            np.c_[deflation.bottom.vectors, missed[:, 1]],
+        )
 
 
 def iterate_of(deflation: Deflation, family: Corrected) -> Iterate:
@@ -75,7 +81,12 @@ def start_vectors(start: Start) -> tuple[Array, Array] | None:
 
 
 def kappa_by_rank(
-    matrix: SPDMatrix, base: Metric, max_rank: int, tol: float, seed: int, budget: Budget | None = None
+    matrix: SPDMatrix,
+    base: Metric,
+    max_rank: int,
+    tol: float,
+    seed: int,
+    budget: Budget | None = None,
 ) -> Array:
     """Estimates of κ for this metric with its best correction of rank 0, 1, …, `max_rank`."""
     budget, ranks = budget or Budget(), np.minimum(np.arange(max_rank + 1), matrix.size - 1)
