@@ -2,16 +2,19 @@
 
 from kappastar.families.base import ExpFamily
 from kappastar.families.baseline import as_metric
+from kappastar.families.cluster import Cluster
 from kappastar.families.composite import DirectSum, Kronecker
 from kappastar.families.corrections import CorrectedMetric, LowRankMetric
 from kappastar.families.family import Family
 from kappastar.families.lowrank import Corrected, DiagonalLowRank, LowRank
 from kappastar.families.metrics import FamilyMetric, Metric
 from kappastar.families.simple import Blocks, Diagonal, Full, Scalar
+from kappastar.families.sparse import Sparse, SparseMetric
 from kappastar.families.specs import parse_family
 
 __all__ = [
     "Blocks",
+    "Cluster",
     "Corrected",
     "CorrectedMetric",
     "Diagonal",
@@ -26,6 +29,8 @@ __all__ = [
     "LowRankMetric",
     "Metric",
     "Scalar",
+    "Sparse",
+    "SparseMetric",
     "as_metric",
     "parse_family",
 ]

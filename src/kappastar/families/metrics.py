@@ -18,6 +18,7 @@ from kappastar.families.slots import Stacks
 from kappastar.linalg.arrays import Array, inverse, symmetric_part, whitening
 from kappastar.linalg.budget import cost
 from kappastar.linalg.framed import Frame
+from kappastar.linalg.operator import SymmetricOperator
 from kappastar.linalg.singular import log_eigenpairs
 
 _SMALL_BLOCK = 32
@@ -94,7 +95,7 @@ class Metric(ABC):
 
     def aspreconditioner(self) -> LinearOperator:
         """The operator G⁻¹, which is what SciPy's solvers call M."""
-        return self._operator(self.solve, self.solve)
+        return SymmetricOperator(self.family.size, self.solve)
 
     def __repr__(self) -> str:
         size = self.family.size

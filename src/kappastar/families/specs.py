@@ -8,15 +8,19 @@ import numpy as np
 
 from kappastar.errors import InputError
 from kappastar.families.base import ExpFamily
+from kappastar.families.cluster import Cluster
 from kappastar.families.composite import DirectSum, Kronecker, check_depth
 from kappastar.families.family import Family
 from kappastar.families.lowrank import Corrected, DiagonalLowRank, LowRank, with_correction
 from kappastar.families.simple import Blocks, Diagonal, Full, Scalar
+from kappastar.families.sparse import Sparse
 
 _SIZED = {kind.kind: kind for kind in (Scalar, Diagonal, Full)}
 KINDS: tuple[type[Family], ...] = (
     LowRank,
     DiagonalLowRank,
+    Sparse,
+    Cluster,
 )
 """The families that are not exp(L). Each is written `kind` or `kind:number`."""
 _REGISTERED = {kind.kind: kind for kind in KINDS}

@@ -60,8 +60,10 @@ class SPDMatrix:
         """H as an exactly symmetric array or CSR array; None for an operator."""
         if self.is_operator:
             return None
-        H = _gram(self.source) if self.gram else self.source
-        H = (H + H.T) / 2
+        H = vars(self).pop("_symmetric", None)  # which validation finds on its way
+        if H is None:
+            H = _gram(self.source) if self.gram else self.source
+            H = (H + H.T) / 2
         if self.shift:
             H = H + self.shift * scipy.sparse.eye_array(self.size)
         if not scipy.sparse.issparse(H):
@@ -147,8 +149,12 @@ def described_matrix(
             diagonal = H.diagonal()
         known = None if diagonal is None else _checked_diagonal(diagonal, H.shape[1])
         return SPDMatrix(H, gram, float(shift), False, epsilon(H), known)
-    source = real_entries(H) if gram else checked_square(H, triangle=triangle)
-    return SPDMatrix(source, bool(gram), float(shift), bool(triangle) and not gram, epsilon(H))
+    if gram:
+        return SPDMatrix(real_entries(H), True, float(shift), False, epsilon(H))
+    source, symmetric = checked_square(H, triangle=triangle)
+    matrix = SPDMatrix(source, False, float(shift), bool(triangle), epsilon(H))
+    vars(matrix)["_symmetric"] = symmetric
+    return matrix
 
 
 def _dense_cost(entries: int, columns: int) -> float:

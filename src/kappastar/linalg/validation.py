@@ -10,6 +10,7 @@ import scipy.sparse
 
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.symmetry import relative_skew, symmetrised
 
 # Squares and sums of entries inside this range neither overflow nor vanish.
 _LARGEST_ENTRY = 1e150
@@ -41,11 +42,12 @@ def real_entries(matrix: Any, name: str = "the matrix") -> Any:
             )
         entries = scipy.sparse.csr_array(matrix, copy=True)
         entries.sum_duplicates()
-        entries.eliminate_zeros()
+        if not entries.data.all():
+            entries.eliminate_zeros()
         values = entries.data
     else:
         values = entries = _as_float64(matrix, name)
-    largest = np.abs(values).max(initial=0)
+    largest = np.maximum(values.max(initial=0), -values.min(initial=0))
     if not np.isfinite(largest):
         stored = scipy.sparse.coo_array(entries)
         first = np.argmin(np.isfinite(stored.data))
@@ -117,26 +119,25 @@ def asymmetry_tolerance(matrix: Any) -> float:
 
 def symmetric_entries(matrix: Any, name: str = "the matrix", *, triangle: bool = False) -> Any:
     """The entries of a matrix that is symmetric up to rounding, made exactly symmetric."""
-    entries = checked_square(matrix, name, triangle=triangle)
-    return _in_storage_order((entries + entries.T) / 2)
+    return checked_square(matrix, name, triangle=triangle)[1]
 
 
-def checked_square(matrix: Any, name: str = "the matrix", *, triangle: bool = False) -> Any:
-    """The entries of a matrix that is symmetric up to rounding; `triangle` mirrors a lone one."""
+def checked_square(
+    matrix: Any, name: str = "the matrix", *, triangle: bool = False
+) -> tuple[Any, Any]:
+    """The entries of a matrix that is symmetric up to rounding, and their symmetric part.
+
+    `triangle` mirrors a lone one. Where the entries are symmetric, both are the same object.
+    """
     entries = real_entries(matrix, name)
     check_square(entries.shape, name)
-    skew = abs(entries - entries.T)
-    if skew.max() == 0:
-        return entries
-    if triangle and _is_triangular(entries):
+    symmetric, skew = symmetrised(entries)
+    if symmetric is not entries and triangle and _is_triangular(entries):
         off_diagonal = entries - scipy.sparse.diags_array(entries.diagonal())
-        return _in_storage_order(entries + off_diagonal.T)
-    scale = np.sqrt(np.abs(entries.diagonal()))
-    weights = scipy.sparse.diags_array(1 / np.where(scale > 0, scale, abs(entries).max() ** 0.5))
-    relative = weights @ skew @ weights
-    if relative.max() > asymmetry_tolerance(matrix):
-        raise InputError(_explain_asymmetry(entries, relative, asymmetry_tolerance(matrix), name))
-    return entries
+        return (_in_storage_order(entries + off_diagonal.T),) * 2
+    if skew and skew > (tolerance := asymmetry_tolerance(matrix)):
+        raise InputError(_explain_asymmetry(entries, relative_skew(entries), tolerance, name))
+    return entries, symmetric
 
 
 def _in_storage_order(entries: Any) -> Any:
@@ -148,7 +149,7 @@ def _is_triangular(entries: Any) -> bool:
     return bool((rows <= columns).all() or (rows >= columns).all())
 
 
-def _explain_asymmetry(entries: Any, relative_skew: Any, tolerance: float, name: str) -> str:
+def _explain_asymmetry(entries: Any, skew: Any, tolerance: float, name: str) -> str:
     if _is_triangular(entries):
         return (
             f"{name} is not symmetric: only one triangle is stored. "
@@ -156,7 +157,7 @@ def _explain_asymmetry(entries: Any, relative_skew: Any, tolerance: float, name:
         )
     rows, columns = entries.nonzero()
     coupled = np.isin(np.arange(entries.shape[0]), rows[rows != columns])
-    flawed_rows, flawed_columns = (relative_skew > tolerance).nonzero()
+    flawed_rows, flawed_columns = (skew > tolerance).nonzero()
     if not (coupled[flawed_rows] & coupled[flawed_columns]).any():
         zeroed = np.unique(flawed_rows[~coupled[flawed_rows]])
         return (
@@ -164,7 +165,7 @@ def _explain_asymmetry(entries: Any, relative_skew: Any, tolerance: float, name:
             "counting from 0) were zeroed without their columns. Zero those columns too, moving "
             "their values to the right-hand side, or remove those unknowns"
         )
-    i, j = np.unravel_index(relative_skew.argmax(), entries.shape)
+    i, j = np.unravel_index(skew.argmax(), entries.shape)
     return (
         f"{name} is not symmetric: entry ({i}, {j}) is {entries[i, j]:.10g} but entry ({j}, {i}) "
         f"is {entries[j, i]:.10g} (counting from 0). Use --gram (gram=True) to work on AᵀA"

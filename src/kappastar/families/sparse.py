@@ -1,0 +1,163 @@
+"""Sparse frames: G⁻¹ = TᵀT for a lower triangular T with a few entries to a row, placed from H.
+
+This is the adaptive factorised sparse approximate inverse of Janna and Ferronato, and in
+statistics Vecchia's approximation. It exists for every SPD matrix, and applying it takes no
+triangular solve. The family is not convex, so no lower bound is known for it.
+
+The unknowns keep their order. Reversed, random, banded, by size and, for kernels, coarse-to-fine
+orders all changed the iterations of CG by about a tenth, in either direction.
+"""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import ArrayLike
+from scipy.sparse.linalg import splu
+
+from kappastar.errors import InputError
+from kappastar.families.base import ExpFamily
+from kappastar.families.family import Arrays, Family, stored, whole_number
+from kappastar.families.metrics import Metric
+from kappastar.families.simple import Diagonal
+from kappastar.linalg.arrays import Array, Indices
+from kappastar.linalg.budget import Budget, cost
+from kappastar.linalg.matrix import SPDMatrix
+
+
+class Sparse(Family):
+    """Frames with at most `width` entries to a row beside the diagonal."""
+
+    kind = "sparse"
+
+    def __init__(self, size: int, width: int) -> None:
+        self.size = whole_number(size, "the size of a sparse family")
+        self.width = whole_number(width, "the number of entries to a row", least=0)
+
+    @property
+    def spec(self) -> str:
+        return f"sparse:{self.width}"
+
+    def to_data(self) -> dict[str, Any]:
+        return {"kind": self.kind, "size": self.size, "width": self.width}
+
+    @classmethod
+    def from_spec(cls, number: int | None, size: int) -> "Sparse":
+        if number is None:
+            raise InputError("sparse needs the number of entries to a row, as in sparse:8")
+        return cls(size, number)
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any]) -> "Sparse":
+        return cls(data["size"], data["width"])
+
+    @property
+    def storage(self) -> int:
+        width = min(self.width, self.size - 1)
+        return self.size * (width + 1) - width * (width + 1) // 2
+
+    @property
+    def baseline_family(self) -> ExpFamily:
+        return Diagonal(self.size)
+
+    def fit(self, matrix: SPDMatrix, seed: int = 0, budget: Budget | None = None) -> "SparseMetric":
+        from kappastar.families.sparse_fit import FrameFitter
+
+        self.check_fits()
+        return FrameFitter(matrix, self).frame(self.width, budget=budget)
+
+    def metric_from(self, arrays: Arrays) -> "SparseMetric":
+        values = stored(arrays, "values", (None,))
+        starts = _stored_indices(arrays, "starts", self.size + 1, len(values) + 1)
+        columns = _stored_indices(arrays, "columns", len(values), self.size)
+        lengths = np.diff(starts)
+        if starts[0] or starts[-1] != len(values) or lengths.min() < 1:
+            raise InputError("'starts' does not divide the frame's entries into rows")
+        if lengths.max() > self.width + 1:
+            raise InputError(f"a row of the frame has more entries than {self} allows")
+        lead = np.repeat(np.arange(self.size), lengths) - columns
+        last = starts[1:] - 1
+        is_triangular = lead.min() >= 0 and np.array_equal(np.flatnonzero(lead == 0), last)
+        if not (is_triangular and values[last].all()):
+            raise InputError("the frame is not lower triangular with a nonzero diagonal")
+        return SparseMetric(self, starts.astype(np.uint64), columns.astype(np.uint32), values)
+
+
+class SparseMetric(Metric):
+    """G = (TᵀT)⁻¹. Its factor is T, as a CSR array. Each stored row ends with its diagonal."""
+
+    family: Sparse
+
+    def __init__(self, family: Sparse, starts: Any, columns: Any, values: Array) -> None:
+        self.family, self.starts, self.columns, self.values = family, starts, columns, values
+
+    @property
+    def factors(self) -> Any:
+        return self._frame.sorted_indices()
+
+    @property
+    def storage(self) -> int:
+        return len(self.values)
+
+    @property
+    def arrays(self) -> dict[str, Any]:
+        starts, columns = self.starts.view(np.int64), self.columns.view(np.int32)
+        return {"starts": starts, "columns": columns, "values": self.values}
+
+    def scaled(self, scale: float) -> "SparseMetric":
+        return SparseMetric(self.family, self.starts, self.columns, self.values * scale**-0.5)
+
+    def cost(self, columns: int = 1) -> float:
+        return frame_cost(self.family.size, self.storage, columns)
+
+    def whiten(self, X: Array, *, transpose: bool = False) -> Array:
+        return (self._transposed_frame if transpose else self._frame) @ X
+
+    def unwhiten(self, X: Array, *, transpose: bool = False) -> Array:
+        return self._substitution.solve(X, "T" if transpose else "N")
+
+    def solve(self, B: ArrayLike) -> Array:
+        B = self._operand(B)
+        if B.ndim == 2:
+            return super().solve(B)
+        result = np.zeros(len(B))
+        self._add_gram_product(B if B.flags.carray else B.copy(), result)
+        return result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SparseMetric, (self.family, self.starts, self.columns, self.values)
+
+    @cached_property
+    def _add_gram_product(self) -> Callable[[Array, Array], None]:
+        from kappastar.families.sparse_kernels import add_gram_product
+
+        return partial(add_gram_product, self.starts, self.columns, self.values)
+
+    @cached_property
+    def _frame(self) -> Any:
+        kind = scipy.sparse.get_index_dtype(maxval=self.storage)
+        rows = self.values, self.columns.astype(kind), self.starts.astype(kind)
+        return scipy.sparse.csr_array(rows, self.shape)
+
+    @cached_property
+    def _transposed_frame(self) -> Any:
+        return self._frame.T
+
+    @cached_property
+    def _substitution(self) -> Any:
+        """SuperLU factors a triangle without fill, and then solves with it from either side."""
+        return splu(self._frame.tocsc(), "NATURAL", diag_pivot_thresh=0, relax=1, panel_size=1)
+
+
+def frame_cost(size: int, entries: float, columns: int = 1) -> float:
+    """The work of applying G⁻¹: a gather and a scatter for each entry, and a loop for each row."""
+    return cost(calls=0.15, numbers=columns * size, entries=3 * columns * entries)
+
+
+def _stored_indices(arrays: Arrays, name: str, length: int, limit: int) -> Indices:
+    indices = stored(arrays, name, (length,))
+    if not ((indices >= 0) & (indices < limit) & (indices % 1 == 0)).all():
+        raise InputError(f"{name!r} must hold whole numbers from 0 to {limit - 1}")
+    return indices.astype(np.intp)
