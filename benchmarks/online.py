@@ -1,16 +1,18 @@
 """Online learning: SPD geometry against peers, the cost of a round, tracking, and regret slopes.
 
 Times are CPU times on one thread. A ratio is the rival's time over ours, so above 1 we are faster.
+The tables matrices, likelihood and structure hold losses alone, which need no quiet machine.
 """
 
 import argparse
 import time
 import timeit
 from functools import partial
-from itertools import product
+from itertools import cycle, product
 from pathlib import Path
 
 import numpy as np
+import streams
 from pymanopt.manifolds import SymmetricPositiveDefinite
 from pyriemann.geometry.distance import distance_riemann
 from pyriemann.geometry.tangentspace import exp_map_riemann, log_map_riemann
@@ -22,6 +24,9 @@ from kappastar.experiments.study import Table
 from kappastar.manifolds import SPD
 
 ANCHORS = 8
+# The tracker's constants were chosen on other seeds of the first four kinds, and never on the rest.
+DEVELOPED_ON = streams.steady, streams.wandering, streams.jumping, streams.rotating
+FRESH = streams.bursting, streams.mixed_units, streams.seasonal, streams.factors
 
 
 def header(title, *columns):
@@ -105,23 +110,104 @@ def rounds(quick):
     )
 
 
-def tracking(path, quick):
-    stream = np.load(path)[: 40 if quick else None]
+def generator(*key):
+    """Each stream has its own seed, so that `--only` and `--quick` leave the others alone."""
+    return np.random.default_rng(list(" ".join(map(str, key)).encode()))
+
+
+def tracked(stream, family, loss, **options):
+    """The mean loss after round 1, where all play the identity."""
+    tracker = online.Tracker(family, loss=loss, **options)
+    return np.mean([tracker.update(item) for item in stream][1:])
+
+
+def label(kind):
+    return kind.__name__.replace("_", " ") + " (fresh)" * (kind in FRESH)
+
+
+def matrices(quick, emg):
     header(
-        f"Mean loss on {len(stream):,} EMG covariances",
-        *("Family", "Loss", "Learner", "Tracker", "Tuned average", "Previous", "Best fixed"),
-        *("None", "Seconds"),
+        "Matrices: mean loss in the full family, against the best average tuned in hindsight",
+        *("Stream", "Loss", "Tracker", "Tuned average", "Tracker / average"),
+    )
+    cases = {} if emg is None else {"EMG": emg}
+    for kind, samples in zip((*DEVELOPED_ON, *FRESH), cycle((12, 100, 30))):
+        rng = generator(kind.__name__, samples)
+        stream = streams.covariances(rng, kind(rng, 500, 8), samples)
+        cases[f"{label(kind)}, {samples} samples"] = stream
+    ratios = []
+    for (name, stream), loss in product(cases.items(), ("condition", "distance")):
+        part = stream[: 10 if quick else None]
+        ours, tuned = tracked(part, "full", loss), streams.tuned_matrix_average(part, loss)
+        ratios.append(ours / tuned)
+        row(name, loss, f"{ours:.3f}", f"{tuned:.3f}", f"{ratios[-1]:.3f}")
+    within = sum(ratio <= 1.02 for ratio in ratios)
+    print(f"\nWithin 2% in {within} of {len(ratios)}; from {min(ratios):.3f} to {max(ratios):.3f}.")
+
+
+def likelihood(quick, emg):
+    header(
+        "Observations: mean loss in the full family, against a tuned average with a tuned ridge",
+        *("Stream", "Tracker", "Tuned average", "Difference"),
+    )
+    cases = {}
+    if emg is not None:
+        roots = np.linalg.cholesky(emg)
+        cases["EMG covariances (fresh)"] = roots.mT * 8**0.5
+        drawn = streams.observations(generator("emg"), roots)
+        cases["one draw from each EMG covariance (fresh)"] = drawn[:, None]
+    for kind, d in product((*DEVELOPED_ON, *FRESH), (4, 12)):
+        rng = generator(kind.__name__, d)
+        cases[f"{label(kind)}, d = {d}"] = streams.observations(rng, kind(rng, 1500, d))[:, None]
+    rng = generator("heavy tails")
+    heavy = streams.observations(rng, streams.wandering(rng, 1500, 8), freedom=4)
+    cases["Student's t with 4 degrees (fresh), d = 8"] = heavy[:, None]
+    gaps = []
+    for name, batches in cases.items():
+        part = batches[: 10 if quick else None]
+        ours, tuned = tracked(part, "full", "likelihood"), streams.tuned_likelihood_average(part)
+        gaps.append(ours - tuned)
+        row(name, f"{ours:.3f}", f"{tuned:.3f}", f"{gaps[-1]:+.3f}")
+    within = sum(gap <= 0.1 for gap in gaps)
+    print(f"\nWithin 0.1 in {within} of {len(gaps)}; from {min(gaps):+.3f} to {max(gaps):+.3f}.")
+
+
+def structure(quick):
+    T, families = 10 if quick else 1000, ("kron:8x8", "block:8", "full")
+    header(
+        f"{T:,} single observations of size 64: mean loss less that of the tuned full average",
+        *("Stream", "Tuned average", *families),
+    )
+    for name, X in {
+        "channels × time": streams.channels_by_time(generator("channels"), T),
+        "independent groups (fresh)": streams.independent_groups(generator("groups"), T),
+        "patches of a photograph (fresh)": streams.photograph("china.jpg", T),
+        "handwritten digits": streams.digits(T),
+    }.items():
+        tuned = streams.tuned_likelihood_average(X[:, None])
+        gaps = (tracked(X, family, "likelihood") - tuned for family in families)
+        row(name, f"{tuned:.2f}", *(f"{gap:+.2f}" for gap in gaps))
+
+
+def reports(quick, emg):
+    if emg is None:
+        return
+    keys = "arithmetic_average", "moving_average", "previous", "best_fixed", "none"
+    header(
+        "The reports on the EMG stream",
+        *("Family", "Loss", "Learner", "Tracker", "Ordinary average", "Geodesic average"),
+        *("Previous", "Best fixed", "None", "Seconds"),
     )
     for family, loss, learner in [
         ("full", "distance", "drift"),
         ("full", "distance", "separation"),
-        ("full", "condition", "drift"),
         ("diagonal", "condition", "drift"),
+        ("block:4", "condition", "drift"),
     ]:
+        stream = emg[: 40 if quick else None]
         report, seconds = timed(online.track, stream, family, loss=loss, learner=learner)
-        others = (report.baselines[k] for k in ("moving_average", "previous", "best_fixed", "none"))
-        means = (f"{mean:.3f}" for mean in (report.mean_loss, *others))
-        row(family, loss, learner, *means, f"{seconds:.1f}")
+        means = report.mean_loss, *(report.baselines[key] for key in keys)
+        row(family, loss, learner, *(f"{mean:.3f}" for mean in means), f"{seconds:.1f}")
 
 
 def slopes(quick):
@@ -146,17 +232,23 @@ def slopes(quick):
         row(space, guarantee, *(f"{figure:.2f}" for figure in figures))
 
 
+PARTS = {
+    part.__name__: part
+    for part in (geometry, rounds, matrices, likelihood, structure, reports, slopes)
+}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="?", type=Path, help="the folder that holds learning/")
     parser.add_argument("--quick", action="store_true", help="few rounds, as a check")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="these tables")
     options = parser.parse_args()
+    emg = np.load(options.data / "learning" / "emg_covariances.npy") if options.data else None
     with threadpool_limits(1):
-        geometry(options.quick)
-        rounds(options.quick)
-        if options.data:
-            tracking(options.data / "learning" / "emg_covariances.npy", options.quick)
-        slopes(options.quick)
+        for name in options.only:
+            part = PARTS[name]
+            part(options.quick, *[emg] * (part in (matrices, likelihood, reports)))
 
 
 if __name__ == "__main__":

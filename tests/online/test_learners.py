@@ -37,7 +37,7 @@ def problem(kind, domain, rounds, rng):
 def bound(kind, learner):
     reach = REACH * learner.domain.outer_radius
     arguments = (1, reach) if kind == "one-point" else (reach if "strong" in kind else 1,)
-    return math.inf if kind == "drift" else learner.regret_bound(*arguments)
+    return learner.regret_bound(*arguments)
 
 
 def assert_feasible(domain, run):
@@ -114,6 +114,41 @@ def test_the_drift_learner_follows_a_moving_target_from_gradients_alone():
         replace(online.distance_loss(domain.space, [z.real, z.imag]), target=None) for z in anchors
     ]
     assert online.play(online.DriftLearner(domain), losses).values[50:].mean() < 0.4
+
+
+class Stubborn:
+    """Experts that always propose the same point."""
+
+    def __init__(self, proposal):
+        self.proposal = proposal
+
+    def after(self, *_):
+        return self, []
+
+
+@pytest.mark.parametrize("space", [Euclidean(1), PLANE], ids=repr)
+def test_the_drift_learner_keeps_its_bound_whatever_its_experts_do(space, rng):
+    domain, T = ball(space, 1), 1000
+    direction = space.random_direction(domain.center, rng)
+    anchor, bad = (space.exp(domain.center, distance * direction) for distance in (2, -0.99))
+    learner = online.DriftLearner(domain)
+    learner._experts = Stubborn(bad)
+    run = online.play(learner, [online.distance_loss(space, anchor)] * T)
+    # The best point loses 1 a round, and the experts would lose 1.99 more.
+    assert run.values.sum() - T < learner.regret_bound(1) < 0.2 * 1.99 * T
+    # The allowance grows, so the experts are tried again.
+    assert run.values[T // 2 :].max() == pytest.approx(2.99)
+
+
+def test_the_drift_learner_keeps_its_bound_against_an_adversary():
+    domain = ball(PLANE, 1)
+    menu = [online.distance_loss(PLANE, PLANE.from_poincare([s, 0])) for s in (-0.4, 0.4)]
+    learner, losses, values = online.DriftLearner(domain), [], []
+    for _ in range(300):
+        losses.append(max(menu, key=lambda loss: loss.value(learner.predict())))
+        values.append(learner.update(losses[-1]))
+    regret = online.static_regret(domain, losses, values)
+    assert 0 < regret.value + regret.gap < learner.regret_bound(1) < sum(values)
 
 
 class TestThePapersSchedules:

@@ -70,6 +70,33 @@ def test_baselines_agree_with_direct_sums(stream):
     )
 
 
+@pytest.mark.parametrize("family", ["full", "diagonal"])
+@pytest.mark.parametrize(("loss", "measure"), [("condition", log_kappa), ("distance", distance)])
+def test_the_ordinary_average_is_one_line_of_code(stream, family, loss, measure):
+    stream = stream * np.exp(np.sin(np.arange(24)))[:, None, None]
+    if family == "diagonal" and loss == "distance":
+        stream = stream * np.eye(4)  # Otherwise the nearest member is not the diagonal.
+    report = online.track(iter(stream), family, loss=loss)
+    G, losses = np.eye(4), []
+    for t, H in enumerate(stream, 1):
+        losses.append(measure(G if family == "full" else G * np.eye(4), H))
+        G = G + max(report.arithmetic_average_rate, 1 / t) * (H - G)
+    assert report.baselines["arithmetic_average"] == pytest.approx(np.mean(losses))
+    assert "ordinary moving average" in str(report)
+
+
+def test_it_keeps_up_where_the_ordinary_average_is_the_better_kind(rng):
+    samples = rng.standard_normal((120, 4, 4))
+    report = online.track(iter(samples @ samples.mT))
+    arithmetic, geodesic = (report.baselines[f"{k}_average"] for k in ("arithmetic", "moving"))
+    assert report.mean_loss < 1.01 * arithmetic < geodesic
+
+
+def test_the_cap_holds_in_every_round_of_the_default_learner(stream):
+    _, metrics = played(stream[:12], "full", max_condition=2, hindsight=False)
+    assert 1.7 < max(map(np.linalg.cond, metrics)) <= 2
+
+
 def test_play_does_not_see_the_matrix_that_it_is_played_on(stream):
     tracker = online.Tracker("kron:2x2", size=4)
     for H in stream[:12]:
@@ -160,7 +187,7 @@ def test_a_bad_matrix_names_the_round_and_changes_nothing(stream, rounds):
         (np.eye(3), "size 3"),
         (np.ones(4), "two dimensions"),
         (np.ones((4, 4)), "singular.*--shift"),
-        (-np.eye(4), "indefinite"),
+        (np.diag([1, 1, 1, -1]), "indefinite"),
         (np.triu(np.ones((4, 4))), "not symmetric"),
     ]:
         with pytest.raises(InputError, match=f"round {rounds + 1}: .*{cause}"):
@@ -201,7 +228,7 @@ def test_emg_needs_no_tuning(shared):
     baselines = report.baselines
     assert (baselines["best_fixed"], baselines["previous"]) == pytest.approx((3.51, 1.42), abs=0.01)
     assert baselines["moving_average"] == pytest.approx(1.20, abs=0.01)
-    assert report.mean_loss < 1.05 * baselines["moving_average"]
+    assert report.mean_loss < 1.02 * min(baselines["moving_average"], baselines["arithmetic_average"])
 
 
 class TestTheCommand:
@@ -230,6 +257,39 @@ class TestTheCommand:
         )
         assert folder["mean_loss"] == pytest.approx(stack["mean_loss"])
         assert folder["baselines"] == pytest.approx(stack["baselines"])
+
+    @pytest.mark.parametrize("rounds", [0, 3])
+    def test_an_interrupt_saves_the_metrics_so_far(
+        self, run, stream, rounds, monkeypatch, tmp_path
+    ):
+        def interrupted(*_, **__):
+            yield from stream[:rounds]
+            raise KeyboardInterrupt
+
+        monkeypatch.setattr("kappastar.online.tracking.report.read_stream", interrupted)
+        np.save("s.npy", stream)
+        status, out, err = run("s.npy --out G.npy --json")
+        assert status == 130
+        assert ("G.npy" in err) == (tmp_path / "G.npy").exists() == (rounds > 0)
+        if rounds:
+            assert json.loads(out)["rounds"] == rounds
+            assert_allclose(np.load("G.npy"), played(iter(stream[:rounds]), "full")[1])
+
+    def test_observations_in_each_form(self, run, rng, tmp_path):
+        X = rng.standard_normal((12, 3))
+        np.save("rows.npy", X)
+        np.save("batches.npy", X[:, None])
+        np.savetxt("rows.csv", X, delimiter=",", header="a,b,c", comments="")
+        (tmp_path / "folder").mkdir()
+        for t, x in enumerate(X):
+            np.save(f"folder/{t}.npy", x[None])
+        expected = online.track(X, loss="likelihood", hindsight=False).mean_loss
+        for name in "rows.npy", "batches.npy", "rows.csv", "folder":
+            report = json.loads(run(f"{name} --loss likelihood --json --no-hindsight")[1])
+            assert report["mean_loss"] == pytest.approx(expected)
+        assert "and ridge" in run("rows.npy --loss likelihood --out G.npy")[1]
+        assert np.load("G.npy").shape == (12, 3, 3)
+        assert "--loss likelihood" in run("rows.npy")[2]
 
     def test_an_ambiguous_order_is_refused(self, tmp_path):
         for time in ("0.25", "0.5"):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -13,9 +13,19 @@ from kappastar.cli.progress import status_line
 from kappastar.cli.terminal import note, show
 from kappastar.errors import InputError, Interrupted
 
+if TYPE_CHECKING:
+    from kappastar.families import Metric
+    from kappastar.linalg.arrays import Array
+
+# At this size the file grows by 32 MB a round.
+_LARGEST_SAVED = 2000
+
 Stream = Annotated[
     Path,
-    Argument(metavar="STREAM", help="An .npy stack (T, d, d), or a folder of matrix files."),
+    Argument(
+        metavar="STREAM",
+        help="An .npy stack (T, d, d) or a folder of matrices; for the likelihood, a table (T, d).",
+    ),
 ]
 Family = Annotated[
     str,
@@ -25,7 +35,15 @@ Family = Annotated[
     ),
 ]
 Loss = Annotated[
-    str, Option(metavar="condition|distance", help="log κ(G⁻¹H), or the distance from G to H.")
+    str,
+    Option(
+        metavar="NAME",
+        help="condition: log κ(G⁻¹H). distance: from G to H. likelihood: of observations.",
+    ),
+]
+Covariances = Annotated[
+    bool,
+    Option("--covariances", help="For the likelihood: the stream holds covariances, not batches."),
 ]
 Learner = Annotated[
     str, Option(metavar="NAME", help="drift, separation, projected or linear-oracle.")
@@ -53,25 +71,25 @@ def track(
     shift: Shift = 0.0,
     gram: Gram = False,
     triangle: Triangle = False,
+    covariances: Covariances = False,
     hindsight: Hindsight = True,
     out: Out = None,
     as_json: Json = False,
 ) -> None:
-    """Play a metric before each matrix of a stream arrives, and compare it with simple rules."""
+    """Play a metric before each round's data arrives, and compare it with simple rules."""
     from kappastar import online
-    from kappastar.io.streams import read_stream, stack_writer
+    from kappastar.io.streams import stack_writer
 
-    matrices = read_stream(stream, gram=gram)
     check_outputs([out], inputs=[stream])
     if out is not None and out.suffix != ".npy":
         raise InputError(f"the metrics are saved in NumPy's format, so end {out} with .npy")
     if out is not None and out.resolve().parent == stream.resolve():
         raise InputError(f"{out} would become part of the stream. Save it outside {stream}")
-    with _report_if_interrupted(as_json), ExitStack() as stack:
-        save = stack.enter_context(stack_writer(out, len(matrices))) if out else None
+    with _report_if_interrupted(out, as_json), ExitStack() as stack:
+        save = stack.enter_context(stack_writer(out)) if out else None
         status = stack.enter_context(status_line("tracking"))
         report = online.track(
-            matrices,
+            stream,
             family,
             loss=loss,
             learner=learner,
@@ -80,19 +98,30 @@ def track(
             shift=shift,
             gram=gram,
             triangle=triangle,
+            covariances=covariances,
             hindsight=hindsight,
-            on_round=save and (lambda metric, _: save(metric.toarray())),
+            on_round=save and (lambda metric, _: save(_dense(metric))),
             progress=status,
         )
     show(report, as_json=as_json)
 
 
+def _dense(metric: "Metric") -> "Array":
+    if (size := metric.family.size) > _LARGEST_SAVED:
+        raise InputError(
+            f"--out saves dense metrics, of size up to {_LARGEST_SAVED:,}, not {size:,}. "
+            "In Python, track(..., on_round=) is given each one in its factors"
+        )
+    return metric.toarray()
+
+
 @contextmanager
-def _report_if_interrupted(as_json: bool) -> Iterator[None]:
+def _report_if_interrupted(out: Path | None, as_json: bool) -> Iterator[None]:
     try:
         yield
     except Interrupted as interruption:
-        note("Interrupted. No metrics are saved.")
+        saved = out and interruption.result
+        note(f"Interrupted. The metrics so far are in {out}." if saved else "Interrupted.")
         if interruption.result is not None:
             show(interruption.result, as_json=as_json)
         raise

@@ -1,5 +1,6 @@
-"""Streams of matrices on disk: an .npy stack, or a folder with one matrix to a file."""
+"""Streams of matrices or observations on disk: one file, or a folder with a round to a file."""
 
+import math
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -21,6 +22,10 @@ from kappastar.io.output import atomic_path
 from kappastar.io.read import read_matrix
 
 _FORMS = "a stack of shape (T, d, d) saved by numpy.save, or a folder of matrix files"
+_OBSERVATION_FORMS = (
+    "a table with an observation to a row, an .npy stack of batches (T, n, d), or a folder with a "
+    "batch to a file"
+)
 _WHOLE, _DECIMAL = re.compile(r"(\d+)"), re.compile(r"(\d+(?:\.\d+)?)")
 
 
@@ -32,31 +37,69 @@ def read_stream(
     A folder's files come in natural order, so that H2 is before H10. Hidden files are skipped.
     With `gram`, the matrices may be rectangular.
     """
-    place = Path(path)
-    with naming(path):
-        try:
-            stream = _Folder(place, gram) if place.is_dir() else _stack(place, gram)
-        except OSError as error:
-            raise InputError(f"{error.strerror}. Give {_FORMS}.") from error
-        if len(stream) == 0:
-            raise InputError(f"it holds no matrices. Give {_FORMS}.")
-    return stream
+    return _opened(path, _FORMS, partial(_stack, gram=gram), rectangular=gram)
+
+
+def read_observations(path: str | os.PathLike[str]) -> Sequence[Any] | NDArray[Any]:
+    """The rows of a table, or the batches in an .npy stack or in the files of a folder."""
+    if Path(path).is_file() and Path(path).suffix.lower() != ".npy":
+        table = read_matrix(path, gram=True)
+        return np.asarray(table if isinstance(table, np.ndarray) else table.toarray())
+    return _opened(path, _OBSERVATION_FORMS, _observations, rectangular=True)
 
 
 @contextmanager
-def stack_writer(
-    path: str | os.PathLike[str], count: int
-) -> Iterator[Callable[[NDArray[np.float64]], None]]:
-    """Yield a function to call with each of `count` matrices; they become one .npy stack."""
+def stack_writer(path: str | os.PathLike[str]) -> Iterator[Callable[[NDArray[np.float64]], None]]:
+    """Yield a function to call with each matrix; they become one .npy stack.
+
+    After Ctrl-C the stack holds those written so far. After an error there is no new file.
+    """
+    count, interruption = 0, None
+    shape: tuple[int, ...] = ()
     with atomic_path(path) as scratch, scratch.open("wb") as file:
 
-        def append(matrix: NDArray[np.float64]) -> None:
-            if file.tell() == 0:
-                header = {"descr": "<f8", "fortran_order": False, "shape": (count, *matrix.shape)}
-                npy.write_array_header_1_0(file, header)
-            file.write(matrix.astype("<f8").tobytes())
+        def write_header() -> None:
+            # NumPy pads a header, so that its length does not depend on the count.
+            header = {"descr": "<f8", "fortran_order": False, "shape": (count, *shape)}
+            npy.write_array_header_1_0(file, header)
 
-        yield append
+        def append(matrix: NDArray[np.float64]) -> None:
+            nonlocal count, shape
+            if not shape:
+                shape = matrix.shape
+                write_header()
+            file.write(matrix.astype("<f8").tobytes())
+            count += 1
+
+        try:
+            yield append
+        except KeyboardInterrupt as caught:
+            if not count:
+                raise
+            interruption = caught
+        file.seek(0)
+        write_header()
+        file.truncate(file.tell() + 8 * count * math.prod(shape))
+    if interruption:
+        raise interruption
+
+
+def _opened(
+    path: str | os.PathLike[str],
+    forms: str,
+    read_file: Callable[[Path], NDArray[Any]],
+    *,
+    rectangular: bool,
+) -> Sequence[Any] | NDArray[Any]:
+    place = Path(path)
+    with naming(path):
+        try:
+            stream = _Folder(place, rectangular) if place.is_dir() else read_file(place)
+        except OSError as error:
+            raise InputError(f"{error.strerror}. Give {forms}.") from error
+        if len(stream) == 0:
+            raise InputError(f"it holds no matrices. Give {forms}.")
+    return stream
 
 
 class _Folder(Sequence[Any]):
@@ -83,14 +126,30 @@ def _natural(number: re.Pattern[str], path: Path) -> tuple[list[Any], str]:
     return [Decimal(piece) if i % 2 else piece for i, piece in enumerate(pieces)], path.name
 
 
-def _stack(path: Path, gram: bool) -> NDArray[Any]:
+def _mapped(path: Path, forms: str) -> NDArray[Any]:
     with path.open("rb") as file:
         if file.read(len(npy.MAGIC_PREFIX)) != npy.MAGIC_PREFIX:
-            raise InputError(f"it is not an .npy file. Give {_FORMS}.")
+            raise InputError(f"it is not an .npy file. Give {forms}.")
     with reading(".npy"):
-        stack = np.load(path, mmap_mode="r")
+        return np.asarray(np.load(path, mmap_mode="r"))
+
+
+def _observations(path: Path) -> NDArray[Any]:
+    array = _mapped(path, _OBSERVATION_FORMS)
+    if array.ndim not in (2, 3):
+        raise InputError(f"it has shape {array.shape}. Give {_OBSERVATION_FORMS}.")
+    return array
+
+
+def _stack(path: Path, gram: bool) -> NDArray[Any]:
+    stack = _mapped(path, _FORMS)
+    if stack.ndim == 2 and stack.shape[0] != stack.shape[1]:
+        raise InputError(
+            f"it has shape {stack.shape}. If its rows are observations, use --loss likelihood. "
+            f"Otherwise give {_FORMS}."
+        )
     if stack.ndim != 3 or not (gram or stack.shape[1] == stack.shape[2]):
         time_last = stack.ndim == 3 and stack.shape[0] == stack.shape[1]
         remedy = "Put time first: numpy.moveaxis(stack, -1, 0)" if time_last else f"Give {_FORMS}"
         raise InputError(f"it has shape {stack.shape}. {remedy}.")
-    return np.asarray(stack)
+    return stack

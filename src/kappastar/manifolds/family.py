@@ -63,7 +63,7 @@ class FamilyManifold(MatrixManifold):
 
     @property
     def origin(self) -> Array:
-        return _joined(self.family.identity())
+        return flattened(self.family.identity())
 
     def exp(self, x: Array, v: Array) -> Array:
         return self._function_at(x, v, _eigenframes, _checked_exp)
@@ -101,7 +101,7 @@ class FamilyManifold(MatrixManifold):
     def tangent(self, x: Array, coordinates: Array) -> Array:
         packed = np.zeros(self.family.storage)
         packed[self._free] = coordinates
-        return _coloured(self._roots(x), self.family.unpack(self._reflected(packed)))
+        return coloured(self._roots(x), self.family.unpack(self._reflected(packed)))
 
     def pairing_gradient(self, x: Array, g: Array, z: Array) -> Array:
         return self._carried(x, z, g, log_slopes)
@@ -110,20 +110,20 @@ class FamilyManifold(MatrixManifold):
         return self.family.toarray(self._stacks(x))
 
     def metric(self, x: Array) -> FamilyMetric:
-        return FamilyMetric(self.family, blockwise(_inverse_root, self._roots(x)))
+        return FamilyMetric(self.family, blockwise(_triangular_inverse, self._roots(x)))
 
     def point(self, G: Any) -> Array:
-        return self.check_point(_joined(as_metric(self.family, G).stacks))
+        return self.check_point(flattened(as_metric(self.family, G).stacks))
 
     def riemannian_gradient(self, x: Array, gradient: Array) -> Array:
         roots = self._roots(x)
         whitened = self.family.congruence(transposed(roots), symmetric_part(gradient))
-        return _coloured(roots, self.family.project(whitened))
+        return coloured(roots, self.family.project(whitened))
 
     def spectral_gradient(self, x: Array, vectors: Array, weights: Array) -> Array:
         roots = self._roots(x)
         whitened = self.family.apply(transposed(roots), vectors)
-        return _coloured(roots, self.family.project_outer(whitened * -weights, whitened))
+        return coloured(roots, self.family.project_outer(whitened * -weights, whitened))
 
     def log_eigenvalues_each(self, xs: Array, H: Array) -> Array:
         frames = self._dense_frames(self._roots(xs))
@@ -139,7 +139,7 @@ class FamilyManifold(MatrixManifold):
         # A projection is balanced, so its slots are orthogonal.
         pairs = zip(self.family.slots, whitened, strict=True)
         squares = sum(slot.copies * (Z * Z).sum(axis=(1, 2, 3)) for slot, Z in pairs)
-        return values, _coloured(roots, whitened), np.sqrt(squares)
+        return values, coloured(roots, whitened), np.sqrt(squares)
 
     def check_point(self, x: ArrayLike, name: str = "the point") -> Array:
         given = super().check_point(x, f"{name} (make it with space.point)")
@@ -151,11 +151,11 @@ class FamilyManifold(MatrixManifold):
         # A ⊗ B = cA ⊗ B/c. With det B = 1, equal matrices have equal arrays.
         logs = [2 * np.log(np.diagonal(W, 0, 1, 2))[..., None] * np.eye(W.shape[1]) for W in roots]
         moved = blockwise(np.subtract, self.family.balance(logs), logs)
-        return _joined([G * np.exp(log[0, 0, 0]) for G, log in zip(stacks, moved, strict=True)])
+        return flattened([G * np.exp(log[0, 0, 0]) for G, log in zip(stacks, moved, strict=True)])
 
     def check_tangent(self, x: Array, v: ArrayLike, name: str = "the vector") -> Array:
         given = super().check_tangent(x, v, name)
-        return _joined(self._symmetric_stacks(given, NOISE * length(x), name))
+        return flattened(self._symmetric_stacks(given, NOISE * length(x), name))
 
     def __repr__(self) -> str:
         return f"FamilyManifold({self.family.spec!r}, {self.size})"
@@ -165,12 +165,16 @@ class FamilyManifold(MatrixManifold):
 
     def _dense_frames(self, roots: Stacks) -> Array:
         """The d × d matrices T with TGTᵀ = I, for a batch of points."""
-        frames = np.tile(np.eye(self.size), (len(roots[0]), 1, 1))
+        return self._whiten_each(roots, np.eye(self.size))
+
+    def _whiten_each(self, roots: Stacks, X: Array) -> Array:
+        """TX for a batch of points."""
+        products = np.tile(X, (len(roots[0]), 1, 1))
         for slot, root in zip(self.family.slots, roots, strict=True):
-            gathered = frames[:, slot.rows].reshape(*root.shape[:-1], -1)
-            product = _inverse_root(root) @ gathered
-            frames[:, slot.rows] = product.reshape(len(frames), -1, self.size)
-        return frames
+            gathered = products[:, slot.rows].reshape(*root.shape[:-1], -1)
+            solved = _triangular_solve(root, gathered)
+            products[:, slot.rows] = solved.reshape(len(products), -1, X.shape[1])
+        return products
 
     def _symmetric_stacks(self, flat: Array, allowance: float, name: str) -> Stacks:
         stacks = self._stacks(flat)
@@ -182,7 +186,7 @@ class FamilyManifold(MatrixManifold):
         return blockwise(lower_roots, self._stacks(x))
 
     def _whitened(self, roots: Stacks, flat: Array) -> Stacks:
-        return blockwise(_congruence, blockwise(_inverse_root, roots), self._stacks(flat))
+        return blockwise(_congruence, blockwise(_triangular_inverse, roots), self._stacks(flat))
 
     def _pairs(self, first: Array, second: Array) -> Iterator[tuple[Array, Array]]:
         return zip(self._stacks(first), self._stacks(second), strict=True)
@@ -194,7 +198,7 @@ class FamilyManifold(MatrixManifold):
             logs, frame = _log_eigenframes(Y, G)
             entries.append(damping(logs) * _congruence(inverse(frame), V))
             frames.append(frame * np.exp(logs / 2)[..., None, :])
-        return _coloured(frames, entries)
+        return coloured(frames, entries)
 
     def _function_at(
         self,
@@ -205,7 +209,7 @@ class FamilyManifold(MatrixManifold):
     ) -> Array:
         """F f(Λ) Fᵀ for each factor A of `flat`, where A = FΛFᵀ and the factor of x is FFᵀ."""
         parts = (decompose(A, G) for A, G in self._pairs(flat, x))
-        return _joined([symmetric_part((F * function(v)[..., None, :]) @ F.mT) for v, F in parts])
+        return flattened([symmetric_part((F * function(v)[..., None, :]) @ F.mT) for v, F in parts])
 
     def _mirror(self, tie: Tie) -> tuple[int, Array]:
         """An axis, and the normal of the mirror that puts a tie's unused direction on that axis."""
@@ -224,7 +228,7 @@ class FamilyManifold(MatrixManifold):
         return packed
 
 
-def _joined(stacks: Stacks) -> Array:
+def flattened(stacks: Stacks) -> Array:
     return np.concatenate([stack.reshape(*stack.shape[:-3], -1) for stack in stacks], axis=-1)
 
 
@@ -232,8 +236,8 @@ def _congruence(T: Array, A: Array) -> Array:
     return T * A * T if A.shape[-1] == 1 else symmetric_part(T @ A @ T.mT)
 
 
-def _coloured(roots: Stacks, whitened: Stacks) -> Array:
-    return _joined(blockwise(_congruence, roots, whitened))
+def coloured(roots: Stacks, whitened: Stacks) -> Array:
+    return flattened(blockwise(_congruence, roots, whitened))
 
 
 def _checked_exp(values: Array) -> Array:
@@ -249,7 +253,7 @@ def _eigenframes(A: Array, G: Array) -> tuple[Array, Array]:
     root = lower_roots(G)
     if A.shape[-1] == 1:
         return (A / G)[..., 0], root
-    values, vectors = np.linalg.eigh(_congruence(_inverse_root(root), A))
+    values, vectors = np.linalg.eigh(_congruence(_triangular_inverse(root), A))
     return values, root @ vectors
 
 
@@ -259,10 +263,17 @@ def _log_eigenframes(A: Array, G: Array) -> tuple[Array, Array]:
     if narrow(values):
         return np.log(values), frames
     root = lower_roots(G)
-    logs, vectors = log_gram_eigenpairs(_inverse_root(root) @ lower_roots(A))
+    logs, vectors = log_gram_eigenpairs(_triangular_inverse(root) @ lower_roots(A))
     return logs, root @ vectors
 
 
-def _inverse_root(root: Array) -> Array:
+def _triangular_inverse(root: Array) -> Array:
     # On an upper triangle LAPACK does not pivot, so the result is as good for any scaling.
     return inverse(root.mT).mT
+
+
+def _triangular_solve(root: Array, B: Array) -> Array:
+    if B.shape[-1] >= root.shape[-1]:
+        return _triangular_inverse(root) @ B
+    # Reversed, the triangle is an upper one.
+    return np.asarray(np.linalg.solve(root[..., ::-1, ::-1], B[..., ::-1, :]))[..., ::-1, :]

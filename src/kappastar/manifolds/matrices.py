@@ -27,6 +27,16 @@ Spectral = Callable[[Array], tuple[Any, Array]]
 """A function of ascending log-eigenvalues (..., d): its values, and its slopes in each."""
 
 
+_SINGULAR = (
+    "a matrix is not positive definite to working precision, alone or relative to another. "
+    "Check the points with space.check_point, and keep condition numbers below 1e15"
+)
+
+
+class SingularPoint(InputError):
+    """A point has left the manifold, if only by rounding."""
+
+
 class MatrixManifold(Manifold):
     """A totally geodesic set of `size` × `size` SPD matrices, with ⟨U,V⟩ = tr(G⁻¹UG⁻¹V) at G."""
 
@@ -77,7 +87,7 @@ def pencil(A: Array, G: Array) -> tuple[Array, Array]:
     """
     values, vectors, info = lapack.dsygvd(A, G)
     if info:
-        raise not_definite()
+        raise SingularPoint(_SINGULAR)
     return values, vectors
 
 
@@ -106,11 +116,11 @@ def narrow(values: NDArray[np.floating]) -> bool:
 def log_gram_eigenpairs(factors: Array) -> tuple[Array, Array]:
     """The ascending log-eigenvalues, and the eigenvectors, of each FFᵀ in a stack of F."""
     if not np.isfinite(factors).all():
-        raise not_definite()
+        raise SingularPoint(_SINGULAR)
     with np.errstate(divide="ignore"):
         logs, vectors = log_eigenpairs(factors)
     if not np.isfinite(logs).all():
-        raise not_definite()
+        raise SingularPoint(_SINGULAR)
     return logs[..., ::-1], vectors[..., ::-1]
 
 
@@ -123,7 +133,7 @@ def _wide_pencil(A: Array, G: Array) -> tuple[Array, Array]:
 def lower_root(G: Array) -> Array:
     factor, info = lapack.dpotrf(G, lower=True)
     if info:
-        raise not_definite()
+        raise SingularPoint(_SINGULAR)
     return factor
 
 
@@ -131,7 +141,7 @@ def lower_roots(stack: Array) -> Array:
     try:
         return cholesky(stack)
     except np.linalg.LinAlgError:
-        raise not_definite() from None
+        raise SingularPoint(_SINGULAR) from None
 
 
 def log_slopes(logs: Array) -> Array:
@@ -147,10 +157,3 @@ def nearly_symmetric(A: Array, allowance: float) -> bool:
 def check_exponent(size: float) -> None:
     if not size <= _MAX_EXPONENT:
         raise InputError(f"a step of length {size:.3g} overflows; take a shorter one")
-
-
-def not_definite() -> InputError:
-    return InputError(
-        "a matrix is not positive definite to working precision, alone or relative to another. "
-        "Check the points with space.check_point, and keep condition numbers below 1e15"
-    )

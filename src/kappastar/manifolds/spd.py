@@ -55,10 +55,10 @@ class SPD(MatrixManifold):
     def exp(self, x: Array, v: Array) -> Array:
         if self.size >= _TAYLOR_SIZE:
             factor = lower_root(x)
-            return _gram(factor @ _taylor_exp(_whiten(factor, v) / 2))
+            return _times_transpose(factor @ _taylor_exp(_whiten(factor, v) / 2))
         values, vectors = pencil(v, x)
         check_exponent(max(-values[0], values[-1]))
-        return _gram((x @ vectors) * np.exp(values / 2))
+        return _times_transpose((x @ vectors) * np.exp(values / 2))
 
     def log(self, x: Array, y: Array) -> Array:
         logs, vectors = log_pencil(y, x)
@@ -71,7 +71,7 @@ class SPD(MatrixManifold):
 
     def geodesic(self, x: Array, y: Array, t: float) -> Array:
         logs, vectors = log_pencil(y, x)
-        return _gram((x @ vectors) * np.exp(logs * (t / 2)))
+        return _times_transpose((x @ vectors) * np.exp(logs * (t / 2)))
 
     def geodesic_each(self, xs: Array, y: Array, ts: Array) -> Array:
         if self.size > LARGEST_BATCHED:
@@ -172,7 +172,7 @@ def _whiten(factor: Array, v: Array) -> Array:
     return inverse @ v @ inverse.T
 
 
-def _gram(factor: Array) -> Array:
+def _times_transpose(factor: Array) -> Array:
     # NumPy recognises this product, and makes it exactly symmetric.
     return factor @ factor.T
 

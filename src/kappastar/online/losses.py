@@ -31,6 +31,8 @@ class Loss:
     gradient: Callable[[Array], Array]
     target: Array | None = field(default=None, kw_only=True)
     floor: float = field(default=-math.inf, kw_only=True)
+    # A tracker's ordinary moving averages, this round included, for `DriftLearner` to weigh.
+    _advice: Array | None = field(default=None, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
         if not (callable(self.value) and callable(self.gradient)):
@@ -77,7 +79,7 @@ def checked_gradient(space: Manifold, loss: Loss, x: Array, name: str = "the gra
 def distance_loss(space: Manifold, anchor: ArrayLike) -> Loss:
     """d(x, anchor). Its gradient has norm at most 1."""
     point = space.check_point(anchor, "the anchor")
-    value = partial(_distance, space, point)
+    value = partial(_distance_to, space, point)
     return Loss(value, partial(away_from, space, point), target=point, floor=0)
 
 
@@ -85,7 +87,10 @@ def squared_distance_loss(space: Manifold, anchor: ArrayLike) -> Loss:
     """½·d(x, anchor)². It is 1-strongly convex, and its gradient has norm d(x, anchor)."""
     point = space.check_point(anchor, "the anchor")
     return Loss(
-        partial(_half_square, space, point), partial(_back, space, point), target=point, floor=0
+        partial(_half_squared_distance, space, point),
+        partial(_back, space, point),
+        target=point,
+        floor=0,
     )
 
 
@@ -110,7 +115,7 @@ def spectral_loss(
 ) -> Loss:
     """A non-negative function of the log-eigenvalues of G⁻¹H."""
     arguments = (space, H, function)
-    value, gradient = partial(_value, *arguments), partial(_gradient, *arguments)
+    value, gradient = partial(_spectral_value, *arguments), partial(_spectral_gradient, *arguments)
     if space.size > LARGEST_BATCHED:
         return Loss(value, gradient, target=target, floor=0)
     return _BatchedLoss(value, gradient, *arguments, target=target, floor=0)
@@ -147,22 +152,22 @@ def _on(space: Manifold, x: Array) -> Array:
     return x
 
 
-def _distance(space: Manifold, anchor: Array, x: Array) -> float:
+def _distance_to(space: Manifold, anchor: Array, x: Array) -> float:
     return space.dist(_on(space, x), anchor)
 
 
-def _half_square(space: Manifold, anchor: Array, x: Array) -> float:
-    return _distance(space, anchor, x) ** 2 / 2
+def _half_squared_distance(space: Manifold, anchor: Array, x: Array) -> float:
+    return _distance_to(space, anchor, x) ** 2 / 2
 
 
 def _back(space: Manifold, anchor: Array, x: Array) -> Array:
     return -space.log(x, anchor)
 
 
-def _value(space: MatrixManifold, H: Array, function: Spectral, x: Array) -> float:
+def _spectral_value(space: MatrixManifold, H: Array, function: Spectral, x: Array) -> float:
     return float(function(space.log_eigenvalues(_on(space, x), H))[0])
 
 
-def _gradient(space: MatrixManifold, H: Array, function: Spectral, x: Array) -> Array:
+def _spectral_gradient(space: MatrixManifold, H: Array, function: Spectral, x: Array) -> Array:
     logs, vectors = space.log_eigenpairs(x, H)
     return space.spectral_gradient(x, vectors, function(logs)[1])

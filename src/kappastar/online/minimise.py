@@ -12,7 +12,7 @@ from kappastar.linalg.arrays import Array
 from kappastar.manifolds.base import length
 from kappastar.online.curvature import distortion
 from kappastar.online.domains.base import Domain, require_separable
-from kappastar.online.search import MAX_DILATION_DIM, Objective, dilation_search, smooth_descent
+from kappastar.online.offline import MAX_DILATION_DIM, Objective, dilation_search, smooth_descent
 
 # Gradient descent settles a smooth minimum in this many steps. Kinks need the dilations.
 _SMOOTH_STEPS = 40
@@ -52,16 +52,18 @@ def minimise(
     budget: int,
     stride: float = math.inf,
     max_calls: int | None = None,
+    start: Array | None = None,
 ) -> Minimum:
     """Search until the gap is `tol` times the objective's scale, or `budget` values are spent.
 
     No step is longer than `stride`. Cuts cost little beside values, but they too must end: by
-    default after twenty for each value allowed.
+    default after twenty for each value allowed. `start` is feasible; by default it is the centre.
     """
-    search = _Search(require_separable(domain), objective)
+    start = domain.center if start is None else start
+    search = _ProbeRecord(require_separable(domain), objective, start)
     space, longest = domain.space, min(domain.constants.longest_step / 2, stride)
     for x, value, gradient in islice(
-        smooth_descent(space, search.barrier, domain.center, longest, search.inside), _SMOOTH_STEPS
+        smooth_descent(space, search.barrier, start, longest, search.inside), _SMOOTH_STEPS
     ):
         gap = search.reach(x) * space.norm(x, gradient)
         if gap <= tol * search.scale:
@@ -78,15 +80,15 @@ def minimise(
     return Minimum(search.best.point, search.best.value, search.gap(), search.calls)
 
 
-class _Search:
+class _ProbeRecord:
     """Remembers the best feasible probe, and the latest probes."""
 
-    def __init__(self, domain: Domain, objective: Objective) -> None:
+    def __init__(self, domain: Domain, objective: Objective, start: Array) -> None:
         self.domain, self.objective = domain, objective
         self.memory = min(2 * domain.space.dim + 20, _MOST_PROBES)
         self.latest: deque[_Probe] = deque(maxlen=self.memory)
-        self.best = _Probe(domain.center, *objective(domain.center), feasible=True)
-        slope = domain.space.norm(domain.center, self.best.gradient)
+        self.best = _Probe(start, *objective(start), feasible=True)
+        slope = domain.space.norm(start, self.best.gradient)
         self.scale = max(abs(self.best.value), slope * domain.outer_radius)
         self.spent, self.calls, self.floor = 1, 0, -math.inf
         self.uncancelled = np.zeros(domain.space.dim)
@@ -143,7 +145,8 @@ class _Search:
         feasible = np.array([probe.feasible for probe in probes])
         columns[:, feasible] /= self.scale
         system = np.vstack([columns, feasible])
-        weights = scipy.optimize.nnls(system, np.eye(len(system))[-1], maxiter=50 * len(probes))[0]
+        last = np.eye(1, len(system), len(system) - 1)[0]
+        weights = scipy.optimize.nnls(system, last, maxiter=50 * len(probes))[0]
         if (total := weights @ feasible) > 0:
             *slope, error = columns @ weights * (self.scale / total)
             self.uncancelled = np.array(slope)

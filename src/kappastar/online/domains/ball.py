@@ -18,7 +18,7 @@ from kappastar.online.domains.base import (
     require_interior,
     require_space,
 )
-from kappastar.online.search import local_minimum
+from kappastar.online.offline import local_minimum
 
 # The planar objective has at most two peaks, and this many angles tell them apart.
 _SCAN = 65

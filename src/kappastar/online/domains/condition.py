@@ -63,7 +63,7 @@ class ConditionCap(WalledDomain):
 
     def _eigenpairs(self, x: Array) -> tuple[Array, Array]:
         if self.H is None:
-            return _own_extremes(self.space.metric(x))
+            return own_extremes(self.space.metric(x))
         return self.space.log_eigenpairs(x, self.H)
 
     @property
@@ -78,7 +78,7 @@ class ConditionCap(WalledDomain):
         return self.space.point(best(self.H, self.space.family).metric)
 
 
-def _own_extremes(metric: FamilyMetric) -> tuple[Array, Array]:
+def own_extremes(metric: FamilyMetric) -> tuple[Array, Array]:
     """The least and greatest log-eigenvalue of G⁻¹, with eigenvectors from the factors."""
     family = metric.family
     values, bases = zip(*map(np.linalg.eigh, metric.stacks), strict=True)

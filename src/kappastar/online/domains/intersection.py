@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
 from kappastar.online.domains.base import Cut, Domain, require_interior
-from kappastar.online.search import MAX_DILATION_DIM, dilation_search
+from kappastar.online.offline import MAX_DILATION_DIM, dilation_search
 
 # A centre that holds this share of the thinnest member's inner ball is not worth improving.
 _CENTRED = 0.9

@@ -14,7 +14,7 @@ from kappastar.manifolds import SPD, Euclidean
 from kappastar.manifolds.base import finite_array, length
 from kappastar.manifolds.matrices import log_slopes
 from kappastar.online.domains.base import Cut, WalledDomain, require_interior
-from kappastar.online.search import local_minimum
+from kappastar.online.offline import local_minimum
 
 _OfLog = Callable[[Array, Array], tuple[float, Array]]
 """From Z's log-eigenvalues and eigenvectors: a value, and its gradient in Z's own eigenframe."""

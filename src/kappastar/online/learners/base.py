@@ -73,12 +73,15 @@ class Learner(Player, ABC):
         """
         with in_round(self.rounds + 1):
             value = checked_value(loss, self._point)
-            self._learn(loss)
+            self._learn(loss, value)
         self.rounds += 1
         return value
 
     @abstractmethod
-    def _learn(self, loss: Loss) -> None: ...
+    def regret_bound(self, lipschitz: float) -> float: ...
+
+    @abstractmethod
+    def _learn(self, loss: Loss, value: float) -> None: ...
 
 
 @contextmanager

@@ -95,7 +95,7 @@ class LinearOracleLearner(Learner):
         descent = 2 * len(self._turns) * R**2 / step + zeta * step * B * G**2 * T / 2
         return descent + drift * T + 4 * R * G * B
 
-    def _learn(self, loss: Loss) -> None:
+    def _learn(self, loss: Loss, value: float) -> None:
         space, (x, y) = self.domain.space, self._turns[0]
         gradients = self._gradients + checked_gradient(space, loss, y)
         block, position = divmod(self.rounds + 1, self.block)

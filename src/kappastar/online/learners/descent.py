@@ -19,7 +19,7 @@ from kappastar.online.projections import MAX_CALLS, Projection, pull
 SHRINK = 0.1
 
 
-class _Descent(Learner):
+class _OnlineDescent(Learner):
     """Step against the gradient, then project. The step is constant, 1/(αt), or adaptive."""
 
     def __init__(self, domain: Domain, step: float | None, strong_convexity: float | None) -> None:
@@ -33,7 +33,7 @@ class _Descent(Learner):
     @abstractmethod
     def _project(self, y: Array) -> Projection: ...
 
-    def _learn(self, loss: Loss) -> None:
+    def _learn(self, loss: Loss, value: float) -> None:
         x, space = self._point, self.domain.space
         gradient = checked_gradient(space, loss, x)
         size = space.norm(x, gradient)
@@ -75,7 +75,7 @@ def anytime_distance(domain: Domain, size: float, energy: float) -> float:
     return domain.outer_radius * math.sqrt(2 / domain.constants.zeta) * size / (energy or 1)
 
 
-class InfeasibleGradientDescent(_Descent):
+class InfeasibleGradientDescent(_OnlineDescent):
     """The template of all the learners (Algorithm 1), with a projection of your own.
 
     `projection(y)` returns a point within the outer radius that is no further than y from any
@@ -97,7 +97,7 @@ class InfeasibleGradientDescent(_Descent):
         return Projection(self.domain.space.check_point(self._projection(y), "the projection"), 1)
 
 
-class ProjectedGradientDescent(_Descent):
+class ProjectedGradientDescent(_OnlineDescent):
     """The baseline: it finds the nearest feasible point in every round, numerically if need be."""
 
     def __init__(
@@ -115,7 +115,7 @@ class ProjectedGradientDescent(_Descent):
         return nearest_point(self.domain, y, self.max_calls)
 
 
-class SeparationLearner(_Descent):
+class SeparationLearner(_OnlineDescent):
     """Regret O(√T) on every interval, from O(T) calls to a separation oracle (Algorithm 3).
 
     Args:

@@ -1,68 +1,76 @@
 """What a tracker should be compared with."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from kappastar.linalg.arrays import Array
-from kappastar.manifolds.matrices import whitened_log_eigenpairs
 from kappastar.online.domains.base import Domain
+from kappastar.online.losses import Loss
 from kappastar.online.minimise import Minimum, minimise
-from kappastar.online.tracking.task import Reading, Task
+from kappastar.online.tracking.goal import Averages, Goal, Sample, StreamReader
+from kappastar.online.tracking.tracker import Round
 
-# The first rate is the previous matrix. Near its best rate an average changes by well under 1%
-# from one of these to the next.
-RATES = (1.0, 0.7, 0.5, 0.35, 0.25, 0.17, 0.1, 0.05, 0.02, 0.005)
-# A pass over the stream holds this many entries at a time: 32 MB.
-_CHUNK_ENTRIES = 2**22
-# The hindsight search ends at this relative gap, or after 100 passes over the stream. A short
-# stream gets up to 2,000, so long as they read no more than this many entries in all.
+# The hindsight search ends at a relative gap that four printed digits would not show, or after 100
+# passes over the stream. A short stream gets up to 2,000, if they read only a few seconds' worth.
 _TOL, _FEWEST_PASSES, _MOST_PASSES, _ENTRIES = 1e-4, 100, 2000, 10**7
 
 
+@dataclass(frozen=True)
+class Rivals:
+    """Moving averages of one kind, with the rate and the total loss of each."""
+
+    averages: Averages
+    rates: Sequence[float]
+    totals: Array
+
+    @property
+    def least(self) -> float:
+        return float(self.totals.min())
+
+    @property
+    def best_rate(self) -> float:
+        return float(self.rates[int(self.totals.argmin())])
+
+    def after(self, loss: Loss, sample: Sample | None) -> "Rivals":
+        points = self.averages.points
+        best = points[self.totals.argmin()]
+        averages = self.averages.after(sample, best) if sample else self.averages
+        return Rivals(averages, self.rates, self.totals + loss._values(points))
+
+
+@dataclass(frozen=True)
 class RunningBaselines:
-    """The total losses of the identity, and then of geodesic moving averages at each of `RATES`.
+    """The total losses of the identity, and of each kind of moving average.
 
     Like the tracker, they play the identity first. Unlike it, they keep to no domain.
     """
 
-    def __init__(self, task: Task) -> None:
-        self._task = task
-        self._points = np.array([task.space.origin] * (1 + len(RATES)))
-        self._started = False
-        self.totals = np.zeros(len(self._points))
+    goal: Goal
+    rivals: dict[str, Rivals]
+    identity: float = 0.0
 
-    def update(self, H: Array, target: Array) -> None:
-        points = self._points.copy()
-        losses = self._task.loss(H)._values(points)
-        points[1:] = target
-        if self._started:
-            slower = self._points[2:]
-            points[2:] = self._task.space.geodesic_each(slower, target, np.array(RATES[1:]))
-        self.totals, self._points, self._started = self.totals + losses, points, True
+    @classmethod
+    def of(cls, goal: Goal) -> "RunningBaselines":
+        kinds = goal.rivals().items()
+        return cls(goal, {k: Rivals(a, rates, np.zeros(len(rates))) for k, (a, rates) in kinds})
+
+    def after(self, played: Round) -> "RunningBaselines":
+        loss = self.goal.loss(played.data)
+        rivals = {name: kind.after(loss, played.sample) for name, kind in self.rivals.items()}
+        identity = self.identity + loss.value(self.goal.space.origin)
+        return replace(self, rivals=rivals, identity=identity)
 
 
 def best_fixed_metric(
-    task: Task, domain: Domain, stream: Sequence[Any], reading: Reading
+    goal: Goal, domain: Domain, stream: Sequence[Any], reader: StreamReader, last: Array
 ) -> Minimum:
-    """The member of the domain with the least mean loss on a stream that is known to be valid."""
-    space = task.space
-    length = max(1, _CHUNK_ENTRIES // space.size**2)
-    starts = range(0, len(stream), length)
-    kept = [reading.stack(stream, 0, length)] if len(starts) == 1 else None
-
-    def mean_loss(x: Array) -> tuple[float, Array]:
-        frame = space.metric(x).whiten(np.eye(space.size))
-        total, slope = 0.0, np.zeros_like(frame)
-        for chunk in kept or (reading.stack(stream, t, t + length) for t in starts):
-            logs, vectors = whitened_log_eigenpairs(frame, chunk)
-            losses, weights = task.function(logs)
-            total += losses.sum()
-            slope += ((vectors * weights[:, None, :]) @ vectors.mT).sum(axis=0)
-        weights, vectors = np.linalg.eigh(slope / len(stream))
-        return total / len(stream), space.spectral_gradient(x, frame.T @ vectors, weights)
-
-    passes = min(max(_ENTRIES // (len(stream) * space.size**2), _FEWEST_PASSES), _MOST_PASSES)
+    """The member of the domain with the least mean loss. `last` is the tracker's final point."""
+    objective, entries = goal.mean_loss(stream, reader)
+    start = min(domain.center, last, key=lambda x: objective(x)[0])
+    passes = min(max(_ENTRIES // entries, _FEWEST_PASSES), _MOST_PASSES)
     # A flat family allows a step across the whole ball, which could leave the range of doubles.
-    return minimise(domain, mean_loss, tol=_TOL, budget=passes, stride=2 * space.size**0.5)
+    stride = 2 * goal.space.size**0.5
+    return minimise(domain, objective, tol=_TOL, budget=passes, stride=stride, start=start)

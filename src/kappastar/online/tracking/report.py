@@ -9,12 +9,14 @@ from itertools import count
 from typing import Any, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kappastar.errors import InputError, Interrupted
 from kappastar.families import Family, FamilyMetric
-from kappastar.io.streams import read_stream
+from kappastar.io.streams import read_observations, read_stream
 from kappastar.online.learners.base import in_round
-from kappastar.online.tracking.baselines import RATES, RunningBaselines, best_fixed_metric
+from kappastar.online.tracking.baselines import RunningBaselines, best_fixed_metric
+from kappastar.online.tracking.observations import QUIETEST
 from kappastar.online.tracking.tracker import Tracker
 from kappastar.results.printable import Printable
 
@@ -22,6 +24,11 @@ from kappastar.results.printable import Printable
 _CRAMPED = 0.05
 # A fixed metric whose loss may be this share above the least is only the best that was found.
 _SETTLED = 0.01
+_HEADINGS = {
+    "condition": "   mean log κ    typical κ",
+    "distance": "  mean distance",
+    "likelihood": "      mean loss",
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,8 +39,11 @@ class TrackReport(Printable):
         regret: The tracker's total loss less that of the best fixed metric in its domain; negative
             where following the drift pays. None if that metric was not computed.
         regret_gap: The search for that metric may have missed this much more regret.
-        baselines: The mean losses of "none", "previous", "moving_average" and "best_fixed".
-        moving_average_rate: The rate of that average, the best of ten in hindsight.
+        baselines: The mean losses of "none", "previous", "moving_average" (geodesic),
+            "arithmetic_average" and "best_fixed". Observations have no previous matrix and no
+            geodesic average, so for the likelihood both averages are the arithmetic one.
+        moving_average_rate: The rate of that average, the best in hindsight.
+        arithmetic_average_rate: Likewise.
         boundary_rounds: In how many rounds play was at the boundary of the domain.
         metric: The metric for the next matrix.
     """
@@ -51,14 +61,16 @@ class TrackReport(Printable):
     radius: float
     boundary_rounds: int
     metric: FamilyMetric
+    arithmetic_average_rate: float | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "metric"}
 
     def __str__(self) -> str:
         size = self.metric.family.size
-        matrices = "matrix" if self.rounds == 1 else "matrices"
-        title = f"{self.rounds:,} {matrices} of size {size}, tracked in the family {self.family}"
+        one, many = ("round", "rounds") if self.loss == "likelihood" else ("matrix", "matrices")
+        items = f"{self.rounds:,} {one if self.rounds == 1 else many}"
+        title = f"{items} of size {size}, tracked in the family {self.family}"
         return "\n".join([title, "", *self._table(), "", *self._remarks()])
 
     def _table(self) -> Iterator[str]:
@@ -66,24 +78,33 @@ class TrackReport(Printable):
         usual = "" if self.family == "full" else "'s Jacobi" if by_condition else "'s projection"
         rows = {
             f"tracker ({self.learner})": self.mean_loss,
-            f"moving average (rate {self.moving_average_rate:g}, tuned in hindsight)": (
-                self.baselines["moving_average"]
-            ),
+            **dict(self._averages()),
             f"previous matrix{usual}": self.baselines["previous"],
             f"best fixed metric{self._unsettled}, in hindsight": self.baselines["best_fixed"],
             "no preconditioner": self.baselines["none"],
         }
-        width = max(map(len, rows))
-        yield " " * width + ("   mean log κ    typical κ" if by_condition else "  mean distance")
         known = {label: value for label, value in rows.items() if value is not None}
+        width = max(map(len, known))
+        yield " " * width + _HEADINGS[self.loss]
         for label, value in sorted(known.items(), key=lambda row: row[1]):
             cells = f"{value:13.4f}{math.exp(value):13.4g}" if by_condition else f"{value:15.4f}"
             yield label.ljust(width) + cells
 
+    def _averages(self) -> Iterator[tuple[str, float | None]]:
+        rate, ridge = self.arithmetic_average_rate, " and ridge" * (self.loss == "likelihood")
+        if rate is not None:
+            label = f"ordinary moving average (rate {rate:.2g}{ridge}, tuned in hindsight)"
+            yield label, self.baselines["arithmetic_average"]
+        if not ridge:
+            label = (
+                f"geodesic moving average (rate {self.moving_average_rate:g}, tuned in hindsight)"
+            )
+            yield label, self.baselines["moving_average"]
+
     @property
     def _unsettled(self) -> str:
         gap = (self.regret_gap or 0) / self.rounds
-        return " found" if gap > _SETTLED * (self.baselines["best_fixed"] or 1) else ""
+        return " found" if gap > _SETTLED * abs(self.baselines["best_fixed"] or 1) else ""
 
     def _remarks(self) -> Iterator[str]:
         if self.regret is not None and self.regret_gap is not None:
@@ -114,13 +135,13 @@ def track(
 ) -> TrackReport:
     """Run a `Tracker`, which takes the `options`, over a stream, and compare it with baselines.
 
-    The stream is any iterable of matrices, or the path of an .npy stack or of a folder. The best
+    The stream is any iterable of the tracker's items, or the path of a file or a folder. The best
     fixed metric needs `hindsight`, and a stream that can be read again: a path, an array or a
     sequence. `on_round` is told each metric played, and its loss, and `progress` a line of status.
     Ctrl-C raises `Interrupted`, with the report of the rounds so far.
     """
     if isinstance(stream, str | os.PathLike):
-        stream = read_stream(stream, gram=options.get("gram", False))
+        stream = _items_in(stream, **options)
     if not isinstance(stream, Iterable):
         raise InputError("a stream is an iterable of matrices, or the path of a stack or a folder")
     stored = cast(Sequence[Any], stream) if isinstance(stream, Sequence | np.ndarray) else None
@@ -130,14 +151,25 @@ def track(
         for so_far in _rounds(Tracker(family, **options), stream, on_round):
             if progress:
                 total = "" if stored is None else f" of {len(stored):,}"
-                progress(f"tracked {so_far[0].rounds:,}{total} matrices")
+                progress(f"tracked {so_far[0].rounds:,}{total} rounds")
         if so_far is None:
             raise InputError("the stream is empty; give at least one matrix")
+        if so_far[0].domain is None:
+            raise InputError(f"every observation is zero, or below {QUIETEST:g}. Check the units")
         if progress and hindsight and stored is not None:
             progress("finding the best fixed metric; --no-hindsight skips this")
         return _report(*so_far, stored if hindsight else None)
     except KeyboardInterrupt:
-        raise Interrupted(so_far and _report(*so_far, None)) from None
+        report = _report(*so_far, None) if so_far and so_far[0].domain else None
+        raise Interrupted(report) from None
+
+
+def _items_in(path: str | os.PathLike[str], **options: Any) -> Sequence[Any] | NDArray[Any]:
+    """The items of the file or folder, in the form that a tracker with these options takes."""
+    holds_matrices = any(options.get(name) for name in ("covariances", "gram", "triangle"))
+    if options.get("loss") == "likelihood" and not holds_matrices:
+        return read_observations(path)
+    return read_stream(path, gram=options.get("gram", False))
 
 
 def _rounds(
@@ -147,17 +179,17 @@ def _rounds(
 ) -> Iterator[tuple[Tracker, RunningBaselines]]:
     """Play the stream, and yield copies whose totals cover the same rounds."""
     baselines = None
-    for H in _numbered(stream):
-        result = tracker._advance(H)
-        baselines = baselines or RunningBaselines(result.task)
+    for item in _named_in_errors(stream):
+        result = tracker._advance(item)
         with in_round(tracker.rounds):
-            baselines.update(result.matrix, result.target)
+            baselines = (baselines or RunningBaselines.of(result.goal)).after(result)
+        snapshot = copy(tracker), baselines
         if on_round:
-            on_round(result.task.space.metric(result.played), result.loss)
-        yield copy(tracker), copy(baselines)
+            on_round(result.goal.space.metric(result.played), result.loss)
+        yield snapshot
 
 
-def _numbered(stream: Iterable[Any]) -> Iterator[Any]:
+def _named_in_errors(stream: Iterable[Any]) -> Iterator[Any]:
     """The stream's matrices, with the round named in any error from reading one."""
     matrices, end = iter(stream), object()
     for number in count(1):
@@ -171,10 +203,14 @@ def _numbered(stream: Iterable[Any]) -> Iterator[Any]:
 def _report(
     tracker: Tracker, baselines: RunningBaselines, stored: Sequence[Any] | None
 ) -> TrackReport:
-    task, domain, metric, rounds = tracker._task, tracker.domain, tracker.metric, tracker.rounds
-    assert task and domain and metric and tracker.radius  # noqa: PT018
-    fixed = None if stored is None else best_fixed_metric(task, domain, stored, tracker._reading)
-    identity, *averages = (baselines.totals / rounds).tolist()
+    domain, metric, rounds = tracker.domain, tracker.metric, tracker.rounds
+    assert domain and metric and tracker.radius  # noqa: PT018
+    goal, fixed = baselines.goal, None
+    if stored is not None:
+        fixed = best_fixed_metric(goal, domain, stored, tracker._reader, tracker._next_point(goal))
+    arithmetic = baselines.rivals["arithmetic_average"]
+    geodesic = baselines.rivals.get("moving_average")
+    average = geodesic or arithmetic
     return TrackReport(
         family=metric.family.spec,
         loss=tracker.loss,
@@ -185,12 +221,14 @@ def _report(
         regret_gap=float(rounds * fixed.gap) if fixed else None,
         oracle_calls=tracker.oracle_calls,
         baselines={
-            "none": identity,
-            "previous": averages[0],
-            "moving_average": min(averages),
+            "none": baselines.identity / rounds,
+            "previous": float(geodesic.totals[0] / rounds) if geodesic else None,
+            "moving_average": average.least / rounds,
+            "arithmetic_average": arithmetic.least / rounds,
             "best_fixed": float(fixed.value) if fixed else None,
         },
-        moving_average_rate=RATES[np.argmin(averages)],
+        moving_average_rate=average.best_rate,
+        arithmetic_average_rate=arithmetic.best_rate,
         radius=tracker.radius,
         boundary_rounds=tracker.boundary_rounds,
         metric=metric,

@@ -1,4 +1,4 @@
-"""A metric that follows a stream of matrices."""
+"""A metric that follows a stream of matrices or observations."""
 
 import math
 from collections.abc import Callable
@@ -16,26 +16,25 @@ from kappastar.linalg.arrays import Array
 from kappastar.manifolds.base import finite_array, optional_positive
 from kappastar.online.domains.ball import Ball
 from kappastar.online.domains.base import Domain
-from kappastar.online.domains.condition import LIPSCHITZ, ConditionCap
+from kappastar.online.domains.condition import ConditionCap, own_extremes
 from kappastar.online.domains.intersection import Intersection
 from kappastar.online.learners.base import Learner, in_round
 from kappastar.online.learners.blocks import LinearOracleLearner
 from kappastar.online.learners.descent import ProjectedGradientDescent, SeparationLearner
-from kappastar.online.learners.drift import DriftLearner
 from kappastar.online.losses import Loss, spread
-from kappastar.online.tracking.task import LOSSES, Reading, Task
+from kappastar.online.tracking.goal import LARGEST_RADIUS, Averages, Goal, Sample, StreamReader
+from kappastar.online.tracking.likelihood import LikelihoodGoal
+from kappastar.online.tracking.matrices import MATRIX_LOSSES, MatrixGoal, MatrixReader
+from kappastar.online.tracking.observations import CovarianceReader, ObservationReader
 
 _LEARNERS: dict[str, Callable[[Domain], Learner]] = {
-    "drift": DriftLearner,
     "separation": SeparationLearner,
     "projected": ProjectedGradientDescent,
 }
-_LINEAR_ORACLE = "linear-oracle"
+_DRIFT, _LINEAR_ORACLE, _LIKELIHOOD = "drift", "linear-oracle", "likelihood"
 # The default radius is a few times the distance to the farthest of this many matrices, and at
 # least enough to move an eigenvalue by a factor of 100.
 _WARM_UP, _ROOM, _LEAST_RADIUS = 10, 3.0, math.log(100)
-# A step across a larger ball could leave the range of doubles.
-_LARGEST_RADIUS = 200.0
 # A linear oracle visits the boundary, where a larger ball has matrices singular to rounding.
 _LINEAR_ORACLE_RADIUS = 8.0
 # Play touches the boundary when it is within this share of the inner radius from it.
@@ -44,25 +43,26 @@ _TOUCHING = 0.05
 
 @dataclass(frozen=True)
 class Round:
-    """One matrix of the stream, the usual member for it, the point played, and its loss."""
+    """One item of the stream as read, what it taught, the point played, and its loss."""
 
-    task: Task
-    matrix: Array
-    target: Array
+    goal: Goal
+    data: Array
+    sample: Sample | None
     played: Array
     loss: float
 
 
 @dataclass(frozen=True)
 class _State:
-    task: Task
+    goal: Goal
     learner: Learner
     radius: float
+    advisers: Averages | None
     first_losses: tuple[Loss, ...] = ()
 
 
 class Tracker:
-    """Plays a metric from a family before each matrix of a stream arrives, in constant memory.
+    """Plays a metric from a family before each item of a stream arrives, in constant memory.
 
     Play stays in a ball. By default its centre is the usual member (Jacobi, or the nearest) for
     the first matrix, and its radius grows to hold the first ten or, for "drift", all of them.
@@ -70,7 +70,9 @@ class Tracker:
 
     Args:
         family: An exp(L) family or its spec.
-        loss: "condition" for log κ(G⁻¹H), or "distance" for d(G, H).
+        loss: "condition" for log κ(G⁻¹H), or "distance" for d(G, H). With "likelihood" an item is
+            an observation x of mean zero, and the loss ½(xᵀG⁻¹x + log det G); or a batch with one
+            to a row, and their mean loss.
         learner: "drift", "separation", "projected" or "linear-oracle".
         center: The centre of the ball, a member of the family.
         radius: The radius of the ball.
@@ -78,11 +80,13 @@ class Tracker:
         shift: This multiple of the identity is added to each matrix.
         gram: Each item is a rectangular A, and stands for AᵀA.
         triangle: Each item holds one triangle of its matrix.
+        covariances: For the likelihood, each item is the mean of xxᵀ over a batch. `gram` and
+            `triangle` imply it.
         size: The size of the matrices, so that there is a `metric` before the first.
         horizon: The length of the stream, which only "linear-oracle" needs.
 
     Attributes:
-        rounds: How many matrices it has seen.
+        rounds: How many items it has seen.
         total_loss: The sum of its losses on them.
         boundary_rounds: In how many of those rounds play was at the domain's boundary.
     """
@@ -101,19 +105,21 @@ class Tracker:
         triangle: bool = False,
         size: int | None = None,
         horizon: int | None = None,
+        covariances: bool = False,
     ) -> None:
         self._family = family
-        self.loss = _choice(loss, [*LOSSES], "loss")
-        self.learner = _choice(learner, [*_LEARNERS, _LINEAR_ORACLE], "learner")
-        self._reading = Reading(float(finite_array(shift, (), "the shift")), gram, triangle)
+        self.loss = _choice(loss, [*MATRIX_LOSSES, _LIKELIHOOD], "loss")
+        self.learner = _choice(learner, [_DRIFT, *_LEARNERS, _LINEAR_ORACLE], "learner")
+        matrices = MatrixReader(float(finite_array(shift, (), "the shift")), gram, triangle)
+        self._reader = _reader(loss, matrices, covariances)
         self._radius = optional_positive(radius, "the radius")
         self._cap = optional_positive(max_condition, "the cap")
         self._horizon = horizon
         if self._cap is not None and self._cap <= 1:
             raise InputError(f"a cap on the condition number must be above 1, not {self._cap:g}")
-        if self._radius is not None and self._radius > _LARGEST_RADIUS:
+        if self._radius is not None and self._radius > LARGEST_RADIUS:
             raise InputError(
-                f"the radius is a distance between logarithms, and at most {_LARGEST_RADIUS:g}. "
+                f"the radius is a distance between logarithms, and at most {LARGEST_RADIUS:g}. "
                 "Moving k eigenvalues by a factor c takes √k·log c"
             )
         if learner == _LINEAR_ORACLE and (horizon is None or self._cap):
@@ -121,24 +127,26 @@ class Tracker:
                 "the linear-oracle learner needs the horizon, and has no oracle for a cap on the "
                 "condition number. Use the drift or separation learner"
             )
+        if learner == _LINEAR_ORACLE and loss == _LIKELIHOOD:
+            raise InputError(
+                "the linear-oracle learner needs a bound on the gradients, and the likelihood has "
+                "none. Use the drift or separation learner"
+            )
         self.rounds = self.boundary_rounds = 0
         self.total_loss = 0.0
         if size is None and center is not None:
             size = (np.shape(center) or (1,))[0]
         if size is None:
             size = stated_size(family)
-        self._task = None if size is None else Task(family, whole_number(size, "the size"), loss)
+        self._goal = None if size is None else self._goal_for(whole_number(size, "the size"))
         self._state: _State | None = None
-        if self._task is not None and center is not None:
-            self._state = self._started(self._task, self._task.space.point(center))
+        if self._goal is not None and center is not None:
+            self._state = self._started(self._goal, self._goal.space.point(center))
 
     @property
     def metric(self) -> FamilyMetric | None:
         """The metric to use on the next matrix; None while the size is unknown."""
-        if self._task is None:
-            return None
-        space = self._task.space
-        return space.metric(self._state.learner.predict() if self._state else space.origin)
+        return self._goal.space.metric(self._next_point(self._goal)) if self._goal else None
 
     @property
     def domain(self) -> Domain | None:
@@ -154,85 +162,131 @@ class Tracker:
         return self._state.learner.oracle_calls if self._state else 0
 
     def update(self, H: Any) -> float:
-        """Learn from the next matrix, and return the loss of the metric that was played on it.
+        """Learn from the next item, and return the loss of the metric that was played on it.
 
-        A bad matrix raises `InputError` and changes nothing, so the stream can go on without it.
+        A bad item raises `InputError` and changes nothing, so the stream can go on without it. An
+        observation or batch that is all zero is taken for a dropout: it has a loss, but teaches
+        nothing.
         """
         return self._advance(H).loss
 
-    def _advance(self, H: Any) -> Round:
+    def regret_bound(self, lipschitz: float | None = None) -> float:
+        """What the regret after round 1 cannot exceed, against any point that every ball has held.
+
+        `lipschitz` bounds the gradients in the domain. The likelihood has no such bound of its
+        own, so without one its result is infinite. Dropouts are left out.
+        """
+        if self._state is None:
+            return 0.0
+        bound = optional_positive(lipschitz, "lipschitz") or self._state.goal.lipschitz
+        return bound if math.isinf(bound) else self._state.learner.regret_bound(bound)
+
+    def _next_point(self, goal: Goal) -> Array:
+        return self._state.learner.predict() if self._state else goal.space.origin
+
+    def _goal_for(self, size: int) -> Goal:
+        if self.loss == _LIKELIHOOD:
+            return LikelihoodGoal(self._family, size)
+        return MatrixGoal(self._family, size, self.loss)
+
+    def _advance(self, item: Any) -> Round:
         with in_round(self.rounds + 1):
-            matrix = self._reading.dense(H, self._task.space.size if self._task else None)
-            task = self._task or Task(self._family, len(matrix), self.loss)
-            state = self._state or self._started(task, self._capped(task, task.target(matrix)))
-            domain = state.learner.domain
-            played = state.learner.predict() if self._state else task.space.origin
-            target = task.target(matrix, domain.center)
-            loss = task.loss(matrix, target)
+            data = self._reader.read(item, self._goal.space.size if self._goal else None)
+            goal, state = self._goal or self._goal_for(len(data)), self._state
+            played = self._next_point(goal)
+            domain = self.domain
+            touching = domain and domain.margin(played) < _TOUCHING * domain.inner_radius
+            if state is None and (first := goal.sample(data)):
+                state = self._started(goal, self._capped(goal, first.target))
+            sample = goal.sample(data, state.learner.domain.center) if state else None
+            loss = goal.loss(data, sample.target if sample else None)
             value = loss.value(played)
-            touching = self._state and domain.margin(played) < _TOUCHING * domain.inner_radius
-            state = self._widened(state, loss, target)
-        state.learner.update(loss)
-        self._task, self._state = task, state
+            if state and sample:
+                # One observation says little of the shape, so play shows how far that reaches.
+                cramped = [played] if touching and self.loss == _LIKELIHOOD else []
+                state = self._widened(state, loss, [sample.target, *cramped])
+                if state.advisers:
+                    advisers = state.advisers.after(sample, played)
+                    state = replace(state, advisers=advisers)
+                    loss = replace(loss, _advice=advisers.points)
+        if state and sample:
+            state.learner.update(loss)
+        self._goal, self._state = goal, state
         self.rounds += 1
         self.total_loss += value
         self.boundary_rounds += bool(touching)
-        return Round(task, matrix, target, played, value)
+        return Round(goal, data, sample, played, value)
 
-    def _widened(self, state: _State, loss: Loss, target: Array) -> _State:
-        """Make room for the target, unless the radius is the user's, or is settled."""
-        drifting = self.learner == "drift"
-        if self._radius or (self.rounds >= _WARM_UP and not drifting):
+    def _widened(self, state: _State, loss: Loss, points: list[Array]) -> _State:
+        """Make room for the points, unless the radius is the user's, or is settled."""
+        drifting = self.learner == _DRIFT
+        if self._radius or (state.learner.rounds >= _WARM_UP and not drifting):
             return replace(state, first_losses=())
-        task, center = state.task, state.learner.domain.center
-        radius = self._default_radius(task, _ROOM * task.space.dist(center, target))
+        goal, center = state.goal, state.learner.domain.center
+        farthest = max(goal.space.dist(center, point) for point in points)
+        radius = self._default_radius(goal, _ROOM * farthest)
         if radius > state.radius and drifting:
             learner = copy(state.learner)
-            learner.domain = self._domain(task, center, radius)
-            return _State(task, learner, radius)
+            learner.domain = self._domain(goal, center, radius)
+            return replace(state, learner=learner, radius=radius)
         if radius > state.radius:
             # The other learners' guarantees are for one domain, so they replay the first rounds.
-            state = self._started(task, center, radius, state.first_losses)
+            state = self._started(goal, center, radius, state.first_losses)
         return state if drifting else replace(state, first_losses=(*state.first_losses, loss))
 
-    def _domain(self, task: Task, center: Array, radius: float) -> Domain:
-        ball = Ball(task.space, center, radius)
+    def _domain(self, goal: Goal, center: Array, radius: float) -> Domain:
+        ball = Ball(goal.space, center, radius)
         if self._cap is None:
             return ball
-        return Intersection(ball, ConditionCap(task.space, self._cap, center=center), center=center)
+        return Intersection(ball, ConditionCap(goal.space, self._cap, center=center), center=center)
 
     def _started(
-        self, task: Task, center: Array, wanted: float = 0, past: tuple[Loss, ...] = ()
+        self, goal: Goal, center: Array, wanted: float = 0, past: tuple[Loss, ...] = ()
     ) -> _State:
-        radius = self._radius or self._default_radius(task, wanted)
-        domain = self._domain(task, center, radius)
+        radius = self._radius or self._default_radius(goal, wanted)
+        domain = self._domain(goal, center, radius)
+        if self.learner == _DRIFT:
+            return _State(goal, goal.drift_learner(domain), radius, goal.advisers(self._cap))
         if self.learner == _LINEAR_ORACLE and self._horizon is not None:
-            lipschitz = LIPSCHITZ if task.ignores_scale else 1
-            learner: Learner = LinearOracleLearner(domain, self._horizon, lipschitz)
+            learner: Learner = LinearOracleLearner(domain, self._horizon, goal.lipschitz)
         else:
             learner = _LEARNERS[self.learner](domain)
         for loss in past:
             learner.update(loss)
-        return _State(task, learner, radius, past)
+        return _State(goal, learner, radius, None, past)
 
-    def _default_radius(self, task: Task, wanted: float) -> float:
-        if self.learner == "drift":
+    def _default_radius(self, goal: Goal, wanted: float) -> float:
+        if self.learner == _DRIFT:
             # Its steps do not grow with the ball, so it can afford room for every eigenvalue.
-            wanted = max(wanted, _LEAST_RADIUS * math.sqrt(task.space.size))
-        most = _LINEAR_ORACLE_RADIUS if self.learner == _LINEAR_ORACLE else _LARGEST_RADIUS
+            least = _LEAST_RADIUS * math.sqrt(goal.space.size)
+            return min(max(wanted, least), goal.largest_radius)
+        most = _LINEAR_ORACLE_RADIUS if self.learner == _LINEAR_ORACLE else LARGEST_RADIUS
         return min(max(wanted, _LEAST_RADIUS), most)
 
-    def _capped(self, task: Task, x: Array) -> Array:
+    def _capped(self, goal: Goal, x: Array) -> Array:
         """x, moved towards a multiple of the identity until its log κ is half of the cap's."""
-        space = task.space
-        width = float(spread(space.log_eigenvalues(x, space.matrix(space.origin)))[0])
-        if not self._cap or width <= math.log(self._cap) / 2:
+        if not self._cap:
             return x
-        level = task.rescaled(space.metric(space.origin), like=x)
-        return space.geodesic(level, x, math.log(self._cap) / (2 * width))
+        width = float(spread(own_extremes(goal.space.metric(x))[0])[0])
+        if width <= math.log(self._cap) / 2:
+            return x
+        return goal.space.geodesic(goal.level(x), x, math.log(self._cap) / (2 * width))
 
     def __repr__(self) -> str:
         return f"<Tracker of {self._family} metrics by {self.loss}: {self.rounds} rounds>"
+
+
+def _reader(loss: str, matrices: MatrixReader, covariances: bool) -> StreamReader:
+    if loss != _LIKELIHOOD:
+        return matrices
+    if covariances or matrices.gram or matrices.triangle:
+        return CovarianceReader(matrices)
+    if matrices.shift:
+        raise InputError(
+            "a shift is added to matrices, and observations need none. To keep the metric well "
+            "conditioned, cap it with max_condition (--max-condition)"
+        )
+    return ObservationReader()
 
 
 def _choice(given: str, choices: list[str], name: str) -> str:
