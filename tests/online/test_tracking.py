@@ -228,7 +228,9 @@ def test_emg_needs_no_tuning(shared):
     baselines = report.baselines
     assert (baselines["best_fixed"], baselines["previous"]) == pytest.approx((3.51, 1.42), abs=0.01)
     assert baselines["moving_average"] == pytest.approx(1.20, abs=0.01)
-    assert report.mean_loss < 1.02 * min(baselines["moving_average"], baselines["arithmetic_average"])
+    assert report.mean_loss < 1.02 * min(
+        baselines["moving_average"], baselines["arithmetic_average"]
+    )
 
 
 class TestTheCommand:

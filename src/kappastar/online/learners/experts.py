@@ -126,7 +126,9 @@ class Ladder:
         if len(advice) and inside(proposal, self.proposal) is not proposal:
             advice = np.array([inside(y, self.proposal) for y in advice])
             proposal = _geodesic_mean(domain, [*feasible, *advice], hedge.weights)
-        moved = replace(self, proposal=proposal, steady=steady, descents=descents, averages=averages)
+        moved = replace(
+            self, proposal=proposal, steady=steady, descents=descents, averages=averages
+        )
         return replace(moved, advice=advice, energies=energies, room=room, hedge=hedge), projections
 
     def _reweighted(self, loss: Loss, descent_losses: Array, advisers: int, t: int) -> _Hedge:
