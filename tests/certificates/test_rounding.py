@@ -16,15 +16,16 @@ import scipy.sparse as sparse
 
 from kappastar.checker import cut as cuts
 from kappastar.checker import rounding
-from kappastar.checker import sandwich as sandwiches
 from kappastar.checker.distance import distance_ends, start_in_frame
 from kappastar.checker.enclosure import formed
+from kappastar.checker.factoring import analyse, dense, simplicial
 from kappastar.checker.failure import ProofError
 from kappastar.checker.frames import metric_parts, slot_parts
 from kappastar.checker.given import Given
 from kappastar.checker.pair import pair_bound
 from kappastar.checker.placement import place
 from kappastar.checker.ritz import ritz_bound
+from kappastar.checker.sandwich import FramedSides
 
 SIZE = 6
 
@@ -162,7 +163,7 @@ def eigenvectors(framed):
 def tightest(attempt):
     """The attempt's result at the least slack that the checker accepts."""
     for slack in [0, *np.geomspace(1e-16, 0.1, 31)]:
-        with suppress(ProofError):
+        with suppress(ProofError, np.linalg.LinAlgError):
             return attempt(slack)
     raise AssertionError("the checker refuses a true claim with ample slack")
 
@@ -209,7 +210,7 @@ def factoring(rng):
 
         def attempt(slack, storage=storage):
             M = (B - (bottom * (1 - 1e-15) - slack) * np.eye(8)) * np.outer(scale, scale)
-            return M, sandwiches.factoring_error(storage(M), 1 / scale, "floor")
+            return M, analyse(storage(M)).inertia(storage(M), 1 / scale).error
 
         M, error = tightest(attempt)
         weighted = exact(M) * np.outer(*[exact(1 / scale)] * 2)
@@ -221,14 +222,16 @@ def sandwich(rng):
     bottom, top = eigenvalues(H)[[0, -1]]
     low, high = np.linalg.eigvalsh(framed.A @ np.eye(SIZE))[[0, -1]]
 
-    def bounds(floor, ceiling, margin=0.0):
-        return sandwiches.sandwich(framed, {"floor": floor, "ceiling": ceiling}, margin)
+    sides = FramedSides(framed)
 
-    first = tightest(lambda slack: bounds(low * (1 - slack), 2 * high))
-    yield "floor", first.floor, bottom
-    second = tightest(lambda slack: bounds(low * (1 - slack), 2 * high, first.rounding))
-    yield "floor with a margin", second.floor, bottom
-    yield "ceiling", top, tightest(lambda slack: bounds(low / 2, high * (1 + slack))).ceiling
+    def bound(side, value, margin=0.0):
+        return sides.prove(sides.plan(), side, value, margin)
+
+    first = tightest(lambda slack: bound("floor", low * (1 - slack)))
+    yield "floor", first.value, bottom
+    second = tightest(lambda slack: bound("floor", low * (1 - slack), first.rounding))
+    yield "floor with a margin", second.value, bottom
+    yield "ceiling", top, tightest(lambda slack: bound("ceiling", high * (1 + slack))).value
 
 
 def pair(rng):
@@ -351,6 +354,8 @@ def test_bound_holds_in_exact_arithmetic(trial):
 @each_trial
 def test_bound_fails_without_its_allowance(trial, monkeypatch):
     monkeypatch.setattr(rounding, "ONE_ROUNDING", 0.0)
+    for method in (dense, simplicial):
+        monkeypatch.setattr(method, "rounding_weights", lambda weights, terms: 0 * weights)
     unbroken = {name for name, _, _ in inequalities(trial, 0)}
     for seed in range(TRIALS[trial]):
         unbroken -= {name for name, small, large in inequalities(trial, seed) if small > large}

@@ -4,47 +4,66 @@ Nothing here is trusted: every number that enters a claim comes back from the ch
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
 
 from kappastar.certificates.certificate import FORMAT, Certificate
+from kappastar.certificates.planning import (
+    DENSE_FRAME_LIMIT,
+    Approach,
+    approach_to,
+    expected_cost,
+    order_to_store,
+)
+from kappastar.certificates.widening import SLACK_GROWTH, ProvedSide, Widening
 from kappastar.certificates.witnesses import Pair, Ritz, Witness
 from kappastar.checker.cut import HalfSpace
 from kappastar.checker.distance import distance_ends
-from kappastar.checker.enclosure import Enclosure, applied, formed
-from kappastar.checker.failure import NotDefinite, ProofError
+from kappastar.checker.enclosure import applied, formed
+from kappastar.checker.failure import ProofError
 from kappastar.checker.frames import metric_parts
 from kappastar.checker.given import Given
 from kappastar.checker.header import least_version
 from kappastar.checker.lower import lower_end
+from kappastar.checker.pencil import PencilSides, quotient_bound, stored_metric
 from kappastar.checker.ritz import ritz_bound
-from kappastar.checker.sandwich import Sandwich, sandwich
-from kappastar.families import Family, FamilyMetric, LowRankMetric, Metric
+from kappastar.checker.rounding import down
+from kappastar.checker.sandwich import SIDES, Sandwich
+from kappastar.checker.upper import corrected, has_frame, left_out, sides_of
+from kappastar.errors import InputError
+from kappastar.families import Family, FamilyMetric, Metric
 from kappastar.families.slots import Stacks
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
-from kappastar.linalg.factor import is_affordable
+from kappastar.linalg.budget import Budget
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.results.bracket import Bracket
 
-# No slack is below this, since a factorisation must survive another machine's rounding too.
-_LEAST_SLACK = 1e-14
-# The slack of a side that fails grows by this factor, up to `_MOST_SLACK`.
-_SLACK_GROWTH, _MOST_SLACK = 4.0, 1e3
-# What a margin costs the floor is sought in finer steps.
-_MARGIN_GROWTH = 2.0
+__all__ = [
+    "DENSE_FRAME_LIMIT",
+    "LowerEnd",
+    "UpperEnd",
+    "distance_certificate",
+    "estimated_upper",
+    "proof_cost",
+    "prove_condition",
+    "prove_distance",
+    "prove_lower",
+    "prove_pencil",
+    "prove_upper",
+    "threshold_certificate",
+]
+
 # Margins for a cut whose frame is too ill-conditioned to do without.
 _CUT_MARGINS = (1e-14, 1e-13, 1e-12, 1e-11)
-# A second pair of factorisations is worth it once rounding takes this share of the tolerance.
-_ROUNDING_SHARE = 0.05
 # A claim gives up at most this much of a bound; for an operator, at least this share of `tol`.
 _MOST_LOOSENING, _OPERATOR_SHARE = 2e-4, 0.02
-# Up to this size the checker may make a sparse matrix dense, to whiten it by full factors.
-DENSE_FRAME_LIMIT = 2500
+# A claim allows for this much more than the rounding that was charged: on another machine, and,
+# where that takes a negligible share of the tolerance, in another order of elimination.
+_OTHER_MACHINE, _OTHER_ORDER, _NEGLIGIBLE_SHARE = 0.125, 30.0, 0.01
 
 
 @dataclass(frozen=True)
@@ -52,18 +71,19 @@ class UpperEnd:
     metric: Metric
     """The metric as the certificate holds it."""
     value: float
-    sandwich: dict[str, float] | None = None
-    """What the checker is to factor; None if the value is only an estimate."""
+    sandwich: dict[str, Any] | None = None
+    """The floor and ceiling for the checker; None if the value is only an estimate."""
     floor: float = 1.0
-    margin: Array | None = None
+    evidence: dict[str, Any] = field(default_factory=dict)
+    """The weights, margins and order that their proofs need."""
     widening: float = 0.0
     """By how much, relatively, the value exceeds the estimate."""
     refuted: bool = False
-    """Whether the factorisations showed the estimates to be wrong by more than rounding."""
+    """Whether the proof showed the estimates to be wrong by more than rounding."""
 
     @property
-    def arrays(self) -> dict[str, Array]:
-        return self.metric.arrays | ({} if self.margin is None else {"margin": self.margin})
+    def arrays(self) -> dict[str, Any]:
+        return self.metric.arrays | self.evidence
 
     @property
     def normalised(self) -> Metric:
@@ -83,19 +103,8 @@ class LowerEnd:
     cut: HalfSpace | None = None
 
 
-def problem_of(matrix: SPDMatrix) -> Given:
+def _given(matrix: SPDMatrix) -> Given:
     return Given(matrix.source, bool(matrix.gram), matrix.shift)
-
-
-def can_prove_upper(matrix: SPDMatrix, metric: Metric) -> bool:
-    """Whether T H Tᵀ can be formed and factored."""
-    if matrix.solve is None or not isinstance(metric, FamilyMetric | LowRankMetric):
-        return False
-    if not matrix.is_sparse or matrix.size <= DENSE_FRAME_LIMIT:
-        return True
-    if isinstance(metric, LowRankMetric):
-        return False
-    return metric.family.is_linear or all(slot.size == 1 for slot in metric.family.slots)
 
 
 def estimated_upper(metric: Metric, bottom: float, top: float, accuracy: float) -> UpperEnd:
@@ -103,68 +112,119 @@ def estimated_upper(metric: Metric, bottom: float, top: float, accuracy: float) 
     return UpperEnd(metric.scaled(bottom), float(value), floor=1 / (1 + accuracy))
 
 
+def proof_cost(matrix: SPDMatrix, metric: Metric, *, factorise: bool = True) -> float:
+    """The work that `prove_upper` should take, if the estimates are right."""
+    approach = _approach(matrix, metric)
+    return 0.0 if approach is None else expected_cost(matrix, approach, factorise=factorise)
+
+
+def _approach(matrix: SPDMatrix, metric: Metric) -> Approach | None:
+    with suppress(ProofError, InputError):  # a metric that no certificate can hold
+        return approach_to(matrix, metric.family.to_data(), metric.arrays)
+    return None
+
+
 def prove_upper(
-    matrix: SPDMatrix, metric: Metric, bottom: float, top: float, accuracy: float, tol: float
+    matrix: SPDMatrix,
+    metric: Metric,
+    bottom: float,
+    top: float,
+    accuracy: float,
+    tol: float,
+    budget: Budget | None = None,
+    *,
+    factorise: bool = True,
 ) -> UpperEnd:
-    """Prove κ(G⁻¹H) near top/bottom, or fall back on that estimate where no proof is to be had."""
+    """Prove κ(G⁻¹H) near top/bottom, or fall back on that estimate where no proof is to be had.
+
+    Without `factorise`, only dominance is tried, with no more work than has been done so far. Once
+    the budget has expired, a long step raises `OutOfTime`.
+    """
     estimate = estimated_upper(metric, bottom, top, accuracy)
     metric, ratio = estimate.metric, max(top / bottom, 1.0)
-    if not can_prove_upper(matrix, metric):
+    approach = _approach(matrix, metric)
+    if approach is None or not (factorise or approach.is_scaled):
         return estimate
-    try:
-        with np.errstate(all="ignore"):
-            stages = metric_parts(metric.family.to_data(), metric.arrays)
-            framed = formed(problem_of(matrix), stages)
-    except ProofError:
-        return estimate
-    # Blocks that cut across the graph of H can fill in far more than H does.
-    denser = matrix.is_sparse and issparse(framed.A) and framed.A.nnz > matrix.entries.nnz
-    if denser and not is_affordable(framed.A):
-        return estimate
-    # Less slack than rounding costs anyway would gain nothing, and might fail on another machine.
-    slack = max(accuracy, framed.error * (1 + framed.scale.min() ** 2), _LEAST_SLACK)
-    first = _widen_until_accepted(framed, ratio, slack, slack, _SLACK_GROWTH)
-    if first is None:
-        return estimate
-    (claim, proved), margin = first, None
-    lost = 1 - proved.floor / claim["floor"]
-    refuted = claim["ceiling"] / claim["floor"] > ratio * (1 + slack + _SLACK_GROWTH * lost) ** 2.01
-    if lost > max(_ROUNDING_SHARE * tol, accuracy):
-        # Every row was charged the worst row's rounding; with a margin each pays only its own.
-        wanted = np.minimum(1.05 * proved.rounding, 0.5)
-        least_cost = (wanted * framed.scale**2).min()
-        slacks = 1 / claim["floor"] - 1 + least_cost, claim["ceiling"] / ratio - 1
-        second = _widen_until_accepted(framed, ratio, *slacks, _MARGIN_GROWTH, wanted)
-        if second is not None and second[1].ratio < proved.ratio:
-            (claim, proved), margin = second, wanted
-    if proved.ratio == math.inf:
-        return estimate
-    # What the checker charged for rounding may itself be a little more on another machine.
-    charged = proved.ratio * claim["floor"] / claim["ceiling"] - 1
-    value = _loosened(proved.ratio * (1 + charged / 8), 1)
-    return UpperEnd(metric, value, claim, proved.floor, margin, value / ratio - 1, refuted)
+    family, arrays, budget = metric.family.to_data(), metric.arrays, budget or Budget()
+    with suppress(ProofError), np.errstate(all="ignore"):
+        sides = sides_of(_given(matrix), family, arrays, bordered=approach.border is not None)
+        stretch = left_out(family, arrays)
+        ends = 1 / stretch.ceiling, ratio / max(stretch.floor, UNIT_ROUNDOFF), accuracy
+        search = Widening(
+            matrix, sides, approach, ends, tol, budget, frame=metric, factorise=factorise
+        )
+        proved = search.prove()
+        if proved is not None:
+            upper = _claimed(metric, ratio, search, proved, stretch, tol)
+            return upper if upper.value < math.inf else estimate
+    return estimate
 
 
-def _widen_until_accepted(
-    framed: Enclosure,
+def _claimed(
+    metric: Metric,
     ratio: float,
-    floor_slack: float,
-    ceiling_slack: float,
-    growth: float,
-    margin: Array | float = 0.0,
-) -> tuple[dict[str, float], Sandwich] | None:
-    """The first floor and ceiling, outwards from 1 and `ratio`, that the checker accepts."""
-    slack = {"floor": floor_slack, "ceiling": ceiling_slack}
-    while max(slack.values()) < _MOST_SLACK:
-        claim = {"floor": 1 / (1 + slack["floor"]), "ceiling": ratio * (1 + slack["ceiling"])}
-        try:
-            with np.errstate(all="ignore"):
-                return claim, sandwich(framed, claim, margin)
-        except NotDefinite as failure:
-            slack[failure.side] *= growth
-        except ProofError:
-            break
-    return None
+    search: Widening,
+    proved: tuple[ProvedSide, ProvedSide],
+    stretch: Sandwich,
+    tol: float,
+) -> UpperEnd:
+    (floor, ceiling), evidence = proved, proved[0].arrays | proved[1].arrays
+    claim: dict[str, Any] = {"floor": floor.claimed, "ceiling": ceiling.claimed}
+    for side, found in zip(SIDES, proved, strict=True):
+        if found.proof != "factorisation":
+            claim[f"{side}_proof"] = found.proof
+    bounds = corrected(Sandwich(floor.bound, ceiling.bound), stretch)
+    charged = bounds.ratio * floor.claimed / ceiling.claimed - 1
+
+    # A certificate that does without the order can be read by releases that know of none.
+    allowance = _OTHER_MACHINE
+    order = None if floor.proof == ceiling.proof == "dominance" else order_to_store(search.plan)
+    if order is not None:
+        is_plain = len(claim) == 2 and not evidence and metric.family.file_version == 1
+        if is_plain and _OTHER_ORDER * charged <= _NEGLIGIBLE_SHARE * tol:
+            allowance = _OTHER_ORDER
+        else:
+            evidence["elimination_order"] = order[order < metric.family.size]
+    value = _loosened(bounds.ratio * (1 + allowance * charged), 1)
+
+    explained = 1 + search.slack + SLACK_GROWTH * max(floor.lost, ceiling.lost)
+    refuted = (1 + floor.slack) * (1 + ceiling.slack) > explained**2.01
+    return UpperEnd(metric, value, claim, bounds.floor, evidence, value / ratio - 1, refuted)
+
+
+def prove_pencil(
+    matrix: SPDMatrix,
+    G: SPDMatrix,
+    bottom: float,
+    top: float,
+    accuracy: float,
+    vectors: Sequence[Array],
+    tol: float,
+    budget: Budget | None = None,
+    *,
+    factorise: bool = True,
+) -> Bracket:
+    """Bracket κ(G⁻¹H) for a metric that is given by its entries, at any size.
+
+    The two vectors nearly solve Hx = λGx, at the top and at the bottom. An end that cannot be
+    proved is the estimate.
+    """
+    given, ratio = _given(matrix), max(top / bottom, 1.0)
+    (x, y), unit = vectors, 2.0 ** round(math.log2(bottom) / 2)
+    lower, upper = 1.0, math.inf
+    with suppress(ProofError), np.errstate(all="ignore"):
+        lower = max(lower, _loosened(quotient_bound(given, G.source, x, y, unit), -1))
+    if factorise and not matrix.is_operator:
+        is_sparse = matrix.is_sparse and G.is_sparse
+        entries = max(matrix.entries.nnz, G.entries.nnz) if is_sparse else matrix.size**2
+        ends = bottom / unit**2, bottom / unit**2 * ratio, accuracy
+        with suppress(ProofError), np.errstate(all="ignore"):
+            sides, approach = PencilSides(given, G.source, unit), Approach(entries, is_sparse)
+            proved = Widening(matrix, sides, approach, ends, tol, budget or Budget()).prove()
+            upper = Sandwich(proved[0].bound, proved[1].bound).ratio if proved else upper
+    if upper < math.inf:
+        return Bracket(float(lower), float(upper), True, True)
+    return Bracket(float(lower), max(lower, ratio * (1 + accuracy) ** 2), True, False)
 
 
 def prove_lower(matrix: SPDMatrix, family: Family, witness: Witness | None, tol: float) -> LowerEnd:
@@ -173,7 +233,7 @@ def prove_lower(matrix: SPDMatrix, family: Family, witness: Witness | None, tol:
         return LowerEnd()
     for claim, arrays in _witness_data(matrix, witness):
         with suppress(ProofError, ValueError, ArithmeticError), np.errstate(all="ignore"):
-            bound, cut = lower_end(problem_of(matrix), family.to_data(), claim, arrays)
+            bound, cut = lower_end(_given(matrix), family.to_data(), claim, arrays)
             break
     else:
         return LowerEnd()
@@ -188,19 +248,25 @@ def prove_lower(matrix: SPDMatrix, family: Family, witness: Witness | None, tol:
 
 def prove_condition(
     matrix: SPDMatrix, metric: Metric, bottom: float, witness: Ritz | None
-) -> float | None:
-    """A lower bound on this one metric's κ, from Ritz vectors of T H Tᵀ; None if none is proved."""
-    if witness is None:
-        return 1.0
-    metric = metric.scaled(bottom)
-    try:
-        with np.errstate(all="ignore"):
-            formable = can_prove_upper(matrix, metric)
-            parts = metric_parts(metric.family.to_data(), metric.arrays, formed=formable)
-            framed = (formed if formable else applied)(problem_of(matrix), parts)
-            return max(1.0, _loosened(ritz_bound(framed, 0, witness.X, witness.Y), -1))
-    except ProofError:
-        return 1.0
+) -> float:
+    """A lower bound on this one metric's κ, from a Ritz vector at each end of T H Tᵀ."""
+    bound, metric = 1.0, metric.scaled(bottom)
+    if witness is not None:
+        with suppress(ProofError, InputError), np.errstate(all="ignore"):
+            bound = _condition_bound(matrix, metric, witness)
+    return max(1.0, _loosened(bound, -1))
+
+
+def _condition_bound(matrix: SPDMatrix, metric: Metric, witness: Ritz) -> float:
+    given, family, arrays = _given(matrix), metric.family.to_data(), metric.arrays
+    if not has_frame(family):
+        x, y = (metric.whiten(V[:, 0], transpose=True) for V in (witness.X, witness.Y))
+        bound = quotient_bound(given, stored_metric(arrays, matrix.size), x, y)
+        return down(bound / left_out(family, arrays).ratio)
+    # A frame that cancels much of H loses less to rounding if T H Tᵀ is formed first.
+    is_small = matrix.size <= DENSE_FRAME_LIMIT and not matrix.is_operator
+    parts = metric_parts(family, arrays, formed=is_small)
+    return ritz_bound((formed if is_small else applied)(given, parts), 0, witness.X, witness.Y)
 
 
 def _witness_data(
@@ -251,8 +317,8 @@ def threshold_certificate(matrix: SPDMatrix, lower: LowerEnd, upper: UpperEnd) -
         "witness": lower.witness,
         "claim": {"lower": lower.value, "upper": upper.value if upper.proved else math.inf},
     }
-    header["version"] = least_version(header)
-    return Certificate(header, upper.arrays | lower.arrays)
+    arrays = upper.arrays | lower.arrays
+    return Certificate(header | {"version": least_version(header, arrays)}, arrays)
 
 
 def prove_distance(
@@ -264,7 +330,7 @@ def prove_distance(
     try:
         with np.errstate(all="ignore"):
             family = start.family.to_data()
-            low, high = distance_ends(problem_of(matrix), family, arrays, target, kappa, lower.cut)
+            low, high = distance_ends(_given(matrix), family, arrays, target, kappa, lower.cut)
     except ProofError:
         return Bracket(0.0, math.inf, True, True)
     # As in `_loosened`. The cut's rounding is divided by its slope, and the metric's is not.

@@ -7,7 +7,7 @@ import numpy as np
 
 from kappastar.checker.arrays import Data
 from kappastar.checker.distance import distance_ends
-from kappastar.checker.failure import ProofError, require
+from kappastar.checker.failure import NotDefinite, ProofError, require
 from kappastar.checker.given import Given
 from kappastar.checker.header import check_header
 from kappastar.checker.lower import lower_end
@@ -31,7 +31,7 @@ def _check(given: Given, header: Data, arrays: Data) -> None:
     require(given.gram or rows == size, "the matrix is not square")
     lower, upper, proved = 1.0, math.inf, None
     if header["sandwich"] is not None:
-        upper = upper_end(given, family, header["sandwich"], arrays).ratio
+        upper = _upper(given, header, arrays)
     if header["witness"] is not None:
         bound, proved = lower_end(given, family, header["witness"], arrays)
         lower = max(lower, bound)
@@ -46,6 +46,22 @@ def _check(given: Given, header: Data, arrays: Data) -> None:
     elif "start_0" in arrays:
         low, high = distance_ends(given, family, arrays, target, upper, proved)
     _compare(claim, "distance_", low, high)
+
+
+def _upper(given: Given, header: Data, arrays: Data) -> float:
+    """The first release factored by the simplicial method alone, and may have claimed as little
+    as that method's rounding allows. So it decides where rounding might be all that is amiss."""
+    family, sides, claimed = header["family"], header["sandwich"], float(header["claim"]["upper"])
+    released = header.get("version") == 1 and "elimination_order" not in arrays
+    try:
+        upper = upper_end(given, family, sides, arrays).ratio
+    except NotDefinite:
+        if not (released and "margin" in arrays):
+            raise
+        upper = math.inf
+    if released and float(sides["ceiling"]) / float(sides["floor"]) <= claimed < upper:
+        return upper_end(given, family, sides, arrays, "simplicial").ratio
+    return upper
 
 
 def _compare(claim: Data, prefix: str, lower: float, upper: float) -> None:

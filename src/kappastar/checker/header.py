@@ -81,8 +81,10 @@ def proof_of(sandwich: Data, side: str) -> str:
     return sandwich.get(f"{side}_proof", "factorisation")
 
 
-def least_version(header: Data) -> int:
-    """The oldest version of the format that has all that this header uses."""
+def least_version(header: Data, arrays: Data) -> int:
+    """The oldest version of the format that has all that this certificate uses."""
+    if "elimination_order" in arrays:
+        return 2
     sandwich, witness = header["sandwich"] or {}, header["witness"]
     proofs = [PROOFS[proof_of(sandwich, side)] for side in ("floor", "ceiling")]
     return max(

@@ -1,62 +1,115 @@
-"""Bounds on the eigenvalues of H̃, from a factorisation for each side."""
+"""Bounds on the eigenvalues of G⁻¹H, from a factorisation for each side."""
 
 import math
-from typing import Any, NamedTuple
+from abc import ABC, abstractmethod
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
-import qdldl
-import scipy.linalg
 import scipy.sparse as sparse
 
 from kappastar.checker.arrays import Data
 from kappastar.checker.enclosure import Enclosure
+from kappastar.checker.factoring import Analysis, Inertia, Watch, analyse
 from kappastar.checker.failure import NotDefinite, require
 from kappastar.checker.rounding import Array, down, gamma, up
 
-
-def factoring_error(M: Any, weights: Array, side: str) -> Array:
-    """An e with M ⪰ −diag(e/weights²): the row sums of the backward error of M = L D Lᵀ."""
-    try:
-        if sparse.issparse(M):
-            L, D, order = qdldl.Solver(sparse.triu(M, format="csc"), upper=True).factors()
-            terms, unit = np.bincount(L.indices, minlength=len(D)) + 1, 1
-            np.abs(L.data, out=L.data)
-        else:
-            L, D = abs(scipy.linalg.cholesky(M, lower=True)), np.ones(len(M))
-            terms, unit, order = np.count_nonzero(L, axis=1), 0, np.arange(len(M))
-    except (ValueError, RuntimeError, np.linalg.LinAlgError):
-        raise NotDefinite(side) from None
-    # Entry (i, j) is a sum of at most min(terms[i], terms[j]) products. qdldl omits L's diagonal.
-    weights = weights[order] * np.sqrt(gamma(terms + 4))
-    half = D * (L.T @ weights + unit * weights)
-    error = (weights * (L @ half + unit * half))[np.argsort(order)]
-    if not ((D > 0).all() and error.max() < math.inf):
-        raise NotDefinite(side)
-    return error
+Side: TypeAlias = Literal["floor", "ceiling"]
+SIDES: tuple[Side, Side] = ("floor", "ceiling")
+SIGNS = {"floor": 1, "ceiling": -1}
+"""Each side says that sign·(H − value·G) is positive definite."""
 
 
 class Sandwich(NamedTuple):
-    """floor·I ⪯ H̃ ⪯ ceiling·I. A margin of `rounding` or more would have cost the floor nothing."""
+    """floor·G ⪯ H ⪯ ceiling·G."""
 
     floor: float
     ceiling: float
-    rounding: Array
 
     @property
     def ratio(self) -> float:
         return up(self.ceiling / self.floor) if self.floor > 0 else math.inf
 
 
-def sandwich(framed: Enclosure, claim: Data, margin: Any = 0.0) -> Sandwich:
-    """Factor A − aI − diag(margin)·S² and bI − A, and widen (a, b) by all that rounding hides."""
-    A, squares = framed.A, framed.scale**2
-    a, b = float(claim["floor"]), float(claim["ceiling"])
-    require(0 < a <= b <= 1e120, "the floor and ceiling are out of range")
-    require(0 <= np.min(margin) <= np.max(margin) < 1, "the margin is out of range")
-    shifts, ones = a + margin * squares, np.ones(len(squares))
-    below = factoring_error(A - sparse.diags_array(shifts), 1 / framed.scale, "floor")
-    above = factoring_error(sparse.diags_array(b * ones) - A, ones, "ceiling")
-    rounding = 1.01 * (below + framed.error + gamma(5) * (shifts + A.diagonal()) / squares)
-    floor = down(a - 1.01 * (np.maximum(rounding - margin, 0) * squares).max())
-    ceiling = up(b + above.max() + framed.error * squares.max() + gamma(1) * b)
-    return Sandwich(floor, ceiling, rounding)
+class SideBound(NamedTuple):
+    """A claimed floor or ceiling, moved outwards by all that rounding hides."""
+
+    value: float
+    rounding: Array | None = None
+    """With this much margin, rounding would have cost nothing. None if the side takes no margin."""
+
+
+class Sides(ABC):
+    """The two matrices that a sandwich needs factored. They share a pattern, and so a plan.
+
+    A margin takes diag(margin)·S² off such a matrix beforehand. Each row then pays for its own
+    rounding, where otherwise all would pay for the worst.
+    """
+
+    proof = "factorisation"
+    """Its name in a certificate."""
+    border = 0
+    """How many dense rows follow those of H."""
+
+    def __init__(self, enclosure: Enclosure) -> None:
+        self.enclosure = enclosure
+
+    @property
+    def pattern(self) -> Any:
+        return self.enclosure.A
+
+    def required_margin(self, value: float) -> Array | None:
+        """What is known beforehand of the margin, if the side proves nothing without one."""
+        return None
+
+    def plan(self, order: Any = None, watch: Watch = None, method: Any = None) -> Analysis:
+        """`order` may be any permutation of H's rows."""
+        if order is not None:
+            order = np.append(order, len(order) + np.arange(self.border))
+        return analyse(self.pattern, order, self.border, watch, method)
+
+    def prove(
+        self, plan: Analysis, side: Side, value: float, margin: Any = 0.0, watch: Watch = None
+    ) -> SideBound:
+        """Raises `NotDefinite` if the factorisation refutes the value."""
+        require(0 < value <= 1e120, f"the {side} is out of range")
+        require(0 <= np.min(margin) <= np.max(margin) < 1, "the margin is out of range")
+
+        def inertia(M: Any, weights: Array, most_negative: int = 0) -> Inertia:
+            try:
+                return plan.inertia(M, weights, most_negative, watch)
+            except np.linalg.LinAlgError:
+                raise NotDefinite(side) from None
+
+        return self._prove(inertia, side, value, margin)
+
+    @abstractmethod
+    def _prove(self, inertia: Any, side: Side, value: float, margin: Any) -> SideBound: ...
+
+
+class FramedSides(Sides):
+    """A − aI − diag(margin)·S², and bI − A."""
+
+    def _prove(self, inertia: Any, side: Side, value: float, margin: Any) -> SideBound:
+        A, scale, error = self.enclosure.A, self.enclosure.scale, self.enclosure.error
+        squares = scale**2
+        if side == "ceiling":
+            ones = np.ones(len(scale))
+            above = inertia(sparse.diags_array(value * ones) - A, ones).error
+            return SideBound(up(value + above.max() + error * squares.max() + gamma(1) * value))
+        shifts = value + margin * squares
+        below = inertia(A - sparse.diags_array(shifts), 1 / scale).error
+        rounding = 1.01 * (below + error + gamma(5) * (shifts + A.diagonal()) / squares)
+        return SideBound(down(value - uncovered(rounding, margin, squares)), rounding)
+
+
+def uncovered(rounding: Array, margin: Any, squares: Array) -> float:
+    """A multiple of I that covers the rounding which the margin does not."""
+    return 1.01 * (np.maximum(rounding - margin, 0) * squares).max()
+
+
+def sandwich(enclosure: Enclosure, claim: Data, margin: Any = 0.0) -> Sandwich:
+    """Both sides for H̃, with a margin on the floor."""
+    sides = FramedSides(enclosure)
+    plan = sides.plan()
+    floor = sides.prove(plan, "floor", float(claim["floor"]), margin)
+    return Sandwich(floor.value, sides.prove(plan, "ceiling", float(claim["ceiling"])).value)

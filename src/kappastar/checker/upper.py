@@ -1,14 +1,77 @@
-"""The upper end: bounds on the eigenvalues of G⁻¹H, for the certificate's metric."""
+"""The upper end: bounds on the eigenvalues of G⁻¹H, each side by the proof that it names."""
 
-from kappastar.checker.arrays import Data, stored
+from typing import Any
+
+import numpy as np
+
+from kappastar.checker.arrays import Data, stored, stored_permutation
+from kappastar.checker.bordered import BorderedSides, Stretch
+from kappastar.checker.dominance import Discs
 from kappastar.checker.enclosure import formed
 from kappastar.checker.failure import require
-from kappastar.checker.frames import metric_parts
+from kappastar.checker.frames import base_of, base_parts, metric_parts, stored_correction
 from kappastar.checker.given import Given
-from kappastar.checker.sandwich import Sandwich, sandwich
+from kappastar.checker.header import proof_of
+from kappastar.checker.pencil import PencilSides, stored_metric
+from kappastar.checker.rounding import down, up
+from kappastar.checker.sandwich import SIDES, FramedSides, Sandwich, Sides
+
+MARGINS = {"floor": "margin", "ceiling": "ceiling_margin"}
+"""The array that holds each side's margin, if it has one."""
 
 
-def upper_end(given: Given, family: Data, claim: Data, arrays: Data) -> Sandwich:
+def has_frame(family: Data) -> bool:
+    """Whether the checker is given the metric's frame, and not its entries."""
+    return base_of(family)["kind"] != "cholesky"
+
+
+def sides_of(given: Given, family: Data, arrays: Data, *, bordered: bool = False) -> Sides:
     require(not given.is_operator, "an upper end needs the entries, not an operator")
-    margin = stored(arrays, "margin", (given.size,)) if "margin" in arrays else 0.0
-    return sandwich(formed(given, metric_parts(family, arrays)), claim, margin)
+    if not has_frame(family):
+        return PencilSides(given, stored_metric(arrays, given.size))
+    if not bordered:
+        return FramedSides(formed(given, metric_parts(family, arrays)))
+    correction = stored_correction(family, arrays)
+    require(correction is not None, "only a low-rank correction is proved by inertia")
+    assert correction is not None
+    return BorderedSides(formed(given, base_parts(family, arrays)), correction)
+
+
+def left_out(family: Data, arrays: Data) -> Sandwich:
+    """Bounds on P², for a correction P that `sides_of` leaves out because it has no frame."""
+    correction = None if has_frame(family) else stored_correction(family, arrays)
+    if correction is None:
+        return Sandwich(1.0, 1.0)
+    stretch, none = Stretch(correction), np.zeros(len(correction.c))
+    return Sandwich(down(stretch.least(1.0, none)), up(-stretch.least(-1.0, none)))
+
+
+def upper_end(
+    given: Given, family: Data, claim: Data, arrays: Data, method: Any = None
+) -> Sandwich:
+    proofs = {proof_of(claim, side) for side in SIDES}
+    require(float(claim["floor"]) < float(claim["ceiling"]), "the floor is not below the ceiling")
+    sides = sides_of(given, family, arrays, bordered="inertia" in proofs)
+    allowed = {sides.proof} | ({"dominance"} if type(sides) is FramedSides else set())
+    require(proofs <= allowed, "this metric cannot have these proofs of its floor and ceiling")
+    if "dominance" in proofs:
+        discs = Discs.of(sides.enclosure)
+    if sides.proof in proofs:
+        ordered = "elimination_order" in arrays
+        order = stored_permutation(arrays, "elimination_order", given.size) if ordered else None
+        plan = sides.plan(order, method=method)
+    bounds = []
+    for side in SIDES:
+        value, name = float(claim[side]), MARGINS[side]
+        if proof_of(claim, side) == "dominance":
+            discs.prove(side, value, stored(arrays, f"{side}_weights", (given.size,)))
+        else:
+            margin = stored(arrays, name, (given.size,)) if name in arrays else 0.0
+            value = sides.prove(plan, side, value, margin).value
+        bounds.append(value)
+    return corrected(Sandwich(*bounds), left_out(family, arrays))
+
+
+def corrected(bounds: Sandwich, stretch: Sandwich) -> Sandwich:
+    floor = bounds.floor * stretch.floor if stretch.floor > 0 else 0.0
+    return Sandwich(floor, bounds.ceiling * stretch.ceiling)

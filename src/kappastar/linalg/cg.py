@@ -15,14 +15,18 @@ def conjugate_gradients(
     *,
     steps: int,
     rtol: float = 0.0,
+    until: Callable[[Array], bool] | None = None,
 ) -> Task[Array]:
     """About A⁻¹B, for a vector or for each column, with a pause after every product.
 
-    It stops after `steps`, or once each residual has fallen by `rtol` in the preconditioner's norm.
+    It stops after `steps`, or once each residual has fallen by `rtol` in the preconditioner's norm,
+    or once `until` accepts the residual.
     """
     solution, direction, residual = np.zeros_like(B), np.zeros_like(B), B.copy()
     last_size = enough = np.zeros(B.shape[1:])
     for step in range(steps):
+        if until is not None and until(residual):
+            break
         gradient = residual if precondition is None else precondition(residual)
         size = _dots(residual, gradient)
         enough = enough if step else rtol**2 * size

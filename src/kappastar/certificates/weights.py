@@ -1,0 +1,114 @@
+"""The search for weights that make one side of a sandwich diagonally dominant.
+
+The side's comparison matrix C has the clearances of the discs on its diagonal, and minus the
+couplings beside it. Any w > 0 with Cw > 0 will do, and a rough solve of Cw = 1 gives one if C is
+positive definite. That is so whenever the side is true and its signs are *balanced*, meaning that
+negating some unknowns turns the side's own matrix into C.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sparse
+from scipy.sparse.csgraph import connected_components
+
+from kappastar.checker.dominance import Discs
+from kappastar.checker.given import with_values
+from kappastar.checker.sandwich import SIGNS, Side
+from kappastar.linalg.arrays import Array
+from kappastar.linalg.budget import Budget, cost
+from kappastar.linalg.cg import conjugate_gradients
+
+# A residual below 1 would do. The rest is room for rounding, here and on other machines.
+_RESIDUAL = 0.75
+# Most unbalanced matrices show it within any patch of this many rows.
+_PATCH = 4096
+
+
+class TooSlow(Exception):
+    """The search ran out of steps, which says nothing of whether weights exist."""
+
+
+class _Indefinite(Exception):
+    """CG met a direction of negative curvature."""
+
+
+def step_cost(A: Any) -> float:
+    return cost(calls=2, entries=2 * A.nnz, numbers=A.shape[0])
+
+
+def dominance_weights(
+    discs: Discs,
+    side: Side,
+    value: float,
+    steps: int,
+    budget: Budget,
+    solve: Callable[[Array], Array] | None = None,
+) -> Array | None:
+    """Weights to try, or None if there are none. `solve` applies the inverse of a matrix near C."""
+    clearance, couplings = discs.clearance(side, value), discs.couplings
+    if not clearance.min() > 0:
+        return None
+    # At a unit diagonal, CG needs no preconditioner, and one size of residual suits all rows.
+    roots = np.sqrt(clearance)
+    values = couplings.data / roots.repeat(np.diff(couplings.indptr))
+    values /= roots[couplings.indices]
+    coupled, watch = with_values(couplings, values).__matmul__, budget.watcher("proof")
+
+    def times(x: Array) -> Array:
+        image = x - coupled(x)
+        if not x @ image > 0:
+            raise _Indefinite
+        return image
+
+    def is_small(residual: Array) -> bool:
+        return bool(residual.max() < _RESIDUAL)
+
+    precondition = None if solve is None else partial(_scaled, solve, roots)
+    run = conjugate_gradients(times, np.ones(len(roots)), precondition, steps=steps, until=is_small)
+    for step in range(steps):
+        try:
+            next(run)
+        except StopIteration as stop:
+            return stop.value / roots
+        except _Indefinite:
+            return None
+        budget.charge(step_cost(couplings))
+        watch(step / steps)
+    raise TooSlow
+
+
+def _scaled(solve: Callable[[Array], Array], factors: Array, x: Array) -> Array:
+    return factors * solve(factors * x)
+
+
+def with_signs(solve: Callable[[Array], Array], signs: Array) -> Callable[[Array], Array]:
+    return partial(_scaled, solve, signs)
+
+
+def looks_balanced(A: Any, side: Side) -> bool:
+    """Whether a patch from the middle of A is. If not, neither is A."""
+    first = max(0, (A.shape[0] - _PATCH) // 2)
+    rows = A[first : first + _PATCH]
+    # With their neighbours, so that the patch has cycles in any numbering.
+    patch = np.unique(rows.indices[: _PATCH * math.isqrt(_PATCH)])
+    return balancing_signs(A[patch][:, patch], side) is not None
+
+
+def balancing_signs(A: Any, side: Side) -> Array | None:
+    """Signs that leave no positive entry beside the diagonal of the side's matrix, if any do."""
+    size = A.shape[0]
+    rows = np.arange(size, dtype=A.indices.dtype).repeat(np.diff(A.indptr))
+    flips = (SIGNS[side] * A.data > 0) & (rows != A.indices)
+    if not flips.any():
+        return np.ones(size)
+    # Each unknown has a vertex for each sign. An entry joins those that it allows together.
+    columns = np.concatenate([A.indices + size * flips, A.indices + size * ~flips])
+    starts = np.concatenate([A.indptr, A.nnz + A.indptr[1:].astype(np.int64)])
+    cover = sparse.csr_array((np.ones(len(columns)), columns, starts), (2 * size, 2 * size))
+    # The graph is symmetric, and asking for strong components spares its transpose.
+    plus, minus = np.split(connected_components(cover, connection="strong")[1], 2)
+    return np.sign(plus - minus).astype(np.float64) if (plus != minus).all() else None

@@ -1,0 +1,217 @@
+"""The search, outwards from the estimates, for a floor and a ceiling that the checker accepts.
+
+Each side is sought alone, and by dominance before any factorisation.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import issparse
+
+from kappastar.certificates.planning import Approach, factoring_cost, plan_for
+from kappastar.certificates.weights import (
+    TooSlow,
+    balancing_signs,
+    dominance_weights,
+    looks_balanced,
+    step_cost,
+    with_signs,
+)
+from kappastar.checker.dominance import Discs
+from kappastar.checker.factoring import Analysis
+from kappastar.checker.failure import NotDefinite, ProofError
+from kappastar.checker.rounding import gamma
+from kappastar.checker.sandwich import SIGNS, FramedSides, Side, Sides
+from kappastar.checker.upper import MARGINS
+from kappastar.linalg.arrays import Array
+from kappastar.linalg.budget import Budget
+from kappastar.linalg.framed import Frame, Framed
+from kappastar.linalg.matrix import SPDMatrix
+
+# No slack is below this, since a factorisation must survive another machine's rounding too.
+_LEAST_SLACK = 1e-14
+# The slack of a side that fails grows by this factor, up to `_MOST_SLACK`.
+SLACK_GROWTH, _MOST_SLACK = 4.0, 1e3
+# What a margin costs is sought in finer steps.
+_MARGIN_GROWTH = 2.0
+# A second factorisation of a side is worth it once rounding takes this share of the tolerance.
+_ROUNDING_SHARE = 0.05
+# Where a margin is required, this share of the tolerance is set aside for it at once.
+_UNKNOWN_COST_SHARE = 0.01
+# CG finds weights only if the slack is this many times the rounding of a product.
+_DOMINANCE_ROOM = 16
+# CG is given this many steps whatever they cost, and never more than this multiple of √κ(C).
+_LEAST_STEPS, _STEPS_PER_ROOT = 30, 12
+# A first margin allows for a factor whose rows have this many entries, of like size.
+_LONGEST_ROW = 3000
+
+
+class ProvedSide(NamedTuple):
+    proof: str
+    claimed: float
+    bound: float
+    """What the checker makes of the claim."""
+    slack: float
+    """How far, relatively, the claim is from the estimate."""
+    lost: float
+    """About how much of the estimate rounding alone would take."""
+    arrays: dict[str, Array]
+
+
+class Widening:
+    """For estimates `bottom` and `top` of the eigenvalues that these sides bound."""
+
+    def __init__(
+        self,
+        matrix: SPDMatrix,
+        sides: Sides,
+        approach: Approach,
+        ends: tuple[float, float, float],
+        tol: float,
+        budget: Budget,
+        *,
+        frame: Frame | None = None,
+        factorise: bool = True,
+    ) -> None:
+        """`ends` holds the two estimates and their accuracy."""
+        self._matrix, self._sides, self._approach, self._frame = matrix, sides, approach, frame
+        self._tol, self._budget, self._factorise = tol, budget, factorise
+        bottom, top, accuracy = ends
+        self._estimates = {"floor": bottom, "ceiling": top}
+        self._negligible = max(_ROUNDING_SHARE * tol, accuracy)
+        self._exposure = 1 + sides.enclosure.scale.min() ** 2 / bottom
+        # Less slack than rounding costs anyway would gain nothing, and might fail elsewhere.
+        self.slack = max(accuracy, sides.enclosure.error * self._exposure, _LEAST_SLACK)
+        if sides.required_margin(bottom) is not None:
+            # What a margin costs is not known, and each step to find it is a factorisation.
+            self.slack = max(self.slack, _UNKNOWN_COST_SHARE * tol)
+        self._weights = np.ones(matrix.size)
+
+    def prove(self) -> tuple[ProvedSide, ProvedSide] | None:
+        """The floor and the ceiling, or None if either has no proof."""
+        floor = self._by_dominance("floor") or self._by_factoring("floor")
+        ceiling = floor and (self._by_dominance("ceiling") or self._by_factoring("ceiling"))
+        return (floor, ceiling) if floor and ceiling else None
+
+    @cached_property
+    def plan(self) -> Analysis | None:
+        return plan_for(self._matrix, self._sides, self._budget) if self._factorise else None
+
+    def _claims(self, side: Side, slack: float, growth: float) -> Iterator[tuple[float, float]]:
+        while slack < _MOST_SLACK:
+            estimate = self._estimates[side]
+            yield slack, estimate / (1 + slack) if side == "floor" else estimate * (1 + slack)
+            slack *= growth
+
+    # By factorisation
+
+    def _by_factoring(self, side: Side) -> ProvedSide | None:
+        if self.plan is None:
+            return None
+        first, rounding = self._factored(side, self.slack, SLACK_GROWTH, self._first_margin(side))
+        if first is None or rounding is None or first.lost <= min(self._negligible, 0.5):
+            return first
+        # Every row was charged the worst row's rounding; with a margin each pays only its own.
+        margin = np.minimum(1.05 * rounding, 0.5)
+        least_cost = (margin * self._sides.enclosure.scale**2).min() / self._estimates[side]
+        second, _ = self._factored(side, first.slack + least_cost, _MARGIN_GROWTH, margin)
+        if second is None or SIGNS[side] * second.bound <= SIGNS[side] * first.bound:
+            return first
+        return second._replace(slack=first.slack, lost=first.lost)
+
+    def _first_margin(self, side: Side) -> Array | None:
+        """Where a margin must cover all rounding, a guess at it may spare a factorisation."""
+        known = self._sides.required_margin(self._estimates[side] * (1 + self.slack))
+        if known is None:
+            return None
+        row = min(self._matrix.size, _LONGEST_ROW)
+        size = abs(1 - self._estimates[side] / self._sides.enclosure.scale**2) + self.slack
+        return np.minimum(2 * known + 2 * gamma(row + 8) * math.sqrt(row) * size, 0.5)
+
+    def _factored(
+        self, side: Side, slack: float, growth: float, margin: Array | None
+    ) -> tuple[ProvedSide | None, Array | None]:
+        """The first claim whose factorisation holds, and the rounding in it."""
+        assert self.plan is not None
+        watch = self._budget.watcher(f"proof of the {side}")
+        arrays, taken = ({}, 0.0) if margin is None else ({MARGINS[side]: margin}, margin)
+        for tried, value in self._claims(side, slack, growth):
+            self._budget.charge(factoring_cost(self._matrix, self._approach))
+            with suppress(NotDefinite):
+                bound, rounding = self._sides.prove(self.plan, side, value, taken, watch)
+                lost = abs(bound / value - 1)
+                return ProvedSide(self._sides.proof, value, bound, tried, lost, arrays), rounding
+        return None, None
+
+    # By dominance
+
+    @cached_property
+    def _discs(self) -> Discs:
+        return Discs.of(self._sides.enclosure)
+
+    def _by_dominance(self, side: Side) -> ProvedSide | None:
+        enclosure = self._sides.enclosure
+        if not (isinstance(self._sides, FramedSides) and issparse(enclosure.A)):
+            return None
+        lost = _DOMINANCE_ROOM * enclosure.product_error
+        lost *= self._exposure if side == "floor" else 1
+        if lost > self._negligible and self._factorise:
+            return None
+        balanced: bool | None = None
+        for slack, value in self._claims(side, max(self.slack, lost), SLACK_GROWTH):
+            try:
+                if self._dominates(side, value, slack):
+                    arrays = {f"{side}_weights": self._weights}
+                    return ProvedSide("dominance", value, value, slack, lost, arrays)
+            except TooSlow:
+                return None
+            # With balanced signs the claim was false. Otherwise dominance may just be too weak,
+            # and only what little it may lose is worth the search.
+            balanced = self._signs(side) is not None if balanced is None else balanced
+            if not balanced and SLACK_GROWTH * slack > self._negligible:
+                return None
+        return None
+
+    def _dominates(self, side: Side, value: float, slack: float) -> bool:
+        """The floor's weights often serve the ceiling too, so the last ones are tried first."""
+        with suppress(ProofError):
+            self._discs.prove(side, value, self._weights)
+            return True
+        ratio = self._estimates["ceiling"] / self._estimates["floor"] if side == "floor" else 1
+        solve, work = self._preconditioner(side, ratio)
+        steps = _LEAST_STEPS + min(
+            self._spare_work() / work, _STEPS_PER_ROOT * (ratio / slack) ** 0.5
+        )
+        weights = dominance_weights(self._discs, side, value, int(steps), self._budget, solve)
+        if weights is not None:
+            with suppress(ProofError):
+                self._discs.prove(side, value, weights)
+                self._weights = weights
+                return True
+        return False
+
+    def _spare_work(self) -> float:
+        """As much as the factorisation that it would spare, or with none, as the search took."""
+        if self._factorise:
+            return factoring_cost(self._matrix, self._approach)
+        return self._budget.work
+
+    def _preconditioner(
+        self, side: Side, ratio: float
+    ) -> tuple[Callable[[Array], Array] | None, float]:
+        """H's factor, where it saves more than it costs, and the work of a step of CG."""
+        matrix, work = self._matrix, step_cost(self._sides.enclosure.A)
+        if side == "floor" and self._frame is not None and matrix.solve is not None:
+            framed = Framed(matrix, self._frame, self._budget)
+            pays = framed.solve_cost() < work * math.sqrt(ratio)
+            if pays and framed.solve is not None and (signs := self._signs(side)) is not None:
+                return with_signs(framed.solve, signs), work + framed.solve_cost()
+        return None, work
+
+    def _signs(self, side: Side) -> Any:
+        A = self._sides.enclosure.A
+        return balancing_signs(A, side) if looks_balanced(A, side) else None

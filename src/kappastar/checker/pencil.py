@@ -1,0 +1,78 @@
+"""Bounds on the eigenvalues of G⁻¹H where the metric G is given by its entries, with no frame."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sparse
+
+from kappastar.checker.arrays import Data, stored, stored_sparse
+from kappastar.checker.enclosure import Enclosure, applied, formed
+from kappastar.checker.failure import require
+from kappastar.checker.frames import scaling_part
+from kappastar.checker.given import Given, magnitude_of
+from kappastar.checker.rounding import Array, down, gamma
+from kappastar.checker.sandwich import SIGNS, Side, SideBound, Sides
+
+
+def stored_metric(arrays: Data, size: int) -> Any:
+    """The entries of a `cholesky` metric."""
+    G = (
+        stored(arrays, "matrix", (size, size))
+        if "matrix" in arrays
+        else stored_sparse(arrays, size)
+    )
+    require(abs(G - G.T).max() == 0, "the metric is not symmetric")
+    return G
+
+
+class PencilSides(Sides):
+    """±(A − vB) − diag(margin)·S², for A and B that are H and G at G's unit diagonal.
+
+    Nothing here says how much of B would make up for rounding, so the margin must cover it all.
+    If both sides hold and a < b, then G and H are positive definite.
+    """
+
+    def __init__(self, given: Given, G: Any, unit: float = 1.0) -> None:
+        """The sides are those of H/unit², for a power of two `unit`."""
+        matrix, self._metric, _ = _enclosures(formed, given, G, unit)
+        super().__init__(matrix)
+
+    @cached_property
+    def pattern(self) -> Any:
+        return magnitude_of(self.enclosure.A) + magnitude_of(self._metric.A)
+
+    def required_margin(self, value: float) -> Array:
+        A, B = self.enclosure, self._metric
+        # An entry of A − vB rounds twice more, where an enclosure's error allows for six times.
+        return 1.5 * (A.error + value * B.error * (B.scale / A.scale) ** 2)
+
+    def _prove(self, inertia: Any, side: Side, value: float, margin: Any) -> SideBound:
+        scale = self.enclosure.scale
+        M = SIGNS[side] * (self.enclosure.A - value * self._metric.A)
+        subtracting = gamma(4) * (abs(M.diagonal()) / scale**2 + margin)
+        error = inertia(M - sparse.diags_array(margin * scale**2), 1 / scale).error
+        rounding = 1.01 * (error + subtracting + self.required_margin(value))
+        nothing = 0.0 if side == "floor" else math.inf
+        return SideBound(value if (rounding <= margin).all() else nothing, rounding)
+
+
+def quotient_bound(given: Given, G: Any, x: Array, y: Array, unit: float = 1.0) -> float:
+    """κ(G⁻¹H) is at least the ratio of xᵀHx/xᵀGx to yᵀHy/yᵀGy, if G and H are definite."""
+    A, B, scaling = _enclosures(applied, given, G, unit)
+    x, y = (v[:, None] / np.linalg.norm(v) for v in (x / scaling, y / scaling))
+    top, bottom = (A.energy(x)[0], B.energy(x)[1]), (A.energy(y)[1], B.energy(y)[0])
+    require(all(energy > 0 for energy in top + bottom), "rounding swamps the witness")
+    return down((top[0] / top[1]) / (bottom[0] / bottom[1]))
+
+
+def _enclosures(
+    enclose: Any, given: Given, G: Any, unit: float
+) -> tuple[Enclosure, Enclosure, Array]:
+    require(G.diagonal().min() > 0, "the metric is not positive definite")
+    scaling = G.diagonal() ** -0.5
+    require(((scaling / unit) * unit == scaling).all(), "the metric is out of range")
+    require(math.frexp(unit)[0] == 0.5, "the unit is no power of two")
+    matrix = enclose(given, [scaling_part(scaling / unit, given.size)])
+    return matrix, enclose(Given(G), [scaling_part(scaling, given.size)]), scaling
