@@ -1,5 +1,6 @@
 """Dense matrices, in their own order."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,11 @@ from kappastar.checker.factoring.interface import (
     bounded,
     rounding_weights,
 )
+
+# Up to this size LAPACK, which cannot be interrupted, is done in about half a second.
+_ONE_CALL = 3500
+# Columns of |L| are summed in slabs of about this many entries, which stay in the cache.
+_SLAB = 1_000_000
 
 
 class DenseFactor(Factor):
@@ -53,24 +59,51 @@ class Dense(Analysis):
         return self.entries * (2 * self._size + 1) / 3
 
     def peak_bytes(self, keep: bool = False) -> int:
-        return (8 if keep else 9) * self._size**2
+        return 8 * self._size**2
 
     def _factored(self, M: Any, most_negative: int, watch: Watch) -> tuple[Array, int]:
         """L, by columns, and the number of negative pivots."""
         M = M.toarray() if sparse.issparse(M) else M
-        L, failed = scipy.linalg.lapack.dpotrf(M.T if M.flags.c_contiguous else M, lower=True)
-        if failed or not (L.diagonal() > 0).all():
-            raise bad_pivot()
-        return L, 0
+        M = M.T if M.flags.c_contiguous else M
+        if self._size <= _ONE_CALL:
+            L, failed = scipy.linalg.lapack.dpotrf(M, lower=True)
+            if not failed and (L.diagonal() > 0).all():
+                return L, 0
+            if not most_negative:
+                raise bad_pivot()
+
+        from kappastar.checker.factoring.elimination import eliminate_dense
+        from kappastar.checker.factoring.supervision import Supervisor
+
+        L = np.zeros(M.shape, order="F")
+        supervisor = Supervisor(self.flops, most_negative, watch, self._size <= _ONE_CALL)
+        supervisor.run(
+            [
+                partial(
+                    eliminate_dense,
+                    np.require(M, np.float64, ["F", "W"]).T,
+                    L.T,
+                    np.empty(self._size),
+                )
+            ]
+        )
+        return L, supervisor.negative
 
     def inertia(
         self, M: Any, weights: Array, most_negative: int = 0, watch: Watch = None
     ) -> Inertia:
         L, negative = self._factored(M, most_negative, watch)
-        np.abs(L, out=L)
-        v = rounding_weights(weights, np.count_nonzero(L, axis=1))
+        width = max(_SLAB // self._size, 1)
+        slabs = [(j, L[j:, j : j + width]) for j in range(0, self._size, width)]
+        terms, sums = np.zeros(self._size, int), np.zeros(self._size)
+        for j, slab in slabs:
+            terms[j:] += np.count_nonzero(slab, axis=1)
+        v = rounding_weights(weights, terms)
         with np.errstate(all="ignore"):
-            return bounded(negative, v * (L @ (L.T @ v)), self.order, weights)
+            for j, slab in slabs:
+                np.abs(slab, out=slab)
+                sums[j:] += np.einsum("ij,j", slab, np.einsum("ij,i", slab, v[j:]))
+            return bounded(negative, v * sums, self.order, weights)
 
     def factor(self, M: Any, watch: Watch = None) -> Factor:
         return DenseFactor(self._factored(M, 0, watch)[0])

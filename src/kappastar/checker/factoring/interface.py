@@ -17,6 +17,10 @@ Watch: TypeAlias = Callable[[float], None] | None
 _UNDERFLOW = 1e-160
 
 
+class TooCostly(Exception):
+    """A factorisation would need more than the caller allows."""
+
+
 class Inertia(NamedTuple):
     """M − E ⪯ L S Lᵀ ⪯ M + E, for E = diag(error/weights²), an invertible L and S = diag(±1)."""
 

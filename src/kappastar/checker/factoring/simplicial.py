@@ -93,9 +93,18 @@ class Simplicial(Analysis):
     def peak_bytes(self, keep: bool = False) -> int:
         return _BYTES_PER_ENTRY * self.entries
 
+    def _padded(self, M: Any) -> Any:
+        """M with the whole pattern stored, so that qdldl gives every matrix the same order."""
+        own, pattern = M.tocoo(), self._pattern.tocoo()
+        values = np.append(own.data, np.zeros(pattern.nnz))
+        return sparse.coo_array((values, tuple(np.hstack([own.coords, pattern.coords]))), M.shape)
+
     def _factored(self, M: Any, most_negative: int) -> SimplicialFactor:
-        factor = SimplicialFactor(M, most_negative)
-        if self._seen is None and M.nnz >= self._pattern.nnz:
+        M = M.tocsr() if sparse.issparse(M) else sparse.csr_array(M)
+        factor = SimplicialFactor(
+            M if M.nnz == self._pattern.nnz else self._padded(M), most_negative
+        )
+        if self._seen is None:
             self._seen = factor.order, np.diff(factor.L.indptr) + 1
         return factor
 

@@ -1,0 +1,10 @@
+import pytest
+
+from kappastar.checker.factoring import ordering, schedule
+
+
+@pytest.fixture
+def threads(monkeypatch):
+    """Shares even a tiny tree among three threads."""
+    monkeypatch.setattr(ordering, "thread_count", lambda: 3)
+    monkeypatch.setattr(schedule, "_LEAST_SHARED_ENTRIES", 0)
