@@ -1,95 +1,84 @@
-"""What a sparse Cholesky factor would cost, estimated without ordering or factoring the matrix."""
+"""The size of a Cholesky factor and the work of making and using it, foreseen or counted."""
 
-from typing import Any, NamedTuple
+import math
+from typing import Any, Literal, NamedTuple
 
-import numpy as np
 import scipy.sparse
 
-from kappastar.linalg.arrays import Array, Indices
+from kappastar.checker.factoring import Analysis
+from kappastar.checker.factoring.envelope import small_envelope
+from kappastar.linalg.budget import cost
 
-# Cells this small are cheap to factor whatever their graph, so only their borders are costed.
-_CELL_SIZE = 400
-_MAX_CELLS = 2000
+# The factor's entries and flops, over the sums of squares and cubes of the cuts, and over those of
+# the envelope: the geometric means on 25 meshes, structures, circuits and random graphs.
+_OF_CUTS = 0.4
+_ENTRIES_OF_ENVELOPE, _FLOPS_OF_ENVELOPE = 0.35, 0.15
+# Merging small fronts stores about this many zeros in a column.
+_ZEROS = 3
+# A compiled solve takes this many columns in one pass.
+_PASS = 8
 
 
-class Cost(NamedTuple):
+class Fill(NamedTuple):
+    """A factor of a matrix of this size, with this many nonzeros."""
+
+    size: int
+    nonzeros: int
     entries: float
-    operations: float
-    """The sum of the squares of the factor's column lengths."""
+    flops: float
+    method: Literal["dense", "simplicial", "multifrontal"]
 
-    def within(self, limit: "Cost") -> bool:
-        return self.entries <= limit.entries and self.operations <= limit.operations
+    @classmethod
+    def of(cls, H: Any, analysis: Analysis) -> "Fill":
+        """The exact counts."""
+        nonzeros = H.nnz if scipy.sparse.issparse(H) else H.size
+        return cls(H.shape[0], nonzeros, analysis.entries, analysis.flops, analysis.method)
+
+    @property
+    def analysis_cost(self) -> float:
+        if self.method != "multifrontal":
+            return 0.0
+        greedy = cost(calls=15, numbers=80 * self.size + 8 * self.nonzeros + self.entries)
+        return greedy + min(cost(flops=self.flops), cost(numbers=1000 * self.size))  # dissection
+
+    @property
+    def factor_cost(self) -> float:
+        """One factorisation, whether the factor is kept or not."""
+        if self.method == "simplicial":
+            return cost(calls=15, numbers=25 * self.nonzeros, entries=self.flops)
+        return cost(calls=4, numbers=2.5 * self.entries, flops=self.flops)
+
+    def solve_cost(self, columns: int = 1) -> float:
+        """Both substitutions."""
+        if self.method == "dense":
+            return cost(entries=3 * self.entries, flops=6 * self.entries * columns)
+        if self.method == "simplicial":
+            return columns * cost(calls=0.3, entries=4 * self.entries)
+        if columns == 1:
+            return cost(calls=1, numbers=5 * self.size, entries=4 * self.entries)
+        one_pass = cost(calls=1, numbers=22 * self.size, entries=5.5 * self.entries)
+        return math.ceil(columns / _PASS) * one_pass
 
 
-def envelope_cost(H: Any) -> Cost:
-    """About the cost in the given order, which a fill-reducing order rarely exceeds. H is CSR."""
-    rows = np.flatnonzero(np.diff(H.indptr))
-    widths = np.maximum(rows - np.minimum.reduceat(H.indices, H.indptr[rows]), 0.0)
-    return Cost(widths.sum(), float(widths @ widths))
+def predict(H: Any, *, compiled: bool = False) -> Fill:
+    """The fill of a dense or CSR H, for the work of about four products and with no ordering.
 
-
-def dissection_cost(H: Any, limit: Cost) -> Cost:
-    """About the cost in a good order, to within a small factor. It stops once past the limit.
-
-    The graph is cut into cells, which are then merged in pairs. A merger eliminates the border
-    vertices that no other cell touches, from a dense front that holds the borders of both.
+    Entries are usually right to a factor of 3, and flops to one of 5. A small H is judged more
+    roughly and without Numba, unless the caller will use the `compiled` factorisation anyway.
     """
-    borders = _borders(H, _cells(H))
-    entries, operations = H.nnz / 2, 0.0
-    while borders.nnz:
-        borders = _merged_in_pairs(borders)
-        fronts = np.diff(borders.indptr).astype(float)
-        borders = borders[:, np.flatnonzero(borders.count_nonzero(axis=0) > 1)]
-        left = np.diff(borders.indptr).astype(float)
-        entries += (fronts**2 - left**2).sum() / 2
-        operations += (fronts**3 - left**3).sum() / 3
-        at_least = Cost(entries + left.max() ** 2 / 2, operations + left.max() ** 3 / 3)
-        if not at_least.within(limit):
-            return at_least
-    return Cost(entries, operations)
+    size = H.shape[0]
+    entries, flops = size * (size + 1) / 2, size * (size + 1) * (2 * size + 1) / 6
+    if not scipy.sparse.issparse(H):
+        return Fill(size, size**2, entries, flops, "dense")
+    own = (H.nnz + size) / 2
+    if not compiled and (widths := small_envelope(H)) is not None:
+        entries = max(_ENTRIES_OF_ENVELOPE * widths.sum(), own)
+        flops = max(_FLOPS_OF_ENVELOPE * (widths @ widths), entries**2 / size)
+        return Fill(size, H.nnz, entries, flops, "simplicial")
 
+    from kappastar.linalg.cuts import cut_sums
 
-def _cells(H: Any) -> Indices:
-    """For each vertex, the number of the nearest of some random centres."""
-    from scipy.sparse.csgraph import dijkstra
-
-    size, degrees = H.shape[0], np.diff(H.indptr)
-    count = min(_MAX_CELLS, 1 + size // _CELL_SIZE)
-    centres = np.sort(np.random.default_rng(0).choice(size, count, replace=False))
-    # Leaving a vertex costs its degree, or one dense row would pull the whole graph into its cell.
-    tolls = np.repeat(degrees.astype(float), degrees)
-    graph = scipy.sparse.csr_array((tolls, H.indices, H.indptr), shape=H.shape)
-    *_, nearest = dijkstra(graph, indices=centres, min_only=True, return_predecessors=True)
-    return np.searchsorted(centres, nearest)
-
-
-def _borders(H: Any, cells: Indices) -> Any:
-    """Which cells touch which vertices, taking the busier end of each edge between two cells."""
-    degrees = np.diff(H.indptr)
-    cut = np.flatnonzero(np.repeat(cells, degrees) != cells[H.indices])
-    first, second = np.searchsorted(H.indptr, cut, side="right") - 1, H.indices[cut]
-    rank = degrees // np.median(degrees + 1) * len(cells) + cells
-    chosen = rank[first] > rank[second]
-    vertices, neighbours = first[chosen], second[chosen]
-    touching = np.concatenate([cells[vertices], cells[neighbours]]), np.tile(vertices, 2)
-    shape = (cells.max() + 1, len(cells))
-    return scipy.sparse.csr_array((np.ones(2 * len(vertices), bool), touching), shape=shape)
-
-
-def _merged_in_pairs(borders: Any) -> Any:
-    """Each cell, from the smallest border up, joins the free cell that shares most of it."""
-    counts = borders.astype(np.float32)
-    shared: Array = (counts @ counts.T).toarray()
-    sizes = shared.diagonal().copy()
-    np.fill_diagonal(shared, 0)
-    group = np.arange(len(sizes))
-    free = np.ones(len(sizes), bool)
-    for cell in np.argsort(sizes, kind="stable"):
-        if free[cell] and sizes[cell]:
-            partner = np.argmax(shared[cell] * free)
-            if not free[partner] or 4 * shared[cell, partner] < shared[cell].max():
-                partner = np.argmax(shared[cell])
-            group[cell], free[[cell, partner]] = group[partner], False
-    group = np.unique(group, return_inverse=True)[1]
-    merging = scipy.sparse.csr_array((np.ones(len(group), bool), (group, np.arange(len(group)))))
-    return merging @ borders
+    squares, cubes = cut_sums(H)
+    entries = min(own + _ZEROS * size + _OF_CUTS * squares, entries)
+    flops = min(max(_OF_CUTS * cubes, entries**2 / size), flops)
+    return Fill(size, H.nnz, entries, flops, "multifrontal")

@@ -43,6 +43,8 @@ class DenseFactor(Factor):
 
 
 class Dense(Analysis):
+    method = "dense"
+
     def __init__(self, size: int) -> None:
         self._size = size
 

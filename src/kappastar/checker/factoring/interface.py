@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,6 +51,8 @@ class Analysis(ABC):
     No rows are exchanged. A pivot that is zero or not a number, or one negative pivot too many,
     raises `numpy.linalg.LinAlgError`.
     """
+
+    method: Literal["dense", "simplicial", "multifrontal"]
 
     @property
     @abstractmethod

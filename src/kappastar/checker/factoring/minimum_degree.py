@@ -222,7 +222,7 @@ def _update_members(vertices: Any, pool: Any, table: Any, p: int, state: Any) ->
         else:
             if outside < vertex.degree:
                 vertex.degree = outside
-            slot = np.uint32(vertex.bucket) % np.uint32(pivot.length)
+            slot: Any = np.uint32(vertex.bucket) % np.uint32(pivot.length)
             vertex.next, table[slot] = table[slot], pool[member]
     state.stamp += state.weight_left
     for slot in range(pivot.length):

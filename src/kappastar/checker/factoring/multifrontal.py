@@ -33,6 +33,8 @@ _NOTHING, _NO_COUNTS = np.empty(0), np.empty(0, np.int32)
 
 
 class Multifrontal(Analysis):
+    method = "multifrontal"
+
     def __init__(self, schedule: Schedule) -> None:
         self._schedule = schedule
         width = schedule.fronts["width"].astype(np.int64)

@@ -65,6 +65,8 @@ class SimplicialFactor(Factor):
 class Simplicial(Analysis):
     """qdldl has no analysis of its own, so the counts are read from a factor when asked for."""
 
+    method = "simplicial"
+
     def __init__(self, pattern: Any) -> None:
         self._pattern = pattern
         self._seen: tuple[Integers, Integers] | None = None

@@ -52,8 +52,8 @@ class SupernodalFactor(Factor):
         work = _aligned(end + self._largest * len(self._groups), B.shape[1] - column > 1)
         copies = work[self._size : end].reshape(len(subtrees), shared, *work.shape[1:])
 
-        def arguments(group: int) -> tuple[Any, ...]:
-            return *self._factor, *self._groups[group], work, end + group * self._largest
+        def arguments(group: int, *more: int) -> tuple[Any, ...]:
+            return *self._factor, *self._groups[group], work, end + group * self._largest, *more
 
         def ascend(group: int) -> None:
             first, last = self._groups[group][2:]
@@ -61,7 +61,7 @@ class SupernodalFactor(Factor):
             if forward and group == top and subtrees:
                 work[first:last] += copies.sum(axis=0)
             if forward:
-                _forward(*arguments(group), shift=(group + 1) * shared)
+                _forward(*arguments(group, (group + 1) * shared))
 
         def descend(group: int) -> None:
             first, last = self._groups[group][2:]
