@@ -56,7 +56,9 @@ def tree(size):
 
 
 def bordered(H):
-    return sp.block_array([[sp.eye_array(1) * 1e9, np.ones((1, H.shape[0]))], [np.ones((H.shape[0], 1)), H]])
+    return sp.block_array(
+        [[sp.eye_array(1) * 1e9, np.ones((1, H.shape[0]))], [np.ones((H.shape[0], 1)), H]]
+    )
 
 
 @pytest.mark.parametrize(

@@ -271,7 +271,7 @@ def test_a_factor_that_would_not_fit_is_not_made(rng, monkeypatch):
     H = frustrated(rng, 400)
     with monkeypatch.context() as small_machine:
         small_machine.setattr(factor, "memory_limit", lambda: 1e3)
-        small_machine.setattr(factor.qdldl, "Solver", None)
+        small_machine.setattr(factor, "analyse", None)
         result = ks.best(H, "block:2")
         assert ks.verify(H, result.certificate).lower == result.lower
     assert_estimated(H, result, "block:2")

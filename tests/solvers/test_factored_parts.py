@@ -2,14 +2,9 @@
 
 import numpy as np
 import pytest
-import qdldl
 import scipy.linalg
-import scipy.sparse as sp
 from support import random_spd
 
-from kappastar.io.gallery import diffusion
-from kappastar.linalg import factor
-from kappastar.linalg.fill import Cost, dissection_cost
 from kappastar.linalg.krylov import Krylov
 from kappastar.solvers.blocks.pieces import composed, eigenpairs, polar
 

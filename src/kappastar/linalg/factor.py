@@ -17,7 +17,7 @@ Solve: TypeAlias = Callable[[Array], Array]
 # A few minutes for one factorisation. A cube of 100³ unknowns is inside.
 _MOST_FLOPS = 1e13
 # A matrix is not even ordered if its predicted factor is this many times beyond a limit.
-_BEYOND_DOUBT = 5
+_BEYOND_DOUBT = 3
 
 
 class Factorisation:

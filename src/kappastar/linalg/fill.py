@@ -73,7 +73,7 @@ def predict(H: Any, *, compiled: bool = False) -> Fill:
     own = (H.nnz + size) / 2
     if not compiled and (widths := small_envelope(H)) is not None:
         entries = max(_ENTRIES_OF_ENVELOPE * widths.sum(), own)
-        flops = max(_FLOPS_OF_ENVELOPE * (widths @ widths), entries**2 / size)
+        flops = max(_FLOPS_OF_ENVELOPE * float(widths @ widths), entries**2 / size)
         return Fill(size, H.nnz, entries, flops, "simplicial")
 
     from kappastar.linalg.cuts import cut_sums
