@@ -11,7 +11,8 @@ from kappastar.families import parse_family
 from kappastar.io import read_matrix
 from kappastar.linalg.matrix import spd_matrix
 from kappastar.solvers.blocks import thin_factors
-from kappastar.solvers.dense.threshold import interior_point, refine
+from kappastar.solvers.dense.threshold import interior_point
+from kappastar.solvers.iterate import Start
 
 
 @pytest.mark.parametrize("sizes", [[1] * 9, [3, 3, 3], [1, 4, 2, 2]])
@@ -59,7 +60,8 @@ def test_a_warm_start_reaches_the_same_answer_in_fewer_steps(spec, rng):
         return next((step, it) for step, it in enumerate(iterates) if it.width <= width)
 
     _, rough = until(1e-3, thin_factors(matrix, family, 1e-3, 0))
-    warm_steps, warm = until(1e-6, refine(matrix, rough, 0))
+    start = Start(rough.metric, rough.witness(), rough.width)
+    warm_steps, warm = until(1e-6, interior_point(matrix, family, 1e-6, 0, start=start))
     cold_steps, cold = until(1e-6, interior_point(matrix, family, 1e-6, 0))
     assert warm.upper == pytest.approx(cold.upper, rel=1e-6)
     assert warm_steps < cold_steps

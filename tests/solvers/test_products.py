@@ -13,9 +13,11 @@ import kappastar as ks
 from kappastar.analysis import routes
 from kappastar.errors import InputError
 from kappastar.families import Diagonal, DirectSum, Full, Kronecker
+from kappastar.families.probing import estimated_traces
+from kappastar.linalg.budget import Budget, finished
 from kappastar.linalg.krylov import Krylov
 from kappastar.linalg.matrix import SPDMatrix, spd_matrix
-from kappastar.solvers.kronecker import from_products, product_baseline
+from kappastar.solvers.kronecker import from_products
 
 
 @pytest.fixture
@@ -61,7 +63,7 @@ def test_a_planted_threshold_is_bracketed(from_products_only, rng, shape, form):
     best = from_products_only(form(H), Kronecker(*shape), tol=0.05)
     assert best.lower <= 8 <= best.upper <= 1.05 * best.lower
     assert best.status == ("converged" if form is np.asarray else "estimated")
-    assert best.certificate.header["witness"]["kind"] == "restricted cut"
+    assert best.certificate.header["witness"]["kind"] == "thin cut"
     assert_honest(best, H)
 
 
@@ -194,7 +196,9 @@ def test_an_unsymmetric_operator_is_refused(rng):
 
 def test_the_baseline_from_products_nearly_whitens_a_product(rng):
     H = kronecker(rng, (8, 12), 1e3)
-    metric = product_baseline(spd_matrix(aslinearoperator(H)), Kronecker(8, 12), 0)
+    metric = finished(
+        estimated_traces(spd_matrix(aslinearoperator(H)), Kronecker(8, 12), rng, Budget(), 12)
+    )
     assert kappa(H, metric.toarray()) < 1.5
 
 

@@ -1,17 +1,16 @@
 """Which solvers answer a question, and in what order. The choice never depends on a clock."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from kappastar.families import ExpFamily, Family, FamilyMetric, LowRank, Scalar
-from kappastar.linalg.arrays import UNIT_ROUNDOFF
+from kappastar.families import ExpFamily, Family, LowRank, Scalar
+from kappastar.linalg.budget import Budget
 from kappastar.linalg.matrix import SPDMatrix, spd_matrix
 from kappastar.linalg.memory import memory_limit, require_memory
 from kappastar.solvers.blocks import thin_factors
-from kappastar.solvers.dense.threshold import WARM_WIDTH, interior_point, refine
+from kappastar.solvers.dense.threshold import TYPICAL_STEPS, hand_over_work, interior_point
 from kappastar.solvers.full import full
-from kappastar.solvers.iterate import Iterate
+from kappastar.solvers.iterate import Iterate, Start
 from kappastar.solvers.kronecker import from_products
 from kappastar.solvers.lowrank import lowrank
 from kappastar.solvers.tasks import on_numpy_threads
@@ -25,12 +24,6 @@ _LARGEST_DENSIFIED = 2500
 _TIGHT_TOLERANCE = 1e-4
 # Flops that the interior-point solver may spend: as a first choice, and where only it will do.
 _ROUTINE_FLOPS, _LAST_RESORT_FLOPS = 2e12, 1e14
-# The interior-point solver's steps from a cold start, and its speed in the units of `effort`.
-_TYPICAL_STEPS, _FLOPS_PER_SECOND, _SECONDS_PER_STEP = 15, 2.5e10, 3e-3
-# The factored solver hands over once it has spent this share of what the rest would cost.
-_FACTORED_SHARE = 0.4
-# A Kronecker metric from products is a better start by about this many Newton steps.
-_STEPS_SAVED_BY_PRODUCTS = 3
 _DENSE = "interior point"
 
 
@@ -64,7 +57,7 @@ def can_use_dense(matrix: SPDMatrix, family: ExpFamily, tol: float = 0.0) -> boo
         return False
     fits = 8 * (32 * size**2 + 3 * unknowns**2) <= memory_limit()
     budget = _LAST_RESORT_FLOPS if family.is_linear or tight else _ROUTINE_FLOPS
-    return fits and _TYPICAL_STEPS * _flops_per_step(family) <= budget
+    return fits and TYPICAL_STEPS * _flops_per_step(family) <= budget
 
 
 def with_entries(matrix: SPDMatrix) -> SPDMatrix:
@@ -96,46 +89,31 @@ def is_full(family: ExpFamily) -> bool:
     return len(family.slots) == 1 and family.slots[0].size == family.size
 
 
-def _thin_stage(matrix: SPDMatrix, family: ExpFamily, tol: float, seed: int) -> Stage:
+def _thin_stage(
+    matrix: SPDMatrix, family: ExpFamily, tol: float, seed: int, budget: Budget | None = None
+) -> Stage:
     """The solver that forms nothing of size d × d."""
     if family.is_linear:
-        return Stage("factored", thin_factors(matrix, family, tol, seed))
-    return Stage("products", on_numpy_threads(from_products(matrix, family, tol, seed)))
+        return Stage("factored", thin_factors(matrix, family, tol, seed, budget))
+    return Stage("products", on_numpy_threads(from_products(matrix, family, tol, seed, budget)))
 
 
 def _thin_then_dense(
     matrix: SPDMatrix, family: ExpFamily, tol: float, seed: int, latest: Callable[[], Iterate]
 ) -> Iterator[Stage]:
     """Thin factors are quick to find the first digits, and Newton steps the last."""
-    thin = _thin_stage(matrix, family, tol, seed)
+    budget = Budget()
+    thin = _thin_stage(matrix, family, tol, seed, budget)
 
     def while_cheaper() -> Iterator[Iterate]:
         for iterate in thin.iterates:
             yield iterate
-            if iterate.effort > _thin_allowance(family, latest().width, tol):
+            if budget.work > hand_over_work(family, latest().width, tol):
                 return
 
     yield Stage(thin.name, while_cheaper())
-    handed_over = latest()
-    if not family.is_linear:
-        assert isinstance(handed_over.metric, FamilyMetric)
-        yield Stage(_DENSE, interior_point(matrix, family, tol, seed, handed_over.metric))
-        return
-    # The dense solver's rounding alone leaves a bracket about this wide.
-    resolution = family.size * handed_over.lower * UNIT_ROUNDOFF
-    if handed_over.width > resolution:
-        yield Stage(_DENSE, refine(matrix, handed_over, seed))
-    if latest().width > max(resolution, handed_over.width / 100):
-        yield Stage(_DENSE, interior_point(matrix, family, tol, seed))
-
-
-def _thin_allowance(family: ExpFamily, width: float, tol: float) -> float:
-    """The effort after which the thin solver hands over a bracket of this width."""
-    step_seconds = _SECONDS_PER_STEP + _flops_per_step(family) / _FLOPS_PER_SECOND
-    if not family.is_linear:
-        return _STEPS_SAVED_BY_PRODUCTS * step_seconds
-    steps_left = _TYPICAL_STEPS if width > WARM_WIDTH else 2 + math.log(max(width / tol, 1), 4)
-    return _FACTORED_SHARE * steps_left * step_seconds
+    start = Start(latest().metric, latest().witness(), latest().width)
+    yield Stage(_DENSE, interior_point(matrix, family, tol, seed, start=start))
 
 
 def _flops_per_step(family: ExpFamily) -> float:

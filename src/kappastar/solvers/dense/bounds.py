@@ -9,7 +9,7 @@ from kappastar.certificates.witnesses import Cut, Pair
 from kappastar.families.base import blockwise
 from kappastar.families.slots import Stacks
 from kappastar.linalg.arrays import Array
-from kappastar.solvers.dense.newton import Point, Problem
+from kappastar.solvers.dense.newton import PrimalDual, Program
 from kappastar.solvers.pair import dominated_pair
 
 # Optimal multipliers mostly have a rank of a few; the rest of X is the barrier's doing.
@@ -18,7 +18,7 @@ _THIN_RANKS = (2, 4, 8, 16, 32)
 _SLACK_SAFETY = 1.25
 
 
-def spectrum(point: Point, rng: np.random.Generator) -> tuple[float, float]:
+def eigenvalue_range(point: PrimalDual, rng: np.random.Generator) -> tuple[float, float]:
     """Safe estimates of the extreme eigenvalues of H̃, a little inside 1 and K."""
     family = point.floor.family
     identity, probe = family.identity_tangent(), rng.standard_normal(family.size)
@@ -29,40 +29,40 @@ def spectrum(point: Point, rng: np.random.Generator) -> tuple[float, float]:
     return below, point.K / above
 
 
-def cut_terms(problem: Problem, point: Point) -> tuple[float, Stacks]:
+def cut_terms(program: Program, point: PrimalDual) -> tuple[float, Stacks]:
     """The offset b and the residual r = Π(Q − P) of the cut with Q ∝ X₀ and P ∝ X₁."""
     X0, X1 = point.floor.X, point.ceiling.X
     trace0, trace1 = np.trace(X0), np.trace(X1)
     offset = -math.log(point.floor_energy / trace0 * point.ceiling_energy / trace1)
-    projections = problem.family.project(X0), problem.family.project(X1)
+    projections = program.family.project(X0), program.family.project(X1)
     return offset, blockwise(lambda Q, P: Q / trace0 - P / trace1, *projections)
 
 
-def cut_witness(problem: Problem, point: Point) -> Cut:
-    whitened = problem.family.congruence(point.frame, problem.H)
+def cut_witness(program: Program, point: PrimalDual) -> Cut:
+    whitened = program.family.congruence(point.frame, program.H)
     X = scipy.linalg.cho_solve(scipy.linalg.cho_factor(whitened), np.tril(point.ceiling.X_factor))
     Y = np.tril(point.floor.X_factor)
-    frame = problem.whole_frame(point)
+    frame = program.whole_frame(point)
     return Cut(frame, 1.0, point.K, X / np.linalg.norm(X), Y / np.linalg.norm(Y))
 
 
-def full_pair(problem: Problem, point: Point) -> Pair:
+def full_pair(program: Program, point: PrimalDual) -> Pair:
     X, Y = np.tril(point.ceiling.X_factor), np.tril(point.floor.X_factor)
-    return dominated_pair(problem.family, problem.whole_frame(point), X, Y)
+    return dominated_pair(program.family, program.whole_frame(point), X, Y)
 
 
-def thin_pair(problem: Problem, point: Point, rng: np.random.Generator) -> tuple[float, Pair]:
+def thin_pair(program: Program, point: PrimalDual, rng: np.random.Generator) -> tuple[float, Pair]:
     """The best pair from the leading eigenvectors of the multipliers, and about what it proves.
 
     Dropping the rest removes most of the gap, which the barrier spreads over all directions.
     """
-    family, frame = problem.family, problem.whole_frame(point)
+    family, frame = program.family, program.whole_frame(point)
     X, Y = _leading_factor(point.ceiling.X, rng), _leading_factor(point.floor.X, rng)
     back = [stack.mT for stack in point.frame]
 
     def energy(V: Array) -> float:
         V = family.apply(back, V)
-        return float(np.vdot(V, scipy.linalg.blas.dgemm(1.0, problem.H.T, V)))
+        return float(np.vdot(V, scipy.linalg.blas.dgemm(1.0, program.H.T, V)))
 
     best: tuple[float, Pair] | None = None
     for rank in _THIN_RANKS:

@@ -1,15 +1,15 @@
 """One semidefinite constraint S ⪰ 0 with its multiplier X, and the Newton algebra on it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
-import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import blas
 
 from kappastar.families import ExpFamily
 from kappastar.families.slots import Stacks
 from kappastar.linalg import dense
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.krylov import Krylov
 
 # Enough to place the boundary within a few percent; a factorisation has the last word.
 _LANCZOS_STEPS = 12
@@ -51,11 +51,9 @@ class Cone:
 
     def slack_rates(self, dS: Stacks, start: Array) -> tuple[float, float]:
         """Estimates of the extreme eigenvalues of S⁻¹dS."""
-        return _ritz_range(
-            lambda v: self.family.apply_tangent(dS, v),
-            lambda v: dense.symmetric_times(self.S_inverse, v),
-            start,
-        )
+        times = partial(self.family.apply_tangent, dS)
+        inner = partial(dense.symmetric_times, self.S_inverse)
+        return _ritz_range(Krylov(times, start, inner=inner), len(start))
 
     def multiplier_rates(self, dX: Array, start: Array) -> tuple[float, float]:
         """Estimates of the extreme eigenvalues of X⁻¹dX."""
@@ -64,28 +62,10 @@ class Cone:
             v = blas.dtrsv(self.X_factor, v, lower=True, trans=1)
             return blas.dtrsv(self.X_factor, dense.symmetric_times(dX, v), lower=True)
 
-        return _ritz_range(whitened, lambda v: v, start)
+        return _ritz_range(Krylov(whitened, start), len(start))
 
 
-def _ritz_range(
-    A: Callable[[Array], Array], B: Callable[[Array], Array], start: Array
-) -> tuple[float, float]:
-    """The extreme Ritz values of A·B, which is self-adjoint in the inner product of B ≻ 0."""
-    steps = min(_LANCZOS_STEPS, len(start))
-    basis, images = np.zeros((2, steps, len(start)))
-    diagonal: list[float] = []
-    off_diagonal = []
-    vector = start
-    for step in range(steps):
-        image = B(vector)
-        length = max(float(vector @ image), 0) ** 0.5
-        if step and length <= 1e-10 * max(np.abs(diagonal)):
-            break
-        off_diagonal.append(length)
-        basis[step], images[step] = vector / length, image / length
-        vector = A(images[step])
-        diagonal.append(float(vector @ images[step]))
-        for _ in range(2):  # one pass leaves too much once S is nearly singular
-            vector = vector - (images @ vector) @ basis
-    values = lapack.dsterf(diagonal, off_diagonal[1:])[0] if len(diagonal) > 1 else diagonal
-    return float(values[0]), float(values[-1])
+def _ritz_range(run: Krylov, size: int) -> tuple[float, float]:
+    for _ in range(min(_LANCZOS_STEPS, size)):
+        run.advance()
+    return run.extremes()

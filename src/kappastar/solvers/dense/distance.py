@@ -14,16 +14,19 @@ from kappastar.families.base import blockwise
 from kappastar.families.slots import Stacks
 from kappastar.linalg import dense
 from kappastar.linalg.arrays import Array, logm, symmetric_part
+from kappastar.linalg.budget import Budget
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.linalg.spectral import narrowest_windows
 from kappastar.solvers.dense.bounds import cut_terms, cut_witness
 from kappastar.solvers.dense.newton import (
     Direction,
-    Point,
-    Problem,
+    PrimalDual,
+    Program,
+    begin,
     factor_newton_matrix,
     follow,
     make_point,
+    step_cost,
 )
 from kappastar.solvers.dense.turning import aligning_turn, turned_metric, turned_witness
 
@@ -49,30 +52,33 @@ def nearest(
     target: float,
     room: Callable[[FamilyMetric], float],
     seed: int,
+    budget: Budget | None = None,
 ) -> Iterator[DistanceIterate]:
     """`feasible` must have κ < target. Each witness is in a frame `aligned` with the start.
 
     Near the end, `room` is asked how far under the target, relatively, such a metric must stay.
+    Raises `OutOfTime` in place of a step that would not end within the budget.
     """
-    family = start.family
-    problem = Problem(family, feasible.frame, family.congruence(feasible.frame, matrix.toarray()))
-    objective = _LeastDistance(problem, start)
-    bottom, top = scipy.linalg.eigvalsh(problem.H)[[0, -1]]
+    family, budget = start.family, budget or Budget()
+    begin(step_cost(family), budget)
+    program = Program.in_frame(matrix, feasible)
+    objective = _LeastDistance(program, start)
+    bottom, top = scipy.linalg.eigvalsh(program.H)[[0, -1]]
 
-    def central(K: float) -> Point | None:
+    def central(K: float) -> PrimalDual | None:
         frame = family.scaled(family.identity(), (K / (bottom * top)) ** 0.25)
         weight = family.norm(objective.towards_start(frame)) ** 2 / (2 * family.size)
-        return make_point(problem, frame, K, lambda S0, S1: (weight * S0, weight * S1))
+        return make_point(program, frame, K, lambda S0, S1: (weight * S0, weight * S1))
 
-    for point in follow(problem, objective, central(target), seed):
+    for point in follow(program, objective, central(target), seed, budget):
         yield (iterate := objective.iterate(point))
         if iterate.upper < max(2 * iterate.lower, _SHORT):
             break
     else:
         return
     K, multipliers = target / (1 + room(iterate.metric)), (point.floor.X, point.ceiling.X)
-    lowered = make_point(problem, point.frame, K, lambda *_: multipliers) or central(K)
-    yield from map(objective.iterate, follow(problem, objective, lowered, seed))
+    lowered = make_point(program, point.frame, K, lambda *_: multipliers) or central(K)
+    yield from map(objective.iterate, follow(program, objective, lowered, seed, budget))
 
 
 def nearest_of_all(
@@ -109,9 +115,9 @@ def aligned(metric: FamilyMetric, start: FamilyMetric) -> FamilyMetric:
 class _LeastDistance:
     """Minimise ½‖g‖² at a fixed K, where g is the traceless part of log(T G₀ Tᵀ)."""
 
-    def __init__(self, problem: Problem, start: FamilyMetric) -> None:
-        self.problem, self.family, self.start = problem, problem.family, start
-        self.start_root = blockwise(np.matmul, problem.origin, start.root)
+    def __init__(self, program: Program, start: FamilyMetric) -> None:
+        self.program, self.family, self.start = program, program.family, start
+        self.start_root = blockwise(np.matmul, program.origin, start.root)
         self.scale_direction = self.family.pack(self.family.identity_tangent())
         self.scale_direction /= math.sqrt(self.family.size)
 
@@ -119,22 +125,22 @@ class _LeastDistance:
         roots = blockwise(np.matmul, frame, self.start_root)
         return self.family.traceless([_log_of_square(root) for root in roots])
 
-    def iterate(self, point: Point) -> DistanceIterate:
+    def iterate(self, point: PrimalDual) -> DistanceIterate:
         family, g = self.family, self.towards_start(point.frame)
-        offset, residual = cut_terms(self.problem, point)
+        offset, residual = cut_terms(self.program, point)
         depth = offset - math.log(point.K) + family.inner(residual, g)
         return DistanceIterate(
-            FamilyMetric(family, self.problem.whole_frame(point)),
+            FamilyMetric(family, self.program.whole_frame(point)),
             depth / family.norm(residual) if depth > 0 else 0.0,
             family.norm(g),
             partial(self._witness, point),
         )
 
-    def _witness(self, point: Point) -> Cut:
-        cut = cut_witness(self.problem, point)
+    def _witness(self, point: PrimalDual) -> Cut:
+        cut = cut_witness(self.program, point)
         return turned_witness(self.family, cut, aligning_turn(cut.frame, self.start))
 
-    def newton_solver(self, point: Point, form: Array) -> Callable[[Array, Array], Direction]:
+    def newton_solver(self, point: PrimalDual, form: Array) -> Callable[[Array, Array], Direction]:
         # The flat Hessian of ½‖g‖²: the identity on traceless tangents.
         form -= np.outer(self.scale_direction, self.scale_direction)
         solve = factor_newton_matrix(self.family, dense.add_to_diagonal(form, 1))

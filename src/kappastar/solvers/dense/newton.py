@@ -12,12 +12,15 @@ from typing import Protocol
 import numpy as np
 from scipy.linalg import lapack
 
-from kappastar.families import ExpFamily
+from kappastar.families import ExpFamily, FamilyMetric
 from kappastar.families.base import blockwise, transposed
 from kappastar.families.form import bilinear_form, gauge_directions
 from kappastar.families.slots import Stacks
 from kappastar.linalg import dense
 from kappastar.linalg.arrays import Array, expm, inverse
+from kappastar.linalg.budget import Budget, OutOfTime, cost
+from kappastar.linalg.framed import Framed
+from kappastar.linalg.matrix import SPDMatrix
 from kappastar.linalg.threads import quiet_blas
 from kappastar.solvers.dense.cone import Cone
 
@@ -36,14 +39,18 @@ _STALL_RATIO, _STALL_STEPS, _MAX_STEPS = 0.8, 6, 200
 
 
 @dataclass(frozen=True)
-class Problem:
+class Program:
     """H is the user's matrix in the frame `origin`, where it is as well conditioned as we know."""
 
     family: ExpFamily
     origin: Stacks
     H: Array
 
-    def whole_frame(self, point: "Point") -> Stacks:
+    @classmethod
+    def in_frame(cls, matrix: SPDMatrix, metric: FamilyMetric) -> "Program":
+        return cls(metric.family, metric.frame, Framed(matrix, metric).toarray())
+
+    def whole_frame(self, point: "PrimalDual") -> Stacks:
         """The point's frame for the user's matrix."""
         return blockwise(np.matmul, point.frame, self.origin)
 
@@ -56,7 +63,7 @@ class Problem:
 
 
 @dataclass(frozen=True)
-class Point:
+class PrimalDual:
     """A strictly feasible frame and K, with definite multipliers."""
 
     frame: Stacks
@@ -80,21 +87,21 @@ Direction = tuple[Array, float]
 
 
 class Objective(Protocol):
-    def newton_solver(self, point: Point, form: Array) -> Callable[[Array, Array], Direction]:
+    def newton_solver(self, point: PrimalDual, form: Array) -> Callable[[Array, Array], Direction]:
         """From Π(R₀) and Π(R₁) to the direction. `form` is the barrier's part of the matrix."""
         ...
 
 
 def make_point(
-    problem: Problem,
+    program: Program,
     frame: Stacks,
     K: float,
     multipliers: Callable[[Array, Array], tuple[Array, Array]],
-) -> Point | None:
+) -> PrimalDual | None:
     """The point, or None if it is not interior. `multipliers` maps S₀⁻¹ and S₁⁻¹ to X₀ and X₁."""
-    family = problem.family
+    family = program.family
     # Recomputed from H each time: a matrix updated in place drifts until its bounds are false.
-    whitened = family.congruence(frame, problem.H)
+    whitened = family.congruence(frame, program.H)
     below = dense.cholesky_in_place(dense.add_to_diagonal(whitened.copy(), -1))
     above = (
         None if below is None else dense.cholesky_in_place(dense.add_to_diagonal(whitened / -K, 1))
@@ -111,15 +118,25 @@ def make_point(
         if factor is None:
             return None
         cones.append(Cone(family, X, factor, S_inverse))
-    whitened_inverse = family.congruence(transposed(blockwise(inverse, frame)), problem.H_inverse)
+    whitened_inverse = family.congruence(transposed(blockwise(inverse, frame)), program.H_inverse)
     energies = map(dense.trace_of_product, (cones[0].X, cones[1].X), (whitened, whitened_inverse))
-    return Point(frame, K, cones[0], cones[1], *energies)
+    return PrimalDual(frame, K, cones[0], cones[1], *energies)
+
+
+def step_cost(family: ExpFamily) -> float:
+    """The work of a step: its d × d algebra, and building and factoring the Newton matrix."""
+    placed = float(sum(slot.entries * slot.copies for slot in family.slots))
+    flops = 11.0 * family.size**3 + 8 * placed**2 + float(family.storage) ** 3 / 3
+    return cost(calls=150, flops=flops)
 
 
 def follow(
-    problem: Problem, objective: Objective, point: Point | None, seed: int
-) -> Iterator[Point]:
-    """This point and those after it, until rounding stops the gap from shrinking."""
+    program: Program, objective: Objective, point: PrimalDual | None, seed: int, budget: Budget
+) -> Iterator[PrimalDual]:
+    """This point and those after it, until rounding stops the gap from shrinking.
+
+    Raises `OutOfTime` in place of a step that would not end within the budget.
+    """
     rng = np.random.default_rng(seed)
     gaps: list[float] = []
     while point is not None and 0 < point.gap < np.inf and len(gaps) < _MAX_STEPS:
@@ -127,16 +144,24 @@ def follow(
         gaps.append(point.gap)
         if _has_stalled(gaps):
             return
+        begin(step_cost(program.family), budget)
         try:
             with (
                 quiet_blas("numpy"),
                 np.errstate(divide="raise", over="raise", invalid="raise"),
             ):
                 point = _advance(
-                    problem, objective, point, rng.standard_normal(problem.family.size)
+                    program, objective, point, rng.standard_normal(program.family.size)
                 )
         except (np.linalg.LinAlgError, FloatingPointError):
             return
+
+
+def begin(work: float, budget: Budget) -> None:
+    """Charge for a step that cannot pause, unless it would not end in time."""
+    if not budget.affords(work):
+        raise OutOfTime
+    budget.charge(work)
 
 
 def _has_stalled(gaps: list[float]) -> bool:
@@ -144,9 +169,11 @@ def _has_stalled(gaps: list[float]) -> bool:
     return opened and len(gaps) > _STALL_STEPS and gaps[-1] > _STALL_RATIO * gaps[-1 - _STALL_STEPS]
 
 
-def _advance(problem: Problem, objective: Objective, point: Point, probe: Array) -> Point | None:
+def _advance(
+    program: Program, objective: Objective, point: PrimalDual, probe: Array
+) -> PrimalDual | None:
     """The next point, or None if rounding allows no step. `probe` starts each Lanczos run."""
-    family, cones = problem.family, (point.floor, point.ceiling)
+    family, cones = program.family, (point.floor, point.ceiling)
     pairs = [(cone.X, dense.add_to_diagonal(cone.S_inverse.copy(), 1)) for cone in cones]
     solve = objective.newton_solver(point, bilinear_form(family, pairs))
     del pairs
@@ -183,7 +210,7 @@ def _advance(problem: Problem, objective: Objective, point: Point, probe: Array)
     fraction = _STEP_FRACTION + _BOLDER * reach**4
     length = min(1.0, fraction * _longest(fastest), _longest(-change / _LARGEST_CHANGE))
     for _ in range(_MAX_BACKTRACKS):
-        moved = _moved(problem, point, direction, dX, length)
+        moved = _moved(program, point, direction, dX, length)
         if moved is not None:
             return moved
         length *= _BACKTRACK
@@ -221,9 +248,9 @@ def _longest(fastest_rate: float) -> float:
 
 
 def _moved(
-    problem: Problem, point: Point, direction: Direction, dX: list[Array], length: float
-) -> Point | None:
-    family, (z, t) = problem.family, direction
+    program: Program, point: PrimalDual, direction: Direction, dX: list[Array], length: float
+) -> PrimalDual | None:
+    family, (z, t) = program.family, direction
     half_step = family.unpack(z * (length / 2))
     forward, backward = blockwise(expm, half_step), [expm(-stack) for stack in half_step]
 
@@ -234,4 +261,4 @@ def _moved(
         return family.congruence(forward, X0), family.congruence(shrunk, X1)
 
     frame = blockwise(np.matmul, backward, point.frame)
-    return make_point(problem, frame, point.K * np.exp(length * t), multipliers)
+    return make_point(program, frame, point.K * np.exp(length * t), multipliers)

@@ -1,6 +1,5 @@
-"""Kronecker families from products with H alone. docs/low-rank-and-kronecker.md has the method."""
+"""Kronecker families, and sums of them, from products with H and solves where it is factored."""
 
-from kappastar.solvers.kronecker.baseline import product_baseline
-from kappastar.solvers.kronecker.search import from_products
+from kappastar.solvers.kronecker.stages import from_products
 
-__all__ = ["from_products", "product_baseline"]
+__all__ = ["from_products"]

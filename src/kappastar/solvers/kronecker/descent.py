@@ -12,16 +12,11 @@ import numpy as np
 from kappastar.families import FamilyMetric
 from kappastar.families.slots import Stacks
 from kappastar.linalg.arrays import Array, power
+from kappastar.linalg.budget import Budget, Task, cost
+from kappastar.linalg.framed import Framed
 from kappastar.linalg.matrix import SPDMatrix
-from kappastar.solvers.kronecker.frames import (
-    Task,
-    Whitened,
-    effort_of,
-    marginal,
-    moved,
-    overlap,
-)
-from kappastar.solvers.kronecker.spectrum import Spectrum, resolving_steps
+from kappastar.solvers.kronecker.samples import Samples, resolving_steps, sample_ends
+from kappastar.solvers.multipliers import overlap
 
 # The first round's step, in log κ, and its power p. Where log κ is below `_FULL_SPREAD`, both are
 # scaled to it, so that κ = 1 is approached at a linear rate.
@@ -40,56 +35,63 @@ _LATEST_SHARE = 0.4
 _DAMPING = 0.3
 # The average weights round t as t³, which forgets the start but still smooths the noise.
 _AVERAGING_POWER = 3
-# One run keeps at most this many single-precision numbers (0.5 GB), but at least this many vectors.
-_BASIS_ENTRIES, _LEAST_ROOM, _MOST_ROOM = 2**27, 16, 1000
-# The effort of a round besides its products: mostly two eigendecompositions of each block.
-_FLOPS_PER_CUBE, _CALLS_PER_ROUND = 40, 25
+# However narrow the bracket at its start, the descent begins no older than this.
+_OLDEST_START = 20.0
+# The work of a round besides its products: mostly two eigendecompositions of each block.
+_FLOPS_PER_CUBE, _CALLS_PER_ROUND = 100, 60
 
 
 class Descent:
     """Its answer is `average`, a running geodesic mean of the iterates."""
 
-    def __init__(self, matrix: SPDMatrix, start: FamilyMetric, rng: np.random.Generator) -> None:
-        self._matrix, self._rng = matrix, rng
+    def __init__(
+        self,
+        matrix: SPDMatrix,
+        start: FamilyMetric,
+        width: float,
+        rng: np.random.Generator,
+        budget: Budget,
+    ) -> None:
+        """The start is within `width` of the optimum in log κ, so no step need be longer."""
+        self._matrix, self._rng, self._budget = matrix, rng, budget
         self.metric = self.average = start
-        self.weights: Stacks = start.family.identity()
-        """The marginals of P + Q of late, in the frame of `metric`: where the two ends live."""
-        self.rounds = self.products = 0
+        self.rounds = 0
         self.is_rough = True
         """Whether the runs are still too short to see the bottom of the spectrum."""
+        # The marginals of P + Q of late, in the frame of `metric`: where the two ends live.
+        self._weights: Stacks = start.family.identity()
+        shortest = _FIRST_STEP * _OLDEST_START**_STEP_EXPONENT
+        self._first_age = (np.clip(width, shortest, _FIRST_STEP) / _FIRST_STEP) ** (
+            1 / _STEP_EXPONENT
+        )
         self._kappa = 1 / matrix.precision
-        self._longest = float(_FIRST_LENGTH)
-        self._samples = np.zeros(matrix.size)
+        self._longest = _FIRST_LENGTH * self._first_age
+        self._last = np.zeros(matrix.size)
 
     def round(self) -> Task[None]:
-        family, age = self.metric.family, 1 + self.rounds / _AGEING_ROUNDS
-        spectrum = yield from self._lanczos(age**_LENGTH_EXPONENT)
-        scale = min(math.log(self._kappa) / _FULL_SPREAD, 1.0) + self._matrix.precision
-        X, Y = spectrum.samples(_FIRST_POWER * age**_POWER_EXPONENT / scale, _SAMPLE_PARTS)
-        if spectrum.is_singular:
-            spectrum.whitened.refuse_if_negative(Y.sum(axis=1), X.sum(axis=1))
+        family, age = self.metric.family, self._first_age + self.rounds / _AGEING_ROUNDS
+        samples = yield from self._sample(age**_LENGTH_EXPONENT)
+        scale = min(math.log(samples.kappa) / _FULL_SPREAD, 1.0) + self._matrix.precision
+        X, Y = samples.columns(_FIRST_POWER * age**_POWER_EXPONENT / scale, _SAMPLE_PARTS)
         step = _FIRST_STEP * age**_STEP_EXPONENT * scale / overlap(family)
         change = [_short_exponential(-step * Z) for Z in self._imbalance(X, Y)]
-        self.metric = moved(self.metric, change)
-        self._samples = (X + Y).sum(axis=1)
+        self.metric = self.metric.moved(change)
+        self._kappa, self._last = samples.kappa, (X + Y).sum(axis=1)
         self.rounds += 1
         share = (_AVERAGING_POWER + 1) / (_AVERAGING_POWER + self.rounds)
         self.average = self.average.towards(self.metric, share)
         cubes = sum(slot.count * slot.size**3 for slot in family.slots)
-        yield effort_of(_FLOPS_PER_CUBE * cubes, _CALLS_PER_ROUND)
+        self._budget.charge(cost(calls=_CALLS_PER_ROUND, flops=_FLOPS_PER_CUBE * cubes))
+        yield
 
-    def _lanczos(self, thoroughness: float) -> Task[Spectrum]:
-        size, whitened = self._matrix.size, Whitened(self._matrix, self.metric)
-        room = np.clip(_BASIS_ENTRIES // size, _LEAST_ROOM, _MOST_ROOM)
-        wanted = min(thoroughness * resolving_steps(whitened, self._kappa), room)
-        steps = int(min(wanted, self._longest))
-        self.is_rough = self._longest < wanted / thoroughness
-        self._longest = min(self._longest * _LENGTH_GROWTH, room)
+    def _sample(self, thoroughness: float) -> Task[Samples]:
+        size, framed = self._matrix.size, Framed(self._matrix, self.metric, self._budget)
+        needed = resolving_steps(framed, self._kappa)
+        steps = int(min(thoroughness * needed, self._longest))
+        self.is_rough = steps < needed
+        self._longest *= _LENGTH_GROWTH
         noise = _FRESH_NOISE / size**0.5 * self._rng.standard_normal(size)
-        spectrum = Spectrum(whitened, self._samples + noise, steps)
-        yield from spectrum.advance(steps)
-        self._kappa, self.products = spectrum.kappa, self.products + steps
-        return spectrum
+        return sample_ends(framed, self._last + noise, steps)
 
     def _imbalance(self, X: Array, Y: Array) -> Stacks:
         """(P − Q)/(P + Q) for the marginals on each slot, with P + Q averaged over a few rounds.
@@ -98,8 +100,8 @@ class Descent:
         """
         share, tangent = max(_LATEST_SHARE, 1 / (1 + self.rounds / 4)), []
         for i, slot in enumerate(self.metric.family.slots):
-            P, Q = marginal(slot, X), marginal(slot, Y)
-            weight = self.weights[i] = (1 - share) * self.weights[i] + share * (P + Q)
+            P, Q = slot.marginal(X), slot.marginal(Y)
+            weight = self._weights[i] = (1 - share) * self._weights[i] + share * (P + Q)
             damping = _DAMPING * np.einsum("caa->ca", weight).mean() + np.finfo(float).tiny
             scaling = power(weight + damping * np.eye(slot.size), -1 / 2)
             tangent.append(scaling @ (P - Q) @ scaling)
