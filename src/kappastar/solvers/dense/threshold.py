@@ -10,7 +10,7 @@ import numpy as np
 from kappastar.certificates.witnesses import Cut, Pair, Witness
 from kappastar.families import ExpFamily, FamilyMetric, as_metric
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
-from kappastar.linalg.budget import Budget, OutOfTime
+from kappastar.linalg.budget import Budget, OutOfTime, finished
 from kappastar.linalg.extremes import Extremes
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.matrix import SPDMatrix
@@ -43,6 +43,8 @@ TYPICAL_STEPS, _SETTLING_STEPS, _GAIN_PER_STEP = 15, 2, 4
 _LINEAR_SHARE, _KRONECKER_SHARE = 0.4, 1.0
 # A warm start that stalls without this gain in the width is followed by a start from the centre.
 _WARM_GAIN = 100
+# Even with no time left, this much work is done for the exact eigenvalues of the first metric.
+_NEGLIGIBLE_WORK = 0.05
 
 
 def interior_point(
@@ -58,9 +60,12 @@ def interior_point(
     After one iterate, it raises `OutOfTime` in place of a step that would not end in time.
     """
     budget, rng = budget or Budget(), np.random.default_rng(seed)
-    metric = as_metric(family, start.metric) if start else family.fit(matrix, seed, budget)
-    if not budget.affords(Opening.cost(family)):
-        if start is None or start.width is None:  # otherwise the caller has a better one
+    if start is None:
+        metric = finished(family.first_guess(matrix, rng, budget))
+    else:
+        metric = as_metric(family, start.metric)
+    if not budget.affords(Opening.cost(family)) and Opening.cost(family) > _NEGLIGIBLE_WORK:
+        if start is None or start.width is None:  # otherwise the caller has measured it
             yield from _measured_only(matrix, metric, tol, rng, budget)
         raise OutOfTime
     opening = Opening(matrix, metric, budget)
