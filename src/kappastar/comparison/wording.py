@@ -5,7 +5,9 @@ from decimal import Decimal
 
 from kappastar.comparison.rows import Row
 from kappastar.families import Diagonal, ExpFamily, Family, Scalar
-from kappastar.results.tables import estimate, shortened
+from kappastar.results.tables import counted as counted
+from kappastar.results.tables import duration as duration
+from kappastar.results.tables import shortened
 
 INTERRUPTED = "The comparison was interrupted, so this covers only the rows above."
 
@@ -58,15 +60,6 @@ def is_optimal(row: Row) -> bool:
     if row.role != "best" or row.lacks_lower_bound or not (row.lower and row.upper):
         return False
     return row.upper <= _WIDEST_OPTIMAL * row.lower
-
-
-def duration(seconds: float) -> str:
-    value, unit = (seconds * 1e3, "ms") if seconds < 0.9995 else (seconds, "s")
-    return f"{value:,.0f} {unit}" if value >= 9.95 else f"{estimate(value, 2)} {unit}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def rounded(value: float, direction: Callable[[Decimal], int], digits: int = 2) -> str:

@@ -40,7 +40,7 @@ def fit(
     matrix = described_matrix(H, gram=gram, shift=shift, triangle=triangle, diagonal=diagonal)
     seed, budget = whole_number(seed, "the seed", least=0), Budget(time_limit)
     chosen = parse_family(family, matrix.size)
-    with _diagnosed(matrix):
+    with diagnosed(matrix):
         if matrix.is_operator or matrix.size <= _CHECKED_SIZE:
             _ = matrix.solve
         chosen = chosen.on(matrix)
@@ -73,12 +73,12 @@ def baseline(
     """
     matrix = described_matrix(H, gram=gram, shift=shift, triangle=triangle, diagonal=diagonal)
     chosen = parse_family(family, matrix.size)
-    with _diagnosed(matrix):
+    with diagnosed(matrix):
         return chosen.on(matrix).baseline(matrix, seed)
 
 
 @contextmanager
-def _diagnosed(matrix: SPDMatrix) -> Iterator[None]:
+def diagnosed(matrix: SPDMatrix) -> Iterator[None]:
     """Where a part of H turns out not to be positive definite, raise the error of `best`."""
     try:
         if matrix.diagonal is not None and matrix.diagonal.min() <= 0:

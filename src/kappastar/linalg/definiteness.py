@@ -59,19 +59,8 @@ def check_operator(
     shift: float,
 ) -> None:
     """Probe symmetry and definiteness with a few products. Passing proves neither."""
-    roots = np.ones(size) if diagonal is None or diagonal.min() <= 0 else np.sqrt(diagonal)
-
-    def scaled(x: Array) -> Array:
-        """With a unit diagonal, so that penalty rows do not bury the others in their rounding."""
-        return apply(x / roots) / roots
-
-    x, y = np.random.default_rng(0).standard_normal((2, size))
-    Hx, Hy = scaled(x), scaled(y)
-    if abs(y @ Hx - x @ Hy) > precision**0.6 * (np.linalg.norm(Hx) + np.linalg.norm(Hy)):
-        raise InputError(
-            f"the operator is not symmetric: for random x and y, yᵀHx is {y @ Hx:.10g} but xᵀHy is "
-            f"{x @ Hy:.10g}. Use gram=True to work on AᵀA"
-        )
+    check_symmetric(apply, size, diagonal, precision)
+    roots, scaled = _on_unit_diagonal(apply, size, diagonal)
     smallest, largest = _ritz_range(scaled, size, _PROBE_STEPS)
     zero = _SINGULAR_ROUNDINGS * precision * largest
     # Constant vectors are the null space of Laplacians, which Lanczos would be slow to find.
@@ -82,6 +71,28 @@ def check_operator(
         smallest, largest = _ritz_range(apply, size, _DIAGNOSIS_STEPS)
         smallest = min(smallest, 0.0, 0.0 if diagonal is None else diagonal.min())
         raise not_definite(smallest, largest, precision, shift)
+
+
+def check_symmetric(
+    apply: Callable[[Array], Array], size: int, diagonal: Array | None, precision: float
+) -> None:
+    """Probe an operator's symmetry with two products."""
+    _, scaled = _on_unit_diagonal(apply, size, diagonal)
+    x, y = np.random.default_rng(0).standard_normal((2, size))
+    Hx, Hy = scaled(x), scaled(y)
+    if abs(y @ Hx - x @ Hy) > precision**0.6 * (np.linalg.norm(Hx) + np.linalg.norm(Hy)):
+        raise InputError(
+            f"the operator is not symmetric: for random x and y, yᵀHx is {y @ Hx:.10g} but xᵀHy is "
+            f"{x @ Hy:.10g}. Use gram=True to work on AᵀA"
+        )
+
+
+def _on_unit_diagonal(
+    apply: Callable[[Array], Array], size: int, diagonal: Array | None
+) -> tuple[Array, Callable[[Array], Array]]:
+    """So that penalty rows do not bury the others in their rounding."""
+    roots = np.ones(size) if diagonal is None or diagonal.min() <= 0 else np.sqrt(diagonal)
+    return roots, lambda x: apply(x / roots) / roots
 
 
 def not_definite(smallest: float, largest: float, precision: float, shift: float) -> InputError:

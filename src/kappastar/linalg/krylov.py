@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
-from scipy.linalg.lapack import dptsv
+from scipy.linalg.lapack import dptsv, dsterf
 
-from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
+from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array, Indices
 
 _ERRORS = np.geomspace(1e-15, 1e15, 511).tolist()
 # A larger basis costs more in memory than running the recurrence again does in time.
@@ -47,6 +47,9 @@ class Krylov:
         self._basis: list[Array] = []
         self._dtype = dtype
         self.exhausted = False
+        self.residual = 1.0
+        """What CG would have left of the start by now, as a share of its length."""
+        self._pivot = np.inf
         length, image = self._measured(start)
         self._vector, self._image, self._previous = start / length, image / length, 0 * start
 
@@ -64,6 +67,9 @@ class Krylov:
         residual -= self._diagonal[-1] * self._vector
         length, image = self._measured(residual)
         self.exhausted = length <= UNIT_ROUNDOFF * abs(self._diagonal[-1])
+        coupling = self._off_diagonal[-1]
+        self._pivot = self._diagonal[-1] - coupling * (coupling / self._pivot) or np.inf
+        self.residual *= length / abs(self._pivot)
         if not self.exhausted:
             self._off_diagonal.append(length)
             residual /= length
@@ -86,6 +92,11 @@ class Krylov:
             for i in (0, steps - 1)
         )
         return float(scale * least), float(scale * greatest)
+
+    def ritz_values(self, steps: int | None = None) -> Array:
+        """All of them in increasing order, now or as they were after `steps` steps."""
+        diagonal, off_diagonal, scale = self._tridiagonal(steps or self.steps)
+        return scale * (dsterf(diagonal, off_diagonal)[0] if len(off_diagonal) else diagonal)
 
     def end(self, sign: int, risk: float) -> End:
         """The top of a positive spectrum, or for sign −1 the bottom. `risk` is that of a miss.
@@ -131,6 +142,11 @@ class Krylov:
         weights = scipy.linalg.eigh_tridiagonal(diagonal, off_diagonal, False, "i", (index,) * 2)[1]
         vector = self._combined(weights.T)[:, 0]
         return vector / scipy.linalg.norm(vector)
+
+    def ritz_vectors(self, indices: Indices) -> Array:
+        """The Ritz vectors of these nodes of the `quadrature`, as columns."""
+        diagonal, off_diagonal, _ = self._tridiagonal(self.steps)
+        return self._combined(scipy.linalg.eigh_tridiagonal(diagonal, off_diagonal)[1].T[indices])
 
     def _combined(self, weights: Array) -> Array:
         """A column for each row of weights on the basis."""

@@ -129,6 +129,15 @@ def estimate(value: float, digits: int = 3) -> str:
     return readable(f"{value:.{digits}g}", digits)
 
 
+def duration(seconds: float) -> str:
+    value, unit = (seconds * 1e3, "ms") if seconds < 0.9995 else (seconds, "s")
+    return f"{value:,.0f} {unit}" if value >= 9.95 else f"{estimate(value, 2)} {unit}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def readable(numeral: str, digits: int) -> str:
     """The same number, as 5.310, 22,270 or 7.569e8: with an exponent only if it would be long."""
     number = Decimal(numeral)
