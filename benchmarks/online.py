@@ -13,9 +13,6 @@ from pathlib import Path
 
 import numpy as np
 import streams
-from pymanopt.manifolds import SymmetricPositiveDefinite
-from pyriemann.geometry.distance import distance_riemann
-from pyriemann.geometry.tangentspace import exp_map_riemann, log_map_riemann
 from threadpoolctl import threadpool_limits
 
 from kappastar import online
@@ -49,6 +46,11 @@ def away(space, x, distance, rng):
 
 
 def geometry(quick):
+    # Only this table needs the peers.
+    from pymanopt.manifolds import SymmetricPositiveDefinite
+    from pyriemann.geometry.distance import distance_riemann
+    from pyriemann.geometry.tangentspace import exp_map_riemann, log_map_riemann
+
     header("SPD geometry", "Operation", "n", "Ours, µs", "pymanopt, µs", "pyRiemann, µs", "Ratio")
     rng = np.random.default_rng(0)
     for n, calls in (8, 200), (64, 20):
@@ -133,7 +135,7 @@ def matrices(quick, emg):
     cases = {} if emg is None else {"EMG": emg}
     for kind, samples in zip((*DEVELOPED_ON, *FRESH), cycle((12, 100, 30))):
         rng = generator(kind.__name__, samples)
-        stream = streams.covariances(rng, kind(rng, 500, 8), samples)
+        stream = streams.covariances(rng, kind(rng, 400, 8), samples)
         cases[f"{label(kind)}, {samples} samples"] = stream
     ratios = []
     for (name, stream), loss in product(cases.items(), ("condition", "distance")):
@@ -158,9 +160,9 @@ def likelihood(quick, emg):
         cases["one draw from each EMG covariance (fresh)"] = drawn[:, None]
     for kind, d in product((*DEVELOPED_ON, *FRESH), (4, 12)):
         rng = generator(kind.__name__, d)
-        cases[f"{label(kind)}, d = {d}"] = streams.observations(rng, kind(rng, 1500, d))[:, None]
+        cases[f"{label(kind)}, d = {d}"] = streams.observations(rng, kind(rng, 1000, d))[:, None]
     rng = generator("heavy tails")
-    heavy = streams.observations(rng, streams.wandering(rng, 1500, 8), freedom=4)
+    heavy = streams.observations(rng, streams.wandering(rng, 1000, 8), freedom=4)
     cases["Student's t with 4 degrees (fresh), d = 8"] = heavy[:, None]
     gaps = []
     for name, batches in cases.items():
@@ -173,7 +175,7 @@ def likelihood(quick, emg):
 
 
 def structure(quick):
-    T, families = 10 if quick else 1000, ("kron:8x8", "block:8", "full")
+    T, families = 10 if quick else 600, ("kron:8x8", "block:8", "full")
     header(
         f"{T:,} single observations of size 64: mean loss less that of the tuned full average",
         *("Stream", "Tuned average", *families),
@@ -182,7 +184,8 @@ def structure(quick):
         "channels × time": streams.channels_by_time(generator("channels"), T),
         "independent groups (fresh)": streams.independent_groups(generator("groups"), T),
         "patches of a photograph (fresh)": streams.photograph("china.jpg", T),
-        "handwritten digits": streams.digits(T),
+        "handwritten digits, centred and dithered": streams.digits(T),
+        "handwritten digits, raw": streams.load_digits().data[:T],
     }.items():
         tuned = streams.tuned_likelihood_average(X[:, None])
         gaps = (tracked(X, family, "likelihood") - tuned for family in families)

@@ -145,6 +145,14 @@ def test_it_recovers_from_an_outlier_and_from_a_stuck_signal(family, rng):
     assert np.mean(list(map(tracker_of(family).update, X))[-20:]) < 6
 
 
+def test_a_safeguard_that_reaches_a_singular_matrix_voids_the_bound_and_no_more(monkeypatch):
+    monkeypatch.setattr("kappastar.online.tracking.likelihood._SAFEGUARD_REACH", 30)
+    tracker = tracker_of("full", 2, radius=200)
+    losses = [tracker.update([1, 1]) for _ in range(30)]
+    assert tracker.regret_bound(1) == math.inf
+    assert max(losses[1:]) < 1.01
+
+
 def test_units_do_not_matter(rng):
     X = draws(rng, random_spd(rng, 6, 30), 20)
     plain, tiny = (np.array(list(map(tracker_of("kron:2x3").update, s * X))) for s in (1, 1e-20))

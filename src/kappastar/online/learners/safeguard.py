@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from kappastar.linalg.arrays import Array
 from kappastar.manifolds.matrices import SingularPoint
 from kappastar.online.domains.base import Domain
@@ -13,16 +15,18 @@ from kappastar.online.projections import Projection, pull
 
 @dataclass(frozen=True)
 class Safeguard:
-    """Algorithm 3 with steps of D/E times the gradient. It plays whenever play lags it by R·E.
+    """Algorithm 3 with steps of D/E times the gradient. Its regret is about B = (2R²/D + ζD)E.
 
-    While it plays the lag stands still, so the lag never exceeds R·E and one round's difference.
+    It plays whenever play lags it by more than B. The lag then stands still, so it never exceeds B
+    and one round's difference. A smaller allowance would lower the bound by half at most, and
+    would sooner trade the experts' caution for its gain.
 
     Attributes:
         point: What it would play next.
         reach: D, the length of its first step.
         energy: E = √Σ‖gᵢ‖², over its own gradients.
         lag: The total loss of the points played, less its own.
-        lost: A step ended at a matrix that is singular to rounding, so it has stopped.
+        lost: It reached a matrix too near to singular for double precision, and has stopped.
     """
 
     point: Array
@@ -32,7 +36,7 @@ class Safeguard:
     lost: bool = False
 
     def takes_over(self, domain: Domain) -> bool:
-        return not self.lost and self.lag > domain.outer_radius * self.energy
+        return not self.lost and self.lag > self._allowance(domain)
 
     def after(
         self, domain: Domain, loss: Loss, played_loss: float, t: int, max_calls: int
@@ -49,14 +53,20 @@ class Safeguard:
         if self.lost:
             return math.inf
         R, D, G = domain.outer_radius, self.reach, lipschitz
-        descent = (2 * R**2 / D + domain.constants.zeta * D) * self.energy
         shrinking = SHRINK * G * R * (2 * math.sqrt(rounds) + R / D * (1 + math.log(rounds or 1)))
-        return descent + shrinking + R * self.energy + 2 * R * G
+        return 2 * self._allowance(domain) + shrinking + 2 * R * G
+
+    def _allowance(self, domain: Domain) -> float:
+        R, D = domain.outer_radius, self.reach
+        return (2 * R**2 / D + domain.constants.zeta * D) * self.energy
 
     def _stepped(
         self, domain: Domain, loss: Loss, played_loss: float, t: int, max_calls: int
     ) -> tuple["Safeguard", list[Projection]]:
-        (value,), (gradient,), (size,) = loss._slopes(domain.space, self.point[None])
+        with np.errstate(over="ignore", invalid="ignore"):
+            (value,), (gradient,), (size,) = loss._slopes(domain.space, self.point[None])
+        if not math.isfinite(value + size):
+            return replace(self, lost=True), []
         counted = replace(
             self, energy=math.hypot(self.energy, size), lag=self.lag + played_loss - value
         )

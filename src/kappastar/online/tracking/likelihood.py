@@ -26,12 +26,12 @@ from kappastar.online.projections import Projection
 from kappastar.online.tracking.covariances import ShrunkAverages
 from kappastar.online.tracking.goal import (
     CHUNK_ENTRIES,
-    LARGEST_RADIUS,
     Averages,
     Goal,
     Sample,
     StreamReader,
 )
+from kappastar.online.tracking.observations import LOUDEST, QUIETEST
 
 # From one batch to the whole past. A rate that is off by √2 adds 6% to the excess loss.
 _RATES = (*(0.5**k for k in range(10)), 0.0)
@@ -46,7 +46,7 @@ _TEMPERING = 0.5
 # its factor, at a rate that adds under 0.005 to a round's loss. Beyond these bounds a surprise is
 # an outlier or a jump, and the averages must answer it.
 _INFLATION_RATE, _INFLATION_BOUNDS = 1 / 128, (0.5, 4.0)
-# With the baselines a round holds some 400 copies of the factors: 1 GB at this many entries.
+# With the baselines a round holds some 600 copies of the factors: 1.5 GB at this many entries.
 _MOST_ENTRIES = 300_000
 # The loss grows exponentially as G shrinks, so the safeguard's steps change it by e at most.
 _SAFEGUARD_REACH = 1.0
@@ -154,8 +154,8 @@ class LikelihoodGoal(Goal):
                 f"to {_MOST_ENTRIES:,}. Choose a family with smaller blocks or Kronecker factors"
             )
         self.space = FamilyManifold(parsed)
-        # No step depends on the radius, so each eigenvalue can have all the room.
-        self.largest_radius = LARGEST_RADIUS * math.sqrt(size)
+        # No step depends on the radius, so each eigenvalue can have the whole range of variances.
+        self.largest_radius = 2 * math.log(LOUDEST / QUIETEST) * math.sqrt(size)
 
     def loss(self, data: Array, target: Array | None = None) -> Loss:
         at = self.space, data

@@ -203,7 +203,9 @@ class Tracker:
             value = loss.value(played)
             if state and sample:
                 # One observation says little of the shape, so play shows how far that reaches.
-                cramped = [played] if touching and self.loss == _LIKELIHOOD else []
+                cramped = (
+                    [played] if touching and state.advisers and self.loss == _LIKELIHOOD else []
+                )
                 state = self._widened(state, loss, [sample.target, *cramped])
                 if state.advisers:
                     advisers = state.advisers.after(sample, played)
