@@ -188,6 +188,13 @@ def test_bad_options(options, cause):
         tracker_of("full", **options)
 
 
+def test_collinear_observations_still_get_a_report(rng):
+    X = rng.standard_normal((60, 1)) * [1, 2, 3]
+    report = online.track(X, loss="likelihood", center=np.eye(3), radius=100)
+    assert report.mean_loss < report.baselines["none"]
+    assert report.regret is None or report.regret > 0
+
+
 def test_a_stream_of_zeros_is_named():
     with pytest.raises(InputError, match="every observation is zero"):
         online.track(np.zeros((3, 2)), loss="likelihood")

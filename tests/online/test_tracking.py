@@ -92,6 +92,14 @@ def test_it_keeps_up_where_the_ordinary_average_is_the_better_kind(rng):
     assert report.mean_loss < 1.01 * arithmetic < geodesic
 
 
+@pytest.mark.parametrize("learner", ["drift", "separation"])
+def test_the_regret_is_within_the_trackers_bound(stream, learner):
+    options = {"loss": "distance", "learner": learner, "center": stream[0], "radius": 1}
+    tracker, report = online.Tracker(**options), online.track(stream, **options)
+    total = sum(map(tracker.update, stream))
+    assert report.regret + report.regret_gap < tracker.regret_bound() < total
+
+
 def test_the_cap_holds_in_every_round_of_the_default_learner(stream):
     _, metrics = played(stream[:12], "full", max_condition=2, hindsight=False)
     assert 1.7 < max(map(np.linalg.cond, metrics)) <= 2

@@ -74,10 +74,10 @@ def best_vertex(domain: Domain, x: Array, gradient: Array) -> tuple[Array, float
 
 def lowest_between(space: Manifold, value: Callable[[Array], float], x: Array, y: Array) -> Array:
     """The minimum of a convex function on the geodesic from x to y."""
-    velocity = space.log(x, y)
+    # A smooth minimum shows in the values only to half of the digits.
     inside = scipy.optimize.minimize_scalar(
-        lambda t: value(space.exp(x, t * velocity)), bounds=(0, 1), options={"xatol": 1e-8}
+        lambda t: value(space.geodesic(x, y, t)), bounds=(0, 1), options={"xatol": 1e-8}
     )
     if value(y) <= inside.fun:
         return y
-    return space.exp(x, inside.x * velocity) if inside.fun < value(x) else x
+    return space.geodesic(x, y, inside.x) if inside.fun < value(x) else x

@@ -16,11 +16,13 @@ from kappastar.online.offline import MAX_DILATION_DIM, Objective, dilation_searc
 
 # Gradient descent settles a smooth minimum in this many steps. Kinks need the dilations.
 _SMOOTH_STEPS = 40
-# The bound combines the latest probes: twice the dimension and a few, but no more than this.
+# The bound combines the latest probes: twice the dimension and a few, but no more than this,
+# since the least-squares problem costs their cube.
 _MOST_PROBES = 400
 # Scaling a boundary point by this much, either way, outweighs rounding.
 _HAIR = 1e-9
-# Probes that tighten the bound lie this share of the outer radius from the best point.
+# Probes that tighten the bound lie this share of the outer radius from the best point: across
+# a kink, but too near for curvature to count. Past this many, the dilations are cheaper.
 _NUDGE, _MOST_NUDGES = 1e-6, 40
 
 

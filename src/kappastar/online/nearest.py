@@ -7,6 +7,7 @@ from kappastar.online.projections import MAX_CALLS, Projection
 
 # A landing this far inside, as a share of the slack, survives rounding.
 _CLEARANCE = 1e-12
+# About the least gap that values in double precision can show at a smooth minimum.
 _TOL = 1e-7
 
 

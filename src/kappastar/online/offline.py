@@ -13,14 +13,15 @@ Objective = Callable[[Array], tuple[float, Array]]
 
 # A step that still fails after shrinking by 4¹⁰ has met a kink, a wall or rounding.
 _BACKTRACKS = 10
-# A local search ends when a step gains this little, relatively, or after this many steps.
+# A local search ends when a step gains this little, relatively, or after this many steps:
+# the first is a few digits above rounding, and the second four times the usual need.
 _SETTLED, _STEPS = 1e-12, 500
 # Shor's usual settings: the dilation, and how the step follows the length of each line search.
 _DILATION = 3.0
 _SHORTEN, _LENGTHEN, _PATIENCE = 0.95, 1.2, 3
 # Steps this much shorter than the longest are lost in rounding.
 _RESOLUTION = 1e-15
-# The method keeps a dense square matrix of this size.
+# The method keeps a dense square matrix of this size: 50 MB.
 MAX_DILATION_DIM = 2500
 
 

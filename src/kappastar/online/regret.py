@@ -18,12 +18,13 @@ from kappastar.online.learners.base import Learner, in_round
 from kappastar.online.losses import Loss, checked_gradient, checked_value
 from kappastar.online.minimise import Minimum, minimise
 
-# Up to this many rounds, every interval is solved.
+# Up to this many rounds, every interval is solved: 136 of them, about what a search costs.
 _EXHAUSTIVE_ROUNDS = 16
 # A longer run seeds its search with the whole run, its halves, and so on down to these pieces.
 _PIECES = (1, 2, 4, 8)
 # Seeds and the steps between them only steer the search, so they need few digits.
 _SEED_TOL = 1e-3
+# Most seeds climb to the same interval, so only the best few are followed.
 _REFINED_SEEDS = 3
 # About what a step of Frank–Wolfe spends of the budget.
 _PASSES_A_LINE_SEARCH = 20

@@ -12,6 +12,7 @@ from kappastar.online.offline import MAX_DILATION_DIM, dilation_search
 
 # A centre that holds this share of the thinnest member's inner ball is not worth improving.
 _CENTRED = 0.9
+# Any interior point is a valid centre, so the search ends after about a second.
 _SEARCH_STEPS = 1000
 
 

@@ -13,6 +13,10 @@ from kappastar.online.learners.base import Learner, LearnerWarning, follows_pape
 from kappastar.online.losses import Loss, checked_gradient
 from kappastar.online.projections import MAX_CALLS, settle
 
+# The practical schedule's factors on the theorems' rates. Any keep those rates; on balls these
+# learn within a thousand rounds, at under one oracle call a round.
+_TOLERANCE, _BLOCK, _STRONGLY_CONVEX_BLOCK = 0.01, 0.2, 0.1
+
 
 class LinearOracleLearner(Learner):
     """Regret O(T^¾), or O(T^⅔ log T) if strongly convex, from O(T) oracle calls (Algorithm 8).
@@ -74,8 +78,13 @@ class LinearOracleLearner(Learner):
         R, zeta, T, G = self._sizes
         if self.strong_convexity:
             base = (G / (self.strong_convexity * (block + 3))) ** 2
-            return self._tolerance_scale * base * (400 * zeta if self._paper else 0.01)
-        return self._tolerance_scale * R**2 / math.sqrt(T) * (60 * zeta**2 if self._paper else 0.01)
+            return self._tolerance_scale * base * (400 * zeta if self._paper else _TOLERANCE)
+        return (
+            self._tolerance_scale
+            * R**2
+            / math.sqrt(T)
+            * (60 * zeta**2 if self._paper else _TOLERANCE)
+        )
 
     def regret_bound(self, lipschitz: float | None = None) -> float:
         """What the regret so far cannot exceed, given an exact oracle.
@@ -124,9 +133,11 @@ class LinearOracleLearner(Learner):
     def _block_length(self) -> int:
         R, _, T, G = self._sizes
         if self.strong_convexity:
-            rounds = (self.strong_convexity * R * T / G) ** (2 / 3) * (1 if self._paper else 0.1)
+            rounds = (self.strong_convexity * R * T / G) ** (2 / 3) * (
+                1 if self._paper else _STRONGLY_CONVEX_BLOCK
+            )
         else:
-            rounds = math.sqrt(T) * (5 if self._paper else 0.2)
+            rounds = math.sqrt(T) * (5 if self._paper else _BLOCK)
         return math.ceil(round(rounds, 9))
 
     def _warn_if_frozen(self) -> None:

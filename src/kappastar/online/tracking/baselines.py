@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kappastar.linalg.arrays import Array
+from kappastar.manifolds.matrices import SingularPoint
 from kappastar.online.domains.base import Domain
 from kappastar.online.losses import Loss
 from kappastar.online.minimise import Minimum, minimise
@@ -66,11 +67,17 @@ class RunningBaselines:
 
 def best_fixed_metric(
     goal: Goal, domain: Domain, stream: Sequence[Any], reader: StreamReader, last: Array
-) -> Minimum:
-    """The member of the domain with the least mean loss. `last` is the tracker's final point."""
+) -> Minimum | None:
+    """The member of the domain with the least mean loss. `last` is the tracker's final point.
+
+    None if it is singular to rounding, as for the likelihood of observations that span too little.
+    """
     objective, entries = goal.mean_loss(stream, reader)
     start = min(domain.center, last, key=lambda x: objective(x)[0])
     passes = min(max(_ENTRIES // entries, _FEWEST_PASSES), _MOST_PASSES)
     # A flat family allows a step across the whole ball, which could leave the range of doubles.
     stride = 2 * goal.space.size**0.5
-    return minimise(domain, objective, tol=_TOL, budget=passes, stride=stride, start=start)
+    try:
+        return minimise(domain, objective, tol=_TOL, budget=passes, stride=stride, start=start)
+    except SingularPoint:
+        return None

@@ -37,7 +37,7 @@ class TrackReport(Printable):
 
     Attributes:
         regret: The tracker's total loss less that of the best fixed metric in its domain; negative
-            where following the drift pays. None if that metric was not computed.
+            where following the drift pays. None if that metric was not computed, or is singular.
         regret_gap: The search for that metric may have missed this much more regret.
         baselines: The mean losses of "none", "previous", "moving_average" (geodesic),
             "arithmetic_average" and "best_fixed". Observations have no previous matrix and no

@@ -203,10 +203,9 @@ class Tracker:
             value = loss.value(played)
             if state and sample:
                 # One observation says little of the shape, so play shows how far that reaches.
-                cramped = (
-                    [played] if touching and state.advisers and self.loss == _LIKELIHOOD else []
-                )
-                state = self._widened(state, loss, [sample.target, *cramped])
+                grows = touching and (self.loss, self.learner) == (_LIKELIHOOD, _DRIFT)
+                points = [sample.target, played] if grows else [sample.target]
+                state = self._widened(state, loss, points)
                 if state.advisers:
                     advisers = state.advisers.after(sample, played)
                     state = replace(state, advisers=advisers)
