@@ -8,11 +8,12 @@ Where the base is exp(L) and H's partial traces are known, L-BFGS lowers this al
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
+from scipy.sparse.linalg import LinearOperator
 
-from kappastar.families.base import ExpFamily
+from kappastar.families.base import ExpFamily, blockwise, transposed
 from kappastar.families.corrections import CorrectedMetric
 from kappastar.families.cross import cross_estimate
 from kappastar.families.deflation import Deflation, deflations
@@ -20,7 +21,7 @@ from kappastar.families.lowrank import Corrected
 from kappastar.families.metrics import FamilyMetric, Metric
 from kappastar.families.partial_traces import PartialTraces
 from kappastar.families.whitening import converged, entries_for
-from kappastar.linalg.arrays import Array, expm
+from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array, expm, spectral
 from kappastar.linalg.budget import Budget, Task
 from kappastar.linalg.eigenpairs import Eigenpairs, is_direct, readable
 from kappastar.linalg.framed import Framed
@@ -37,10 +38,17 @@ _TRACE_PROBES = 8
 # cost. The second is for iterated eigenpairs, where each step takes a hundred products.
 _DIRECT_SHARE, _ITERATED_SHARE = 1e-7, 1e-2
 _MAX_STEPS = 400
-# What the ends of the window cost at κ = 1.0001.
-_EXACT = 2.5e-9
-# The objective has local minima. Further starts are tried while the fit has cost less than this.
-_RESTART_WORK = 0.25
+# What the ends of the window cost at κ = 1.0001, and at κ = 5.
+_EXACT, _NEAR = 2.5e-9, 0.65
+# The objective has local minima. Further starts are tried while the fit has cost less than this:
+# the second where H is near the family, since it may then be inside.
+_RESTART_WORK = 0.03, 0.7
+# A descent can leave a column on two rows or one, where Σv⁴ is over this, and there do little.
+_LOCAL = 0.4
+# Two descents into one minimum end nearer to each other than this.
+_NEW_MINIMUM = 1e-5
+# The objective is uncertain by this share of the most that an eigenvalue moves, up or down.
+_NOISE = 16 * UNIT_ROUNDOFF
 
 
 def average_case_fit(
@@ -103,37 +111,45 @@ class FactorAnalysis:
             self.best = self._point(plain)
             return
         cross = cross_estimate(self._matrix, plain, self._family.rank, self._rng, budget)
-        if cross is not None and cross[1]:
-            self.best = self._point(cross[0])
+        points = [] if cross is None else [self._point(cross[0])]
+        if cross is not None and cross[1] and points[0].misfit <= _EXACT:
+            self.best = points[0]
             return
-        points = [self._point(plain)] + ([] if cross is None else [self._point(cross[0])])
-        points.sort(key=lambda point: point.value)
-        self.best = points[0]
+        points.append(self._point(plain))
+        self.best = min(points, key=_value)
         yield
-        if self._traces is None:
+        if self._traces is None or self.best.misfit <= _EXACT:
             return
-        yield from self._descend(points[0])
-        for point, from_top in self._restarts(plain, points[1:]) if self._is_direct else ():
+        if self._matrix.solve is not None:
+            points.append(self._point(self._fit_of_inverse(plain.family)))
+        self.best = min(points, key=_value)
+        for point, from_top in self._starts(sorted(points, key=_value), plain):
             yield from self._descend(point, from_top)
-            if budget.work - began > _RESTART_WORK:
+            allowed = _RESTART_WORK[self.best.misfit <= _NEAR]
+            if self.best.misfit <= _EXACT or budget.work - began > allowed:
                 return
 
-    def _restarts(
-        self, plain: FamilyMetric, others: list[Point]
-    ) -> Iterator[tuple[Point, int | None]]:
+    def _fit_of_inverse(self, family: ExpFamily) -> FamilyMetric:
+        """The inverse of H⁻¹'s baseline. It lies below a base to which H adds, as Jacobi lies above."""
+        matrix, solve = self._matrix, self._matrix.solve
+        inverse = LinearOperator((matrix.size,) * 2, solve, matmat=solve, dtype=np.float64)
+        metric = family.baseline(SPDMatrix(inverse), self._seed, self._budget)
+        return family.member(transposed(metric.root))
+
+    def _starts(self, points: list[Point], plain: FamilyMetric) -> Iterator[tuple[Point, int | None]]:
         """Starts, some with the number of eigenvalues that must move at the top."""
-        rank = self.best.deflation.rank
-        # Each share of the rank between the ends has its own minimum. The likeliest come first.
-        splits = sorted(
-            range(rank + 1), key=lambda p: (0 < p < rank, abs(p - self.best.deflation.from_top))
-        )
-        for from_top in splits:
-            if self.best.misfit <= _EXACT:
-                return
+        rank, explored = self.best.deflation.rank, math.inf
+        for point in points:
+            yield point, None
+            while self.best.value < explored - _NEW_MINIMUM:
+                explored, found = self.best.value, self.best.deflation
+                # Each share of the rank between the two ends has a minimum of its own.
+                for from_top in {min(found.from_top + 1, rank), max(found.from_top - 1, 0)} - {found.from_top}:
+                    yield self._point(found.base, found.vectors, from_top), from_top
+                for base in _without_a_local_column(self.best):
+                    yield self._point(base), None
+        for from_top in sorted(range(rank + 1), key=lambda p: 0 < p < rank):
             yield self._point(plain, from_top=from_top), from_top
-        for point in others:
-            if self.best.misfit > _EXACT:
-                yield point, None
 
     def _descend(self, point: Point, from_top: int | None = None) -> Task[None]:
         share = _DIRECT_SHARE if self._is_direct else _ITERATED_SHARE
@@ -184,20 +200,40 @@ class FactorAnalysis:
         family, gradient = base.family, np.empty(0)
         if projection is not None:
             outliers, V = deflation.outliers
+            # Without this charge a descent can run off to where rounding only seems to gain.
+            value += _NOISE * np.exp(abs(np.log(outliers / mean)).max(initial=0))
             explained = family.project_outer(V * (outliers - mean), V)
             gradient = family.pack(family.identity_tangent())
             gradient -= (family.pack(projection) - family.pack(explained)) / mean
         return Point(deflation, mean, value + base.logdet(), gradient)
 
 
+def _without_a_local_column(point: Point) -> Iterator[FamilyMetric]:
+    """Bases that absorb a column which lies on few rows, so that its rank can be put to other use."""
+    base, (values, vectors) = point.deflation.base, point.deflation.outliers
+    assert isinstance(base, FamilyMetric)
+    family, locality = base.family, (vectors**4).sum(axis=0)
+    for k in np.argsort(-locality, kind="stable"):
+        if locality[k] < _LOCAL or not family.is_linear:
+            return
+        ratio, v = values[k] / point.mean, vectors[:, [k]]
+        blocks = blockwise(np.add, family.identity(), family.project_outer((ratio - 1) * v, v))
+        yield base.moved([spectral(lambda w: np.maximum(w, UNIT_ROUNDOFF) ** -0.5, B) for B in blocks])
+
+
+def _value(point: Point) -> float:
+    return point.value
+
+
 class _Bulk:
     """The eigenvalues of H̃ that stay, known by their sum."""
 
     def __init__(self, framed: Framed, trace: float | None, rng: np.random.Generator) -> None:
-        self._size, self._trace = framed.size, trace
-        if trace is None:
-            self._framed = framed
-            self._probes = rng.choice([-1.0, 1.0], (framed.size, _TRACE_PROBES))
+        self._framed, self._size, self._trace, self._rng = framed, framed.size, trace, rng
+
+    @cached_property
+    def _probes(self) -> Array:
+        return self._rng.standard_normal((self._size, _TRACE_PROBES))
 
     def objectives(self, top: Eigenpairs, bottom: Eigenpairs, rank: int) -> tuple[Array, Array]:
         """With 0, 1, …, `rank` moved at the top: the mean m, and Σ log θ + (d − R) log m."""
@@ -216,7 +252,9 @@ class _Bulk:
 
     def _below(self, values: Array, vectors: Array) -> float:
         """The trace of H̃ outside these vectors."""
-        if self._trace is not None:
-            return self._trace - math.fsum(values)
-        Z = self._probes - vectors @ (vectors.T @ self._probes)
+        if self._trace is not None and (rest := self._trace - math.fsum(values)) > 100 * _NOISE * self._trace:
+            return rest
+        Z = self._probes
+        for _ in range(2):
+            Z = Z - vectors @ (vectors.T @ Z)
         return float(np.vdot(Z, self._framed @ Z) / np.vdot(Z, Z)) * (self._size - len(values))

@@ -16,7 +16,7 @@ from kappastar.families.deflation import Deflation, deflations
 from kappastar.families.factor_analysis import FactorAnalysis
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.budget import Budget, finished
-from kappastar.linalg.eigenpairs import is_direct, readable
+from kappastar.linalg.eigenpairs import readable
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.solvers.iterate import Iterate, Start
 from kappastar.solvers.lowrank.interlacing import iterate_of, start_vectors
@@ -31,8 +31,6 @@ _WORTHWHILE_SHARE, _LAPSES, _MAX_REFITS = 0.25, 2, 60
 _ROUGH = 0.03
 # One refit shrinks no entry of the diagonal by more than this factor.
 _LEAST_REMAINDER = 1e-3
-# Past this κ, H is far from the family, and the average-case fit says little about the worst case.
-_NEAR_THE_FAMILY = 1e3
 
 
 def corrected(
@@ -64,18 +62,26 @@ def corrected(
     if start is not None and (earlier := _base_of(start.metric, base)) is not None:
         deflation = yield from contest.enter(earlier, start_vectors(start))
         yield from contest.enter(usual)
-        if contest.leader is deflation and deflation.kappa > _NEAR_THE_FAMILY:
+        if contest.leader is deflation and not _is_near_the_family(deflation):
             return
     elif base_search is not None:
         yield from contest.enter(base_search())
     yield from _plain_bases(contest, matrix, usual, tol)
-    if contest.leader.kappa <= _NEAR_THE_FAMILY or is_direct(matrix.size, family.rank + 1):
+    if cross is not None:
+        yield from contest.enter(cross)
+    if _is_near_the_family(contest.leader):
         analysis = FactorAnalysis(matrix, family, seed, budget)
         for _ in analysis.run():
             yield contest.best
         yield from contest.enter(analysis.best.deflation.base, analysis.best.deflation.vectors)
-    elif cross is not None:
-        yield from contest.enter(cross)
+
+
+def _is_near_the_family(deflation: Deflation) -> bool:
+    """Whether the correction removes half of log κ or more.
+
+    Elsewhere the average-case fit says little about the worst case, and is not worth its time.
+    """
+    return bool(deflation.top.values[0] / deflation.bottom.values[0] >= deflation.kappa**2)
 
 
 class _Contest:
