@@ -48,6 +48,11 @@ class Deflation:
         )
 
     @property
+    def is_decisive(self) -> bool:
+        """Whether the correction removes half of log κ or more, as where H is near the family."""
+        return bool(self.top.values[0] / self.bottom.values[0] >= self.kappa**2)
+
+    @property
     def errors(self) -> tuple[float, float]:
         """At the top and the bottom, the largest error of a pair that the metric relies on."""
         top, bottom = (

@@ -125,7 +125,7 @@ class FactorAnalysis:
         self.best = min(points, key=_value)
         for point, from_top in self._starts(sorted(points, key=_value), plain):
             yield from self._descend(point, from_top)
-            allowed = _RESTART_WORK[self.best.misfit <= _NEAR]
+            allowed = _RESTART_WORK[self.best.misfit <= _NEAR or self.best.deflation.is_decisive]
             if self.best.misfit <= _EXACT or budget.work - began > allowed:
                 return
 
@@ -136,7 +136,9 @@ class FactorAnalysis:
         metric = family.baseline(SPDMatrix(inverse), self._seed, self._budget)
         return family.member(transposed(metric.root))
 
-    def _starts(self, points: list[Point], plain: FamilyMetric) -> Iterator[tuple[Point, int | None]]:
+    def _starts(
+        self, points: list[Point], plain: FamilyMetric
+    ) -> Iterator[tuple[Point, int | None]]:
         """Starts, some with the number of eigenvalues that must move at the top."""
         rank, explored = self.best.deflation.rank, math.inf
         for point in points:
@@ -144,12 +146,17 @@ class FactorAnalysis:
             while self.best.value < explored - _NEW_MINIMUM:
                 explored, found = self.best.value, self.best.deflation
                 # Each share of the rank between the two ends has a minimum of its own.
-                for from_top in {min(found.from_top + 1, rank), max(found.from_top - 1, 0)} - {found.from_top}:
+                for from_top in {min(found.from_top + 1, rank), max(found.from_top - 1, 0)} - {
+                    found.from_top
+                }:
                     yield self._point(found.base, found.vectors, from_top), from_top
                 for base in _without_a_local_column(self.best):
                     yield self._point(base), None
         for from_top in sorted(range(rank + 1), key=lambda p: 0 < p < rank):
             yield self._point(plain, from_top=from_top), from_top
+            # Another deal of the rows may give each set a share of a column that lies on few.
+            if cross := cross_estimate(self._matrix, plain, rank, self._rng, self._budget):
+                yield self._point(cross[0]), None
 
     def _descend(self, point: Point, from_top: int | None = None) -> Task[None]:
         share = _DIRECT_SHARE if self._is_direct else _ITERATED_SHARE
@@ -218,7 +225,9 @@ def _without_a_local_column(point: Point) -> Iterator[FamilyMetric]:
             return
         ratio, v = values[k] / point.mean, vectors[:, [k]]
         blocks = blockwise(np.add, family.identity(), family.project_outer((ratio - 1) * v, v))
-        yield base.moved([spectral(lambda w: np.maximum(w, UNIT_ROUNDOFF) ** -0.5, B) for B in blocks])
+        yield base.moved(
+            [spectral(lambda w: np.maximum(w, UNIT_ROUNDOFF) ** -0.5, B) for B in blocks]
+        )
 
 
 def _value(point: Point) -> float:
@@ -252,7 +261,10 @@ class _Bulk:
 
     def _below(self, values: Array, vectors: Array) -> float:
         """The trace of H̃ outside these vectors."""
-        if self._trace is not None and (rest := self._trace - math.fsum(values)) > 100 * _NOISE * self._trace:
+        if (
+            self._trace is not None
+            and (rest := self._trace - math.fsum(values)) > 100 * _NOISE * self._trace
+        ):
             return rest
         Z = self._probes
         for _ in range(2):

@@ -186,7 +186,9 @@ class FamilyMetric(Metric):
     @cached_property
     def _quick_solve(self) -> Callable[[Array], Array]:
         """For small blocks, one product with G⁻¹ is many times quicker than two with the stacks."""
-        family, widest = self.family, max(slot.size for slot in self.family.slots)
+        if self.family.is_diagonal:
+            return partial(_scale_rows, self.frame[0].ravel() ** 2)
+        family, widest = self.family, self.family.widest_block
         if widest == 1:
             return partial(_scale_rows, self.whiten(np.ones(family.size)) ** 2)
         if family.is_linear and widest <= _SMALL_BLOCK:
@@ -225,4 +227,4 @@ def _named(spec: str | Family, blocks: Any) -> ExpFamily:
 
 
 def _scale_rows(weights: Array, X: Array) -> Array:
-    return (weights * X.T).T
+    return weights * X if X.ndim == 1 else weights[:, None] * X

@@ -62,26 +62,19 @@ def corrected(
     if start is not None and (earlier := _base_of(start.metric, base)) is not None:
         deflation = yield from contest.enter(earlier, start_vectors(start))
         yield from contest.enter(usual)
-        if contest.leader is deflation and not _is_near_the_family(deflation):
+        if contest.leader is deflation and not deflation.is_decisive:
             return
     elif base_search is not None:
         yield from contest.enter(base_search())
     yield from _plain_bases(contest, matrix, usual, tol)
     if cross is not None:
         yield from contest.enter(cross)
-    if _is_near_the_family(contest.leader):
+    # Far from the family, the average-case fit says little about the worst case.
+    if contest.leader.is_decisive:
         analysis = FactorAnalysis(matrix, family, seed, budget)
         for _ in analysis.run():
             yield contest.best
         yield from contest.enter(analysis.best.deflation.base, analysis.best.deflation.vectors)
-
-
-def _is_near_the_family(deflation: Deflation) -> bool:
-    """Whether the correction removes half of log κ or more.
-
-    Elsewhere the average-case fit says little about the worst case, and is not worth its time.
-    """
-    return bool(deflation.top.values[0] / deflation.bottom.values[0] >= deflation.kappa**2)
 
 
 class _Contest:
