@@ -17,6 +17,7 @@ from kappastar.families import parse_family
 from kappastar.io import read_matrix
 from kappastar.io.gallery import diffusion, fibre_sheet
 from kappastar.linalg import factor
+from kappastar.linalg.budget import Budget
 from kappastar.linalg.matrix import spd_matrix
 from kappastar.solvers.blocks import thin_factors
 from kappastar.solvers.dense.threshold import interior_point
@@ -144,12 +145,14 @@ def test_the_seed_fixes_the_answer(rng):
 
 def test_iterates_start_at_jacobi_and_only_improve(rng):
     H = frustrated(rng, 100)
-    steps = list(islice(thin_factors(spd_matrix(H), parse_family("diagonal", 100), 1e-6, 0), 20))
+    budget = Budget()
+    solver = thin_factors(spd_matrix(H), parse_family("diagonal", 100), 1e-6, 0, budget)
+    steps, work = zip(*((step, budget.work) for step in islice(solver, 20)), strict=True)
+    assert (np.diff(work) > 0).all()
     np.testing.assert_allclose(steps[0].metric.factors, H.diagonal())
     for earlier, later in pairwise(steps):
         assert later.lower >= earlier.lower
         assert later.upper <= earlier.upper * (1 + 1e-12)
-        assert later.effort > earlier.effort
     for step in steps:
         assert step.lower <= kappa(dense(H), step.metric.toarray()) <= step.upper
 

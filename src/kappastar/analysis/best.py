@@ -1,33 +1,27 @@
 """The best metric of a family, and the proof that none does better."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from scipy.sparse.linalg import LinearOperator
 
 from kappastar.analysis.results import ConditionBracket, status_of
-from kappastar.analysis.routes import Stage, check_fits, route
+from kappastar.analysis.routes import route
 from kappastar.analysis.search import Limits, Search, Stop
+from kappastar.analysis.start import start_from
 from kappastar.certificates.certificate import Certificate
 from kappastar.certificates.prover import estimated_upper, threshold_certificate
 from kappastar.errors import Interrupted
 from kappastar.families import (
-    Diagonal,
-    DiagonalLowRank,
-    ExpFamily,
     Family,
-    LowRank,
     Metric,
     parse_family,
 )
 from kappastar.linalg.budget import Progress
 from kappastar.linalg.matrix import SPDMatrix, described_matrix
 from kappastar.results.rounding import format_bound
-from kappastar.solvers.iterate import Iterate
-from kappastar.solvers.lowrank import corrected
-from kappastar.solvers.tasks import on_numpy_threads
+from kappastar.solvers.iterate import Start
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -49,7 +43,7 @@ class Best(ConditionBracket):
         return about | super().to_dict() | {"tol": self.tol, "iterations": self.iterations}
 
     def __str__(self) -> str:
-        if isinstance(self.family, DiagonalLowRank):
+        if not self.family.has_lower_bound:
             trust = "proved" if self.upper_proved else "an estimate"
             late = " It stopped early." if self.status in ("time_limit", "interrupted") else ""
             return (
@@ -71,6 +65,8 @@ def best(
     triangle: bool = False,
     diagonal: Any = None,
     progress: Callable[[Progress], None] | None = None,
+    start: Any = None,
+    prove: bool = True,
 ) -> Best:
     """Bracket K*, the least κ(G⁻¹H) over the family, and return a metric that reaches the top.
 
@@ -85,14 +81,20 @@ def best(
         triangle: Mirror a matrix of which only one triangle is stored.
         diagonal: The diagonal of an operator (of HᵀH with `gram`), if you have it.
         progress: Called with the bracket so far.
+        start: An earlier `Best`, certificate or metric, for this matrix or one near it. It only
+            saves steps: unlike the start of `reach`, it does not change the question.
+        prove: If false, skip the proof's factorisations. The upper end may then be an estimate.
 
     Raises:
         InputError: The matrix is not SPD, or the family does not fit it or the memory.
         Interrupted: On Ctrl-C; its `result` is the best so far.
     """
-    limits = Limits(tol, time_limit, seed, progress)
+    limits = Limits(tol, time_limit, seed, progress, prove)
     matrix = described_matrix(H, gram=gram, shift=shift, triangle=triangle, diagonal=diagonal)
-    search, stop = search_threshold(matrix, parse_family(family, matrix.size), limits)
+    named = parse_family(family, matrix.size)
+    chosen = named.on(matrix)
+    earlier = start_from(start, chosen, is_read_from_matrix=chosen is not named)
+    search, stop = search_threshold(matrix, chosen, limits, start=earlier)
     result = best_of(search, stop)
     if stop == "interrupted":
         raise Interrupted(result)
@@ -100,22 +102,21 @@ def best(
 
 
 def search_threshold(
-    matrix: SPDMatrix, family: Family, limits: Limits, target: float | None = None
+    matrix: SPDMatrix,
+    family: Family,
+    limits: Limits,
+    target: float | None = None,
+    start: Start | None = None,
 ) -> tuple[Search, Stop]:
-    check_fits(matrix, family)
-    limits.report("factorisation", 0, 1.0, float("inf"))
-    _ = matrix.solve
+    family.check_fits()
     search = Search(matrix, family, limits, target)
-    if isinstance(family, DiagonalLowRank):
-        stage = Stage("low rank", _diagonal_then_low_rank(matrix, family, limits))
-        return search, search.run([stage])
-    assert isinstance(family, ExpFamily | LowRank)
-    return search, search.run(route(matrix, family, limits.tol, limits.seed, search.latest))
+    stages = route(matrix, family, limits.tol, limits.seed, limits.budget, start, search.latest)
+    return search, search.run(stages)
 
 
 def best_of(search: Search, stop: Stop) -> Best:
     lower, upper, limits = search.lower, search.upper, search.limits
-    lower_value, lower_proved = lower.value, not isinstance(search.family, DiagonalLowRank)
+    lower_value, lower_proved = lower.value, search.family.has_lower_bound
     if search.unchecked is not None:  # interrupted before a long proof
         iterate = search.unchecked
         upper = estimated_upper(iterate.metric, iterate.bottom, iterate.top, iterate.accuracy)
@@ -124,7 +125,7 @@ def best_of(search: Search, stop: Stop) -> Best:
     if upper is None:
         raise Interrupted(None)
     status = status_of(stop, upper.proved)
-    if isinstance(search.family, DiagonalLowRank) and stop in ("done", "stalled"):
+    if not search.family.has_lower_bound and stop in ("done", "stalled"):
         status = "upper_only"
     return Best(
         lower=lower_value,
@@ -133,31 +134,9 @@ def best_of(search: Search, stop: Stop) -> Best:
         upper_proved=upper.proved,
         status=status,
         tol=limits.tol,
-        seconds=limits.seconds,
+        seconds=limits.budget.seconds,
         family=search.family,
         metric=upper.normalised,
         certificate=threshold_certificate(search.matrix, lower, upper),
         iterations=search.iterations,
     )
-
-
-def _diagonal_then_low_rank(
-    matrix: SPDMatrix, family: DiagonalLowRank, limits: Limits
-) -> Iterator[Iterate]:
-    search = partial(_unproved_diagonal, matrix, limits)
-    yield from on_numpy_threads(
-        corrected(matrix, family, limits.tol, limits.seed, base_search=search)
-    )
-
-
-def _unproved_diagonal(matrix: SPDMatrix, limits: Limits) -> Metric:
-    """The best diagonal, in at most half of the time. No claim rests on it."""
-    hurried = replace(limits, time_limit=limits.time_limit and limits.time_limit / 2)
-    latest: list[Iterate] = []
-    for stage in route(matrix, Diagonal(matrix.size), limits.tol, limits.seed, lambda: latest[0]):
-        for count, iterate in enumerate(stage.iterates, 1):
-            latest[:] = [iterate]
-            limits.report(stage.name, count, 1.0, iterate.upper)
-            if iterate.width <= limits.tol or hurried.expired:
-                return iterate.metric
-    return latest[0].metric

@@ -1,7 +1,8 @@
 """The condition number that the user's own metric or preconditioner reaches."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,31 +10,51 @@ import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import LinearOperator
 
-from kappastar.analysis.preconditioned import estimate_preconditioned
+from kappastar.analysis.preconditioned import estimate_preconditioned, refined
 from kappastar.analysis.results import ConditionBracket, status_of
+from kappastar.analysis.routes import LARGEST_DENSIFIED, with_entries
 from kappastar.analysis.search import Limits, Stop
-from kappastar.certificates.prover import DENSE_FRAME_LIMIT, prove_condition, prove_upper
+from kappastar.certificates.prover import proof_cost, prove_condition, prove_pencil
 from kappastar.certificates.witnesses import Ritz
 from kappastar.errors import InputError
-from kappastar.families import Blocks, Diagonal, ExpFamily, FamilyMetric, Full, Metric, Scalar
-from kappastar.families.baseline import baseline
+from kappastar.families import (
+    Blocks,
+    Diagonal,
+    ExpFamily,
+    Full,
+    Metric,
+    Scalar,
+    parse_family,
+)
 from kappastar.linalg.budget import Progress
-from kappastar.linalg.matrix import SPDMatrix, spd_matrix
-from kappastar.solvers.lowrank import lowrank
-from kappastar.solvers.whitened import whitened
+from kappastar.linalg.definiteness import seen_not_definite
+from kappastar.linalg.extremes import Extremes
+from kappastar.linalg.framed import Framed
+from kappastar.linalg.matrix import SPDMatrix, described_matrix, spd_matrix
+from kappastar.linalg.preconditioner import LOOKS_INVERTED, looks_inverted
+from kappastar.results.bracket import Bracket
 
-# The share of the tolerance that each eigenvalue's estimate may take.
-_ESTIMATE_SHARE = 0.2
+# The share of the tolerance that the estimate may take. The proof's rounding needs the rest.
+_ESTIMATE_SHARE = 0.5
 # Blocks of a large sparse metric up to this size are inverted; beyond it they would fill H in.
 _LARGEST_BLOCK = 64
+# Without a factor, Lanczos and the proof take about this many products for each unit of √κ.
+_PRODUCTS_PER_ROOT = 20
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Condition(ConditionBracket):
     """Where proved: lower ≤ κ(G⁻¹H) ≤ upper."""
 
+    warning: str | None = None
+    """A reason to doubt that this measures what was meant."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"warning": self.warning}
+
     def __str__(self) -> str:
-        return f"κ is {self.describe_bracket()}.\n{self._status_text()}"
+        remark = f"\nCheck the metric: {self.warning}." if self.warning else ""
+        return f"κ is {self.describe_bracket()}.\n{self._status_text()}{remark}"
 
 
 def condition(
@@ -49,6 +70,7 @@ def condition(
     triangle: bool = False,
     diagonal: Any = None,
     progress: Callable[[Progress], None] | None = None,
+    prove: bool = True,
 ) -> Condition:
     """Bracket κ(G⁻¹H), or κ(H) itself if neither G nor a preconditioner is given.
 
@@ -56,58 +78,77 @@ def condition(
     `preconditioner` is M ≈ H⁻¹ as SciPy's `cg` takes it; its bracket is an estimate. The other
     arguments are those of `best`.
     """
-    limits = Limits(tol, time_limit, seed, progress)
+    limits = Limits(tol, time_limit, seed, progress, prove)
     if G is not None and preconditioner is not None:
         raise InputError("give either the metric G ≈ H or the preconditioner M ≈ H⁻¹, not both")
-    matrix = spd_matrix(H, gram=gram, shift=shift, triangle=triangle, diagonal=diagonal)
+    matrix = described_matrix(H, gram=gram, shift=shift, triangle=triangle, diagonal=diagonal)
+    matrix.prepare(limits.budget, _PRODUCTS_PER_ROOT)
     if preconditioner is not None:
-        return _estimated(matrix, preconditioner, limits)
-    if G is None:
-        G = FamilyMetric(Scalar(matrix.size), [np.ones((1, 1, 1))])
+        return _result(limits, *estimate_preconditioned(matrix, preconditioner, limits))
+    G = Scalar(matrix.size).unit() if G is None else G
     if isinstance(G, Metric):
         _check_size(G.shape, matrix)
-        return _of_metric(matrix, G, limits)
+        return _result(limits, *_of_metric(matrix, G, limits))
     given = _validated_metric(G, matrix)
-    family = _smallest_block_family(given)
+    inverted = given.diagonal is not None and looks_inverted(given.diagonal, matrix.diagonal)
+    found = _result(limits, *_of_entries(matrix, given, limits))
+    return replace(found, warning=LOOKS_INVERTED) if inverted else found
+
+
+def _result(limits: Limits, bracket: Bracket, stop: Stop) -> Condition:
+    status = status_of("done" if bracket.width <= limits.tol else stop, bracket.proved)
+    return Condition(**vars(bracket), status=status, tol=limits.tol, seconds=limits.budget.seconds)
+
+
+def _of_metric(matrix: SPDMatrix, metric: Metric, limits: Limits) -> tuple[Bracket, Stop]:
+    if limits.prove and matrix.postponed_work:
+        matrix.prepare(limits.for_proof(matrix.postponed_work + proof_cost(matrix, metric)))
+    extremes, stop = _measured(matrix, metric, limits)
+    upper = limits.upper_end(matrix, metric, *extremes.ends())
+    top, bottom = extremes.vectors()
+    witness = Ritz(top[:, None], bottom[:, None]) if matrix.size > 1 else None
+    lower = prove_condition(matrix, metric, extremes.bottom.value, witness)
+    return Bracket(lower, max(lower, upper.value), True, upper.proved), stop
+
+
+def _measured(matrix: SPDMatrix, metric: Metric, limits: Limits) -> tuple[Extremes, Stop]:
+    """An operator that has taken as many products as it has rows is cheaper to read whole."""
+    rng, goal = np.random.default_rng(limits.seed), _ESTIMATE_SHARE * limits.tol
+    extremes = Extremes(Framed(matrix, metric, limits.budget), rng, keep_vectors=True)
+    readable = matrix.is_operator and matrix.size <= LARGEST_DENSIFIED
+    stop = refined(extremes, goal, limits, matrix.size if readable else math.inf)
+    if readable and stop == "stalled":
+        return _measured(with_entries(matrix), metric, limits)
+    if extremes.is_singular:
+        raise seen_not_definite()
+    return extremes, stop
+
+
+def _of_entries(matrix: SPDMatrix, G: SPDMatrix, limits: Limits) -> tuple[Bracket, Stop]:
+    """For a metric given as a matrix: in the frame of its blocks, or else of its factor."""
+    family = _smallest_block_family(G)
     if family is None:
-        if given.solve is None:
-            raise InputError(
-                "this metric cannot be factored; give its inverse as the preconditioner"
-            )
-        return _estimated(matrix, given.solve, limits)
+        return _of_large(matrix, G, limits)
+    metric = family.fit(with_entries(G))
+    found, stop = _of_metric(matrix, metric, limits)
     # The frame only approximates G, so the bracket widens by their own proved mismatch.
-    metric = baseline(family, given.toarray() if given.is_operator else given.entries)
-    mismatch = prove_upper(given, metric, 1.0, 1.0, 0.0, tol)
-    return _of_metric(matrix, metric, limits, mismatch.value, mismatch.proved)
+    mismatch = limits.upper_end(G, metric, 1.0, 1.0, 0.0)
+    ends = max(1.0, found.lower / mismatch.value), found.upper * mismatch.value
+    return Bracket(*ends, mismatch.proved, mismatch.proved and found.upper_proved), stop
 
 
-def _of_metric(
-    matrix: SPDMatrix, metric: Metric, limits: Limits, mismatch: float = 1.0, exact: bool = True
-) -> Condition:
-    stop: Stop = "stalled"
-    iterates = lowrank(whitened(matrix, metric), Scalar(matrix.size), limits.tol, limits.seed)
-    for count, ends in enumerate(iterates, 1):
-        limits.report("eigenvalues", count, ends.lower, ends.upper)
-        if ends.accuracy <= _ESTIMATE_SHARE * limits.tol:
-            break
-        if limits.expired:
-            stop = "time_limit"
-            break
-    witness = ends.witness()
-    assert witness is None or isinstance(witness, Ritz)
-    upper = prove_upper(matrix, metric, ends.bottom, ends.top, ends.accuracy, limits.tol)
-    proved_lower = prove_condition(matrix, metric, ends.bottom, witness)
-    low = max(1.0, (ends.lower if proved_lower is None else proved_lower) / mismatch)
-    high = max(low, upper.value * mismatch)
-    lower_proved, upper_proved = exact and proved_lower is not None, exact and upper.proved
-    stop = "done" if high <= low * (1 + limits.tol) else stop
-    status = status_of(stop, lower_proved and upper_proved)
-    return Condition(low, high, lower_proved, upper_proved, status, limits.tol, limits.seconds)
-
-
-def _estimated(matrix: SPDMatrix, preconditioner: Any, limits: Limits) -> Condition:
-    low, high, stop = estimate_preconditioned(matrix, preconditioner, limits)
-    return Condition(low, high, False, False, status_of(stop, False), limits.tol, limits.seconds)
+def _of_large(matrix: SPDMatrix, G: SPDMatrix, limits: Limits) -> tuple[Bracket, Stop]:
+    try:
+        metric = parse_family("cholesky", G.size).fit(G, budget=limits.budget.unlimited())
+    except InputError:
+        raise InputError(
+            "this metric cannot be factored; give its inverse as the preconditioner"
+        ) from None
+    extremes, stop = _measured(matrix, metric, limits)
+    vectors = tuple(metric.whiten(x, transpose=True) for x in extremes.vectors())
+    budget = limits.for_proof(proof_cost(matrix, metric, factorise=limits.prove))
+    ends = extremes.ends()
+    return prove_pencil(matrix, G, *ends, vectors, limits.tol, budget, factorise=limits.prove), stop
 
 
 def _validated_metric(G: Any, matrix: SPDMatrix) -> SPDMatrix:
@@ -130,11 +171,11 @@ def _check_size(shape: tuple[int, int], matrix: SPDMatrix) -> None:
 def _smallest_block_family(G: SPDMatrix) -> ExpFamily | None:
     """The blocks that G falls into, or None if they are too large to invert."""
     if G.is_operator:
-        return Full(G.size) if G.size <= DENSE_FRAME_LIMIT else None
+        return Full(G.size) if G.size <= LARGEST_DENSIFIED else None
     count, labels = connected_components(scipy.sparse.csr_array(G.entries), directed=False)
     if count == G.size:
         return Diagonal(G.size)
     sizes = np.bincount(labels)
-    if G.is_sparse and G.size > DENSE_FRAME_LIMIT and sizes.max() > _LARGEST_BLOCK:
+    if G.is_sparse and G.size > LARGEST_DENSIFIED and sizes.max() > _LARGEST_BLOCK:
         return None
     return Blocks(np.split(np.argsort(labels, kind="stable"), np.cumsum(sizes)[:-1]))

@@ -9,11 +9,10 @@ import numpy as np
 import scipy.linalg
 
 from kappastar.analysis.best import Best
-from kappastar.analysis.routes import can_use_dense, is_full
+from kappastar.analysis.routes import LARGEST_DENSIFIED, can_use_dense
 from kappastar.analysis.search import Limits, Search, Stop
 from kappastar.certificates.certificate import Certificate
 from kappastar.certificates.prover import (
-    DENSE_FRAME_LIMIT,
     LowerEnd,
     UpperEnd,
     distance_certificate,
@@ -21,8 +20,10 @@ from kappastar.certificates.prover import (
     prove_lower,
     prove_upper,
 )
-from kappastar.families import ExpFamily, Family, FamilyMetric
-from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
+from kappastar.families import ExpFamily, FamilyMetric, Metric
+from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array, cholesky
+from kappastar.linalg.budget import Budget, OutOfTime, cost
+from kappastar.linalg.interruptible import interruptible
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.results.bracket import Bracket
 from kappastar.solvers.dense.distance import DistanceIterate, aligned, nearest, nearest_of_all
@@ -38,6 +39,8 @@ _ROUNDING_ONLY = 0.05
 _WIDENINGS = 2.0
 # The solver starts this far under the target in log κ, beside what rounding may need.
 _HEAD_START_CLEARANCE = 0.02
+# Beyond this size the singular values alone would take minutes.
+_LARGEST_DENSE = 5000
 
 
 class _Member(NamedTuple):
@@ -71,10 +74,9 @@ class Journey:
             Bracket(least, math.inf, True, True),
         )
 
-    @property
-    def end(self) -> FamilyMetric | None:
+    def end(self, start: FamilyMetric | None) -> FamilyMetric | None:
         """The last point of the path, scaled to the start's determinant."""
-        metric, start = self.upper.metric, self.start
+        metric = self.upper.metric
         if start is None or self.distance.upper == math.inf:
             return None
         if self.distance.upper == 0:
@@ -103,19 +105,31 @@ class Journey:
         return self.distance.upper <= self.distance.lower * (1 + tol) + _ABSOLUTE_TOLERANCE
 
 
-def benchmark_spectrum(
-    matrix: SPDMatrix, family: Family, start: FamilyMetric | None
-) -> Array | None:
-    """The log-eigenvalues of G₀⁻¹H, if the problem is small enough for distances."""
-    if matrix.is_operator or matrix.solve is None:
-        return None
-    if matrix.size > (DENSE_FRAME_LIMIT if matrix.is_sparse else 2 * DENSE_FRAME_LIMIT):
-        return None
-    root = scipy.linalg.cholesky(matrix.toarray(), lower=True)
-    root = root if start is None else start.whiten(root)
-    # Largest rows first: then small singular values keep their accuracy in a graded matrix.
-    root = root[np.argsort(-np.linalg.norm(root, axis=1))]
-    return 2 * np.log(np.maximum(scipy.linalg.svdvals(root), np.finfo(float).tiny))
+class StartSpectrum:
+    """The eigenvalues of G₀⁻¹H, computed once if the problem is small enough for distances."""
+
+    def __init__(self, matrix: SPDMatrix, start: FamilyMetric | None) -> None:
+        self._matrix, self._start = matrix, start
+        self._logarithms: Array | None = None
+        largest = LARGEST_DENSIFIED if matrix.is_sparse else _LARGEST_DENSE
+        self.is_small = not matrix.is_operator and matrix.size <= largest
+
+    def logarithms(self, budget: Budget) -> Array | None:
+        if self._logarithms is None and self.is_small:
+            # Bidiagonalising reads the remaining matrix twice for each column.
+            work = cost(entries=self._matrix.size**3)
+            if not budget.affords(work):
+                raise OutOfTime
+            budget.report("spectrum of the start")
+            self._logarithms = interruptible(self._compute, work)
+        return self._logarithms
+
+    def _compute(self) -> Array:
+        root = cholesky(self._matrix.toarray())
+        root = root if self._start is None else self._start.whiten(root)
+        # Largest rows first: then small singular values keep their accuracy in a graded matrix.
+        root = root[np.argsort(-np.linalg.norm(root, axis=1))]
+        return 2 * np.log(np.maximum(np.linalg.svdvals(root), np.finfo(float).tiny))
 
 
 def measure_distance(
@@ -124,21 +138,31 @@ def measure_distance(
     """Narrow the distance's bracket. `start_width` is log κ of the start."""
     if journey.distance.lower == math.inf or journey.stop in ("time_limit", "interrupted"):
         return journey
-    stop: Stop = "stalled"
+    start = _at_the_scale_of(journey.upper.metric, start)
     try:
         for journey in _improvements(journey, start, start_width, limits):  # noqa: B020
             if journey.is_within(limits.tol):
                 return replace(journey, stop="done")
-            if limits.expired:
+            if limits.budget.expired:
                 return replace(journey, stop="time_limit")
+    except OutOfTime:
+        return replace(journey, stop="time_limit")
     except KeyboardInterrupt:
-        stop = "interrupted"
-    verdict_only = stop == "stalled" and not _has_solver(journey.matrix, start.family)
-    return journey if verdict_only else replace(journey, stop=stop)
+        return replace(journey, stop="interrupted")
+    return (
+        replace(journey, stop="stalled") if _has_solver(journey.matrix, start.family) else journey
+    )
+
+
+def _at_the_scale_of(member: Metric, start: FamilyMetric) -> FamilyMetric:
+    """Distances ignore scale, but the checker has a range. A power of four changes no digit."""
+    assert isinstance(member, FamilyMetric)
+    mean_logarithm = (member.logdet() - start.logdet()) / start.family.size
+    return start.scaled(4.0 ** round(mean_logarithm / math.log(4)))
 
 
 def _has_solver(matrix: SPDMatrix, family: ExpFamily) -> bool:
-    return is_full(family) or can_use_dense(matrix, family)
+    return family.is_exact or can_use_dense(matrix, family)
 
 
 def _improvements(
@@ -167,17 +191,20 @@ def _approaches(
     def room(metric: FamilyMetric) -> float:
         return _WIDENINGS * _proved(matrix, metric, start).widening
 
-    if is_full(start.family):
+    if start.family.is_exact:
         inside, iterates = None, nearest_of_all(matrix, start, target)
     else:
         inside = _well_inside(journey, member, limits)
         first = _head_start(journey, inside, start, start_width)
-        iterates = nearest(matrix, start, first, target, room, limits.seed)
+        iterates = nearest(matrix, start, first, target, room, limits.seed, limits.budget)
     last = None
     for count, last in enumerate(iterates, 1):
-        limits.report("distance", count, last.lower, last.upper)
+        limits.budget.report("distance", count, last.lower, last.upper)
         width = last.upper - last.lower
-        if width <= _CHECK_FROM * (limits.tol * last.lower + _ABSOLUTE_TOLERANCE) or limits.expired:
+        if (
+            width <= _CHECK_FROM * (limits.tol * last.lower + _ABSOLUTE_TOLERANCE)
+            or limits.budget.expired
+        ):
             journey, last = _with_iterate(journey, start, last, inside), None
         yield journey
         if last is None and 0 < width < _ROUNDING_ONLY * journey.width < math.inf:
@@ -220,11 +247,13 @@ def _well_inside(journey: Journey, member: FamilyMetric, limits: Limits) -> _Mem
 
     if has_room(journey.lower.value, kappa):
         return _Member(member, kappa)
-    for iterate in interior_point(journey.matrix, member.family, _ABSOLUTE_TOLERANCE, limits.seed):
+    for iterate in interior_point(
+        journey.matrix, member.family, _ABSOLUTE_TOLERANCE, limits.seed, limits.budget
+    ):
         if iterate.upper < kappa:
             assert isinstance(iterate.metric, FamilyMetric)
             member, kappa = iterate.metric, iterate.upper
-        if has_room(iterate.lower, kappa) or limits.expired:
+        if has_room(iterate.lower, kappa) or limits.budget.expired:
             break
     return _Member(member, kappa)
 

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from kappastar.analysis.best import Best, best_of, search_threshold
-from kappastar.analysis.distance import Journey, benchmark_spectrum, measure_distance
+from kappastar.analysis.distance import Journey, StartSpectrum, measure_distance
 from kappastar.analysis.search import Limits
 from kappastar.certificates.certificate import Certificate, Verdict, verdict_of
 from kappastar.errors import InputError, Interrupted
 from kappastar.families import ExpFamily, Family, FamilyMetric, LowRank, as_metric, parse_family
-from kappastar.linalg.arrays import Array
-from kappastar.linalg.budget import Progress
+from kappastar.linalg.budget import OutOfTime, Progress
 from kappastar.linalg.matrix import SPDMatrix, described_matrix
 from kappastar.linalg.spectral import checked_target, full_distance, lowrank_distance
 from kappastar.results.bracket import Bracket, Status
 from kappastar.results.printable import Printable
+from kappastar.results.rounding import format_exact
 
 # A verdict may need a far narrower threshold bracket than the distance's own tolerance.
 _VERDICT_TOLERANCE = 1e-9
@@ -80,7 +80,7 @@ class Reach(Printable):
     def __str__(self) -> str:
         threshold, proof = self.threshold, " (proved)" if self.proved else ""
         lines = [
-            f"κ ≤ {self.target:.12g} is {self.verdict} for {threshold.family}{proof}.",
+            f"κ ≤ {format_exact(self.target)} is {self.verdict} for {threshold.family}{proof}.",
             f"The verdict needed only that κ* is {threshold.describe_bracket()}.",
         ]
         if self.distance is not None and self.verdict == "reachable":
@@ -105,8 +105,12 @@ class Reach(Printable):
                 return "the target seems reachable, but only by an estimate"
             return "the target lies inside the threshold's bracket"
         if not isinstance(self.threshold.family, ExpFamily):
-            return "low-rank families have no paths"
-        return "it needs the dense solver, which this size or time limit does not allow"
+            return "this family has no paths"
+        if self.status in ("time_limit", "interrupted"):
+            return "the search stopped before it had one"
+        if self.status == "stalled":
+            return "rounding defeats its proof; try a start that is nearer to H"
+        return "it needs proofs and the dense solver, which --no-proof or this input rules out"
 
 
 def reach(
@@ -123,21 +127,21 @@ def reach(
     triangle: bool = False,
     diagonal: Any = None,
     progress: Callable[[Progress], None] | None = None,
+    prove: bool = True,
 ) -> Reach:
     """Decide whether some member has κ(G⁻¹H) ≤ target, and bracket the distance to the nearest.
 
     Distances are affine-invariant, up to scale, from `start`: a member of the family as a metric,
     a matrix or a vector of diagonal entries, by default the identity. `tol` is the wanted relative
-    width of the distance's bracket. The other arguments are those of `best`.
+    width of the distance's bracket. The other arguments are those of `best`. With
+    `prove=False` there is no distance, and a target that seems reachable may stay undecided.
     """
-    limits = Limits(tol, time_limit, seed, progress)
+    limits = Limits(tol, time_limit, seed, progress, prove)
     target = checked_target(target)
     matrix = described_matrix(H, gram=gram, shift=shift, triangle=triangle, diagonal=diagonal)
-    chosen = parse_family(family, matrix.size)
+    chosen = parse_family(family, matrix.size).on(matrix)
     origin = _start_in(chosen, start)
-    result = _reach(
-        matrix, chosen, target, origin, benchmark_spectrum(matrix, chosen, origin), limits
-    )
+    result = _reach(matrix, chosen, target, origin, StartSpectrum(matrix, origin), limits)
     if result.status == "interrupted":
         raise Interrupted(result)
     return result
@@ -158,9 +162,9 @@ def distance_curve(
     """`reach` for each target, in the order given: the curve of D against K."""
     checked = [checked_target(target) for target in targets]
     matrix = described_matrix(H, gram=gram, shift=shift, triangle=triangle)
-    chosen = parse_family(family, matrix.size)
+    chosen = parse_family(family, matrix.size).on(matrix)
     origin = _start_in(chosen, start)
-    spectrum = benchmark_spectrum(matrix, chosen, origin)
+    spectrum = StartSpectrum(matrix, origin)
     results = []
     for target in checked:
         results.append(_reach(matrix, chosen, target, origin, spectrum, Limits(tol, None, seed)))
@@ -171,8 +175,7 @@ def distance_curve(
 
 def _start_in(family: Family, start: Any) -> FamilyMetric | None:
     if isinstance(family, ExpFamily):
-        identity = FamilyMetric(family, family.identity())
-        return identity if start is None else as_metric(family, start, "the start")
+        return family.unit() if start is None else as_metric(family, start, "the start")
     if start is not None:
         raise InputError(f"{family} has no paths, so it takes no start; leave the start out")
     return None
@@ -183,15 +186,22 @@ def _reach(
     family: Family,
     target: float,
     start: FamilyMetric | None,
-    spectrum: Array | None,
+    start_spectrum: StartSpectrum,
     limits: Limits,
 ) -> Reach:
     # Without the dense solver a narrow bracket is out of reach, and `tol` says when to give up.
-    tol = limits.tol if spectrum is None else min(limits.tol, _VERDICT_TOLERANCE)
-    search, stop = search_threshold(matrix, family, replace(limits, tol=tol), target)
+    tol = min(limits.tol, _VERDICT_TOLERANCE) if start_spectrum.is_small else limits.tol
+    search, stop = search_threshold(matrix, family, limits.to(tol), target)
     threshold = best_of(search, stop)
     journey = Journey.from_threshold(search, threshold, stop)
-    if start is not None and spectrum is not None:
+    spectrum = None
+    try:
+        spectrum = None if stop == "interrupted" else start_spectrum.logarithms(limits.budget)
+    except OutOfTime:
+        journey = replace(journey, stop="time_limit")
+    except KeyboardInterrupt:
+        journey = replace(journey, stop="interrupted")
+    if start is not None and spectrum is not None and limits.prove:
         journey = measure_distance(journey, start, float(np.ptp(spectrum)), limits)
     certificate = journey.certificate()
     verdict = verdict_of(certificate.header["claim"])
@@ -208,10 +218,10 @@ def _reach(
         spectral_distance=spectral,
         threshold=threshold,
         start=start,
-        metric=journey.end,
+        metric=journey.end(start),
         certificate=certificate,
         status=_status(journey, verdict, threshold),
-        seconds=limits.seconds,
+        seconds=limits.budget.seconds,
     )
 
 

@@ -1,18 +1,31 @@
 """Driving the solvers: progress, the time limit, Ctrl-C, and when to call the checker."""
 
+import copy
 import math
-import time
+import warnings
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
-from numbers import Integral, Real
+from dataclasses import replace
+from numbers import Real
 from typing import Literal
 
+import numpy as np
+
 from kappastar.analysis.routes import Stage
-from kappastar.certificates.prover import LowerEnd, UpperEnd, prove_lower, prove_upper
+from kappastar.certificates.prover import (
+    LowerEnd,
+    UpperEnd,
+    estimated_upper,
+    proof_cost,
+    prove_lower,
+    prove_upper,
+)
 from kappastar.errors import InputError
-from kappastar.families import Family
-from kappastar.linalg.budget import Progress
+from kappastar.families import Family, Metric
+from kappastar.families.family import whole_number
+from kappastar.linalg.budget import Budget, OutOfTime, Progress
 from kappastar.linalg.matrix import SPDMatrix
+from kappastar.results.tables import estimate
+from kappastar.solvers.fitted import measurements
 from kappastar.solvers.iterate import Iterate
 
 Stop = Literal["done", "stalled", "time_limit", "interrupted"]
@@ -22,40 +35,64 @@ Stop = Literal["done", "stalled", "time_limit", "interrupted"]
 _FIRST_CHECK, _NEXT_CHECK = 0.95, 0.5
 # When the estimates are this much narrower than the proof, only rounding is left.
 _ROUNDING_ONLY = 0.02
-# After Ctrl-C, a larger problem reports its estimates rather than wait for a proof.
-_QUICK_PROOF_SIZE = 20_000
+# After Ctrl-C the answer is due at once, so a proof is made only if it costs no more than this.
+_QUICK_PROOF = 0.3
+# An overrun shorter than this needs no notice.
+_NOTICEABLE_SECONDS = 1.0
+# An estimate that the time limit found unmeasured gets this share of the limit more.
+_MEASURING_SHARE = 0.4
 
 
-@dataclass(frozen=True)
 class Limits:
-    """What the user asked of a computation, and the clock that it runs on."""
+    """What the user asked of a computation, checked, and the budget that it runs on."""
 
-    tol: float
-    time_limit: float | None = None
-    seed: int = 0
-    progress: Callable[[Progress], None] | None = None
-    began: float = field(default_factory=time.perf_counter)
+    def __init__(
+        self,
+        tol: float,
+        time_limit: float | None = None,
+        seed: int = 0,
+        progress: Callable[[Progress], None] | None = None,
+        prove: bool = True,
+    ) -> None:
+        if not (isinstance(tol, Real) and 0 < tol < math.inf):
+            raise InputError(f"tol must be a positive number, such as 1e-2, not {tol!r}")
+        self.budget: Budget = Budget(time_limit, progress)
+        self.tol: float = tol
+        self.seed: int = whole_number(seed, "the seed", least=0)
+        self.prove: bool = bool(prove)
+        self._has_given_notice: bool = False
 
-    def __post_init__(self) -> None:
-        if not (isinstance(self.tol, Real) and 0 < self.tol < math.inf):
-            raise InputError(f"tol must be a positive number, such as 1e-2, not {self.tol!r}")
-        limit = self.time_limit
-        if limit is not None and not (isinstance(limit, Real) and limit >= 0):
-            raise InputError(f"the time limit must be a number of seconds, not {limit!r}")
-        if not (isinstance(self.seed, Integral) and self.seed >= 0):
-            raise InputError(f"the seed must be a whole number of at least 0, not {self.seed!r}")
+    def to(self, tol: float) -> "Limits":
+        """The same limits, on the same budget, with another tolerance."""
+        other = copy.copy(self)
+        other.tol = tol
+        return other
 
-    @property
-    def seconds(self) -> float:
-        return time.perf_counter() - self.began
+    def for_proof(self, work: float) -> Budget:
+        """The budget for a proof of this cost. It is finished, but an overrun is announced."""
+        if not self.prove:
+            return self.budget
+        if work > max(self.budget.left, _NOTICEABLE_SECONDS) and not self._has_given_notice:
+            self._has_given_notice = True
+            notice = (
+                f"The proof will overrun the time limit: it should take about {estimate(work, 2)} "
+                "s on one core. Use --no-proof (prove=False) for an estimate on time."
+            )
+            if self.budget.progress is None:
+                warnings.warn(notice, stacklevel=2)
+            self.budget.report("proof", notice=notice)
+        return self.budget.unlimited()
 
-    @property
-    def expired(self) -> bool:
-        return self.time_limit is not None and self.seconds >= self.time_limit
-
-    def report(self, stage: str, iteration: int, lower: float, upper: float) -> None:
-        if self.progress is not None:
-            self.progress(Progress(stage, iteration, lower, upper, self.seconds))
+    def upper_end(
+        self, matrix: SPDMatrix, metric: Metric, bottom: float, top: float, accuracy: float
+    ) -> UpperEnd:
+        """A metric's κ from these estimates: proved, as far as the user wants and H allows."""
+        budget = self.for_proof(proof_cost(matrix, metric, factorise=self.prove))
+        ends = bottom, top, accuracy
+        try:
+            return prove_upper(matrix, metric, *ends, self.tol, budget, factorise=self.prove)
+        except OutOfTime:
+            return estimated_upper(metric, *ends)
 
 
 class Search:
@@ -88,18 +125,28 @@ class Search:
         return self.upper.value if self.upper and self.upper.proved else math.inf
 
     def run(self, stages: Iterable[Stage]) -> Stop:
-        stop: Stop = "stalled"
+        try:
+            stop = self._run_all(stages)
+            self._check()
+        except KeyboardInterrupt:
+            if self.unchecked and proof_cost(self.matrix, self.unchecked.metric) <= _QUICK_PROOF:
+                self._check()
+            return "interrupted"
+        return "done" if self._is_done() else stop
+
+    def _run_all(self, stages: Iterable[Stage]) -> Stop:
         try:
             for stage in stages:
-                stop = self._run(stage)
-                if stop != "stalled":
-                    break
-        except KeyboardInterrupt:
-            stop = "interrupted"
-            if self.matrix.size > _QUICK_PROOF_SIZE:
-                return stop
-        self._check()
-        return "done" if stop != "interrupted" and self._is_done() else stop
+                if (stop := self._run(stage)) != "stalled":
+                    return stop
+        except OutOfTime:
+            if self._latest is None:
+                raise InputError(
+                    f"the time limit is too short to build one {self.family} metric. Allow more "
+                    "time, or choose a smaller family"
+                ) from None
+            return "time_limit"
+        return "stalled"
 
     def _run(self, stage: Stage) -> Stop:
         check_below = _FIRST_CHECK * self.limits.tol
@@ -110,7 +157,7 @@ class Search:
             self.unchecked = iterate = self.latest()
             lower = max(iterate.lower, self.lower.value)
             upper = min(iterate.upper, self._proved_upper)
-            self.limits.report(stage.name, self.iterations, lower, upper)
+            self.limits.budget.report(stage.name, self.iterations, lower, upper)
             width = upper / lower - 1
             if width <= check_below or (width < side_width and self._is_aside(lower, upper)):
                 proved_width = self._check()
@@ -121,7 +168,7 @@ class Search:
                         return "stalled"
                     side_width = _NEXT_CHECK * width
                     check_below = min(check_below, side_width)
-            if self.limits.expired:
+            if self.limits.budget.expired:
                 return "time_limit"
         self._check()
         return "done" if self._is_done() else "stalled"
@@ -130,7 +177,7 @@ class Search:
         """Prove whichever end of the latest iterate is new, and return the bracket's width."""
         iterate = self.unchecked
         if iterate is not None:
-            self.limits.report("proof", self.iterations, iterate.lower, iterate.upper)
+            self.limits.budget.report("proof", self.iterations, iterate.lower, iterate.upper)
             if self.upper is None or not self.upper.proved or iterate.upper < self._checked_upper:
                 self._check_upper(iterate)
             if iterate.lower > self._checked_lower:
@@ -142,7 +189,7 @@ class Search:
 
     def _check_upper(self, iterate: Iterate) -> None:
         ends = iterate.bottom, iterate.top
-        upper = prove_upper(self.matrix, iterate.metric, *ends, iterate.accuracy, self.limits.tol)
+        upper = self._upper_end(iterate)
         self._checked_upper = upper.value if upper.refuted else iterate.upper
         if upper.refuted:
             bottom = iterate.bottom * upper.floor
@@ -152,6 +199,28 @@ class Search:
         old = self.upper
         if old is None or not old.proved or (upper.proved and upper.value < old.value):
             self.upper = upper
+
+    def _upper_end(self, iterate: Iterate) -> UpperEnd:
+        matrix, limits, metric = self.matrix, self.limits, iterate.metric
+        if limits.prove and matrix.postponed_work:
+            # With no time to factor H, its bottom is too little known for a proof to start from.
+            budget = limits.for_proof(matrix.postponed_work + proof_cost(matrix, metric))
+            matrix.prepare(budget)
+            iterate = self._measured(metric, budget)
+        upper = limits.upper_end(matrix, metric, iterate.bottom, iterate.top, iterate.accuracy)
+        if upper.proved or not iterate.guessed:
+            return upper
+        grace = _MEASURING_SHARE * limits.budget.time_limit
+        found = self._measured(metric, limits.budget.share(1, at_least=grace))
+        upper = estimated_upper(metric, found.bottom, found.top, found.accuracy)
+        return replace(upper, refuted=found.top / found.bottom > iterate.upper)
+
+    def _measured(self, metric: Metric, budget: Budget) -> Iterate:
+        rng = np.random.default_rng(self.limits.seed)
+        for found in measurements(self.matrix, metric, self.limits.tol, rng, budget):  # noqa: B007
+            if budget.expired:
+                break
+        return found
 
     def _is_done(self) -> bool:
         if self.upper is None:

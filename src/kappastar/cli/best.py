@@ -1,6 +1,11 @@
 """`kappastar best`."""
 
 from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+from zipfile import ZipFile, is_zipfile
+
+from typer import Option
 
 import kappastar as ks
 from kappastar.cli import options
@@ -12,6 +17,16 @@ def best(
     family: options.Family,
     tol: options.Tol = options.DEFAULT_TOL,
     time_limit: options.TimeLimit = None,
+    start: Annotated[
+        Path | None,
+        Option(
+            "--start",
+            metavar="FILE",
+            help="An earlier certificate or metric, for this matrix or one near it. It only saves "
+            "steps: unlike the start of `reach`, it does not change the question.",
+        ),
+    ] = None,
+    no_proof: options.NoProof = False,
     out: options.ProofOut = None,
     metric: options.MetricOut = None,
     gram: options.Gram = False,
@@ -28,7 +43,20 @@ def best(
     from kappastar.io import read_matrix
 
     H = read_matrix(file, key=key, gram=gram)
+    earlier = None if start is None else _read_start(start)
     delivery = Delivery(out, metric, as_json)
     delivery.check(family, H.shape[1], inputs=[file])
     solve = partial(ks.best, H, family, gram=gram, shift=shift, triangle=triangle)
+    solve = partial(solve, start=earlier, prove=not no_proof)
     delivery.run(family, partial(solve, tol=tol, time_limit=time_limit, seed=seed))
+
+
+def _read_start(path: Path) -> Any:
+    """A certificate holds the witness too, and so saves more steps than a metric."""
+    from kappastar.io import read_metric
+
+    if is_zipfile(path):
+        with ZipFile(path) as archive:
+            if "header.npy" in archive.namelist():
+                return ks.load_certificate(path)
+    return read_metric(path)

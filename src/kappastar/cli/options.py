@@ -9,8 +9,8 @@ DEFAULT_TOL = 1e-2
 
 FORMATS = "Matrix Market, Harwell-Boeing, .npy, .npz, .mat, CSV or plain text"
 FAMILIES = (
-    "scalar, diagonal, full, block:3, block:2,3,4, kron:10x64, kron-diag:10x64, lowrank:5 "
-    "or diagonal+lowrank:5"
+    "scalar, diagonal, full, block:3, block:2,3,4, kron:10x64, kron-diag:10x64, cluster:16, "
+    "sparse:8, cholesky, lowrank:5, or any of them with +lowrank:5"
 )
 
 MatrixFile = Annotated[Path, Argument(metavar="FILE", help=f"The matrix H: {FORMATS}.")]
@@ -28,6 +28,10 @@ Tol = Annotated[float, Option("--tol", metavar="T", help="Stop when upper/lower 
 TimeLimit = Annotated[
     float | None,
     Option("--time-limit", metavar="S", help="Stop after S seconds, with the best answer so far."),
+]
+NoProof = Annotated[
+    bool,
+    Option("--no-proof", help="Skip the proof's factorisations; the upper end may be an estimate."),
 ]
 Seed = Annotated[int, Option("--seed", metavar="N", min=0, help="Seed of the random numbers.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]

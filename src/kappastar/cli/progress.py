@@ -44,11 +44,17 @@ def status_line(text: str) -> Iterator[Callable[[str], None]]:
 def solver_progress(title: str) -> Iterator[Callable[["Progress"], None]]:
     """Yield a callback for the `progress` option of `best` and its kin."""
     with status_line(title) as update:
-        yield lambda state: update(f"{title}: {describe(state)}")
+
+        def show(state: "Progress") -> None:
+            if state.notice:
+                note(state.notice)
+            update(f"{title}: {describe(state)}")
+
+        yield show
 
 
 def describe(state: "Progress") -> str:
-    text = f"{state.stage}, step {state.iteration}"
+    text = f"{state.stage}, step {state.iteration}" if state.iteration else state.stage
     if math.isfinite(state.upper):
         text += f", between {state.lower:.7g} and {state.upper:.7g}"
     return text

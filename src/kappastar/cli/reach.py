@@ -23,6 +23,7 @@ def reach(
     ] = None,
     tol: options.Tol = options.DEFAULT_TOL,
     time_limit: options.TimeLimit = None,
+    no_proof: options.NoProof = False,
     out: options.ProofOut = None,
     metric: options.MetricOut = None,
     gram: options.Gram = False,
@@ -44,4 +45,6 @@ def reach(
     delivery = Delivery(out, metric, as_json)
     delivery.check(family, H.shape[1], inputs=[file, start])
     solve = partial(ks.reach, H, family, target, start=G, gram=gram, shift=shift, triangle=triangle)
-    delivery.run(family, partial(solve, tol=tol, time_limit=time_limit, seed=seed))
+    delivery.run(
+        family, partial(solve, tol=tol, time_limit=time_limit, seed=seed, prove=not no_proof)
+    )

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from kappastar.analysis.routes import check_fits
 from kappastar.analysis.search import Limits
 from kappastar.comparison.candidates import Candidate, checked_candidates
 from kappastar.comparison.deadline import Deadline
@@ -71,7 +70,7 @@ def compare(
         raise InputError("there is nothing to compare: name a family, or give a candidate")
     if max_rank is not None:
         max_rank = min(whole_number(max_rank, "the greatest rank"), matrix.size - 1)
-        check_fits(matrix, parse_family(f"lowrank:{max(max_rank, 1)}", matrix.size))
+        parse_family(f"lowrank:{max(max_rank, 1)}", matrix.size).check_fits()
     system = checked_system(matrix, rhs, rtol, max_iterations, seed)
     bench = Bench(matrix, system, tol, seed, deadline, progress or (lambda state: None))
 

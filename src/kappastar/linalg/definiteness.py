@@ -7,9 +7,11 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 
+from kappastar.checker.factoring import Analysis
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
-from kappastar.linalg.factor import Solve, factorise
+from kappastar.linalg.budget import Budget
+from kappastar.linalg.factor import Factorisation, Solve, factorise
 from kappastar.linalg.krylov import Krylov
 
 # Once the diagonal is scaled to 1, an eigenvalue within this many roundings of zero is zero.
@@ -22,23 +24,28 @@ _PROBE_STEPS, _DIAGNOSIS_STEPS = 50, 700
 _NEGATIVE_ROUNDINGS = 100
 
 
-def checked_solver(H: Any, precision: float, shift: float) -> Solve | None:
+def checked_solver(
+    H: Any,
+    precision: float,
+    shift: float,
+    budget: Budget | None = None,
+    analysis: Analysis | None = None,
+) -> Factorisation | None:
     """Factor H, and raise `InputError` unless it is positive definite to working precision."""
-    diagonal = H.diagonal()
     try:
-        if diagonal.min() <= 0:
-            raise np.linalg.LinAlgError
-        solve = factorise(H)
+        solve = factorise(H, budget, analysis)
     except np.linalg.LinAlgError:
         raise not_definite(*_spectral_range(H), precision, shift) from None
-    if solve is not None and _is_singular(H, solve, np.sqrt(diagonal)):
+    if solve is not None and _is_singular(H, solve, np.sqrt(H.diagonal())):
         smallest, largest = _spectral_range(H)
         raise not_definite(min(smallest, UNIT_ROUNDOFF * largest), largest, precision, shift)
     return solve
 
 
-def check_no_empty_row(H: Any, gram: bool) -> None:
-    """An unknown that nothing touches is a slip in the model, which a shift would only hide."""
+def check_diagonal(H: Any, gram: bool, precision: float, shift: float) -> None:
+    """It must be positive. An empty row is a slip in the model, which a shift would only hide."""
+    if H.diagonal().min() > 0:
+        return
     suspects = np.flatnonzero(H.diagonal() == 0)
     empty = suspects[abs(H[suspects]).sum(axis=1) == 0] if suspects.size else suspects
     if 0 < empty.size < H.shape[0]:
@@ -49,6 +56,7 @@ def check_no_empty_row(H: Any, gram: bool) -> None:
             f"the matrix is not positive definite: it is singular, because {place} (counting from "
             f"0) is all zeros{others}. {remedy}"
         )
+    raise not_definite(*_spectral_range(H), precision, shift)
 
 
 def check_operator(

@@ -127,15 +127,18 @@ class Extremes:
                 break
         return self
 
-    def vectors(self) -> tuple[Array, Array]:
-        """Unit Ritz vectors at the top and at the bottom."""
-        top = self._direct.ritz_vector(1)
-        if self._inverse is None:
-            return top, self._direct.ritz_vector(-1)
+    def vector(self, sign: int) -> Task[Array]:
+        """The unit Ritz vector at the top, or for sign −1 at the bottom."""
+        if sign > 0 or self._inverse is None:
+            return (yield from self._direct.ritz_vector(sign))
         assert self.matrix.solve is not None
         # One more solve damps the errors that the matrix would magnify.
-        bottom = self.matrix.solve(self._inverse.ritz_vector(1)) * self.bottom.value
-        return top, bottom / np.linalg.norm(bottom)
+        vector = self.matrix.solve((yield from self._inverse.ritz_vector(1))) * self.bottom.value
+        return vector / np.linalg.norm(vector)
+
+    def vectors(self) -> tuple[Array, Array]:
+        """Those at the top and at the bottom."""
+        return finished(self.vector(1)), finished(self.vector(-1))
 
     def _errors(self) -> tuple[float, float]:
         return max(self.top.error, self.noise), max(self.bottom.error, self.noise)

@@ -34,9 +34,6 @@ class Factorisation:
         return self.fill.solve_cost(columns)
 
 
-SparseFactor = Factorisation
-
-
 def factorise(
     H: Any, budget: Budget | None = None, analysis: Analysis | None = None
 ) -> Factorisation | None:

@@ -4,12 +4,10 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Protocol, TypeAlias
 
-import numpy as np
-from scipy.linalg.blas import dgemm, dsymv
-
 from kappastar.linalg.arrays import Array, symmetric_part
 from kappastar.linalg.budget import Budget
 from kappastar.linalg.matrix import SPDMatrix
+from kappastar.linalg.product import product_with
 
 
 class Frame(Protocol):
@@ -45,6 +43,7 @@ class Framed:
         self.shift: float = matrix.shift
         self.budget: Budget = budget or getattr(matrix, "budget", None) or Budget()
         self._frame = frame.prepared()
+        self._formed_product = None if formed is None else product_with(formed)
 
     def __matmul__(self, X: Array) -> Array:
         self.budget.charge(self.product_cost(X.size // self.size))
@@ -71,11 +70,8 @@ class Framed:
         return symmetric_part(self.frame.whiten(self.frame.whiten(self.matrix.toarray()).T))
 
     def _times(self, X: Array) -> Array:
-        if isinstance(self.formed, np.ndarray):  # by SciPy's BLAS, which does the solves too
-            H = self.formed.T
-            return dsymv(1.0, H, X) if X.ndim == 1 else dgemm(1.0, X.T, H).T
-        if self.formed is not None:
-            return self.formed @ X
+        if self._formed_product is not None:
+            return self._formed_product(X)
         times = self.matrix._times if isinstance(self.matrix, Framed) else self.matrix.__matmul__
         return self._frame.whiten(times(self._frame.whiten(X, transpose=True)))
 

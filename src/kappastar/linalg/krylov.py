@@ -9,10 +9,11 @@ import scipy.linalg
 from scipy.linalg.lapack import dptsv, dsterf
 
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array, Indices
+from kappastar.linalg.budget import Task, finished
 
 _ERRORS = np.geomspace(1e-15, 1e15, 511).tolist()
 # A larger basis costs more in memory than running the recurrence again does in time.
-_BASIS_BYTES = 2**29
+_BASIS_BYTES, _LEAST_ROOM = 2**29, 24
 
 
 class End(NamedTuple):
@@ -42,7 +43,7 @@ class Krylov:
         self._apply, self._inner, self._start = apply, inner, start
         self._diagonal: list[float] = []
         self._off_diagonal = [0.0]
-        self.room = keep * (_BASIS_BYTES // (np.dtype(dtype).itemsize * len(start)))
+        self.room = keep * max(_LEAST_ROOM, _BASIS_BYTES // (dtype().itemsize * len(start)))
         """How many basis vectors are kept."""
         self._basis: list[Array] = []
         self._dtype = dtype
@@ -62,6 +63,8 @@ class Krylov:
             return
         if self.steps < self.room:
             self._basis.append(self._vector.astype(self._dtype, copy=False))
+        else:
+            self._basis.clear()
         residual = self._apply(self._image) - self._off_diagonal[-1] * self._previous
         self._diagonal.append(float(self._image @ residual))
         residual -= self._diagonal[-1] * self._vector
@@ -133,22 +136,23 @@ class Krylov:
         values, vectors = scipy.linalg.eigh_tridiagonal(diagonal, off_diagonal)
         terms = vectors * (vectors[0] * function(scale * values))
         weights = np.stack([terms[:, part::parts].sum(axis=1) for part in range(parts)])
-        return self._combined(weights)
+        return finished(self._combined(weights))
 
-    def ritz_vector(self, sign: int) -> Array:
+    def ritz_vector(self, sign: int) -> Task[Array]:
         """The unit Ritz vector at the top, or for sign −1 at the bottom."""
         diagonal, off_diagonal, _ = self._tridiagonal(self.steps)
         index = self.steps - 1 if sign > 0 else 0
         weights = scipy.linalg.eigh_tridiagonal(diagonal, off_diagonal, False, "i", (index,) * 2)[1]
-        vector = self._combined(weights.T)[:, 0]
+        vector = (yield from self._combined(weights.T))[:, 0]
         return vector / scipy.linalg.norm(vector)
 
     def ritz_vectors(self, indices: Indices) -> Array:
         """The Ritz vectors of these nodes of the `quadrature`, as columns."""
         diagonal, off_diagonal, _ = self._tridiagonal(self.steps)
-        return self._combined(scipy.linalg.eigh_tridiagonal(diagonal, off_diagonal)[1].T[indices])
+        weights = scipy.linalg.eigh_tridiagonal(diagonal, off_diagonal)[1].T[indices]
+        return finished(self._combined(weights))
 
-    def _combined(self, weights: Array) -> Array:
+    def _combined(self, weights: Array) -> Task[Array]:
         """A column for each row of weights on the basis."""
         if self.steps <= self.room:
             largest = abs(weights).max() or 1.0  # single precision has a short range
@@ -159,6 +163,7 @@ class Krylov:
         for weight in weights.T:
             columns += again._vector[:, None] * weight
             again.advance()
+            yield
         return columns
 
     def _tridiagonal(self, steps: int) -> tuple[Array, Array, float]:

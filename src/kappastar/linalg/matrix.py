@@ -1,5 +1,8 @@
 """The user's matrix, validated once at the door."""
 
+import math
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Real
@@ -9,12 +12,16 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse.linalg import LinearOperator
 
+from kappastar.checker.factoring import Analysis
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
-from kappastar.linalg.budget import cost
-from kappastar.linalg.definiteness import check_no_empty_row, check_operator, checked_solver
-from kappastar.linalg.factor import Solve, SparseFactor
+from kappastar.linalg.budget import Budget, OutOfTime, cost
+from kappastar.linalg.definiteness import check_diagonal, check_operator, checked_solver
+from kappastar.linalg.factor import Factorisation, analysed
+from kappastar.linalg.factor_or_cg import has_root_condition_below
+from kappastar.linalg.fill import Fill, predict
 from kappastar.linalg.memory import require_memory
+from kappastar.linalg.product import product_with
 from kappastar.linalg.validation import (
     check_real,
     check_square,
@@ -27,6 +34,10 @@ from kappastar.linalg.validation import (
 _DENSE_SHARE = 0.25
 # An operator's cost is unknown. This guess at the entries in a row is high, to pause it often.
 _OPERATOR_ROW = 300
+# A factor that costs no more than this is made without a thought for CG or for the time limit.
+_QUICK_FACTOR = 0.03
+# Without a factor, a search takes about this many products for each unit of √κ.
+_PRODUCTS_PER_ROOT = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,23 +88,71 @@ class SPDMatrix:
         return None if self.known_diagonal is None else self.known_diagonal + self.shift
 
     @cached_property
-    def solve(self) -> Solve | None:
-        """Applies H⁻¹; None for an operator, or where the factor would not fit in memory.
+    def solve(self) -> Factorisation | None:
+        """Applies H⁻¹ by a factor; None for an operator, or where `prepare` chose CG instead.
 
-        The first use raises `InputError` if H is not positive definite.
+        Unless `prepare` came first, H is factored now if that is affordable. That raises
+        `InputError` if H is not positive definite.
         """
+        self.prepare(Budget(), math.inf)
+        return vars(self)["solve"]
+
+    @property
+    def postponed_work(self) -> float:
+        """The cost of a factor that `prepare` wanted but had no time for; otherwise zero."""
+        return vars(self).get("_postponed_work", 0.0)
+
+    def prepare(self, budget: Budget, products_per_root: float = _PRODUCTS_PER_ROOT) -> None:
+        """Check definiteness, and factor H if that is cheaper than so many products for each √κ."""
+        state, solve, work = vars(self), None, 0.0
+        if "solve" in state and not self.postponed_work:
+            return
         if not self.is_operator:
-            check_no_empty_row(self.entries, self.gram)
-        solve = (
-            None if self.is_operator else checked_solver(self.entries, self.precision, self.shift)
-        )
-        if solve is None:
+            check_diagonal(self.entries, self.gram, self.precision, self.shift)
+            fill = predict(self.entries)
+            work = fill.analysis_cost + fill.factor_cost
+            if work > _QUICK_FACTOR and self._is_cheaper_by_cg(fill, products_per_root, budget):
+                state.update(solve=None, _postponed_work=0.0)
+                return
+            with suppress(OutOfTime):
+                allowed = budget if work > _QUICK_FACTOR else budget.unlimited()
+                if allowed.affords(work):
+                    solve, work = self._factored(allowed), 0.0
+        if solve is None and "solve" not in state:
             check_operator(self.__matmul__, self.size, self.diagonal, self.precision, self.shift)
-        return solve
+        state.update(solve=solve, _postponed_work=work)
+
+    def analysis(self, budget: Budget) -> Analysis | None:
+        """The one ordering for all factorisations of a call; None if they are not affordable."""
+        if "_analysis" not in vars(self):
+            vars(self)["_analysis"] = analysed(self.entries, budget)
+        return vars(self)["_analysis"]
+
+    def _factored(self, budget: Budget) -> Factorisation | None:
+        analysis = self.analysis(budget)
+        if analysis is None:
+            return None
+        if not budget.affords(Fill.of(self.entries, analysis).factor_cost):
+            raise OutOfTime
+        return checked_solver(self.entries, self.precision, self.shift, budget, analysis)
+
+    def _is_cheaper_by_cg(self, fill: Fill, products_per_root: float, budget: Budget) -> bool:
+        if not self.is_sparse or products_per_root == math.inf:
+            return False
+        # A search makes about as many solves of each kind as it would products for each √κ.
+        passes = products_per_root * (fill.solve_cost(1) + fill.solve_cost(8))
+        by_factor = fill.analysis_cost + fill.factor_cost + passes
+        limit = by_factor / (products_per_root * self.product_cost())
+        assert self.diagonal is not None
+        return has_root_condition_below(limit, self.__matmul__, self.diagonal, budget.share(1 / 4))
+
+    @cached_property
+    def _sparse_product(self) -> Callable[[Array], Array]:
+        return product_with(self.entries)
 
     def __matmul__(self, X: Array) -> Array:
         if not self.is_operator:
-            return self.entries @ X
+            return self._sparse_product(X) if self.is_sparse else self.entries @ X
         product = self.source.T @ (self.source @ X) if self.gram else self.source @ X
         product = np.asarray(product, dtype=np.float64)
         if not np.isfinite(product).all():
@@ -107,15 +166,14 @@ class SPDMatrix:
         elif self.is_sparse:
             work = cost(entries=(1 + columns) * self.entries.nnz)
         else:
-            work = _dense_cost(self.size**2, columns)
+            # With no indices to read, an entry costs half as much, and BLAS does the arithmetic.
+            work = cost(entries=self.size**2 / 2, flops=self.size**2 * columns)
         return work + cost(calls=1, numbers=columns * self.size)
 
     def solve_cost(self, columns: int = 1) -> float:
         """The same for a solve with the factor."""
-        if isinstance(self.solve, SparseFactor):
-            work = self.solve.cost(columns)
-        else:
-            work = _dense_cost(3 * self.size**2, columns)
+        assert self.solve is not None
+        work = self.solve.cost(columns)
         return work + cost(calls=1, numbers=columns * self.size)
 
     def toarray(self) -> Array:
@@ -155,11 +213,6 @@ def described_matrix(
     matrix = SPDMatrix(source, False, float(shift), bool(triangle), epsilon(H))
     vars(matrix)["_symmetric"] = symmetric
     return matrix
-
-
-def _dense_cost(entries: int, columns: int) -> float:
-    """With no indices to read, an entry costs half as much, and BLAS does the arithmetic."""
-    return cost(entries=entries / 2, flops=entries * columns)
 
 
 def _check_operator_form(operator: LinearOperator, gram: bool) -> None:

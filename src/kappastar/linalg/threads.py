@@ -25,23 +25,33 @@ def quiet_blas(package: Literal["numpy", "scipy"]) -> AbstractContextManager[obj
     return _bundled(package).limit(limits=1)
 
 
+def thread_count() -> int:
+    """How many threads our own loops may use: no more than the user lets a BLAS use."""
+    libraries = _all_blas().lib_controllers
+    return min(_MOST_THREADS, max((library.num_threads for library in libraries), default=1))
+
+
 def share_out(task: Callable[[int], None], items: Iterable[int], work: float) -> None:
     """Run independent tasks of small NumPy products on as many threads as SciPy's BLAS may use."""
-    libraries = _bundled("scipy").lib_controllers if work >= _LEAST_SHARED_WORK else []
-    threads = max((library.num_threads for library in libraries), default=1)
+    threads = thread_count() if work >= _LEAST_SHARED_WORK else 1
     if threads == 1:
         for item in items:
             task(item)
         return
-    with quiet_blas("numpy"), ThreadPoolExecutor(min(threads, _MOST_THREADS)) as pool:
+    with quiet_blas("numpy"), ThreadPoolExecutor(threads) as pool:
         # The context carries the caller's `np.errstate`.
         for future in [pool.submit(copy_context().run, task, item) for item in items]:
             future.result()
 
 
 @cache
+def _all_blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@cache
 def _bundled(package: str) -> ThreadpoolController:
-    controller = ThreadpoolController()
+    controller = _all_blas()
     paths = [library.filepath for library in controller.lib_controllers]
     folder = re.compile(rf"{package}(\.libs|.\.dylibs)")
     return controller.select(filepath=[path for path in paths if folder.search(path)])

@@ -5,9 +5,9 @@ import scipy.linalg
 
 from kappastar.families import Metric
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.framed import Framed
 from kappastar.linalg.krylov import Krylov
 from kappastar.linalg.matrix import SPDMatrix
-from kappastar.solvers.whitened import whitened
 
 # Up to this size, a dense eigensolver takes under a second.
 EXACT_SIZE = 1500
@@ -23,7 +23,7 @@ def spectrum_curve(matrix: SPDMatrix, metric: Metric, kappa: float) -> tuple[Arr
     The lower end is set by `kappa`: Lanczos is slow to reach it, and rounding can hide it.
     """
     if matrix.size <= EXACT_SIZE:
-        values = scipy.linalg.eigvalsh(metric.whiten(metric.whiten(matrix.toarray()).T))
+        values = scipy.linalg.eigvalsh(Framed(matrix, metric).toarray())
         kept = np.unique(np.linspace(0, matrix.size - 1, _POINTS).round().astype(int))
         fractions, values = kept / max(1, matrix.size - 1), values[kept]
     else:
@@ -36,7 +36,7 @@ def spectrum_curve(matrix: SPDMatrix, metric: Metric, kappa: float) -> tuple[Arr
 
 def _by_quadrature(matrix: SPDMatrix, metric: Metric) -> tuple[Array, Array]:
     signs = np.random.default_rng(0).choice([-1.0, 1.0], matrix.size)
-    run = Krylov(whitened(matrix, metric).__matmul__, signs)
+    run = Krylov(Framed(matrix, metric).__matmul__, signs)
     for _ in range(_STEPS):
         run.advance()
     nodes, weights = run.quadrature()

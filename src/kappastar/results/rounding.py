@@ -18,3 +18,8 @@ def format_bracket(lower: float, upper: float, most_digits: int = 12) -> str:
     if 0 < lower < upper < math.inf:
         digits = min(most_digits, max(4, 2 + math.ceil(math.log10(upper / (upper - lower)))))
     return f"{format_bound(lower, -1, digits)} to {format_bound(upper, 1, digits)}"
+
+
+def format_exact(value: float) -> str:
+    """With every digit that tells it from its neighbours, for a claim about the value itself."""
+    return repr(float(value)).removesuffix(".0")

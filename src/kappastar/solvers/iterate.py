@@ -34,8 +34,6 @@ class Iterate:
     """Builds the witness on demand. It must stay valid while the solver goes on."""
     refute: Callable[[], None] = lambda: None
     """Tells the solver that the proof found `bottom` or `top` wrong, so it should measure again."""
-    effort: float = 0.0
-    """The cost so far, in rough seconds of one core. It is counted, so that answers repeat."""
     guessed: bool = False
     """Whether `bottom` and `top` come from anything but `Extremes`, and so have no stated risk."""
 

@@ -31,6 +31,8 @@ _MARGIN_COST, _MOST_MARGIN = 0.025, 2.0
 _WIDEST_MARGINS = 0.02
 # The least share of those margins, from which they can still recover.
 _LEAST_TRUST = 1 / 16
+# A top that accounts for less than this share of the width is not what holds it up.
+_SETTLED_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -62,9 +64,11 @@ class Ascent:
         frame = [whitening(D * (1 + margin)) for D, margin in pairs]
         return FamilyMetric(self._family, frame)
 
-    def adapt_margins(self, top_lags: bool) -> None:
-        """Learn which end of a candidate was worse. If the bottom is flat, margins cost in full."""
-        self._trust = min(2 * self._trust, 1) if top_lags else max(self._trust / 4, _LEAST_TRUST)
+    def adapt(self, top_share: float) -> None:
+        """Learn the top's share of a candidate's width. At a flat bottom, margins cost in full."""
+        lags = top_share > 1 / 2
+        self._trust = min(2 * self._trust, 1) if lags else max(self._trust / 4, _LEAST_TRUST)
+        self._top.adapt_sweeps(settled=abs(top_share) < _SETTLED_SHARE)
 
     def enlarge(self, *, top: bool, bottom: bool) -> None:
         """Give these ends more room. Any ringing gets a longer mean to cancel in."""

@@ -1,5 +1,7 @@
 """The bottom end: inverse iteration towards HY = λDY, for a D that changes as Y does."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from kappastar.families.base import blockwise
@@ -12,8 +14,9 @@ from kappastar.linalg.definiteness import seen_not_definite
 from kappastar.solvers.blocks.pieces import useful_columns
 from kappastar.solvers.blocks.scaled import Scaled
 
-# Columns to start with. A solve with a factor takes eight at once; products are paid one by one.
-_COLUMNS, _CG_COLUMNS = 8, 4
+# Columns to start with. Entries and factors take eight at once, and with fewer a crowded bottom
+# takes twice the rounds. An operator's products are paid one by one.
+_COLUMNS, _OPERATOR_COLUMNS = 8, 4
 # Solves that turn random columns into a start. They are cheaper than whole rounds.
 _SMOOTHING = 3
 # A step may be up to 2·(1 + momentum) while D stands still, and half that where D pushes back
@@ -29,7 +32,7 @@ _CROWDED_SHARE, _CROWDED_ROUNDS = 0.02, 5
 _FRESH_FLOORS = 10
 # Without a factor, a solve is this multiple of √κ steps of conjugate gradients, up to a limit
 # that keeps rounds short.
-_CG_SHARE, _MAX_CG_STEPS = 0.35, 300
+_CG_SHARE, _LEAST_CG_STEPS, _MAX_CG_STEPS = 0.35, 3, 300
 
 
 class BottomEnd:
@@ -49,7 +52,9 @@ class BottomEnd:
 
     def expect(self, condition: float) -> None:
         """Suit the solves that have no factor to about this κ. They grow by degrees."""
-        self._cg_steps = min(2 + int(_CG_SHARE * condition**0.5), 4 * self._cg_steps, _MAX_CG_STEPS)
+        self._cg_steps = min(
+            _LEAST_CG_STEPS + int(_CG_SHARE * condition**0.5), 4 * self._cg_steps, _MAX_CG_STEPS
+        )
 
     def spread(self, floor: float) -> Task[tuple[Array, Array]]:
         """Y and HY, with H-orthogonal columns that each hold `floor` or more of tr(YᵀHY) = 1.
@@ -95,7 +100,7 @@ class BottomEnd:
         """Double the columns. The new ones get this share of the weight."""
         self._wants_columns, self._crowded_rounds = False, 0
         columns = self._Y.shape[1]
-        least = _COLUMNS if self._matrix.solve else _CG_COLUMNS
+        least = _OPERATOR_COLUMNS if self._matrix.is_operator else _COLUMNS
         wanted = max(2 * columns, least, self._family.widest_block)
         extra = useful_columns(self._family, wanted) - columns
         if extra <= 0:
@@ -109,10 +114,18 @@ class BottomEnd:
         self._value = 0.0
 
     def _solve(self, B: Array) -> Task[Array]:
-        """H⁻¹B, or without a factor some steps of conjugate gradients on each column."""
+        """H⁻¹B, or without a factor some steps of CG, on all columns as one long vector."""
         yield
         if self._matrix.solve:
             return self._matrix.solve(B)
-        preconditioner = Multiplier(self._family, blockwise(inverse, self._D))
-        times = self._matrix.__matmul__
-        return (yield from conjugate_gradients(times, B, preconditioner, steps=self._cg_steps))
+
+        def on_columns(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+            return lambda x: function(x.reshape(B.shape)).ravel()
+
+        # Where the frame is block Jacobi's, D has nothing to add for CG. Probes give a rougher one.
+        D_inverse = None
+        if self._matrix.formed is None:
+            D_inverse = on_columns(Multiplier(self._family, blockwise(inverse, self._D)))
+        times = on_columns(self._matrix.__matmul__)
+        solution = yield from conjugate_gradients(times, B.ravel(), D_inverse, steps=self._cg_steps)
+        return solution.reshape(B.shape)

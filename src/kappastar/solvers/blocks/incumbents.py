@@ -8,7 +8,8 @@ from typing import TypeVar
 import numpy as np
 
 from kappastar.families import FamilyMetric
-from kappastar.linalg.budget import Task, finished
+from kappastar.linalg.arrays import Array
+from kappastar.linalg.budget import Task
 from kappastar.linalg.definiteness import seen_not_definite
 from kappastar.linalg.extremes import RISK, Extremes
 from kappastar.linalg.framed import Framed
@@ -23,7 +24,8 @@ _WITHIN_REACH = 0.7
 _ROUGH_SHARE, _FINE_SHARE = 2.0, 0.25
 # The roughest measurement with a factor, and without, where the bottom is far dearer.
 _ROUGHEST, _ROUGHEST_UNFACTORED = 0.2, 1.0
-_BASELINE_ERROR = 5e-3
+# The baseline is measured this well, and is granted this long for it however late it is.
+_BASELINE_ERROR, _BASELINE_SECONDS = 5e-3, 1.0
 # Once a proof has shown that an estimate missed an eigenvalue, later ones take this risk.
 _RISK_ONCE_REFUTED = 1e-7
 # Within a round, an iterate is yielded after this much effort, for the sake of the time limit.
@@ -36,22 +38,30 @@ class Candidate(Extremes):
     """A metric, given in the baseline's frame, and what is known of its spectrum."""
 
     def __init__(
-        self, matrix: Scaled, relative: FamilyMetric, risk: float, rng: np.random.Generator
+        self,
+        matrix: Scaled,
+        relative: FamilyMetric,
+        risk: float,
+        rng: np.random.Generator,
+        keep_vectors: bool = False,
     ) -> None:
         self.relative, self.metric = relative, matrix.absolute(relative)
-        super().__init__(Framed(matrix, relative), rng, risk=risk)
+        super().__init__(Framed(matrix, relative), rng, risk=risk, keep_vectors=keep_vectors)
 
 
 class Incumbents:
     """The best metric and the best bound so far."""
 
-    def __init__(self, matrix: Scaled, goal: float, rng: np.random.Generator) -> None:
+    def __init__(
+        self, matrix: Scaled, goal: float, rng: np.random.Generator, *, keep_vectors: bool
+    ) -> None:
         self._matrix, self._rng = matrix, rng
         self.goal = goal
         self.refuted, self._risk = False, RISK
         self._bound: PairBound | None = None
-        unchanged = FamilyMetric(matrix.family, matrix.family.identity())
-        self.best = self._baseline = self._estimate(unchanged)
+        self.best = self._baseline = Candidate(
+            matrix, matrix.family.unit(), RISK, rng, keep_vectors
+        )
         self._last_report = 0.0
 
     @property
@@ -74,6 +84,12 @@ class Incumbents:
             self._bound = bound
         return gain
 
+    def offer_pair(self, X: Array, Y: Array) -> None:
+        """X and Y must have equal blocks."""
+        energies = [np.vdot(V, self._matrix @ V) for V in (X, Y)]
+        if min(energies) > 0:
+            self.offer_bound(PairBound(float(energies[0] / energies[1]), X, Y))
+
     def offer_metric(self, relative: FamilyMetric) -> Task[Candidate]:
         candidate, best = self._estimate(relative), self.best
         # The baseline gives way only to a metric that is better for certain.
@@ -89,13 +105,14 @@ class Incumbents:
         roots = np.concatenate([np.linalg.norm(W, axis=-1).ravel() for W in start.root])
         # κ(H) is at least the spread of its diagonal.
         if 1 < roots.max() / roots.min() < self.best.ratio**0.5:
-            yield from self.offer_metric(FamilyMetric(start.family, start.root))
+            yield from self.offer_metric(self._matrix.unscaling)
 
     def measure_baseline(self) -> None:
         """Finely and without a pause, so that no time limit leaves a weaker claim than Jacobi's."""
         with self._matrix.threads():
-            while self.best.error > _BASELINE_ERROR and finished(self.best.improve()):
-                pass
+            self.best.settle(
+                _BASELINE_ERROR, self._matrix.budget.share(1, at_least=_BASELINE_SECONDS)
+            )
 
     def measure_best(self, *, last: bool = False) -> Task[None]:
         """For the `last` time, it is measured as finely as a close rival."""
@@ -113,8 +130,8 @@ class Incumbents:
         if self.best.is_singular:
             raise seen_not_definite()
         best, start, bound = self.best, self._matrix.baseline, self._bound
-        self._last_report = effort = self._matrix.budget.work
-        iterate = partial(Iterate, best.metric, *best.ends(), refute=self._refute, effort=effort)
+        self._last_report = self._matrix.budget.work
+        iterate = partial(Iterate, best.metric, *best.ends(), refute=self._refute)
         if bound is None:
             return iterate()
         witness = partial(dominated_pair, start.family, start.frame, bound.X, bound.Y)

@@ -6,14 +6,12 @@ import numpy as np
 
 from kappastar.families import ExpFamily, FamilyMetric
 from kappastar.families.base import blockwise, transposed
-from kappastar.families.baseline import baseline
 from kappastar.families.slots import Stacks
 from kappastar.linalg.arrays import Array
-from kappastar.linalg.budget import Budget
+from kappastar.linalg.budget import Budget, finished
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.linalg.threads import quiet_blas
-from kappastar.solvers.blocks.probing import probed_start
 
 # Each entry of a sparse H can fill a whole block of H̃, so with wider blocks H̃ is not formed.
 _WIDEST_FORMED = 4
@@ -23,18 +21,22 @@ class Scaled(Framed):
     def __init__(
         self, matrix: SPDMatrix, family: ExpFamily, budget: Budget, rng: np.random.Generator
     ) -> None:
-        self.family, formed = family, None
-        if matrix.is_operator:
-            self.baseline = probed_start(matrix, family, rng)
-        else:
-            self.baseline = baseline(family, matrix.entries)
-            if not matrix.is_sparse or family.widest_block <= _WIDEST_FORMED:
-                formed = family.congruence(self.baseline.frame, matrix.entries)
+        self.family, self.is_operator, formed = family, matrix.is_operator, None
+        self.baseline = finished(family.first_guess(matrix, rng, budget))
+        if not matrix.is_operator and (
+            not matrix.is_sparse or family.widest_block <= _WIDEST_FORMED
+        ):
+            formed = family.congruence(self.baseline.frame, matrix.entries)
         super().__init__(matrix, self.baseline, budget, formed)
 
     def threads(self) -> AbstractContextManager[object]:
         """The setting in which to work on this matrix."""
         return quiet_blas("numpy") if isinstance(self.formed, np.ndarray) else nullcontext()
+
+    @property
+    def unscaling(self) -> FamilyMetric:
+        """No preconditioner at all, as a metric for this matrix."""
+        return FamilyMetric(self.family, self.baseline.root)
 
     def relative(self, frame: Stacks) -> Stacks:
         """A frame for H, as one for this matrix."""

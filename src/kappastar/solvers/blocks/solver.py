@@ -8,12 +8,14 @@ import numpy as np
 
 from kappastar.certificates.witnesses import Pair
 from kappastar.families import ExpFamily, FamilyMetric
-from kappastar.linalg.arrays import UNIT_ROUNDOFF
+from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
 from kappastar.linalg.budget import Budget, Task
+from kappastar.linalg.framed import Framed
 from kappastar.linalg.matrix import SPDMatrix
-from kappastar.solvers.blocks.ascent import Ascent, PairBound
+from kappastar.solvers.blocks.ascent import Ascent
 from kappastar.solvers.blocks.incumbents import Candidate, Incumbents
 from kappastar.solvers.blocks.scaled import Scaled
+from kappastar.solvers.blocks.signs import scrambled_pair, two_colouring
 from kappastar.solvers.iterate import Iterate, Start
 
 # The share of the tolerance that the solver aims for. The proof's rounding needs the rest.
@@ -27,6 +29,9 @@ _CLIMBING = 0.5
 _PROGRESS, _LEAST_PATIENCE = 0.75, 12
 # Enlarging the factors this many times in a row, all in vain, is a stall.
 _ATTEMPTS = 4
+# Where the baseline is the answer, only its measurement and its proof are left. Without a factor
+# they take this many products for each √κ. The measurement may take this share of `tol`.
+_PRODUCTS_PER_ROOT, _MEASURING_SHARE = 20, 0.6
 # The least eigenvalue is uncertain by this many roundings of the greatest.
 _ROUNDINGS = 8
 
@@ -43,13 +48,24 @@ def thin_factors(
 
     The first iterate is the baseline, and no later metric is worse.
     """
-    rng = np.random.default_rng(seed)
-    budget = budget or Budget()
+    rng, budget = np.random.default_rng(seed), budget or Budget()
+    signs = two_colouring(matrix, family)
+    if signs is None:
+        matrix.prepare(budget)
+    else:
+        matrix.prepare(budget, _PRODUCTS_PER_ROOT)
     scaled = Scaled(matrix, family, budget, rng)
-    known = Incumbents(scaled, _GOAL_SHARE * tol, rng)
-    if matrix.solve:  # without a factor this is slow, and a first bound is worth more
+    known = Incumbents(scaled, _GOAL_SHARE * tol, rng, keep_vectors=signs is not None)
+    if scaled.solve:  # without a factor this is slow, and a first bound is worth more
         known.measure_baseline()
     yield known.iterate()
+    if signs is not None:
+        yield from known.paced(_reflect(signs, known))
+        yield known.iterate()
+    elif matrix.is_operator and family.widest_block == 1 and start is None:
+        X, Y = yield from known.paced(scrambled_pair(Framed(scaled, scaled.unscaling), rng))
+        known.offer_pair(*(scaled.carried(family.identity(), V) for V in (X, Y)))
+        yield known.iterate()
 
     ascent, patience, top_lags = Ascent(scaled, rng), _Patience(), False
     if start is not None:
@@ -73,8 +89,8 @@ def thin_factors(
         if known.width > known.goal and (due or rounds >= patience.deadline):
             before = budget.work
             candidate = yield from known.paced(known.offer_metric(ascent.candidate()))
-            top_lags = _top_lags(candidate, known.lower)
-            ascent.adapt_margins(top_lags)
+            ascent.adapt(top_share := _top_share(candidate, known.lower))
+            top_lags = top_share > 1 / 2
             next_round = rounds + max(_LEAST_WAIT, int(_WAIT_SHARE * rounds))
             next_work = budget.work + _WAIT_EFFORT * (budget.work - before)
         yield known.iterate()
@@ -90,16 +106,21 @@ def thin_factors(
             ascent.enlarge(top=both or top_lags, bottom=both or not top_lags)
 
 
+def _reflect(signs: Array, known: Incumbents) -> Task[None]:
+    """The baseline is the answer, so all that is left is to measure it."""
+    yield from known.best.refine(_MEASURING_SHARE * known.goal)
+    if not known.best.is_singular:
+        y = (yield from known.best.vector(-1))[:, None]
+        known.offer_pair(signs[:, None] * y, y)
+
+
 def _resume(start: Start, scaled: Scaled, known: Incumbents, ascent: Ascent) -> Task[None]:
     """An earlier witness still has equal blocks, so it bounds this matrix too."""
     assert isinstance(start.metric, FamilyMetric)
     pair = None
     if isinstance(witness := start.witness, Pair):
-        X, Y = pair = (
-            scaled.carried(witness.frame, witness.X),
-            scaled.carried(witness.frame, witness.Y),
-        )
-        known.offer_bound(PairBound(float(np.vdot(X, scaled @ X) / np.vdot(Y, scaled @ Y)), X, Y))
+        pair = scaled.carried(witness.frame, witness.X), scaled.carried(witness.frame, witness.Y)
+        known.offer_pair(*pair)
     relative = FamilyMetric(scaled.family, scaled.relative(start.metric.frame))
     candidate = yield from known.offer_metric(relative)
     ascent.resume(relative.scaled(candidate.top.value), pair)
@@ -110,9 +131,9 @@ def _rounding_width(best: Candidate) -> float:
     return 4 * max(best.noise, min(_ROUNDINGS * UNIT_ROUNDOFF * best.ratio, 0.1))
 
 
-def _top_lags(candidate: Candidate, lower: float) -> bool:
-    """Whether the top eigenvalue, which should be 1, accounts for most of the width."""
-    return candidate.top.value - 1 > (candidate.ratio / lower - 1) / 2
+def _top_share(candidate: Candidate, lower: float) -> float:
+    """How much of the width is due to the top eigenvalue, which should be 1."""
+    return (candidate.top.value - 1) / max(candidate.ratio / lower - 1, UNIT_ROUNDOFF)
 
 
 class _Patience:

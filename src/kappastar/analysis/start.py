@@ -1,0 +1,56 @@
+"""An earlier answer, as a start for the solvers."""
+
+from contextlib import suppress
+from typing import Any
+
+from kappastar.certificates.certificate import Certificate
+from kappastar.certificates.witnesses import Cut, Pair, Ritz, Witness
+from kappastar.errors import InputError
+from kappastar.families import ExpFamily, Family, Metric, as_metric
+from kappastar.families.family import stored
+from kappastar.linalg.matrix import described_matrix
+from kappastar.solvers.iterate import Start
+
+
+def start_from(earlier: Any, family: Family, *, is_read_from_matrix: bool) -> Start | None:
+    """From a `Best`, a certificate, a metric, or a matrix that is a member of the family.
+
+    A family that is read from H, as `cluster:K` is, may have changed with it. The earlier metric
+    is then fitted, and not refused.
+    """
+    if earlier is None:
+        return None
+    certificate = getattr(earlier, "certificate", earlier)
+    metric = certificate.metric if isinstance(certificate, Certificate) else earlier
+    if isinstance(metric, Metric) and metric.family == family:
+        return Start(
+            metric, _witness(certificate) if isinstance(certificate, Certificate) else None
+        )
+    if isinstance(metric, Metric) and metric.family.size != family.size:
+        raise InputError(
+            f"the start has size {metric.family.size}, but it must have size {family.size}"
+        )
+    if not isinstance(family, ExpFamily):
+        raise InputError(f"the start must be a {family} metric, such as an earlier answer gives")
+    if is_read_from_matrix and isinstance(metric, Metric):
+        return Start(family.fit(described_matrix(metric.tomatrix())))
+    return Start(as_metric(family, metric, "the start"))
+
+
+def _witness(certificate: Certificate) -> Witness | None:
+    """Its witness, if that is of a kind that a solver can go on from. Nothing rests on it."""
+    family, claim, arrays = certificate.family, certificate.header["witness"], certificate.arrays
+    with suppress(InputError, LookupError, TypeError, ValueError):
+        X, Y = (stored(arrays, name, (family.size, None)) for name in "XY")
+        if not (X.any() and Y.any()):
+            return None
+        if claim["kind"] == "ritz":
+            return Ritz(X, Y)
+        if isinstance(family, ExpFamily):
+            shapes = enumerate(stack.shape for stack in family.identity())
+            frame = [stored(arrays, f"witness_frame_{i}", shape) for i, shape in shapes]
+            if claim["kind"] == "pair":
+                return Pair(frame, X, Y)
+            if claim["kind"] == "cut":
+                return Cut(frame, float(claim["floor"]), float(claim["ceiling"]), X, Y)
+    return None

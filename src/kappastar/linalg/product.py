@@ -1,0 +1,38 @@
+"""Products with the entries of a symmetric matrix, each by the quickest routine."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.linalg.blas import dgemm, dsymv
+
+from kappastar.linalg.arrays import Array
+from kappastar.linalg.rows import by_rows
+
+# With fewer entries, a whole search takes less time than loading Numba does.
+LEAST_COMPILED = 150_000
+
+
+def product_with(H: Any) -> Callable[[Array], Array]:
+    """The function X ↦ HX, for a dense or CSR matrix that is to be applied many times."""
+    if isinstance(H, np.ndarray):
+        return partial(_dense_product, H.T)
+    return H.__matmul__ if H.nnz < LEAST_COMPILED else partial(_compiled_product, H)
+
+
+def _dense_product(H: Array, X: Array) -> Array:
+    """In SciPy's BLAS, which does the solves too."""
+    return dsymv(1.0, H, X) if X.ndim == 1 else dgemm(1.0, X.T, H).T
+
+
+def _compiled_product(H: Any, X: Array) -> Array:
+    from kappastar.linalg.product_kernels import times_columns, times_vector
+
+    X = np.require(X, np.float64, ["C", "W"])
+    out = np.empty_like(X)
+    # Unsigned indices spare the loops a test for negative ones.
+    starts, columns = (index.view(f"u{index.itemsize}") for index in (H.indptr, H.indices))
+    kernel = times_vector if X.ndim == 1 else times_columns
+    by_rows(kernel, len(X), H.nnz * (X.size // len(X)), starts, columns, H.data, X, out)
+    return out
