@@ -155,7 +155,7 @@ def likelihood(quick, emg):
     cases = {}
     if emg is not None:
         roots = np.linalg.cholesky(emg)
-        cases["EMG covariances (fresh)"] = roots.mT * 8**0.5
+        cases["EMG covariances"] = roots.mT * 8**0.5
         drawn = streams.observations(generator("emg"), roots)
         cases["one draw from each EMG covariance (fresh)"] = drawn[:, None]
     for kind, d in product((*DEVELOPED_ON, *FRESH), (4, 12)):
@@ -183,7 +183,8 @@ def structure(quick):
     for name, X in {
         "channels × time": streams.channels_by_time(generator("channels"), T),
         "independent groups (fresh)": streams.independent_groups(generator("groups"), T),
-        "patches of a photograph (fresh)": streams.photograph("china.jpg", T),
+        "patches of a photograph": streams.photograph("china.jpg", T),
+        "patches of another (fresh)": streams.photograph("flower.jpg", T),
         "handwritten digits, centred and dithered": streams.digits(T),
         "handwritten digits, raw": streams.load_digits().data[:T],
     }.items():

@@ -145,6 +145,12 @@ def test_it_recovers_from_an_outlier_and_from_a_stuck_signal(family, rng):
     assert np.mean(list(map(tracker_of(family).update, X))[-20:]) < 6
 
 
+def test_it_learns_not_to_trust_the_quiet_between_bursts(rng):
+    X = rng.standard_normal((240, 4)) * np.where(np.arange(240) % 30 < 25, 0.01, 1)[:, None]
+    losses = list(map(tracker_of("scalar", 4).update, X))
+    assert np.mean(losses[120:]) < likelihood(X.var() * np.eye(4), X[120:]) + 2
+
+
 def test_a_safeguard_that_reaches_a_singular_matrix_voids_the_bound_and_no_more(monkeypatch):
     monkeypatch.setattr("kappastar.online.tracking.likelihood._SAFEGUARD_REACH", 30)
     tracker = tracker_of("full", 2, radius=200)
