@@ -1,12 +1,13 @@
 """Input at the edges, where an answer was once false or misleading."""
 
+import re
 from decimal import Decimal
 from fractions import Fraction
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from scipy.sparse.linalg import aslinearoperator
+from scipy.sparse.linalg import aslinearoperator, splu
 
 import kappastar as ks
 
@@ -70,3 +71,51 @@ def test_an_empty_row_or_column_is_named(form, rng):
         ks.best(form(A), gram=True)
     with pytest.raises(ks.InputError, match=r"row 2 .* all zeros"):
         ks.best(form(A.T @ A))
+
+
+@pytest.mark.parametrize("target", [2 - 2e-12, 2 + 2e-12, 3])
+def test_a_printed_verdict_is_true_as_printed(target):
+    text = str(ks.reach(np.diag([1.0, 2]), "scalar", target))
+    printed, verdict = re.match(r"κ ≤ (\S+) is (\w+)", text).groups()
+    assert verdict == ("reachable" if Decimal(printed) >= 2 else "unreachable")
+
+
+@pytest.mark.parametrize("seed", [7, 8, 9])
+def test_badly_scaled_rows_get_a_verdict_and_a_distance(seed):
+    rng = np.random.default_rng(seed)
+    A, D = rng.normal(size=(6, 6)), 10 ** rng.uniform(-6, 6, 6)
+    H = (A @ A.T + np.eye(6)) * np.outer(D, D)
+    reach = ks.reach(H, "block:3", 100.0, tol=1e-6)
+    assert reach.verdict == "reachable"
+    assert reach.full_distance <= reach.distance.upper <= 1.001 * reach.distance.lower
+    assert ks.verify(H, reach.certificate).distance == reach.distance
+
+
+@pytest.mark.parametrize(("scale", "start"), [(1e101, 1), (1e-140, 1), (1, 1e120), (1e140, 1e-140)])
+def test_a_distance_ignores_the_scale_of_the_matrix_and_of_the_start(scale, start):
+    H = np.array([[2.0, 1], [1, 3]])
+    plain = ks.reach(H, "diagonal", 2.5, tol=1e-6)
+    scaled = ks.reach(scale * H, "diagonal", 2.5, start=[start, start], tol=1e-6)
+    assert scaled.distance.upper == pytest.approx(plain.distance.upper, rel=1e-6)
+    assert scaled.metric.factors == pytest.approx(start * plain.metric.factors, rel=1e-3)
+
+
+def test_an_inverse_given_as_the_metric_is_remarked_on():
+    H = ks.io.gallery.diffusion(8)
+    assert "follows that of H⁻¹" in str(ks.condition(H, sp.diags_array(1 / H.diagonal())))
+    assert ks.condition(H, H.diagonal()).warning is None
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_factorisation_is_a_preconditioner(dtype):
+    H = tridiagonal(-1.0, 2.5, 800).tocsc()
+    assert 1 <= ks.condition(H, preconditioner=splu(H.astype(dtype))).upper < 1.01
+
+
+def test_a_large_sparse_metric_gets_a_proof():
+    H, G = (tridiagonal(-1.0, diagonal, 4000).tocsr() for diagonal in (2.001, 2.1))
+    ends = 2 * np.cos(np.pi * np.array([1, 4000]) / 4001)
+    bottom, top = (2.001 - ends) / (2.1 - ends)
+    found = ks.condition(H, G)
+    assert found.status == "converged"
+    assert found.lower <= top / bottom <= found.upper

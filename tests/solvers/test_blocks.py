@@ -16,10 +16,10 @@ from kappastar.analysis import routes
 from kappastar.families import parse_family
 from kappastar.io import read_matrix
 from kappastar.io.gallery import diffusion, fibre_sheet
-from kappastar.linalg import factor
+from kappastar.linalg import factor, product, rows
 from kappastar.linalg.budget import Budget
 from kappastar.linalg.matrix import spd_matrix
-from kappastar.solvers.blocks import thin_factors
+from kappastar.solvers.blocks import thin_factors, top
 from kappastar.solvers.dense.threshold import interior_point
 
 TOL = 1e-2
@@ -337,3 +337,33 @@ def test_block_thresholds(shared, name, spec, threshold):
     result = ks.best(H, spec)
     assert_converged(H, result)
     assert result.lower <= threshold <= result.upper
+
+
+# Compiled loops
+
+
+@pytest.mark.parametrize("columns", [(), (1,), (4,), (7,), (8,), (13,), (24,)])
+@pytest.mark.parametrize("index", [np.int32, np.int64])
+def test_the_compiled_product_is_scipy_s(rng, monkeypatch, columns, index):
+    monkeypatch.setattr(product, "LEAST_COMPILED", 0)
+    monkeypatch.setattr(rows, "thread_count", lambda: 3)
+    monkeypatch.setattr(rows, "_LEAST_SHARE", 1)
+    H, X = frustrated(rng, 50), rng.standard_normal((50, *columns))
+    H.indices, H.indptr = H.indices.astype(index), H.indptr.astype(index)
+    np.testing.assert_allclose(product.product_with(H)(np.asfortranarray(X)), H @ X, atol=1e-13)
+
+
+@pytest.mark.parametrize("spec", ["diagonal", SPECS["mixed"]])
+def test_the_compiled_sweep_is_numpy_s(rng, monkeypatch, spec):
+    H = frustrated(rng, 60)
+    plain = ks.best(H, spec)
+    monkeypatch.setattr(top, "_LEAST_COMPILED_ROWS", 0)
+    compiled = ks.best(H, spec)
+    assert [compiled.lower, compiled.upper] == pytest.approx([plain.lower, plain.upper], rel=1e-6)
+
+
+def test_an_operator_of_low_rank_plus_the_identity_gets_an_early_bound(rng):
+    B = rng.standard_normal((2000, 5)) * 0.5 ** np.arange(5)
+    operator = aslinearoperator(B) @ aslinearoperator(B.T)
+    steps = thin_factors(spd_matrix(operator, shift=1.0), parse_family("diagonal", 2000), TOL, 0)
+    assert next(step.lower for step in steps if step.lower > 1) > 0.9 * np.linalg.norm(B, 2) ** 2

@@ -102,8 +102,12 @@ def _result(limits: Limits, bracket: Bracket, stop: Stop) -> Condition:
 
 def _of_metric(matrix: SPDMatrix, metric: Metric, limits: Limits) -> tuple[Bracket, Stop]:
     if limits.prove and matrix.postponed_work:
-        matrix.prepare(limits.for_proof(matrix.postponed_work + proof_cost(matrix, metric)))
-    extremes, stop = _measured(matrix, metric, limits)
+        # With no time to factor H, its bottom is too little known for a proof to start from.
+        budget = limits.for_proof(matrix.postponed_work + proof_cost(matrix, metric))
+        matrix.prepare(budget)
+        extremes, stop = _measured(matrix, metric, limits.on(budget))
+    else:
+        extremes, stop = _measured(matrix, metric, limits)
     upper = limits.upper_end(matrix, metric, *extremes.ends())
     top, bottom = extremes.vectors()
     witness = Ritz(top[:, None], bottom[:, None]) if matrix.size > 1 else None

@@ -68,6 +68,11 @@ class Limits:
         other.tol = tol
         return other
 
+    def on(self, budget: Budget) -> "Limits":
+        other = copy.copy(self)
+        other.budget = budget
+        return other
+
     def for_proof(self, work: float) -> Budget:
         """The budget for a proof of this cost. It is finished, but an overrun is announced."""
         if not self.prove:

@@ -51,12 +51,14 @@ class Ascent:
         self._margins: Stacks = []
         self._padding, self._trust = _MAX_PADDING, 1.0
 
-    def resume(self, metric: FamilyMetric, pair: tuple[Array, Array] | None) -> None:
+    def resume(self, metric: FamilyMetric, pair: tuple[Array, Array] | None) -> Task[None]:
         """Start from a metric whose top eigenvalue is 1, and from its X and Y if they are known."""
-        self._mean_D = metric.stacks
-        self.bottom.resume(pair[1] if pair else np.empty((self._family.size, 0)), metric.stacks)
+        Y = pair[1] if pair else np.empty((self._family.size, 0))
+        yield from self.bottom.resume(Y, metric.stacks)
         if pair:
             self._top.resume(pair[0])
+        else:
+            self._mean_D = metric.stacks
 
     def candidate(self) -> FamilyMetric:
         """A metric whose top eigenvalue tends to 1."""

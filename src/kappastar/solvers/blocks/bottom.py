@@ -45,10 +45,14 @@ class BottomEnd:
         self._wants_columns = True
         self._cg_steps = 2
 
-    def resume(self, Y: Array, D: Stacks) -> None:
+    def resume(self, Y: Array, D: Stacks) -> Task[None]:
         """Start from an earlier answer. With no columns in Y, its metric guides the first ones."""
-        self._Y, self._last_Y, self._D = Y, Y.copy(), D
-        self._wants_columns = not Y.size
+        self._D, self._wants_columns = D, not Y.size
+        if Y.size:
+            # A change in H leaves a rough error in Y, which a long step would hardly damp.
+            HY, DY = self._matrix @ Y, self._family.apply(D, Y)
+            Y = Y + (yield from self._solve(np.vdot(Y, HY) / np.vdot(Y, DY) * DY - HY))
+        self._Y, self._last_Y = Y, Y.copy()
 
     def expect(self, condition: float) -> None:
         """Suit the solves that have no factor to about this κ. They grow by degrees."""

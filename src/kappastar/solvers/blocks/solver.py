@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import cache
 from itertools import count
 
 import numpy as np
@@ -56,6 +57,9 @@ def thin_factors(
         matrix.prepare(budget, _PRODUCTS_PER_ROOT)
     scaled = Scaled(matrix, family, budget, rng)
     known = Incumbents(scaled, _GOAL_SHARE * tol, rng, keep_vectors=signs is not None)
+    ascent = cache(lambda: Ascent(scaled, rng))  # its arrays are large, and may not be needed
+    if start is not None:
+        yield from known.paced(_resume(start, scaled, known, ascent()))
     if scaled.solve:  # without a factor this is slow, and a first bound is worth more
         known.measure_baseline()
     yield known.iterate()
@@ -66,12 +70,14 @@ def thin_factors(
         X, Y = yield from known.paced(scrambled_pair(Framed(scaled, scaled.unscaling), rng))
         known.offer_pair(*(scaled.carried(family.identity(), V) for V in (X, Y)))
         yield known.iterate()
+    yield from _rounds(scaled, known, ascent(), 0 if start else _FIRST_WAIT)
 
-    ascent, patience, top_lags = Ascent(scaled, rng), _Patience(), False
-    if start is not None:
-        yield from known.paced(_resume(start, scaled, known, ascent))
-        yield known.iterate()
-    next_round, next_work = _FIRST_WAIT, 0.0
+
+def _rounds(
+    scaled: Scaled, known: Incumbents, ascent: Ascent, next_round: int
+) -> Iterator[Iterate]:
+    """`next_round` is the first after which a candidate is measured."""
+    budget, patience, top_lags, next_work = scaled.budget, _Patience(), False, 0.0
     for rounds in count(1):
         if known.refuted:
             known.start_over()
@@ -82,7 +88,7 @@ def thin_factors(
         bound = yield from known.paced(ascent.round(max(known.likely_width, known.goal)))
         climbing = known.offer_bound(bound) > _CLIMBING * known.goal
         yield from known.paced(known.measure_best())
-        if rounds == 1 and not matrix.solve:
+        if rounds == 1 and not scaled.solve:
             yield from known.paced(known.offer_identity())
 
         due = budget.work >= next_work and rounds >= next_round * (2 if climbing else 1)
@@ -123,7 +129,8 @@ def _resume(start: Start, scaled: Scaled, known: Incumbents, ascent: Ascent) -> 
         known.offer_pair(*pair)
     relative = FamilyMetric(scaled.family, scaled.relative(start.metric.frame))
     candidate = yield from known.offer_metric(relative)
-    ascent.resume(relative.scaled(candidate.top.value), pair)
+    ascent.bottom.expect(candidate.ratio)
+    yield from ascent.resume(relative.scaled(candidate.top.value), pair)
 
 
 def _rounding_width(best: Candidate) -> float:
