@@ -85,6 +85,7 @@ def test_solves_and_half_solves(rng, prepared, name):
     L, P = np.linalg.cholesky(H[analysis.order][:, analysis.order]), np.eye(size)[analysis.order]
     np.testing.assert_allclose(L @ factor.forward(np.eye(size)), P, atol=1e-11)
     np.testing.assert_allclose(L.T @ P @ factor.backward(np.eye(size)), np.eye(size), atol=1e-11)
+    np.testing.assert_allclose(factor.lower() @ np.eye(size), L, atol=1e-11)
     assert np.count_nonzero(L) <= analysis.entries
 
 
@@ -172,14 +173,7 @@ def test_the_residual_of_large_fronts_is_within_the_bound(rng):
     """Large enough for every path through BLAS, and for sums that pass through many fronts."""
     H = jittered(rng, mesh(5, 3, 3))
     analysis = analyse(H, method="multifrontal")
-    _, rows, values = analysis.factor(H)._factor
-    L = np.zeros(H.shape)
-    for front in analysis._schedule.fronts:
-        first, width, at = front["first"], front["width"], front["values_at"]
-        index = np.r_[first : first + width, rows[front["rows_at"] :][: front["below"]]]
-        for j in range(width):
-            L[index[j:], first + j], at = values[at : at + len(index) - j], at + len(index) - j
-    np.fill_diagonal(L, 1 / L.diagonal())
+    L = analysis.factor(H).lower().toarray()
     # Products of the leading 20 bits sum without rounding, and the rest is a millionth as large.
     high = np.round(L * 2.0**16) / 2.0**16
     M, low = H.toarray()[analysis.order][:, analysis.order], L - high

@@ -2,6 +2,7 @@
 
 from kappastar.families.base import ExpFamily
 from kappastar.families.baseline import as_metric
+from kappastar.families.cholesky import Cholesky, CholeskyMetric
 from kappastar.families.cluster import Cluster
 from kappastar.families.composite import DirectSum, Kronecker
 from kappastar.families.corrections import CorrectedMetric, LowRankMetric
@@ -14,6 +15,8 @@ from kappastar.families.specs import parse_family
 
 __all__ = [
     "Blocks",
+    "Cholesky",
+    "CholeskyMetric",
     "Cluster",
     "Corrected",
     "CorrectedMetric",

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
 import numpy as np
 
 from kappastar.errors import InputError
-from kappastar.linalg.arrays import Array
+from kappastar.linalg.arrays import Array, Indices
 from kappastar.linalg.budget import Budget
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.linalg.memory import require_memory
@@ -201,3 +201,10 @@ def stored(arrays: Arrays, name: str, shape: tuple[int | None, ...]) -> Array:
     if array.dtype.kind not in "fiu" or not np.isfinite(array).all():
         raise InputError(f"{name!r} holds NaN or infinity, or is not real")
     return np.asarray(array, dtype=np.float64)
+
+
+def stored_indices(arrays: Arrays, name: str, length: int, limit: int) -> Indices:
+    indices = stored(arrays, name, (length,))
+    if not ((indices >= 0) & (indices < limit) & (indices % 1 == 0)).all():
+        raise InputError(f"{name!r} must hold whole numbers from 0 to {limit - 1}")
+    return indices.astype(np.intp)

@@ -19,10 +19,10 @@ from scipy.sparse.linalg import splu
 
 from kappastar.errors import InputError
 from kappastar.families.base import ExpFamily
-from kappastar.families.family import Arrays, Family, stored, whole_number
+from kappastar.families.family import Arrays, Family, stored, stored_indices, whole_number
 from kappastar.families.metrics import Metric
 from kappastar.families.simple import Diagonal
-from kappastar.linalg.arrays import Array, Indices
+from kappastar.linalg.arrays import Array
 from kappastar.linalg.budget import Budget, cost
 from kappastar.linalg.matrix import SPDMatrix
 
@@ -70,8 +70,8 @@ class Sparse(Family):
 
     def metric_from(self, arrays: Arrays) -> "SparseMetric":
         values = stored(arrays, "values", (None,))
-        starts = _stored_indices(arrays, "starts", self.size + 1, len(values) + 1)
-        columns = _stored_indices(arrays, "columns", len(values), self.size)
+        starts = stored_indices(arrays, "starts", self.size + 1, len(values) + 1)
+        columns = stored_indices(arrays, "columns", len(values), self.size)
         lengths = np.diff(starts)
         if starts[0] or starts[-1] != len(values) or lengths.min() < 1:
             raise InputError("'starts' does not divide the frame's entries into rows")
@@ -154,10 +154,3 @@ class SparseMetric(Metric):
 def frame_cost(size: int, entries: float, columns: int = 1) -> float:
     """The work of applying G⁻¹: a gather and a scatter for each entry, and a loop for each row."""
     return cost(calls=0.15, numbers=columns * size, entries=3 * columns * entries)
-
-
-def _stored_indices(arrays: Arrays, name: str, length: int, limit: int) -> Indices:
-    indices = stored(arrays, name, (length,))
-    if not ((indices >= 0) & (indices < limit) & (indices % 1 == 0)).all():
-        raise InputError(f"{name!r} must hold whole numbers from 0 to {limit - 1}")
-    return indices.astype(np.intp)

@@ -8,6 +8,7 @@ import numpy as np
 
 from kappastar.errors import InputError
 from kappastar.families.base import ExpFamily
+from kappastar.families.cholesky import Cholesky
 from kappastar.families.cluster import Cluster
 from kappastar.families.composite import DirectSum, Kronecker, check_depth
 from kappastar.families.family import Family
@@ -21,6 +22,7 @@ KINDS: tuple[type[Family], ...] = (
     DiagonalLowRank,
     Sparse,
     Cluster,
+    Cholesky,
 )
 """The families that are not exp(L). Each is written `kind` or `kind:number`."""
 _REGISTERED = {kind.kind: kind for kind in KINDS}

@@ -21,14 +21,13 @@ _BEYOND_DOUBT = 3
 
 
 class Factorisation:
-    """H[order][:, order] = L Lᵀ. Calling it applies H⁻¹."""
+    """H[order][:, order] = L Lᵀ. Calling it applies H⁻¹, and `factor` has the half solves."""
 
     def __init__(self, factor: Factor, analysis: Analysis, fill: Fill) -> None:
-        self.analysis, self.fill = analysis, fill
-        self.forward, self.backward, self._solve = factor.forward, factor.backward, factor.solve
+        self.factor, self.analysis, self.fill = factor, analysis, fill
 
     def __call__(self, B: Array) -> Array:
-        return self._solve(B)
+        return self.factor.solve(B)
 
     def cost(self, columns: int = 1) -> float:
         return self.fill.solve_cost(columns)
@@ -53,27 +52,35 @@ def factorise(
 
 
 def analysed(
-    H: Any, budget: Budget | None = None, *, uses: int = 3, compiled: bool = False
+    H: Any,
+    budget: Budget | None = None,
+    *,
+    uses: int = 3,
+    compiled: bool = False,
+    order: Any = None,
+    keep: bool = True,
 ) -> Analysis | None:
     """Order H for so many factorisations; None if they would take too long or not fit in memory.
 
     `compiled` is for callers that have loaded Numba anyway, with which even a small H is quicker.
+    A proof does not `keep` the factor, and so needs far less memory.
     """
     if not scipy.sparse.issparse(H):
         return analyse(H)
     H, budget = H.tocsr(), budget or Budget()
     fill = predict(H, compiled=compiled)
-    if max(fill.flops / _MOST_FLOPS, 8 * fill.entries / memory_limit()) > _BEYOND_DOUBT:
+    if max(fill.flops / _MOST_FLOPS, 8 * keep * fill.entries / memory_limit()) > _BEYOND_DOUBT:
         return None
-    if fill.method == "simplicial":
+    if fill.method == "simplicial" and order is None:
         return analyse(H, method="simplicial")
+    method: Any = None if fill.method == "simplicial" else fill.method
     try:
         watch = budget.watcher("ordering")
-        analysis = analyse(H, watch=watch, method="multifrontal", uses=uses, most_flops=_MOST_FLOPS)
+        analysis = analyse(H, order, watch=watch, method=method, uses=uses, most_flops=_MOST_FLOPS)
     except TooCostly:
         return None
     budget.charge(Fill.of(H, analysis).analysis_cost)
-    return analysis if analysis.peak_bytes(keep=True) <= memory_limit() else None
+    return analysis if analysis.peak_bytes(keep) <= memory_limit() else None
 
 
 def is_affordable(H: Any) -> bool:

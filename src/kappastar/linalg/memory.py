@@ -1,5 +1,7 @@
 """Refusing work that cannot fit, before any of it is done."""
 
+from functools import cache
+
 import psutil
 
 from kappastar.errors import InputError
@@ -8,6 +10,7 @@ from kappastar.errors import InputError
 _USABLE_FRACTION = 0.7
 
 
+@cache
 def memory_limit() -> float:
     """The most bytes that one job may plan to use. It depends on the machine, not on its load."""
     return _USABLE_FRACTION * psutil.virtual_memory().total

@@ -30,6 +30,9 @@ class DenseFactor(Factor):
     def __init__(self, L: Array) -> None:
         self.L = L
 
+    def lower(self) -> Array:
+        return self.L
+
     def _substitute(self, B: Array, transposed: bool) -> Array:
         if B.ndim == 1:  # dtrsm would first repack L, which takes longer than the solve
             return dtrsv(self.L, B, lower=True, trans=transposed)

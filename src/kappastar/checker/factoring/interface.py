@@ -40,6 +40,10 @@ class Factor(ABC):
     def backward(self, B: Array) -> Array:
         """Pᵀ L⁻ᵀ B."""
 
+    @abstractmethod
+    def lower(self) -> Any:
+        """L, as an array or a CSC array. It may share memory with the factor."""
+
     def solve(self, B: Array) -> Array:
         """M⁻¹ B."""
         return self.backward(self.forward(B))

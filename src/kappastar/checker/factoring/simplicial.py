@@ -44,6 +44,9 @@ class SimplicialFactor(Factor):
     def _triangle(self) -> Any:
         return (self.L + sparse.eye_array(len(self.order))).tocsc()
 
+    def lower(self) -> Any:
+        return sparse.csc_array(self._triangle @ sparse.diags_array(np.sqrt(self.pivots)))
+
     def forward(self, B: Array) -> Array:
         X = spsolve_triangular(self._triangle, B[self.order], unit_diagonal=True)
         return (X.T / np.sqrt(self.pivots)).T

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sparse
 
 from kappastar.checker.compiled import compiled
 from kappastar.checker.factoring.interface import Array, Factor
@@ -19,7 +20,8 @@ from kappastar.checker.factoring.workers import run_together
 class SupernodalFactor(Factor):
     def __init__(self, schedule: Schedule, values: Array) -> None:
         fronts, groups = schedule.fronts, schedule.groups
-        self._order, self._size = schedule.order, len(schedule.order)
+        self._order, self._position = schedule.order, schedule.position
+        self._size = len(schedule.order)
         self._factor = fronts, schedule.rows, values
         self._largest = int((fronts["width"] + fronts["below"]).max())
         firsts = [int(fronts["first"][f]) if f < len(fronts) else self._size for f in groups]
@@ -33,7 +35,31 @@ class SupernodalFactor(Factor):
         return self._substitute(B, False, True)
 
     def solve(self, B: Array) -> Array:
+        if B.shape == (self._size,) and len(self._groups) == 1:
+            return self._solve_briefly(B)
         return self._substitute(B, True, True)
+
+    def lower(self) -> Any:
+        fronts, rows, values = self._factor
+        width, below = fronts["width"].astype(np.int64), fronts["below"]
+        # Every column is a tail of its front's rows, which are its own columns and those below.
+        listed = np.insert(rows, np.repeat(fronts["rows_at"], width), np.arange(self._size))
+        begins = np.repeat(fronts["rows_at"], width) + np.arange(self._size)
+        lengths = np.repeat((width + below).cumsum(), width) - begins
+        starts = np.append(0, lengths.cumsum())
+        indices = listed[np.repeat(begins - starts[:-1], lengths) + np.arange(len(values))]
+        values = values.copy()
+        values[starts[:-1]] **= -1
+        return sparse.csc_array((values, indices, starts), (self._size, self._size))
+
+    def _solve_briefly(self, b: Array) -> Array:
+        """For a few hundred unknowns, the general route would take longer than the arithmetic."""
+        work = np.empty(self._size + self._largest)
+        work[: self._size] = b.take(self._order)
+        arguments = *self._factor, *self._groups[0], work, self._size
+        _forward(*arguments, 0)
+        _backward(*arguments)
+        return work.take(self._position)
 
     def _substitute(self, B: Array, forward: bool, backward: bool) -> Array:
         if len(B) != self._size:
