@@ -6,7 +6,7 @@ worked out by mpmath. With `gamma` set to zero, every one of them must break in 
 
 import math
 from contextlib import suppress
-from functools import cache, reduce
+from functools import cache, partial, reduce
 
 import mpmath
 import numpy as np
@@ -16,13 +16,16 @@ import scipy.sparse as sparse
 
 from kappastar.checker import cut as cuts
 from kappastar.checker import rounding
+from kappastar.checker.bordered import BorderedSides, Stretch
 from kappastar.checker.distance import distance_ends, start_in_frame
-from kappastar.checker.enclosure import formed
+from kappastar.checker.dominance import Discs
+from kappastar.checker.enclosure import applied, formed
 from kappastar.checker.factoring import analyse, dense, simplicial
 from kappastar.checker.failure import ProofError
-from kappastar.checker.frames import metric_parts, slot_parts
+from kappastar.checker.frames import Correction, metric_parts, scaling_part, slot_parts
 from kappastar.checker.given import Given
 from kappastar.checker.pair import pair_bound
+from kappastar.checker.pencil import PencilSides, quotient_bound
 from kappastar.checker.placement import place
 from kappastar.checker.ritz import ritz_bound
 from kappastar.checker.sandwich import FramedSides
@@ -146,23 +149,28 @@ def random_problem(rng, root):
     return problem, H + exact(shift * np.eye(SIZE))
 
 
-def random_framed(rng, family, *, inner=None, frame_spread=None):
+def random_framed(rng, family, *, inner=None, frame_spread=None, enclose=formed):
     """An `Enclosure` and the exact H̃, where T cancels most of an ill-conditioned H."""
     frame = random_frame(rng, family, frame_spread or rng.choice([1, 30]))
     inner = graded(rng, SIZE, rng.choice([2, 100])) if inner is None else inner
     T = assemble(family, map(exact, frame))
     problem, H = random_problem(rng, np.linalg.solve(T.astype(float), inner))
-    stages = slot_parts(place(family), frame, SIZE)
-    return formed(problem, stages), T @ H @ T.T
+    parts = slot_parts(place(family), frame, SIZE, formed=enclose is formed)
+    return enclose(problem, parts), T @ H @ T.T
 
 
 def eigenvectors(framed):
     return np.linalg.eigh(framed.A @ np.eye(SIZE))[1]
 
 
-def tightest(attempt):
+OUTWARDS = [0, *np.geomspace(1e-16, 0.1, 31)]
+# From the wrong side of the truth, where only rounding can let a factorisation through.
+ACROSS = [-1e-12, -1e-13, -1e-14, 0, 1e-13, 1e-11, 1e-9, 1e-7, 1e-5, 1e-3, 0.1]
+
+
+def tightest(attempt, slacks=OUTWARDS):
     """The attempt's result at the least slack that the checker accepts."""
-    for slack in [0, *np.geomspace(1e-16, 0.1, 31)]:
+    for slack in slacks:
         with suppress(ProofError, np.linalg.LinAlgError):
             return attempt(slack)
     raise AssertionError("the checker refuses a true claim with ample slack")
@@ -188,6 +196,35 @@ def framing(rng):
     arrays = {"scaling": scaling, "basis": U, "correction": correction}
     framed = formed(problem, metric_parts(family, arrays))
     yield "low rank", framing_error(framed, T @ H @ T.T), framed.error
+
+    T = np.tril(np.triu(graded(rng, SIZE, 100), -2)) * 10 ** rng.uniform(-8, 8, SIZE)
+    problem, H = random_problem(rng, np.linalg.inv(T))
+    rows = sparse.csr_array(T)
+    arrays = {"values": rows.data, "columns": rows.indices, "starts": rows.indptr}
+    framed = formed(problem, metric_parts({"kind": "sparse", "size": SIZE, "width": 2}, arrays))
+    yield "sparse", framing_error(framed, exact(T) @ H @ exact(T).T), framed.error
+
+
+def scaling(rng):
+    """A matrix that is sparse to the checker, whose shift cancels its diagonal."""
+    t, beside = 10 ** rng.uniform(-5, 5, 16), rng.standard_normal(15) * (np.arange(15) % 2)
+    A = sparse.diags_array([beside, 1e3 + rng.random(16), beside * (1 + 2e-16)], offsets=[-1, 0, 1])
+    framed = formed(Given(A.tocsr(), False, -997.1), [scaling_part(t, 16)])
+    assert sparse.issparse(framed.A)
+    H = (exact(A.toarray()) + exact(A.toarray().T)) / 2 + exact(-997.1 * np.eye(16))
+    error = (H * np.outer(exact(t), exact(t)) - exact(framed.A.toarray())).astype(float)
+    yield "error", np.linalg.norm(error / np.outer(framed.scale, framed.scale), 2), framed.error
+
+
+def products(rng):
+    framed, H = random_framed(rng, rng.choice(FAMILIES), enclose=applied)
+    X = np.linalg.eigh(H.astype(float))[1][:, :2]
+    low, high, image = framed.energy(X)
+    value = (exact(X) * (H @ exact(X))).sum()
+    yield "lower", low, value
+    yield "upper", value, high
+    yield "image", length(exact(image) - H @ exact(X)), framed.image_error(X)
+    assert eigenvalues(H)[-1] <= framed.norm
 
 
 def energy(rng):
@@ -232,6 +269,80 @@ def sandwich(rng):
     second = tightest(lambda slack: bound("floor", low * (1 - slack), first.rounding))
     yield "floor with a margin", second.value, bottom
     yield "ceiling", top, tightest(lambda slack: bound("ceiling", high * (1 + slack))).value
+
+
+def dominance(rng):
+    """With balanced signs and an eigenvector as weights, only rounding is lost."""
+    for side, end, sign in (("floor", 0, 1), ("ceiling", -1, -1)):
+        signs, couplings = rng.choice([-1, 1], SIZE), np.triu(rng.uniform(0.1, 1, (SIZE, SIZE)), 1)
+        inner = -sign * (couplings + couplings.T) * np.outer(signs, signs)
+        inner += (10 ** rng.uniform(-6, 0) - np.linalg.eigvalsh(inner)[0]) * np.eye(SIZE)
+        framed, H = random_framed(rng, rng.choice(LINEAR), inner=np.linalg.cholesky(inner))
+        discs, weights = Discs.of(framed), abs(eigenvectors(framed)[:, end])
+        reached = sign * (sign * discs.centres - discs.couplings @ weights / weights).min()
+
+        def attempt(slack, side=side, sign=sign, discs=discs, weights=weights, reached=reached):
+            discs.prove(side, reached * (1 - sign * slack), weights)
+            return reached * (1 - sign * slack)
+
+        yield side, sign * tightest(attempt), sign * eigenvalues(H)[end]
+
+
+def random_correction(rng, basis):
+    """Of the two least and the greatest eigenvalue, by a basis that is not quite orthonormal."""
+    U = basis[:, [0, 1, -1]] + rng.choice([0, 0, 1e-7]) * rng.standard_normal((SIZE, 3))
+    c = 10 ** (rng.uniform(0, 2, 3) * [1, 1, -1]) - 1
+    return Correction(U, c), np.eye(SIZE) + exact(U) * exact(c) @ exact(U).T
+
+
+def stretch(rng):
+    correction, P = random_correction(rng, rotation(rng, SIZE))
+    U = exact(correction.U)
+    for sign in (1, -1):
+        n = sign * ((1 + correction.c) ** -2 - 1)
+        least = eigenvalues(P @ (sign * np.eye(SIZE) + U * exact(n) @ U.T) @ P)[0]
+        yield f"sign {sign}", Stretch(correction).least(sign, n), least
+    diagonal = 10 ** rng.uniform(-9, 0, SIZE)
+    assert eigenvalues(P * exact(diagonal) @ P)[-1] <= Stretch(correction).greatest(diagonal)
+
+
+def bordered(rng):
+    basis = rotation(rng, SIZE)
+    correction, P = random_correction(rng, basis)
+    inner = np.linalg.solve(P.astype(float), basis * rng.uniform(1, 3, SIZE))
+    framed, H = random_framed(rng, rng.choice(LINEAR), inner=inner, frame_spread=1)
+    sides = BorderedSides(framed._replace(A=sparse.csr_array(framed.A)), correction)
+    plan, values = sides.plan(method="simplicial"), eigenvalues(P @ H @ P)
+    for side, truth, sign in (("floor", values[0], 1), ("ceiling", values[-1], -1)):
+
+        def attempt(slack, margin=0.0, side=side, truth=truth, sign=sign):
+            return sides.prove(plan, side, float(truth) * (1 - sign * slack), margin)
+
+        first = tightest(attempt, ACROSS)
+        second = tightest(partial(attempt, margin=first.rounding), ACROSS)
+        yield side, sign * first.value, sign * truth
+        yield f"{side} with a margin", sign * second.value, sign * truth
+        assert abs(first.value / truth - 1) < 0.1
+
+
+def pencil(rng):
+    root = graded(rng, SIZE, rng.choice([2, 1e3])) * 10 ** rng.uniform(-5, 5, (SIZE, 1))
+    G = (root @ root.T + (root @ root.T).T) / 2
+    problem, H = random_problem(rng, 16 * root @ graded(rng, SIZE, 3))
+    T = inverse(np.array(mpmath.cholesky(mpmath.matrix(G.tolist())).tolist()))
+    sides, values = PencilSides(problem, G, 4.0), eigenvalues(T @ H @ T.T) / 16
+    for side, truth, sign in (("floor", values[0], 1), ("ceiling", values[-1], -1)):
+
+        def attempt(slack, side=side, truth=truth, sign=sign):
+            value = float(truth) * (1 - sign * slack)
+            margin = 1.05 * sides.prove(sides.plan(), side, value).rounding
+            if sides.prove(sides.plan(), side, value, margin).value != value:
+                raise ProofError
+            return value
+
+        yield side, sign * tightest(attempt, ACROSS), sign * truth
+    vectors = (T.T @ exact(np.linalg.eigh((T @ H @ T.T).astype(float))[1])).astype(float)
+    yield "lower", quotient_bound(problem, G, vectors[:, -1], vectors[:, 0]), values[-1] / values[0]
 
 
 def pair(rng):
@@ -284,6 +395,22 @@ def cut(rng):
     yield "threshold", proved.threshold(), threshold
 
 
+def thin_cut(rng):
+    """The family holds the best member for this H̃, the identity, and the witness is exact."""
+    family = rng.choice([part("diagonal", 4), product(part("diagonal", 2), part("full", 2))])
+    frame = [2.0 ** rng.integers(-9, 9) * np.tile(np.eye(n), (k, 1, 1)) for k, n in shapes(family)]
+    T, off = assemble(family, frame), 1 - 10 ** rng.uniform(-6, -1)
+    inner = np.eye(4) + off * np.kron([[0, 1], [1, 0]], np.diag([1, -1]))
+    top, bottom = (np.array([[1, 0], [0, 1], [s, 0], [0, -s]], float) for s in (1, -1))
+    parts = slot_parts(place(family), frame, 4, formed=False)
+    framed = applied(Given(inner / T[0, 0] ** 2), parts)
+    mixing = rotation(rng, 2)
+    bound = cuts.thin_cut_bound(framed, place(family), top @ mixing, bottom @ mixing)
+    threshold = (1 + exact(off)) / (1 - exact(off))
+    yield "threshold", bound, threshold
+    assert bound > threshold * (1 - 1e-6)
+
+
 def start(rng):
     """The distance from T G₀ Tᵀ to e^g, up to scale, is at most 2δ."""
     family = rng.choice(FAMILIES)
@@ -328,12 +455,19 @@ def distance(rng):
 
 TRIALS = {
     framing: 30,
+    scaling: 5,
+    products: 20,
     energy: 40,
     factoring: 30,
     sandwich: 30,
+    dominance: 20,
+    stretch: 20,
+    bordered: 20,
+    pencil: 20,
     pair: 30,
     ritz: 30,
     cut: 30,
+    thin_cut: 20,
     start: 30,
     distance: 120,
 }

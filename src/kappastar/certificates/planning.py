@@ -1,20 +1,20 @@
 """How an upper end is to be proved, and at what cost, judged before anything large is formed."""
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import issparse
 
 from kappastar.certificates.weights import looks_balanced, step_cost
-from kappastar.checker.factoring import Analysis
-from kappastar.checker.factoring.dense import Dense
-from kappastar.checker.factoring.simplicial import Simplicial
+from kappastar.checker.factoring import Analysis, TooCostly, analyse
 from kappastar.checker.frames import base_of, base_parts, is_scaling, stored_correction
 from kappastar.checker.placement import place
 from kappastar.checker.sandwich import SIDES, Sides
 from kappastar.checker.upper import has_frame
 from kappastar.linalg.budget import Budget, cost
-from kappastar.linalg.factor import is_affordable
+from kappastar.linalg.factor import analysed
+from kappastar.linalg.fill import Fill, predict
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.linalg.memory import memory_limit
 
@@ -24,47 +24,69 @@ DENSE_FRAME_LIMIT = 2500
 _BYTES_PER_ENTRY = 72
 # The fill of T H Tᵀ is judged from this many of its rows.
 _SAMPLED_ROWS = 64
-# SciPy's sparse product takes this many of an iteration's passes for each entry that it returns.
-_FORMING_PASSES = 8
+# The work of forming an entry, in an iteration's passes: by scaling, and by sparse products.
+_SCALING_PASSES, _FORMING_PASSES = 8, 20
+# H's ordering is tried on a pattern with up to this many times its nonzeros.
+_NEAR_PATTERN = 1.5
 # CG finds weights in about this many steps with H's factor, and otherwise in about this many for
 # each unknown along the edge of a cube.
 _PRECONDITIONED_STEPS, _STEPS_PER_EDGE = 10, 10
 
 
 class Approach(NamedTuple):
-    """What the checker would form, to prove a metric's κ."""
+    """What the checker would form and factor, to prove a metric's κ."""
 
-    entries: float
-    """About how many it has, without a border."""
-    is_sparse: bool
-    border: int | None = None
-    """The vectors of a low-rank correction, if they stand beside it."""
+    fill: Fill
+    """Foreseen, for one side."""
+    is_bordered: bool = False
+    """Whether the vectors of a low-rank correction stand beside the matrix."""
     is_scaled: bool = False
-    """Whether it is H with its rows and columns scaled."""
+    """Whether it is a sparse H with its rows and columns scaled, which dominance may prove."""
 
 
 def approach_to(matrix: SPDMatrix, family: dict[str, Any], arrays: Any) -> Approach | None:
     """None for an operator, or if it would not fit in memory."""
     if matrix.is_operator:
         return None
-    H, size, base = matrix.entries, matrix.size, base_of(family)
-    if not matrix.is_sparse:
-        return Approach(size**2, False)
+    size, base = matrix.size, base_of(family)
     if not has_frame(family):
-        return Approach(max(H.nnz, len(arrays.get("values", ()))), True)
+        return approach_with(matrix, size**2 if "matrix" in arrays else len(arrays["values"]))
     correction, is_large = stored_correction(family, arrays), size > DENSE_FRAME_LIMIT
+    if not matrix.is_sparse or (correction is not None and not is_large):
+        return approach_with(matrix, size**2)
     if base["kind"] in ("kronecker", "sum"):
         placement = place(base)
         if placement.overlaps and not placement.is_diagonal:
-            return None if is_large else Approach(size**2, False)
-    if correction is not None and not is_large:
-        return Approach(size**2, False)
-    parts, border = base_parts(family, arrays), None if correction is None else len(correction.c)
+            return None if is_large else approach_with(matrix, size**2)
+    parts, H = base_parts(family, arrays), matrix.entries
     is_scaled = all(map(is_scaling, parts))
-    entries = H.nnz if is_scaled else _framed_entries(parts[0].matrix, H)
-    if _BYTES_PER_ENTRY * (entries + 2 * size * (border or 0)) > memory_limit():
+    nonzeros = H.nnz if is_scaled else _framed_entries(parts[0].matrix, H)
+    approach = approach_with(matrix, nonzeros, 0 if correction is None else len(correction.c))
+    is_bordered = correction is not None
+    return approach and Approach(approach.fill, is_bordered, is_scaled and not is_bordered)
+
+
+def approach_with(matrix: SPDMatrix, nonzeros: float, border: int = 0) -> Approach | None:
+    """For a matrix like H, but with about so many nonzeros, and so many more dense rows."""
+    size = matrix.size
+    dense = Fill(size, size**2, size**2 / 2, size**3 / 3, "dense")
+    if not matrix.is_sparse:
+        return Approach(dense)
+    if _BYTES_PER_ENTRY * (nonzeros + 2 * size * border) > memory_limit():
         return None
-    return Approach(entries, entries <= size**2 / 8, border, is_scaled and border is None)
+    if nonzeros > size**2 / 8:
+        return Approach(dense)
+    own = _own_fill(matrix)
+    # Separators widen as the root of this growth in a plane, and as its cube root in space.
+    growth = max(1.0, nonzeros / own.nonzeros)
+    entries = min(own.entries * growth**0.85, dense.entries) + border * size
+    flops = min(own.flops * growth**1.25, dense.flops) + 2 * border * entries
+    method = "multifrontal" if border else own.method
+    return Approach(Fill(size, int(nonzeros) + 2 * size * border, entries, flops, method))
+
+
+def _own_fill(matrix: SPDMatrix) -> Fill:
+    return predict(matrix.entries) if matrix.solve is None else matrix.solve.fill
 
 
 def _framed_entries(T: Any, H: Any) -> float:
@@ -75,38 +97,46 @@ def _framed_entries(T: Any, H: Any) -> float:
     return (T @ (T[rows] @ H).T).nnz * size / _SAMPLED_ROWS
 
 
-def factoring_cost(matrix: SPDMatrix, approach: Approach) -> float:
-    """The work of factoring one side."""
-    size = matrix.size
-    if not approach.is_sparse:
-        return cost(calls=5, flops=size**3 / 3, numbers=size**2)
-    return cost(calls=20, numbers=100 * approach.entries)
-
-
 def expected_cost(matrix: SPDMatrix, approach: Approach, *, factorise: bool) -> float:
     """The work of a proof whose first attempt at each side holds."""
-    work = cost(calls=50, numbers=_FORMING_PASSES * approach.entries)
-    if not factorise and not approach.is_scaled:
+    if not (factorise or approach.is_scaled):
         return 0.0
-    for side in SIDES:
-        if approach.is_scaled and looks_balanced(matrix.entries, side):
-            work += _weights_cost(matrix) * (side == "floor")
-        elif factorise:
-            work += factoring_cost(matrix, approach)
+    fill = approach.fill
+    passes = _SCALING_PASSES if approach.is_scaled or fill.method == "dense" else _FORMING_PASSES
+    work = cost(calls=50, numbers=passes * fill.nonzeros)
+    factored = [s for s in SIDES if not (approach.is_scaled and looks_balanced(matrix.entries, s))]
+    if "floor" not in factored:
+        work += _weights_cost(matrix)
+    if factored and factorise:
+        is_ordered = approach.is_scaled and matrix.solve is not None
+        work += len(factored) * fill.factor_cost + (0 if is_ordered else fill.analysis_cost)
     return work
 
 
 def _weights_cost(matrix: SPDMatrix) -> float:
+    if matrix.solve is not None:
+        return _PRECONDITIONED_STEPS * (step_cost(matrix.entries) + matrix.solve_cost())
     return _STEPS_PER_EDGE * matrix.size ** (1 / 3) * step_cost(matrix.entries)
 
 
 def plan_for(matrix: SPDMatrix, sides: Sides, budget: Budget) -> Analysis | None:
-    """One plan for all factorisations of these sides; None if they would cost too much."""
-    if issparse(sides.pattern) and not is_affordable(sides.enclosure.A):
-        return None
-    return sides.plan(None, budget.watcher("ordering for the proof"))
+    """One plan for all factorisations of these sides; None if they would cost too much.
 
-
-def order_to_store(plan: Analysis | None) -> Any:
-    """None where the checker would follow the same order unasked."""
-    return None if plan is None or isinstance(plan, Dense | Simplicial) else plan.order
+    H's own ordering serves wherever the pattern is near enough to H's.
+    """
+    A, watch = sides.unbordered, budget.watcher("ordering")
+    if not issparse(A):
+        return sides.plan()
+    if matrix.is_sparse and A.nnz <= _NEAR_PATTERN * matrix.entries.nnz:
+        H, own = matrix.entries, matrix.analysis(budget)
+        is_same = np.array_equal(A.indptr, H.indptr) and np.array_equal(A.indices, H.indices)
+        if own is not None and is_same:
+            return sides.plan(own.order, watch) if sides.border else own
+        if own is not None and own.method == "multifrontal":
+            # A new ordering could hardly save more than it costs.
+            spare = Fill.of(H, own).analysis_cost / cost(flops=len(SIDES))
+            with suppress(TooCostly):
+                plan = analyse(A, own.order, watch=watch, most_flops=own.flops + spare)
+                return sides.plan(plan.order, watch) if sides.border else plan
+    fresh = analysed(A, budget, uses=len(SIDES))
+    return sides.plan(fresh.order, watch) if fresh and sides.border else fresh

@@ -16,8 +16,8 @@ from kappastar.certificates.planning import (
     DENSE_FRAME_LIMIT,
     Approach,
     approach_to,
+    approach_with,
     expected_cost,
-    order_to_store,
 )
 from kappastar.certificates.widening import SLACK_GROWTH, ProvedSide, Widening
 from kappastar.certificates.witnesses import Pair, Ritz, Witness
@@ -145,19 +145,28 @@ def prove_upper(
     approach = _approach(matrix, metric)
     if approach is None or not (factorise or approach.is_scaled):
         return estimate
-    family, arrays, budget = metric.family.to_data(), metric.arrays, budget or Budget()
-    with suppress(ProofError), np.errstate(all="ignore"):
-        sides = sides_of(_given(matrix), family, arrays, bordered=approach.border is not None)
-        stretch = left_out(family, arrays)
-        ends = 1 / stretch.ceiling, ratio / max(stretch.floor, UNIT_ROUNDOFF), accuracy
-        search = Widening(
-            matrix, sides, approach, ends, tol, budget, frame=metric, factorise=factorise
-        )
-        proved = search.prove()
-        if proved is not None:
-            upper = _claimed(metric, ratio, search, proved, stretch, tol)
-            return upper if upper.value < math.inf else estimate
-    return estimate
+    family, arrays = metric.family.to_data(), metric.arrays
+
+    def attempt(*, bordered: bool) -> UpperEnd | None:
+        with suppress(ProofError), np.errstate(all="ignore"):
+            sides = sides_of(_given(matrix), family, arrays, bordered=bordered)
+            stretch = left_out(family, arrays)
+            ends = 1 / stretch.ceiling, ratio / max(stretch.floor, UNIT_ROUNDOFF), accuracy
+            limits = tol, budget or Budget()
+            search = Widening(matrix, sides, approach, ends, *limits, metric, factorise=factorise)
+            if proved := search.prove():
+                upper = _claimed(metric, ratio, search, proved, stretch, tol)
+                return upper if upper.value < math.inf else None
+        return None
+
+    upper = attempt(bordered=approach.is_bordered)
+    # A strong correction magnifies the rounding in a product with it, and a border takes none.
+    excess = upper.value / estimate.value - 1 if upper else math.inf
+    if "basis" in arrays and not approach.is_bordered and has_frame(family) and excess > tol / 2:
+        second = attempt(bordered=True)
+        if second is not None and second.value < estimate.value * (1 + excess / 2):
+            return second
+    return upper or estimate
 
 
 def _claimed(
@@ -168,7 +177,8 @@ def _claimed(
     stretch: Sandwich,
     tol: float,
 ) -> UpperEnd:
-    (floor, ceiling), evidence = proved, proved[0].arrays | proved[1].arrays
+    floor, ceiling = proved
+    evidence: dict[str, Any] = floor.arrays | ceiling.arrays
     claim: dict[str, Any] = {"floor": floor.claimed, "ceiling": ceiling.claimed}
     for side, found in zip(SIDES, proved, strict=True):
         if found.proof != "factorisation":
@@ -178,13 +188,13 @@ def _claimed(
 
     # A certificate that does without the order can be read by releases that know of none.
     allowance = _OTHER_MACHINE
-    order = None if floor.proof == ceiling.proof == "dominance" else order_to_store(search.plan)
-    if order is not None:
+    plan = None if floor.proof == ceiling.proof == "dominance" else search.plan
+    if plan is not None and plan.method == "multifrontal":
         is_plain = len(claim) == 2 and not evidence and metric.family.file_version == 1
         if is_plain and _OTHER_ORDER * charged <= _NEGLIGIBLE_SHARE * tol:
             allowance = _OTHER_ORDER
         else:
-            evidence["elimination_order"] = order[order < metric.family.size]
+            evidence["elimination_order"] = plan.order[plan.order < metric.family.size]
     value = _loosened(bounds.ratio * (1 + allowance * charged), 1)
 
     explained = 1 + search.slack + SLACK_GROWTH * max(floor.lost, ceiling.lost)
@@ -214,12 +224,11 @@ def prove_pencil(
     lower, upper = 1.0, math.inf
     with suppress(ProofError), np.errstate(all="ignore"):
         lower = max(lower, _loosened(quotient_bound(given, G.source, x, y, unit), -1))
-    if factorise and not matrix.is_operator:
-        is_sparse = matrix.is_sparse and G.is_sparse
-        entries = max(matrix.entries.nnz, G.entries.nnz) if is_sparse else matrix.size**2
+    nonzeros = G.entries.nnz if G.is_sparse else G.size**2
+    if factorise and not matrix.is_operator and (approach := approach_with(matrix, nonzeros)):
         ends = bottom / unit**2, bottom / unit**2 * ratio, accuracy
         with suppress(ProofError), np.errstate(all="ignore"):
-            sides, approach = PencilSides(given, G.source, unit), Approach(entries, is_sparse)
+            sides = PencilSides(given, G.source, unit)
             proved = Widening(matrix, sides, approach, ends, tol, budget or Budget()).prove()
             upper = Sandwich(proved[0].bound, proved[1].bound).ratio if proved else upper
     if upper < math.inf:
@@ -281,14 +290,13 @@ def _witness_data(
         return
     arrays |= numbered("witness_frame", witness.frame)
     if isinstance(witness, Pair):
-        yield {"kind": "diagonal pair" if witness.on_diagonal else "pair"}, arrays
+        yield {"kind": "pair"}, arrays
         return
     if witness.thin:
         yield {"kind": "thin cut"}, arrays
         return
     # The cut's sandwich enters only through small terms, so a crude one will do.
-    kind = "restricted cut" if witness.restricted else "cut"
-    claim = {"kind": kind, "floor": witness.bottom / 2, "ceiling": witness.top * 2}
+    claim = {"kind": "cut", "floor": witness.bottom / 2, "ceiling": witness.top * 2}
     yield claim, arrays
     for margin in _CUT_MARGINS:
         yield claim | {"margin": margin}, arrays

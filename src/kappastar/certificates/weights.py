@@ -21,6 +21,7 @@ from kappastar.checker.sandwich import SIGNS, Side
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.budget import Budget, cost
 from kappastar.linalg.cg import conjugate_gradients
+from kappastar.linalg.product import product_with
 
 # A residual below 1 would do. The rest is room for rounding, here and on other machines.
 _RESIDUAL = 0.75
@@ -56,7 +57,7 @@ def dominance_weights(
     roots = np.sqrt(clearance)
     values = couplings.data / roots.repeat(np.diff(couplings.indptr))
     values /= roots[couplings.indices]
-    coupled, watch = with_values(couplings, values).__matmul__, budget.watcher("proof")
+    coupled, watch = product_with(with_values(couplings, values)), budget.watcher("proof")
 
     def times(x: Array) -> Array:
         image = x - coupled(x)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import issparse
 
-from kappastar.certificates.planning import Approach, factoring_cost, plan_for
+from kappastar.certificates.planning import Approach, plan_for
 from kappastar.certificates.weights import (
     TooSlow,
     balancing_signs,
@@ -29,6 +29,7 @@ from kappastar.checker.sandwich import SIGNS, FramedSides, Side, Sides
 from kappastar.checker.upper import MARGINS
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.budget import Budget
+from kappastar.linalg.fill import Fill
 from kappastar.linalg.framed import Frame, Framed
 from kappastar.linalg.matrix import SPDMatrix
 
@@ -40,8 +41,9 @@ SLACK_GROWTH, _MOST_SLACK = 4.0, 1e3
 _MARGIN_GROWTH = 2.0
 # A second factorisation of a side is worth it once rounding takes this share of the tolerance.
 _ROUNDING_SHARE = 0.05
-# Where a margin is required, this share of the tolerance is set aside for it at once.
-_UNKNOWN_COST_SHARE = 0.01
+# A claim leaves this share of the accuracy as room. Where rounding cannot be foreseen, as in the
+# growth of an indefinite factor, it leaves this share of the tolerance.
+_ROOM = 0.01
 # CG finds weights only if the slack is this many times the rounding of a product.
 _DOMINANCE_ROOM = 16
 # CG is given this many steps whatever they cost, and never more than this multiple of √κ(C).
@@ -73,8 +75,8 @@ class Widening:
         ends: tuple[float, float, float],
         tol: float,
         budget: Budget,
-        *,
         frame: Frame | None = None,
+        *,
         factorise: bool = True,
     ) -> None:
         """`ends` holds the two estimates and their accuracy."""
@@ -84,11 +86,12 @@ class Widening:
         self._estimates = {"floor": bottom, "ceiling": top}
         self._negligible = max(_ROUNDING_SHARE * tol, accuracy)
         self._exposure = 1 + sides.enclosure.scale.min() ** 2 / bottom
-        # Less slack than rounding costs anyway would gain nothing, and might fail elsewhere.
-        self.slack = max(accuracy, sides.enclosure.error * self._exposure, _LEAST_SLACK)
-        if sides.required_margin(bottom) is not None:
-            # What a margin costs is not known, and each step to find it is a factorisation.
-            self.slack = max(self.slack, _UNKNOWN_COST_SHARE * tol)
+        # The estimates, widened by their accuracy, may be right on the eigenvalues. Less room
+        # beyond than rounding costs anyway would gain nothing, and might fail on another machine.
+        room = max(_ROOM * accuracy, sides.enclosure.error * self._exposure, _LEAST_SLACK)
+        if not isinstance(sides, FramedSides):
+            room = max(room, _ROOM * tol)
+        self._accuracy, self.slack = accuracy, accuracy + room
         self._weights = np.ones(matrix.size)
 
     def prove(self) -> tuple[ProvedSide, ProvedSide] | None:
@@ -117,8 +120,10 @@ class Widening:
             return first
         # Every row was charged the worst row's rounding; with a margin each pays only its own.
         margin = np.minimum(1.05 * rounding, 0.5)
-        least_cost = (margin * self._sides.enclosure.scale**2).min() / self._estimates[side]
-        second, _ = self._factored(side, first.slack + least_cost, _MARGIN_GROWTH, margin)
+        squares = self._sides.enclosure.scale**2
+        least_cost = (margin[: len(squares)] * squares).min() / self._estimates[side]
+        growth = _MARGIN_GROWTH if isinstance(self._sides, FramedSides) else SLACK_GROWTH
+        second, _ = self._factored(side, first.slack + least_cost, growth, margin)
         if second is None or SIGNS[side] * second.bound <= SIGNS[side] * first.bound:
             return first
         return second._replace(slack=first.slack, lost=first.lost)
@@ -140,7 +145,7 @@ class Widening:
         watch = self._budget.watcher(f"proof of the {side}")
         arrays, taken = ({}, 0.0) if margin is None else ({MARGINS[side]: margin}, margin)
         for tried, value in self._claims(side, slack, growth):
-            self._budget.charge(factoring_cost(self._matrix, self._approach))
+            self._budget.charge(Fill.of(self._sides.unbordered, self.plan).factor_cost)
             with suppress(NotDefinite):
                 bound, rounding = self._sides.prove(self.plan, side, value, taken, watch)
                 lost = abs(bound / value - 1)
@@ -162,7 +167,9 @@ class Widening:
         if lost > self._negligible and self._factorise:
             return None
         balanced: bool | None = None
-        for slack, value in self._claims(side, max(self.slack, lost), SLACK_GROWTH):
+        for slack, value in self._claims(
+            side, max(self.slack, self._accuracy + lost), SLACK_GROWTH
+        ):
             try:
                 if self._dominates(side, value, slack):
                     arrays = {f"{side}_weights": self._weights}
@@ -197,7 +204,8 @@ class Widening:
     def _spare_work(self) -> float:
         """As much as the factorisation that it would spare, or with none, as the search took."""
         if self._factorise:
-            return factoring_cost(self._matrix, self._approach)
+            fill = self._approach.fill
+            return fill.factor_cost + fill.analysis_cost * (self._matrix.solve is None)
         return self._budget.work
 
     def _preconditioner(

@@ -14,24 +14,20 @@ from kappastar.linalg.arrays import Array
 class Pair:
     """If Π(XXᵀ) ⪯ Π(YYᵀ), then K* ≥ tr(XᵀH̃X) / tr(YᵀH̃Y).
 
-    For linear families. With `on_diagonal`, the pair and its frame belong to the diagonal family,
-    which bounds any family of diagonal matrices, such as `kron-diag`.
+    For linear families.
     """
 
     frame: Stacks
     X: Array
     Y: Array
-    on_diagonal: bool = False
 
 
 @dataclass(frozen=True)
 class Cut:
     """The cut with P ∝ (H̃X)(H̃X)ᵀ and Q ∝ YYᵀ, for any exp(L) family.
 
-    `bottom` and `top` estimate the extreme eigenvalues of H̃. With `restricted`, the family is a
-    Kronecker product and the frame holds one wide matrix (1, k, n) for each of its factors: H̃ is
-    then small, and the cut is one of the product of full k × k factors. A `thin` cut is checked
-    from products alone, at any size; it needs no `bottom` or `top`, and bounds no distance.
+    `bottom` and `top` estimate the extreme eigenvalues of H̃. A `thin` cut is checked from products
+    alone, at any size; it needs neither, and bounds no distance.
     """
 
     frame: Stacks
@@ -39,7 +35,6 @@ class Cut:
     top: float
     X: Array
     Y: Array
-    restricted: bool = False
     thin: bool = False
 
 

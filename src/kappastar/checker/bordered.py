@@ -7,7 +7,7 @@ if it nearly is.
 """
 
 import math
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from kappastar.checker.enclosure import Enclosure
 from kappastar.checker.failure import NotDefinite, require
 from kappastar.checker.frames import Correction
 from kappastar.checker.rounding import Array, down, gamma
-from kappastar.checker.sandwich import SIGNS, Side, SideBound, Sides, uncovered
+from kappastar.checker.sandwich import SIGNS, Side, SideBound, Sides
 
 # A vector whose correction is below this is left out of the border, whose corner would overflow.
 _NEGLIGIBLE = 1e-14
@@ -27,7 +27,7 @@ class Stretch:
     """What the correction P does to the eigenvalues of αI + U·diag(n)·Uᵀ."""
 
     def __init__(self, correction: Correction) -> None:
-        U, self._c = correction
+        self._U, self._c = U, _ = correction
         # Inside this range, underflow is within the 1e-200 added to the errors.
         in_range = abs(U).max(initial=0) < 1e10 and abs(self._c).max(initial=0) < 1e10
         require(in_range, "the correction is out of range")
@@ -36,6 +36,7 @@ class Stretch:
         self._gram = reduce(np.add, (piece.T @ piece for piece in pieces))
         lengths = np.sqrt(self._gram.diagonal())
         self._gram_error = gamma(len(pieces) + len(pieces[0])) * np.outer(lengths, lengths) + 1e-200
+        self._gram_norm = np.max((abs(self._gram) + self._gram_error).sum(axis=1), initial=0)
 
     def least(self, alpha: float, n: Array) -> float:
         """At most the least eigenvalue of P(αI + U·diag(n)·Uᵀ)P, which is αI + UΔUᵀ."""
@@ -50,12 +51,22 @@ class Stretch:
         error = abs(alpha) * E_error + stray + stray.T + 1e-200
         radii = 1.01 * (abs(delta) * (1 - eye) + error).sum(axis=1)
         depth = np.max(radii - delta.diagonal(), initial=0)
-        gram_norm = np.max((abs(gram) + gram_error).sum(axis=1), initial=0)
-        return down(alpha - (1 + gamma(len(n) + 4)) * depth * gram_norm)
+        return down(alpha - (1 + gamma(len(n) + 4)) * depth * self._gram_norm)
+
+    def greatest(self, diagonal: Array) -> float:
+        """At least the greatest eigenvalue of P·diag(diagonal)·P, for a diagonal ≥ 0.
+
+        What P magnifies is its mean under each vector, which may be far below its largest entry.
+        """
+        means = np.einsum("i,ij,ij->j", diagonal, self._U, self._U) + 1e-280
+        return 1.01 * (np.sqrt(diagonal.max()) + np.sqrt(self._gram_norm * self._c**2 @ means)) ** 2
 
 
 class BorderedSides(Sides):
-    """[[±(A − vI) − diag(margin)·S², U], [Uᵀ, diag(corner)]], for the floor or ceiling v."""
+    """[[±(A − vI) − diag(margin)·S², U], [Uᵀ, diag(corner)]], for the floor or ceiling v.
+
+    A margin goes on to the rows of the border, where it is relative to the corner.
+    """
 
     proof = "inertia"
 
@@ -64,12 +75,11 @@ class BorderedSides(Sides):
         self._stretch = Stretch(correction)
         # If U were orthonormal, P⁻² would be I + U·diag(these)·Uᵀ.
         excess = (1 + correction.c) ** -2.0 - 1
-        self._kept = (abs(excess) > _NEGLIGIBLE) & correction.U.any(axis=0)
+        self._kept = abs(excess) > _NEGLIGIBLE
         self._U, self._excess = correction.U[:, self._kept], excess[self._kept]
         self.border = len(self._excess)
 
-    @cached_property
-    def pattern(self) -> Any:
+    def _pattern(self) -> Any:
         return self._bordered(self.enclosure.A, np.ones(self.border))
 
     def _bordered(self, M: Any, corner: Array) -> Any:
@@ -84,24 +94,27 @@ class BorderedSides(Sides):
 
     def _prove(self, inertia: Any, side: Side, value: float, margin: Any) -> SideBound:
         A, squares, sign = self.enclosure.A, self.enclosure.scale**2, SIGNS[side]
-        shifts, corner = sign * value + margin * squares, sign / (value * self._excess)
-        # With these weights, no entry of the border is larger than those of the matrix.
-        weights = (squares + value) ** -0.5
-        border_weights = 1 / (abs(self._U) * weights[:, None]).max(axis=0)
-        weights = np.append(weights, border_weights)
-        require(1e-100 < weights.min() <= weights.max() < 1e100, "the basis is out of range")
+        size, corner = len(squares), sign / (value * self._excess)
+        units = np.append(squares, abs(corner))
+        taken = margin * units
+        shifts, corner = sign * value + taken[:size], corner - taken[size:]
+        # With these weights, each row of the factor has a length near 1 unless it grows.
+        weights = np.append(squares + value, units[size:]) ** -0.5
+        require(1e-100 < weights.min() <= weights.max() < 1e100, "the correction is out of range")
         M = self._bordered(sign * A - sparse.diags_array(shifts), corner)
         negative, error = inertia(M, weights, int((corner < 0).sum()))
-        error, corner_error = np.split(1.01 * error / weights**2, [len(squares)])
+        error = 1.01 * error / weights**2
+        error[size:] += gamma(2) * (abs(corner) + error[size:])
 
         # With its error added, M has at most that many eigenvalues that are not positive. If its
         # corner has them all, then its Schur complement ±(A − vI) − U·corner⁻¹·Uᵀ is definite.
-        corner = corner + (corner_error + gamma(2) * (abs(corner) + corner_error))
+        corner = corner + error[size:]
         if not (negative <= (corner < 0).sum() and abs(corner).min(initial=1) > 0):
             raise NotDefinite(side)
         n = np.zeros(len(self._kept))
         n[self._kept] = 1 / corner - gamma(2) / abs(corner)
-        subtracting = gamma(5) * (value + margin * squares + abs(A.diagonal()))
-        rounding = 1.01 * ((error + subtracting) / squares + self.enclosure.error)
-        alpha = down(sign * value - uncovered(rounding, margin, squares))
-        return SideBound(sign * self._stretch.least(alpha, n), rounding)
+        error[:size] += gamma(5) * (value + taken[:size] + abs(A.diagonal()))
+        error[:size] += self.enclosure.error * squares
+        rounding = 1.01 * error / units
+        hidden = self._stretch.greatest((np.maximum(rounding - margin, 0) * units)[:size])
+        return SideBound(sign * down(self._stretch.least(sign * value, n) - hidden), rounding)

@@ -59,8 +59,7 @@ def thin_cut_bound(enclosure: Enclosure, placement: Placement, X: Array, Y: Arra
     depth = int(np.bincount(np.concatenate([slot.ravel() for slot in placement.slots])).max())
     bottom = bottom_energy / Y_total
     # Any η < 1 gives a bound, and this one about the best.
-    eta = min(0.5, rho * bottom / enclosure.norm)
-    require(eta > 1e-300, "the witness is out of range")
+    eta = float(np.clip(rho * bottom / enclosure.norm, 1e-100, 0.5))
     product = top_energy / (V_total * (1 - stray) ** 2) * (bottom + depth * eta * enclosure.norm)
     offset = down(-math.log(product * (1 + gamma(2 * columns + 24))))
     return down(math.exp(down(offset - up(rho * depth * -math.log(eta)))))
@@ -86,4 +85,4 @@ def _slope(placement: Placement, V: Array, Y: Array) -> float:
 
     square = sum(projected_square(slot, 1) for slot in placement.slots)
     square += sum(projected_square(overlap, -1) for overlap in placement.overlaps)
-    return up(math.sqrt(square))
+    return up(math.sqrt(max(square, 0)))

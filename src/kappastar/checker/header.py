@@ -38,7 +38,7 @@ def _is_number(x: Any) -> bool:
 
 
 _NUMBER = _FieldType("a number", _is_number)
-_COUNT = _FieldType("a whole number", lambda x: type(x) is int and x >= 0)
+_COUNT = _FieldType("a whole number", lambda x: type(x) is int and 0 <= x <= 2**53)
 _FLAG = _FieldType("true or false", lambda x: isinstance(x, int) and x in (0, 1))
 _SECTION = _FieldType("an object", lambda x: type(x) is dict)
 _OPTIONAL_SECTION = _FieldType("an object or null", lambda x: x is None or type(x) is dict)

@@ -40,7 +40,7 @@ class PencilSides(Sides):
         super().__init__(matrix)
 
     @cached_property
-    def pattern(self) -> Any:
+    def unbordered(self) -> Any:
         return magnitude_of(self.enclosure.A) + magnitude_of(self._metric.A)
 
     def required_margin(self, value: float) -> Array:

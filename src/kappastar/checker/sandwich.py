@@ -54,8 +54,12 @@ class Sides(ABC):
         self.enclosure = enclosure
 
     @property
-    def pattern(self) -> Any:
+    def unbordered(self) -> Any:
+        """A matrix with their pattern, but for the border."""
         return self.enclosure.A
+
+    def _pattern(self) -> Any:
+        return self.unbordered
 
     def required_margin(self, value: float) -> Array | None:
         """What is known beforehand of the margin, if the side proves nothing without one."""
@@ -63,9 +67,7 @@ class Sides(ABC):
 
     def plan(self, order: Any = None, watch: Watch = None, method: Any = None) -> Analysis:
         """`order` may be any permutation of H's rows."""
-        if order is not None:
-            order = np.append(order, len(order) + np.arange(self.border))
-        return analyse(self.pattern, order, self.border, watch, method)
+        return analyse(self._pattern(), order, self.border, watch, method, uses=len(SIDES))
 
     def prove(
         self, plan: Analysis, side: Side, value: float, margin: Any = 0.0, watch: Watch = None
@@ -99,12 +101,8 @@ class FramedSides(Sides):
         shifts = value + margin * squares
         below = inertia(A - sparse.diags_array(shifts), 1 / scale).error
         rounding = 1.01 * (below + error + gamma(5) * (shifts + A.diagonal()) / squares)
-        return SideBound(down(value - uncovered(rounding, margin, squares)), rounding)
-
-
-def uncovered(rounding: Array, margin: Any, squares: Array) -> float:
-    """A multiple of I that covers the rounding which the margin does not."""
-    return 1.01 * (np.maximum(rounding - margin, 0) * squares).max()
+        uncovered = 1.01 * (np.maximum(rounding - margin, 0) * squares).max()
+        return SideBound(down(value - uncovered), rounding)
 
 
 def sandwich(enclosure: Enclosure, claim: Data, margin: Any = 0.0) -> Sandwich:

@@ -66,7 +66,7 @@ def upper_end(
         if proof_of(claim, side) == "dominance":
             discs.prove(side, value, stored(arrays, f"{side}_weights", (given.size,)))
         else:
-            margin = stored(arrays, name, (given.size,)) if name in arrays else 0.0
+            margin = stored(arrays, name, (given.size + sides.border,)) if name in arrays else 0.0
             value = sides.prove(plan, side, value, margin).value
         bounds.append(value)
     return corrected(Sandwich(*bounds), left_out(family, arrays))
