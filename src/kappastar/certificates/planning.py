@@ -138,5 +138,5 @@ def plan_for(matrix: SPDMatrix, sides: Sides, budget: Budget) -> Analysis | None
             with suppress(TooCostly):
                 plan = analyse(A, own.order, watch=watch, most_flops=own.flops + spare)
                 return sides.plan(plan.order, watch) if sides.border else plan
-    fresh = analysed(A, budget, uses=len(SIDES))
+    fresh = analysed(A, budget, uses=len(SIDES), keep=False)
     return sides.plan(fresh.order, watch) if fresh and sides.border else fresh
