@@ -25,6 +25,19 @@ EXP_SPECS = [
     "sum(scalar:5,full:4,diagonal:3)@[0,2,4,6,8],[11,1,3,5],[7,9,10]",
 ]
 LOW_RANK_SPECS = ["lowrank:0", "lowrank:3", "lowrank:11", "diagonal+lowrank:2"]
+UPPER_ONLY_SPECS = [
+    "diagonal+lowrank:2",
+    "sparse:0",
+    "sparse:3",
+    "cholesky",
+    "block:5+lowrank:0",
+    "block:3+lowrank:2",
+    "kron:3x4+lowrank:2",
+    "sparse:2+lowrank:3",
+    "cluster:3+lowrank:1",
+    "cholesky+lowrank:1",
+]
+ALL_SPECS = list(dict.fromkeys([*EXP_SPECS, *LOW_RANK_SPECS, "cluster:4", *UPPER_ONLY_SPECS]))
 
 
 def family_of(spec):

@@ -8,12 +8,13 @@ import scipy.linalg
 import scipy.sparse
 from scipy.sparse.linalg import cg
 from support import exact_kappa, kappa, random_spd
-from zoo import EXP_SPECS, LOW_RANK_SPECS, SIZE, family_of, random_member
+from zoo import EXP_SPECS, LOW_RANK_SPECS, SIZE, UPPER_ONLY_SPECS, family_of, random_member
 
 import kappastar as ks
 from kappastar.families.baseline import baseline
 
 BOUNDED_SPECS = [spec for spec in EXP_SPECS + LOW_RANK_SPECS if not spec.startswith("diagonal+")]
+BOUNDED_SPECS.append("cluster:4")
 
 
 @pytest.fixture
@@ -39,6 +40,25 @@ def test_converges_with_a_proof_and_a_metric_that_reaches_it(H, spec, tmp_path):
     solution, info = cg(H, np.ones(SIZE), M=best.aspreconditioner(), rtol=1e-10)
     assert info == 0
     assert H @ solution == pytest.approx(np.ones(SIZE))
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array], ids=["dense", "sparse"])
+@pytest.mark.parametrize("spec", UPPER_ONLY_SPECS)
+def test_without_a_lower_bound_the_metric_is_still_proved_and_saved(H, spec, form, tmp_path):
+    best = ks.best(form(H), spec)
+    assert best.upper_proved
+    assert kappa(H, best.metric.toarray()) <= best.upper * (1 + 1e-11)
+    assert best.upper <= 1.01 * kappa(H, ks.fit(form(H), spec).toarray())
+
+    best.certificate.save(tmp_path / "proof.npz")
+    assert ks.verify(H, tmp_path / "proof.npz").upper == best.upper
+    ks.io.write_metric(tmp_path / "G.npz", best.metric)
+    saved = ks.io.read_metric(tmp_path / "G.npz")
+    np.testing.assert_equal(saved.arrays, ks.load_certificate(tmp_path / "proof.npz").metric.arrays)
+
+    own = ks.condition(H, saved)
+    assert own.proved
+    assert own.lower <= kappa(H, saved.toarray()) * (1 + 1e-11) <= own.upper * (1 + 2e-11)
 
 
 @pytest.mark.parametrize("spec", EXP_SPECS)

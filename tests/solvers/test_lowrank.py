@@ -16,6 +16,8 @@ from kappastar.io import read_matrix
 from kappastar.io.gallery import diffusion
 from kappastar.linalg.matrix import SPDMatrix, spd_matrix
 from kappastar.solvers.lowrank import kappa_by_rank, lowrank
+from kappastar.solvers.iterate import Start
+from kappastar.certificates.witnesses import Ritz
 
 
 def solved(H, rank, tol=1e-6, **options):
@@ -249,3 +251,40 @@ def test_bcsstk06_with_rank_five(shared):
     curve = kappa_by_rank(spd_matrix(H), jacobi, 5, 1e-5, 0)
     assert curve[[0, 5]] == pytest.approx([31813, 9676], abs=1)
     assert verified(H, "diagonal+lowrank:5").upper < 9676
+
+
+@pytest.mark.parametrize("spec", ["lowrank:5", "diagonal+lowrank:5"])
+def test_a_start_halves_the_steps_on_a_matrix_that_has_changed_a_little(rng, spec):
+    H = diffusion(30)
+    changed = H + scipy.sparse.diags_array(1e-7 * rng.random(900) * H.diagonal())
+    cold, warm = ks.best(changed, spec), ks.best(changed, spec, start=ks.best(H, spec))
+    assert warm.iterations <= cold.iterations / 2
+    assert warm.upper <= 1.01 * cold.upper
+
+
+def test_a_start_that_hides_an_eigenvalue_is_found_out():
+    values = np.r_[1e-3, np.linspace(1, 2, 1496), 50, 60, 70.0]
+    H = aslinearoperator(scipy.sparse.diags_array(values))
+    units = np.eye(1500)
+    start = Start(Scalar(1500).unit(), Ritz(units[:, [1499, 1498]], units[:, [1, 2]]))
+    iterates = lowrank(spd_matrix(H), LowRank(1500, 1), 1e-2, 0, start=start)
+    first = next(iterates)
+    assert first.guessed
+    assert first.upper < 70
+    first.refute()
+    assert next(iterates).upper == pytest.approx(70, rel=0.01)
+
+
+def test_the_estimate_of_a_badly_scaled_operator_holds():
+    scales = np.geomspace(1e-3, 1e3, 1300)
+    scales[0] /= 10
+    H = scipy.sparse.diags_array([-1.0, 4.0, -1.0], offsets=[-1, 0, 1], shape=(1300, 1300))
+    H = (H * scales * scales[:, None]).tocsr()
+    best = ks.best(aslinearoperator(H), "scalar", diagonal=H.diagonal())
+    proved = ks.best(H, "scalar", tol=1e-4)
+    assert proved.lower <= best.upper <= 1.02 * proved.lower
+
+
+def test_a_rank_that_the_time_limit_cannot_hold_is_refused_at_once():
+    with pytest.raises(InputError, match="past the time limit"):
+        ks.best(grid_laplacian(80)[0], "lowrank:2000", time_limit=2)

@@ -130,7 +130,7 @@ class FactorAnalysis:
                 return
 
     def _fit_of_inverse(self, family: ExpFamily) -> FamilyMetric:
-        """The inverse of H⁻¹'s baseline. It lies below a base to which H adds, as Jacobi lies above."""
+        """The inverse of H⁻¹'s baseline, which is to H = D + UUᵀ as Jacobi is to D − UUᵀ."""
         matrix, solve = self._matrix, self._matrix.solve
         inverse = LinearOperator((matrix.size,) * 2, solve, matmat=solve, dtype=np.float64)
         metric = family.baseline(SPDMatrix(inverse), self._seed, self._budget)
@@ -216,7 +216,7 @@ class FactorAnalysis:
 
 
 def _without_a_local_column(point: Point) -> Iterator[FamilyMetric]:
-    """Bases that absorb a column which lies on few rows, so that its rank can be put to other use."""
+    """Bases that absorb a column which lies on few rows, and so free its rank for another."""
     base, (values, vectors) = point.deflation.base, point.deflation.outliers
     assert isinstance(base, FamilyMetric)
     family, locality = base.family, (vectors**4).sum(axis=0)

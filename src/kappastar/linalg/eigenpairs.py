@@ -85,13 +85,14 @@ def spectrum_ends(
         # Power steps part eigenvalues of very different sizes before any sum can mix them.
         for _ in range(2):
             block = np.linalg.qr(apply(block)).Q
-        for pairs in reports(_lobpcg(apply, block, 1.0, budget), X):
+        for pairs in reports(_lobpcg(apply, block, None, budget), X):
             yield Eigenpairs(_above_noise(pairs.values), pairs.vectors, pairs.errors)
 
     def smallest(X: Array) -> Iterator[Eigenpairs]:
-        weights = np.ones((size, 1)) if diagonal is None else 1 / diagonal[:, None]
+        weights = None if diagonal is None else 1 / diagonal
         block = filled(X)
-        block[:, X.shape[1] :] *= weights
+        if weights is not None:
+            block[:, X.shape[1] :] *= weights[:, None]
         steps = _lobpcg(lambda X: -(matrix @ X), np.linalg.qr(block).Q, weights, budget)
         for pairs in reports(steps, X):
             if pairs.values[0] >= 0:
@@ -221,37 +222,48 @@ def _reports(steps: Iterator[_Step], count: int, is_warm: bool) -> Iterator[Eige
             return
 
 
-def _lobpcg(apply: Apply, start: Array, weights: Array | float, budget: Budget) -> Iterator[_Step]:
+def _lobpcg(apply: Apply, start: Array, weights: Array | None, budget: Budget) -> Iterator[_Step]:
     """The top Ritz values, vectors and residuals of each step of Knyazev's LOBPCG.
 
-    The basis is kept orthonormal, so it survives convergence and invariant subspaces.
+    The basis is kept orthonormal, so it survives convergence and invariant subspaces. Memory
+    bounds its speed, so it is held by rows, in arrays that every step uses again.
     """
-    width = start.shape[1]
-    basis, image = start, apply(start)
+    size, width = start.shape
+    basis, image, spare = (np.empty((3 * width, size)) for _ in range(3))
+    basis[:width], image[:width], rows = start.T, apply(start).T, width
     while True:
-        values, rotation = _graded_eigh(basis.T @ image, width)
-        budget.charge(
-            cost(calls=10, numbers=4 * start.size, flops=_STEP_FLOPS * start.size * width)
-        )
+        budget.charge(cost(calls=10, numbers=start.size, flops=_STEP_FLOPS * start.size * width))
+        values, rotation = _graded_eigh(basis[:rows] @ image[:rows].T, width)
         rest = rotation[:, width:]
         if rest.size:
             # What the last block spans beyond the new one: the direction of travel.
             rotation = np.hstack([rotation[:, :width], rest @ np.linalg.qr(rest[:width].T).Q])
-        basis, image = basis @ rotation, image @ rotation
-        residuals = image[:, :width] - basis[:, :width] * values[:width]
-        yield values[:width], basis[:, :width], residuals
-        fresh = _new_directions(weights * residuals, basis)
+        kept = rotation.shape[1]
+        np.matmul(rotation.T, basis[:rows], out=spare[:kept])
+        np.matmul(rotation.T, image[:rows], out=basis[:kept])
+        basis, image, spare = spare, basis, image
+        residuals = np.multiply(basis[:width], -values[:width, None], out=spare[:width])
+        residuals += image[:width]
+        yield values[:width], basis[:width].T, residuals.T
+        if weights is not None:
+            residuals *= weights
+        fresh = _new_directions(residuals, basis[:kept], spare[width:])
+        rows = kept + len(fresh)
         if fresh.size:
-            basis, image = np.hstack([basis, fresh]), np.hstack([image, apply(fresh)])
+            basis[kept:rows] = fresh
+            image[kept:rows] = apply(np.ascontiguousarray(fresh.T)).T
 
 
-def _new_directions(X: Array, basis: Array) -> Array:
-    """Orthonormal columns for the part of X outside the basis, less what is only rounding."""
-    largest = abs(X).max(axis=0)
-    X = X[:, largest > 0] / largest[largest > 0]
-    for _ in range(2):
-        X = X - basis @ (basis.T @ X)
-        values, vectors = np.linalg.eigh(X.T @ X)
+def _new_directions(X: Array, basis: Array, scratch: Array) -> Array:
+    """Orthonormal rows for the part of X outside the basis, less what is only rounding.
+
+    X is overwritten, and so is `scratch`, which has twice as many rows.
+    """
+    largest = np.maximum(X.max(axis=1), -X.min(axis=1))
+    X /= np.where(largest > 0, largest, 1)[:, None]
+    for result in np.split(scratch, 2):
+        X -= np.matmul(X @ basis.T, basis, out=result[: len(X)])
+        values, vectors = np.linalg.eigh(X @ X.T)
         kept = values > _LEAST_ERROR * values.max(initial=_LEAST_ERROR)
-        X = X @ (vectors[:, kept] / np.sqrt(values[kept]))
+        X = np.matmul((vectors[:, kept] / np.sqrt(values[kept])).T, X, out=result[: kept.sum()])
     return X
