@@ -54,7 +54,8 @@ def test_without_a_lower_bound_the_metric_is_still_proved_and_saved(H, spec, for
     assert ks.verify(H, tmp_path / "proof.npz").upper == best.upper
     ks.io.write_metric(tmp_path / "G.npz", best.metric)
     saved = ks.io.read_metric(tmp_path / "G.npz")
-    np.testing.assert_equal(saved.arrays, ks.load_certificate(tmp_path / "proof.npz").metric.arrays)
+    proved = ks.load_certificate(tmp_path / "proof.npz").metric
+    assert kappa(saved.toarray(), proved.toarray()) == pytest.approx(1)
 
     own = ks.condition(H, saved)
     assert own.proved

@@ -263,16 +263,15 @@ def test_a_start_halves_the_steps_on_a_matrix_that_has_changed_a_little(rng, spe
 
 
 def test_a_start_that_hides_an_eigenvalue_is_found_out():
-    values = np.r_[1e-3, np.linspace(1, 2, 1496), 50, 60, 70.0]
-    H = aslinearoperator(scipy.sparse.diags_array(values))
+    H = aslinearoperator(scipy.sparse.diags_array(np.r_[0.9, np.linspace(1, 1000, 1499)]))
     units = np.eye(1500)
-    start = Start(Scalar(1500).unit(), Ritz(units[:, [1499, 1498]], units[:, [1, 2]]))
-    iterates = lowrank(spd_matrix(H), LowRank(1500, 1), 1e-2, 0, start=start)
+    start = Start(Scalar(1500).unit(), Ritz(units[:, [-1]], units[:, [1]]))
+    iterates = lowrank(spd_matrix(H), Scalar(1500), 1e-2, 0, start=start)
     first = next(iterates)
     assert first.guessed
-    assert first.upper < 70
+    assert first.bottom == pytest.approx(1, rel=1e-3)
     first.refute()
-    assert next(iterates).upper == pytest.approx(70, rel=0.01)
+    assert next(iterates).bottom == pytest.approx(0.9, rel=0.01)
 
 
 def test_the_estimate_of_a_badly_scaled_operator_holds():

@@ -22,7 +22,7 @@ from kappastar.families.metrics import FamilyMetric, Metric
 from kappastar.families.partial_traces import PartialTraces
 from kappastar.families.whitening import converged, entries_for
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array, expm, spectral
-from kappastar.linalg.budget import Budget, Task
+from kappastar.linalg.budget import Budget, Task, cost
 from kappastar.linalg.eigenpairs import Eigenpairs, is_direct, readable
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.lbfgs import lbfgs
@@ -36,8 +36,11 @@ _DIRECT_ERROR = 1e-7
 _TRACE_PROBES = 8
 # A descent ends when two steps gain less than this share of what the ends of the window still
 # cost. The second is for iterated eigenpairs, where each step takes a hundred products.
-_DIRECT_SHARE, _ITERATED_SHARE = 1e-7, 1e-2
-_MAX_STEPS = 400
+_DIRECT_SHARE, _ITERATED_SHARE = 1e-5, 1e-2
+# Where a column closes in on one row or block, the least is only approached, ever more slowly.
+_MAX_STEPS = 120
+# The small array operations around the eigenpairs of one point.
+_CALLS_PER_POINT = 25
 # What the ends of the window cost at κ = 1.0001, and at κ = 5.
 _EXACT, _NEAR = 2.5e-9, 0.65
 # The objective has local minima. Further starts are tried while the fit has cost less than this:
@@ -182,7 +185,7 @@ class FactorAnalysis:
     ) -> Point:
         matrix, budget, projection, trace = self._matrix, self._budget, None, None
         if isinstance(base, FamilyMetric) and self._traces is not None:
-            budget.charge(self._traces.cost)
+            budget.charge(self._traces.cost + cost(calls=_CALLS_PER_POINT))
             projection = self._traces.projection(base.frame)
             trace = base.family.trace(projection)
         bulk = _Bulk(Framed(matrix, base, budget), trace, self._rng)
@@ -242,6 +245,8 @@ class _Bulk:
 
     @cached_property
     def _probes(self) -> Array:
+        if is_direct(self._size, 1):
+            return np.eye(self._size)
         return self._rng.standard_normal((self._size, _TRACE_PROBES))
 
     def objectives(self, top: Eigenpairs, bottom: Eigenpairs, rank: int) -> tuple[Array, Array]:

@@ -85,6 +85,16 @@ def equilibrated(
     return metric
 
 
+def products_per_sweep(family: ExpFamily) -> int:
+    """Those of a fine sweep of `estimated_traces`."""
+    return _ROOT_STEPS * _PROBES_AT_ONCE * _batches(family)
+
+
+def _batches(family: ExpFamily) -> int:
+    probes = max(_OVERSAMPLING * slot.size / slot.copies for slot in family.slots)
+    return math.ceil(probes / _PROBES_AT_ONCE)
+
+
 def _row_scales(matrix: SPDMatrix, rng: np.random.Generator, budget: Budget) -> Task[Array]:
     diagonal = np.ones(matrix.size)
     for _ in range(_MAX_ROUGH_SWEEPS):
@@ -124,9 +134,8 @@ def _mismatch(
     family: ExpFamily, function: Callable[[Array], Array], rng: np.random.Generator
 ) -> Task[Stacks]:
     """The tangent that would be log f(H̃) if H̃ were in the family, from draws of w = f(H̃)z."""
-    probes = max(math.ceil(_OVERSAMPLING * slot.size / slot.copies) for slot in family.slots)
     inputs, outputs = ([np.zeros_like(stack) for stack in family.identity()] for _ in range(2))
-    for _ in range(0, probes, _PROBES_AT_ONCE):
+    for _ in range(_batches(family)):
         Z = rng.standard_normal((family.size, _PROBES_AT_ONCE))
         W = function(Z)
         for slot, before, after in zip(family.slots, inputs, outputs, strict=True):

@@ -9,7 +9,7 @@ from kappastar.families.base import ExpFamily
 from kappastar.families.baseline import BASELINE_SWEEPS, sweeps
 from kappastar.families.metrics import FamilyMetric
 from kappastar.families.partial_traces import PartialTraces
-from kappastar.families.probing import equilibrated, estimated_traces
+from kappastar.families.probing import equilibrated, estimated_traces, products_per_sweep
 from kappastar.linalg.arrays import Array, cholesky
 from kappastar.linalg.budget import Budget, Task, finished
 from kappastar.linalg.matrix import SPDMatrix
@@ -42,7 +42,9 @@ def fitted_member(family: ExpFamily, matrix: SPDMatrix, seed: int, budget: Budge
     entries = entries_for(family, matrix, budget)
     if entries is None:
         rng = np.random.default_rng(seed)
-        return finished(estimated_traces(matrix, family, rng, budget, _FIT_PROBING))
+        # Half the products that would read all of H, but no fewer than the baseline takes.
+        count = min(matrix.size // (2 * products_per_sweep(family)), _FIT_PROBING)
+        return finished(estimated_traces(matrix, family, rng, budget, max(count, _BASELINE_PROBING)))
     return converged(family, PartialTraces(family, entries), budget)
 
 

@@ -16,7 +16,7 @@ from kappastar.families.deflation import Deflation, deflations
 from kappastar.families.factor_analysis import FactorAnalysis
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.budget import Budget, finished
-from kappastar.linalg.eigenpairs import readable
+from kappastar.linalg.eigenpairs import is_direct, readable
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.solvers.iterate import Iterate, Start
 from kappastar.solvers.lowrank.interlacing import iterate_of, start_vectors
@@ -59,18 +59,23 @@ def corrected(
     cross, is_exact = cross_estimate(matrix, usual, family.rank, rng, budget) or (None, False)
     if cross is not None and is_exact:
         yield from contest.enter(cross)
+    is_ahead = False
     if start is not None and (earlier := _base_of(start.metric, base)) is not None:
         deflation = yield from contest.enter(earlier, start_vectors(start))
-        yield from contest.enter(usual)
-        if contest.leader is deflation and not deflation.is_decisive:
+        for iterate in contest.enter(usual, deflation.vectors):
+            if budget.expired or contest.leader is not deflation:
+                yield iterate
+        is_ahead = deflation.kappa <= (1 + tol) * contest.leader.kappa
+        if is_ahead and not deflation.is_decisive:
             return
-    elif base_search is not None:
+    if base_search is not None and not is_ahead:
         yield from contest.enter(base_search())
     yield from _plain_bases(contest, matrix, usual, tol)
     if cross is not None:
         yield from contest.enter(cross)
-    # Far from the family, the average-case fit says little about the worst case.
-    if contest.leader.is_decisive:
+    # For a large H that is far from the family, the refits of a diagonal leave this little to gain.
+    is_small = is_direct(matrix.size, family.rank + 1)
+    if contest.leader.is_decisive or is_small or not base.is_diagonal:
         analysis = FactorAnalysis(matrix, family, seed, budget)
         for _ in analysis.run():
             yield contest.best
