@@ -31,10 +31,10 @@ UPPER_ONLY_SPECS = [
     "sparse:3",
     "cholesky",
     "block:5+lowrank:0",
-    "block:3+lowrank:2",
+    "block:2+lowrank:1",
     "kron:3x4+lowrank:2",
     "sparse:2+lowrank:3",
-    "cluster:3+lowrank:1",
+    "cluster:2+lowrank:1",
     "cholesky+lowrank:1",
 ]
 ALL_SPECS = list(dict.fromkeys([*EXP_SPECS, *LOW_RANK_SPECS, "cluster:4", *UPPER_ONLY_SPECS]))

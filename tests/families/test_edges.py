@@ -77,7 +77,9 @@ def test_a_spec_past_a_limit_is_refused(spec, cause):
         parse_family(spec, 48)
 
 
-@pytest.mark.parametrize("spec", ["sum(" * 64 + "full:4" + ")" * 64, "kron:2x2" + "x1" * 62], ids=range(2))
+@pytest.mark.parametrize(
+    "spec", ["sum(" * 64 + "full:4" + ")" * 64, "kron:2x2" + "x1" * 62], ids=range(2)
+)
 def test_a_spec_at_a_limit_works(spec):
     family = parse_family(spec, 4)
     assert family_from_data(json.loads(json.dumps(family.to_data()))) == family
@@ -138,7 +140,11 @@ def test_reach_on_badly_scaled_rows():
 
 
 def test_any_basis_gives_one_matrix(rng, tmp_path):
-    scaling, U, correction = rng.uniform(1, 2, SIZE), rng.standard_normal((SIZE, 3)), np.r_[2, -0.01, 1]
+    scaling, U, correction = (
+        rng.uniform(1, 2, SIZE),
+        rng.standard_normal((SIZE, 3)),
+        np.r_[2, -0.01, 1],
+    )
     metric = LowRankMetric("diagonal+lowrank:3", scaling, U, correction)
     T = (np.eye(SIZE) + U * correction @ U.T) * scaling
     G = np.linalg.inv(T.T @ T)

@@ -77,12 +77,14 @@ def test_an_operator_is_fitted_or_refused_for_want_of_entries(spec, metric):
 
 
 @pytest.mark.parametrize("size", [SIZE, 20 * SIZE])
-@pytest.mark.parametrize("bad", ["diagonal", "block:3", "cluster:4", "lowrank:1", "block:3+lowrank:1"])
+@pytest.mark.parametrize(
+    "bad", ["diagonal", "block:3", "cluster:4", "lowrank:1", "block:3+lowrank:1"]
+)
 def test_an_indefinite_matrix_gets_the_error_of_best(bad, size):
     M = np.eye(size)
     M[0, 1] = M[1, 0] = 2
     M[2, 2] = -1 if bad == "diagonal" else 1
-    with pytest.raises(ks.InputError, match="matrix is not positive definite.*--shift"):
+    with pytest.raises(ks.InputError, match=r"matrix is not positive definite.*--shift"):
         ks.fit(M, bad)
 
 

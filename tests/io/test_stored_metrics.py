@@ -39,5 +39,5 @@ def test_factors_that_a_user_has_edited_count_and_not_the_frame(tmp_path):
 
 def test_a_later_version_is_named(tmp_path):
     np.savez(tmp_path / "G.npz", kappastar_metric=3)
-    with pytest.raises(ks.InputError, match="version 3.*Upgrade"):
+    with pytest.raises(ks.InputError, match=r"version 3.*Upgrade"):
         ks.io.read_metric(tmp_path / "G.npz")

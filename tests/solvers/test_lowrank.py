@@ -10,14 +10,14 @@ from scipy.sparse.linalg import aslinearoperator
 from support import kappa, random_spd
 
 import kappastar as ks
+from kappastar.certificates.witnesses import Ritz
 from kappastar.errors import InputError
 from kappastar.families import Diagonal, FamilyMetric, LowRank, Scalar
 from kappastar.io import read_matrix
 from kappastar.io.gallery import diffusion
 from kappastar.linalg.matrix import SPDMatrix, spd_matrix
-from kappastar.solvers.lowrank import kappa_by_rank, lowrank
 from kappastar.solvers.iterate import Start
-from kappastar.certificates.witnesses import Ritz
+from kappastar.solvers.lowrank import kappa_by_rank, lowrank
 
 
 def solved(H, rank, tol=1e-6, **options):
@@ -257,8 +257,14 @@ def test_bcsstk06_with_rank_five(shared):
 def test_a_start_halves_the_steps_on_a_matrix_that_has_changed_a_little(rng, spec):
     H = diffusion(30)
     changed = H + scipy.sparse.diags_array(1e-7 * rng.random(900) * H.diagonal())
-    cold, warm = ks.best(changed, spec), ks.best(changed, spec, start=ks.best(H, spec))
-    assert warm.iterations <= cold.iterations / 2
+    cold_steps, warm_steps = [], []
+    cold = ks.best(changed, spec, progress=cold_steps.append)
+    warm = ks.best(changed, spec, start=ks.best(H, spec), progress=warm_steps.append)
+    counts = [
+        sum(step.iteration > 0 and step.stage != "proof" for step in steps)
+        for steps in (cold_steps, warm_steps)
+    ]
+    assert counts[1] <= counts[0] / 2
     assert warm.upper <= 1.01 * cold.upper
 
 

@@ -45,7 +45,7 @@ _CALLS_PER_POINT = 25
 _EXACT, _NEAR = 2.5e-9, 0.65
 # The objective has local minima. Further starts are tried while the fit has cost less than this:
 # the second where H is near the family, since it may then be inside.
-_RESTART_WORK = 0.03, 0.7
+_RESTART_WORK = 0.03, 0.5
 # A descent can leave a column on two rows or one, where Σv⁴ is over this, and there do little.
 _LOCAL = 0.4
 # Two descents into one minimum end nearer to each other than this.
@@ -171,7 +171,10 @@ class FactorAnalysis:
             yield
             if reached.misfit <= _EXACT:
                 return
-            if len(values) > 2 and values[-3] - values[-1] <= share * reached.misfit:
+            gain = values[-3] - values[-1] if len(values) > 2 else math.inf
+            # A restart is dropped once, at its present pace, it would never catch up.
+            behind = values[-1] - self.best.value
+            if gain <= share * reached.misfit or (_MAX_STEPS - len(values)) * gain / 2 < behind:
                 return
 
     def _moved(self, point: Point, step: Array, from_top: int | None) -> Point:

@@ -44,7 +44,9 @@ def fitted_member(family: ExpFamily, matrix: SPDMatrix, seed: int, budget: Budge
         rng = np.random.default_rng(seed)
         # Half the products that would read all of H, but no fewer than the baseline takes.
         count = min(matrix.size // (2 * products_per_sweep(family)), _FIT_PROBING)
-        return finished(estimated_traces(matrix, family, rng, budget, max(count, _BASELINE_PROBING)))
+        return finished(
+            estimated_traces(matrix, family, rng, budget, max(count, _BASELINE_PROBING))
+        )
     return converged(family, PartialTraces(family, entries), budget)
 
 
