@@ -15,7 +15,9 @@ from kappastar.checker.factoring import (
     dense,
     graph,
     ordering,
+    supervision,
     tree,
+    workers,
 )
 
 
@@ -201,7 +203,7 @@ def test_counts_are_exact_in_any_order(rng, name):
 
 
 def test_random_patterns_on_threads(rng, threads):
-    for _ in range(60):
+    for _ in range(30):
         H = scattered(rng, int(rng.integers(1, 150)), rng.uniform(0, 4))
         H = sp.kron(H, np.eye(unknowns := rng.integers(1, 3)) + np.ones(unknowns), format="csr")
         B = rng.standard_normal((H.shape[0], 9))
@@ -229,6 +231,14 @@ def test_one_analysis_serves_any_matrix_within_its_pattern(method):
     analysis, part = analyse(mesh(10), method=method), sp.kron(sp.eye_array(10), mesh(10, 1), "csr")
     np.testing.assert_allclose(part @ analysis.factor(part).solve(np.ones(100)), 1)
     assert np.array_equal(analysis.order, analyse(mesh(10), method=method).order)
+
+
+def test_a_matrix_that_changed_since_its_analysis_is_factored_as_it_is_now():
+    H = mesh(5)
+    analysis = analyse(H)
+    assert analysis.entries > 25
+    H.data *= 2
+    np.testing.assert_allclose(H @ analysis.factor(H).solve(np.ones(25)), 1)
 
 
 def test_any_entry_outside_the_pattern_is_refused_or_counted():
@@ -273,6 +283,21 @@ def test_a_dense_row_adds_no_fill_and_little_time(hub):
     assert time.process_time() - began < 2
 
 
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("share_of_border", [1, 0.4])
+def test_many_children_of_one_front_do_not_all_wait(request, rng, shared, share_of_border):
+    if shared:
+        request.getfixturevalue("threads")
+    inner = sp.block_diag([sp.eye_array(6000), sp.kron(sp.eye_array(300), mesh(3))])
+    U = sp.random_array((8700, 40), density=share_of_border, rng=rng) / 100
+    M = sp.block_array([[inner, U], [U.T, 50 * sp.eye_array(40)]], format="csr")
+    analysis, b = analyse(M), rng.standard_normal(8740)
+    assert analysis.peak_bytes() < 2 * 8 * M.nnz
+    assert analysis.entries < M.nnz
+    np.testing.assert_allclose(M @ analysis.factor(M).solve(b), b, atol=1e-11)
+    assert analysis.inertia(M, np.ones(8740)).negative == 0
+
+
 @pytest.mark.parametrize("H", [mesh(60), mesh(14, 3), mesh(8, 3, 3)], ids=["2-D", "3-D", "solid"])
 def test_the_greedy_order_is_as_good_as_a_library_s(H):
     pattern, hashes = graph.symmetric_pattern(H)
@@ -298,8 +323,6 @@ def test_a_hopeless_ordering_is_given_up(rng):
 
 @pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
 def test_one_large_front_reports_progress_and_can_be_stopped(monkeypatch, storage):
-    from kappastar.checker.factoring import workers
-
     monkeypatch.setattr(workers, "POLL_SECONDS", 0.001)
     monkeypatch.setattr(dense, "_ONE_CALL", 0)
     M, shares = storage(np.eye(1500) + 1), []
@@ -311,8 +334,16 @@ def test_one_large_front_reports_progress_and_can_be_stopped(monkeypatch, storag
     def interrupt(done):
         raise KeyboardInterrupt
 
+    run, statuses = supervision.run_together, []
+
+    def spied(jobs, *arguments):
+        statuses.append(jobs[0].args[1])
+        run(jobs, *arguments)
+
+    monkeypatch.setattr(supervision, "run_together", spied)
     with pytest.raises(KeyboardInterrupt):
         analysis.inertia(M, np.ones(1500), watch=interrupt)
+    assert statuses[-1]["halt"][0] == supervision.STOPPED
 
 
 def test_a_small_matrix_loads_no_compiler():

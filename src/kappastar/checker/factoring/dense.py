@@ -19,6 +19,7 @@ from kappastar.checker.factoring.interface import (
     bounded,
     rounding_weights,
 )
+from kappastar.checker.factoring.workers import watched
 
 # Up to this size LAPACK, which cannot be interrupted, is done in about half a second.
 _ONE_CALL = 3500
@@ -98,6 +99,10 @@ class Dense(Analysis):
         self, M: Any, weights: Array, most_negative: int = 0, watch: Watch = None
     ) -> Inertia:
         L, negative = self._factored(M, most_negative, watch)
+        bound = partial(self._bound, L, negative, weights)
+        return bound() if self._size <= _ONE_CALL else watched(bound, watch, lambda: 1.0)
+
+    def _bound(self, L: Array, negative: int, weights: Array) -> Inertia:
         width = max(_SLAB // self._size, 1)
         slabs = [(j, L[j:, j : j + width]) for j in range(0, self._size, width)]
         terms, sums = np.zeros(self._size, int), np.zeros(self._size)

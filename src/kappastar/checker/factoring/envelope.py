@@ -7,7 +7,7 @@ import numpy as np
 from kappastar.checker.factoring.interface import Array
 
 # Within these, qdldl factors a matrix three times before Numba would have loaded.
-_SMALL_ENTRIES, _SMALL_FLOPS = 200_000, 5e8
+SMALL_ENTRIES, _SMALL_FLOPS = 200_000, 5e8
 
 
 def small_envelope(M: Any) -> Array | None:
@@ -15,7 +15,7 @@ def small_envelope(M: Any) -> Array | None:
 
     No factor in that order leaves the envelope, and minimum degree nearly always does better.
     """
-    if M.nnz > _SMALL_ENTRIES:
+    if M.nnz > SMALL_ENTRIES:
         return None
     widths = _widths(M, np.arange(M.shape[0]))
     if widths @ widths > _SMALL_FLOPS:

@@ -36,7 +36,7 @@ _STATE = np.dtype(
 )
 _NONE = -1
 # List entries to visit between two calls of `watch`: about a tenth of a second.
-_QUOTA = 10_000_000
+_QUOTA = 2_000_000
 
 
 def minimum_degree(

@@ -16,17 +16,18 @@ from kappastar.checker.factoring.interface import Integers, TooCostly, Watch
 from kappastar.checker.factoring.minimum_degree import minimum_degree
 from kappastar.checker.factoring.schedule import Schedule, scheduled
 from kappastar.checker.factoring.tree import Tree, elimination_tree, positions
-from kappastar.checker.factoring.workers import run_together, thread_count
+from kappastar.checker.factoring.workers import run_together, thread_count, watched
 
-# A row with more than this many times √size entries would make minimum degree quadratic.
-_DENSE_ROW = 10
+# A long row has this many times √size entries, or this many times the mean. Minimum degree visits
+# all of it for each of its entries, and a visit takes as long as this many flops.
+_LONG_ROW, _FLOPS_PER_VISIT = 10, 200
 # On large meshes, dissection saves a third of the flops in two dimensions, and over half in three.
 _DISSECTION_SAVES, _DISSECTION_SAVES_AT_MOST = 0.4, 0.85
 _FLOPS_PER_SECOND = 4e10
 # METIS holds the interpreter and cannot be interrupted, so a longer run gets its own process.
 _BRIEF_DISSECTION_SECONDS = 0.4
-# With fewer entries, no step of an analysis takes more than a few tenths of a second.
-_BRIEF_ENTRIES = 3_000_000
+# With fewer entries, no step of an analysis takes more than about a tenth of a second.
+_BRIEF_ENTRIES = 1_000_000
 # The share of an analysis that is done after minimum degree, and after dissection.
 _GREEDY_DONE, _DISSECTED = 0.5, 0.8
 
@@ -53,23 +54,14 @@ def planned(
 
     if M.nnz < _BRIEF_ENTRIES:
         return plan(watch or (lambda done: None))
-    return _on_a_thread(plan, watch)
-
-
-def _on_a_thread(plan: Callable[[Callable[[float], None]], Schedule], watch: Watch) -> Schedule:
-    progress, schedules, abandoned = [0.0], [], Event()
+    progress, abandoned = [0.0], Event()
 
     def report(done: float) -> None:
         progress[0] = done
         if abandoned.is_set():
             raise _Abandoned
 
-    def poll() -> None:
-        if watch is not None:
-            watch(progress[0])
-
-    run_together([lambda: schedules.append(plan(report))], poll, abandoned.set)
-    return schedules[0]
+    return watched(lambda: plan(report), watch, lambda: progress[0], abandoned.set)
 
 
 def _best_tree(
@@ -81,9 +73,8 @@ def _best_tree(
     report: Callable[[float], None],
 ) -> Tree:
     """By minimum degree, and by nested dissection too where that should repay its time."""
-    size = len(hashes)
-    left_out = np.diff(pattern.starts) > _DENSE_ROW * math.sqrt(size)
-    left_out[size - last :] = True
+    left_out = _dense_rows(np.diff(pattern.starts))
+    left_out[len(hashes) - last :] = True
     graph = compressed(pattern, hashes, left_out)
     hopeless = most_flops / (1 - _DISSECTION_SAVES_AT_MOST)
     greedy, flops = minimum_degree(*graph[:3], hopeless, lambda done: report(_GREEDY_DONE * done))
@@ -92,6 +83,18 @@ def _best_tree(
         orders += _dissections(graph, lambda: report(_GREEDY_DONE))
     trees = (elimination_tree(pattern, _of_rows(graph, order)) for order in orders)
     return min(trees, key=lambda tree: tree.flops)
+
+
+def _dense_rows(lengths: Integers) -> Any:
+    """The rows to put last unordered: those that cost more to order than to factor as one block."""
+    size = len(lengths)
+    dense = lengths > _LONG_ROW * min(lengths.sum() / size, math.sqrt(size))
+    long = np.flatnonzero(dense)
+    if long.size:
+        long = long[np.argsort(-lengths[long], kind="stable")]
+        saved = _FLOPS_PER_VISIT * np.append(0, np.square(lengths[long], dtype=float).cumsum())
+        dense[long[np.argmax(saved - np.arange(len(saved)) ** 3.0) :]] = False
+    return dense
 
 
 def _of_rows(graph: Graph, order: Integers) -> Integers:

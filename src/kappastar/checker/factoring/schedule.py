@@ -25,6 +25,8 @@ FRONT = np.dtype(
 _FLOPS_PER_ENTRY = 60
 # A smaller factor is solved with in about the time that it takes to start threads.
 _LEAST_SHARED_ENTRIES = 1_000_000
+# Updates are summed early once they take this many times their parent's room, and half a megabyte.
+_MOST_WAITING, _LEAST_WAITING = 8, 65_536
 
 
 class Schedule(NamedTuple):
@@ -46,6 +48,11 @@ def scheduled(pattern: Pattern, tree: Tree, threads: int) -> Schedule:
     count = len(lasts)
     parent = np.append(front_of, np.int32(-1))[tree.parent[lasts]]
     width, below = np.bincount(front_of), tree.column_counts[lasts].astype(np.int64) - 1
+    scratch = np.empty(count, np.int32)
+    if _relieved(parent, width, below):
+        below[:] = 0
+        place = positions(tree.order)
+        _find_rows(*pattern, tree.order, place, front_of, parent, below, scratch[:0], scratch)
     entries = width * (width + 1) // 2 + width * below
     flops = width * (below * (below + width + 1.0) + (width + 1) * (2 * width + 1) / 6)
     groups = [0, count]
@@ -57,15 +64,29 @@ def scheduled(pattern: Pattern, tree: Tree, threads: int) -> Schedule:
         front_of, parent, width, below = new[front_of], new[parent[old]], width[old], below[old]
     fronts = np.empty(count, FRONT)
     fronts["parent"], fronts["width"], fronts["below"] = parent, width, below
-    scratch = np.empty(count, np.int32)
     stack_size = _lay_out(fronts, np.array(groups), scratch)
     columns = np.argsort(front_of, kind="stable")
     order, rows = tree.order[columns], np.empty(below.sum(), np.int32)
     position = positions(order)
-    filled = np.zeros(count, np.int32)
-    _find_rows(*pattern, order, position, front_of[columns], fronts, rows, filled, scratch)
+    ends = fronts["rows_at"].copy()
+    _find_rows(*pattern, order, position, front_of[columns], parent, ends, rows, scratch)
     totals = int(entries.sum()), float(flops.sum()), stack_size
     return Schedule(order, position, tree.row_counts[columns], fronts, rows, groups, *totals)
+
+
+def _relieved(parent: Integers, width: Integers, below: Integers) -> bool:
+    """Where many children's updates would wait for one parent, let some children sum the others'.
+
+    A diagonal matrix with r dense rows would otherwise hold r² numbers for each of its columns.
+    Returns whether any parent changed; `below` then holds only estimates.
+    """
+    if below @ below < _LEAST_WAITING:
+        return False
+    first_parent, size, changed = parent.copy(), width + below, False
+    scratch = np.empty(len(parent), np.int32)
+    while _adopt(parent, first_parent, width, size, below, np.zeros_like(below), scratch):
+        changed = True
+    return changed
 
 
 def _shared_out(parent: Integers, work: Any, threads: int) -> Integers:
@@ -89,6 +110,31 @@ def _shared_out(parent: Integers, work: Any, threads: int) -> Integers:
     group[best[1]] = best[2]
     _pass_down(parent, group, threads)
     return group
+
+
+@compiled(allocates=False)
+def _adopt(
+    parent: Any, first_parent: Any, width: Any, size: Any, below: Any, waiting: Any, adopter: Any
+) -> bool:
+    """Make a front the parent of the siblings before it, once their updates outgrow their sum."""
+    adopted = False
+    for f in range(len(parent)):
+        above, adopter[f] = parent[f], -1
+        if above >= 0 and above == first_parent[f]:
+            # The adopter's own columns lengthen too, so a wide one must save more.
+            limit = (_MOST_WAITING + width[f] // 2) * size[above] * size[above]
+            if waiting[above] > max(limit, _LEAST_WAITING):
+                adopter[f], below[f], waiting[above], adopted = f, size[above], 0, True
+            else:
+                waiting[above] += below[f] * below[f]
+    for f in range(len(parent) - 1, -1, -1):
+        above, waiting[f] = parent[f], -1  # from here on, the next of its children that adopts
+        if above >= 0 and above == first_parent[f]:
+            if adopter[f] >= 0:
+                waiting[above] = f
+            elif waiting[above] >= 0:
+                parent[f] = waiting[above]
+    return adopted
 
 
 @compiled(allocates=False)
@@ -164,13 +210,16 @@ def _find_rows(
     order: Any,
     position: Any,
     front_of: Any,
-    fronts: Any,
+    parent: Any,
+    ends: Any,
     rows: Any,
-    filled: Any,
     latest: Any,
 ) -> None:
-    """Row i is in each front on the way up from an entry in that row. The rows come out sorted."""
-    for f in range(len(fronts)):
+    """Row i is in each front on the way up from an entry in that row. The rows come out sorted.
+
+    Given no `rows`, it only counts them in `ends`.
+    """
+    for f in range(len(parent)):
         latest[f] = -1
     for i in range(len(order)):
         latest[front_of[i]] = i
@@ -179,6 +228,7 @@ def _find_rows(
             if j < i:
                 f = front_of[j]
                 while latest[f] != i:
-                    rows[fronts[f].rows_at + filled[f]] = latest[f] = i
-                    filled[f] += 1
-                    f = fronts[f].parent
+                    if len(rows):
+                        rows[ends[f]] = i
+                    latest[f], ends[f] = i, ends[f] + 1
+                    f = parent[f]

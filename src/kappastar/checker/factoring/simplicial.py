@@ -3,7 +3,7 @@
 qdldl orders by minimum degree and finds L D Lᵀ row by row, by substitution with the rows above.
 """
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,8 @@ from kappastar.checker.factoring.interface import (
     bounded,
     rounding_weights,
 )
+from kappastar.checker.factoring.workers import watched
+from kappastar.checker.factoring.envelope import SMALL_ENTRIES
 
 # A value and an index of 8 bytes each, in qdldl's arrays, in the copy it hands out, and in SciPy's.
 _BYTES_PER_ENTRY = 48
@@ -73,13 +75,17 @@ class Simplicial(Analysis):
     def __init__(self, pattern: Any) -> None:
         self._pattern = pattern
         self._seen: tuple[Integers, Integers] | None = None
+        self._spare: tuple[Array, SimplicialFactor] | None = None
 
     def _structure(self) -> tuple[Integers, Integers]:
         """The order, and the length of each column of L."""
         if self._seen is None:
             A = self._pattern
-            ones = sparse.csr_array((np.ones(len(A.indices)), A.indices, A.indptr), A.shape)
-            self.factor(ones + sparse.diags_array(np.diff(A.indptr) + 1.0))
+            try:  # whoever asks is likely to want this very factor next
+                self._spare = A.data.copy(), self._factored(A, 0, None)
+            except np.linalg.LinAlgError:
+                ones = sparse.csr_array((np.ones(len(A.indices)), A.indices, A.indptr), A.shape)
+                self._factored(ones + sparse.diags_array(np.diff(A.indptr) + 1.0), 0, None)
         assert self._seen is not None
         return self._seen
 
@@ -104,11 +110,11 @@ class Simplicial(Analysis):
         values = np.append(own.data, np.zeros(pattern.nnz))
         return sparse.coo_array((values, tuple(np.hstack([own.coords, pattern.coords]))), M.shape)
 
-    def _factored(self, M: Any, most_negative: int) -> SimplicialFactor:
+    def _factored(self, M: Any, most_negative: int, watch: Watch) -> SimplicialFactor:
         M = M.tocsr() if sparse.issparse(M) else sparse.csr_array(M)
-        factor = SimplicialFactor(
-            M if M.nnz == self._pattern.nnz else self._padded(M), most_negative
-        )
+        M = M if M.nnz == self._pattern.nnz else self._padded(M)
+        job = partial(SimplicialFactor, M, most_negative)
+        factor = job() if M.nnz <= SMALL_ENTRIES else watched(job, watch, lambda: 0.0)
         if self._seen is None:
             self._seen = factor.order, np.diff(factor.L.indptr) + 1
         return factor
@@ -116,7 +122,7 @@ class Simplicial(Analysis):
     def inertia(
         self, M: Any, weights: Array, most_negative: int = 0, watch: Watch = None
     ) -> Inertia:
-        factor = self._factored(M, most_negative)
+        factor = self._factored(M, most_negative, watch)
         L, order = factor.L, factor.order
         np.abs(L.data, out=L.data)
         v = rounding_weights(weights[order], np.bincount(L.indices, minlength=len(order)) + 1)
@@ -125,4 +131,7 @@ class Simplicial(Analysis):
             return bounded(factor.negative, v * (L @ half + half), order, weights)
 
     def factor(self, M: Any, watch: Watch = None) -> Factor:
-        return self._factored(M, 0)
+        spare, self._spare = self._spare, None
+        if spare is not None and M is self._pattern and np.array_equal(M.data, spare[0]):
+            return spare[1]
+        return self._factored(M, 0, watch)

@@ -38,7 +38,8 @@ class Supervisor:
 
         def poll() -> None:
             if self._watch is not None:
-                self._watch(min((self._flops_done + statuses["flops"].sum()) / self._flops, 1.0))
+                done = self._flops_done + float(statuses["flops"].sum())
+                self._watch(min(done / self._flops, 1.0))
 
         if self._brief and len(kernels) == 1:
             kernels[0](statuses[0])

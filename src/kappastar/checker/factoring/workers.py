@@ -4,11 +4,15 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
-from threading import Thread
-from typing import Any
+from threading import Event, Thread
+from typing import Any, TypeVar
 
 import scipy.linalg  # noqa: F401  (a BLAS must be loaded before it can be found)
 from threadpoolctl import ThreadpoolController
+
+from kappastar.checker.factoring.interface import Watch
+
+_Result = TypeVar("_Result")
 
 POLL_SECONDS = 0.1
 # A kernel that is told to stop, and is inside a long call or being compiled, is left to end alone.
@@ -37,28 +41,46 @@ def run_together(
     stop: Callable[[], None] = lambda: None,
 ) -> None:
     """Give each job a thread, and `poll` until they end. If that raises, `stop` them."""
+    # Not `Thread.join`: once interrupted, that takes a running thread for a finished one.
     errors: list[BaseException] = []
+    endings: list[Event] = []
 
-    def run(job: Callable[[], object]) -> None:
+    def run(job: Callable[[], object], ended: Event) -> None:
         try:
             job()
         except BaseException as error:
             errors.append(error)
+        ended.set()
 
-    threads = [Thread(target=run, args=(job,), daemon=True) for job in jobs]
     try:
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join(POLL_SECONDS)
-            while thread.is_alive():
+        for job in jobs:
+            endings.append(Event())
+            Thread(target=run, args=(job, endings[-1]), daemon=True).start()
+        for ended in endings:
+            while not ended.wait(POLL_SECONDS):
                 poll()
-                thread.join(POLL_SECONDS)
     except BaseException:
         stop()
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        for thread in filter(Thread.is_alive, threads):
-            thread.join(max(deadline - time.monotonic(), 0))
+        for ended in endings:
+            ended.wait(max(deadline - time.monotonic(), 0))
         raise
     if errors:
         raise errors[0]
+
+
+def watched(
+    job: Callable[[], _Result],
+    watch: Watch,
+    done: Callable[[], float],
+    stop: Callable[[], None] = lambda: None,
+) -> _Result:
+    """The result of one job, during which `watch` is told the share that is `done`."""
+    results: list[_Result] = []
+
+    def poll() -> None:
+        if watch is not None:
+            watch(done())
+
+    run_together([lambda: results.append(job())], poll, stop)
+    return results[0]
