@@ -47,7 +47,7 @@ def test_a_large_expander_is_declined_and_a_shuffled_grid_is_not(rng):
     edges = sp.random_array((size, size), density=4 / size, rng=rng)
     assert factor.factorise(edges + edges.T + 50 * sp.eye_array(size)) is None
     order = rng.permutation(size)
-    assert factor.is_affordable(diffusion(300)[order][:, order])
+    assert factor.analysed(diffusion(300)[order][:, order]) is not None
 
 
 def tree(size):

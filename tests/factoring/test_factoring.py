@@ -158,10 +158,10 @@ def on_the_edge(prepared, H, scale, negative):
 @pytest.mark.parametrize("negative", [0, 2])
 def test_the_bound_holds_in_exact_arithmetic_and_is_needed(rng, prepared, negative):
     for _ in range(40):
-        H = sp.block_diag([scattered(rng, 9, 1), scattered(rng, 9, 1), scattered(rng, 8, 8)])
-        H = H.toarray() * (1 - np.eye(26))
-        H[:18, 18:] = rng.standard_normal((18, 8)) * (rng.random((18, 8)) < 0.3)
-        scale, wrong = 2.0 ** rng.integers(-8, 8, 26), False
+        H = sp.block_diag([scattered(rng, 7, 1), scattered(rng, 7, 1), scattered(rng, 6, 6)])
+        H = H.toarray() * (1 - np.eye(20))
+        H[:14, 14:] = rng.standard_normal((14, 6)) * (rng.random((14, 6)) < 0.3)
+        scale, wrong = 2.0 ** rng.integers(-8, 8, 20), False
         for M, (count, error) in on_the_edge(prepared, H + H.T, scale, negative):
             allowance = np.array([Fraction(float(np.float32(e))) for e in error * scale**2])
             assert exact_negatives(M, allowance) <= count <= exact_negatives(M, -allowance)

@@ -81,7 +81,3 @@ def analysed(
         return None
     budget.charge(Fill.of(H, analysis).analysis_cost)
     return analysis if analysis.peak_bytes(keep) <= memory_limit() else None
-
-
-def is_affordable(H: Any) -> bool:
-    return analysed(H) is not None

@@ -11,6 +11,7 @@ import qdldl
 import scipy.sparse as sparse
 from scipy.sparse.linalg import spsolve_triangular
 
+from kappastar.checker.factoring.envelope import SMALL_ENTRIES
 from kappastar.checker.factoring.interface import (
     Analysis,
     Array,
@@ -23,7 +24,6 @@ from kappastar.checker.factoring.interface import (
     rounding_weights,
 )
 from kappastar.checker.factoring.workers import watched
-from kappastar.checker.factoring.envelope import SMALL_ENTRIES
 
 # A value and an index of 8 bytes each, in qdldl's arrays, in the copy it hands out, and in SciPy's.
 _BYTES_PER_ENTRY = 48
