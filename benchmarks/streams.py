@@ -136,7 +136,7 @@ def tuned_likelihood_average(batches):
         if t > 1:
             values, vectors = np.linalg.eigh(G)
             ridges = unit * (RIDGES + starts * fading[:, None, None])
-            spectra = np.maximum(values, 1e-300)[:, None, None] + ridges[..., None]
+            spectra = np.maximum(values, 1e-100)[:, None, None] + ridges[..., None]
             squares = np.mean((X @ vectors) ** 2, axis=1)[:, None, None]
             totals += (squares / spectra + np.log(spectra)).sum(axis=-1) / 2
         G += np.maximum(rates, 1 / t)[:, None, None] * (X.T @ X / len(X) - G)
