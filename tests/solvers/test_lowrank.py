@@ -15,6 +15,7 @@ from kappastar.errors import InputError
 from kappastar.families import Diagonal, FamilyMetric, LowRank, Scalar
 from kappastar.io import read_matrix
 from kappastar.io.gallery import diffusion
+from kappastar.linalg.budget import Budget
 from kappastar.linalg.matrix import SPDMatrix, spd_matrix
 from kappastar.solvers.iterate import Start
 from kappastar.solvers.lowrank import kappa_by_rank, lowrank
@@ -293,3 +294,12 @@ def test_the_estimate_of_a_badly_scaled_operator_holds():
 def test_a_rank_that_the_time_limit_cannot_hold_is_refused_at_once():
     with pytest.raises(InputError, match="past the time limit"):
         ks.best(grid_laplacian(80)[0], "lowrank:2000", time_limit=2)
+
+
+@pytest.mark.parametrize("family", [Scalar(400), LowRank(400, 2)], ids=str)
+def test_a_small_rank_is_begun_however_late_it_is(family):
+    budget = Budget(0)
+    budget.time_limit = -100.0
+    H, values = grid_laplacian(20)
+    first = next(lowrank(spd_matrix(H), family, 1e-2, 0, budget))
+    assert first.lower <= threshold(values, getattr(family, "rank", 0))

@@ -7,6 +7,7 @@ Where the base is exp(L) and H's partial traces are known, L-BFGS lowers this al
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -124,7 +125,8 @@ class FactorAnalysis:
         if self._traces is None or self.best.misfit <= _EXACT:
             return
         if self._matrix.solve is not None:
-            points.append(self._point(self._fit_of_inverse(plain.family)))
+            with suppress(np.linalg.LinAlgError):  # Rounding can leave a block of H⁻¹ indefinite.
+                points.append(self._point(self._fit_of_inverse(plain.family)))
         self.best = min(points, key=_value)
         for point, from_top in self._starts(sorted(points, key=_value), plain):
             yield from self._descend(point, from_top)

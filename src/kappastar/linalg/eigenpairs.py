@@ -32,6 +32,8 @@ _DIRECT_SIZE_PER_COLUMN = 10
 _GUARD_COLUMNS = 2
 # Arrays of the block's size that are alive at once, both ends together.
 LIVE_BLOCKS = 24
+# The same for a dense eigensolver, in arrays of the size of H.
+_LIVE_SQUARES = 8
 _STEPS_PER_REPORT, _MAX_STEPS = 4, 8000
 # From a random start, fewer steps than this say nothing about how far a value has still to go.
 _STEPS_FOR_TREND = 16
@@ -116,16 +118,18 @@ def readable(matrix: SPDMatrix, count: int, budget: Budget) -> SPDMatrix:
     """
     size, width = matrix.size, count + _GUARD_COLUMNS
     job, direct = f"finding {count:,} eigenvectors of size {size:,}", is_direct(size, count)
-    require_memory(8.0 * LIVE_BLOCKS * size * width, job, "Choose a smaller rank")
+    columns = max(LIVE_BLOCKS * width, _LIVE_SQUARES * size * direct)
+    require_memory(8.0 * size * columns, job, "Choose a smaller rank")
     steps = 2 * (_STEPS_PER_REPORT + 2)  # at both ends, until the first pairs
     work = cost(
         flops=2 * _DIRECT_FLOPS * size**3 if direct else steps * _STEP_FLOPS * size * width**2
     )
-    if not budget.affords(work - _GRACE_SECONDS):
+    if work > _GRACE_SECONDS and not budget.affords(work - _GRACE_SECONDS):
         raise InputError(
             f"{job} takes about {work:,.0f} s before it has any answer, which is past the time "
             "limit. Choose a smaller rank, or raise the limit"
         )
+    matrix.prepare(budget)
     if (direct or size <= _DIRECT_SIZE_UNFACTORED) and matrix.solve is None:
         budget.charge(matrix.product_cost(size))
         return spd_matrix(SPDMatrix(matrix.toarray(), precision=matrix.precision))

@@ -5,11 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
+from kappastar.certificates.witnesses import Ritz
 from kappastar.families import Family, Metric
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.budget import Budget, finished
 from kappastar.linalg.cg import conjugate_gradients
-from kappastar.linalg.definiteness import not_definite
+from kappastar.linalg.definiteness import seen_not_definite
 from kappastar.linalg.extremes import Extremes
 from kappastar.linalg.factor import Solve
 from kappastar.linalg.framed import Framed
@@ -40,18 +41,38 @@ def fitted(
 
 
 def measurements(
-    matrix: SPDMatrix, metric: Metric, tol: float, rng: np.random.Generator, budget: Budget
+    matrix: SPDMatrix,
+    metric: Metric,
+    tol: float,
+    rng: np.random.Generator,
+    budget: Budget,
+    *,
+    witnessed: bool = False,
 ) -> Iterator[Iterate]:
-    """Iterates of one metric, until its κ is known well enough for the tolerance."""
-    extremes = Extremes(Framed(matrix, metric, budget), rng)
+    """Iterates of one metric, until its κ is known well enough for the tolerance.
+
+    With `witnessed`, they have the lower end of this metric, and go on as far as rounding allows.
+    """
+    extremes = Extremes(Framed(matrix, metric, budget), rng, keep_vectors=witnessed)
     may_invert = matrix.solve is None and _leaves_rows_uneven(matrix, metric)
+
+    def witness() -> Ritz:
+        top, bottom = extremes.vectors()
+        return Ritz(top[:, None], bottom[:, None])
+
     while True:
         if may_invert and extremes.ratio > _LARGEST_FROM_PRODUCTS:
-            extremes, may_invert = Extremes(_SolvedByCG(matrix, metric, budget), rng), False
+            inverted, may_invert = _SolvedByCG(matrix, metric, budget), False
+            extremes = Extremes(inverted, rng, keep_vectors=witnessed)
         if extremes.is_singular:
-            raise not_definite(0.0, extremes.top.value, matrix.precision, matrix.shift)
-        yield Iterate(metric, *extremes.ends())
-        if extremes.error <= _SHARE_OF_TOLERANCE * tol or not finished(extremes.improve()):
+            raise seen_not_definite()
+        if witnessed:
+            yield Iterate(metric, *extremes.ends(), extremes.ratio, witness)
+        else:
+            yield Iterate(metric, *extremes.ends())
+            if extremes.error <= _SHARE_OF_TOLERANCE * tol:
+                return
+        if not finished(extremes.improve()):
             return
 
 

@@ -19,6 +19,7 @@ from kappastar.linalg.eigenpairs import is_direct, readable
 from kappastar.linalg.extremes import Extremes
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.matrix import SPDMatrix
+from kappastar.solvers.fitted import measurements
 from kappastar.solvers.iterate import Iterate, Start
 
 # Moved eigenvalues land this factor inside the others. On the very edge, an error in a vector would
@@ -41,6 +42,9 @@ def lowrank(
     rank = family.rank if isinstance(family, Corrected) else 0
     matrix, unit = readable(matrix, rank + 1, budget), Scalar(matrix.size).unit()
     vectors = None if start is None else start_vectors(start)
+    if isinstance(family, Scalar) and vectors is None and not is_direct(matrix.size, 1):
+        yield from measurements(matrix, unit, tol, rng, budget, witnessed=True)
+        return
     for restarts_left in range(_MAX_RESTARTS, -1, -1):
         refutations: list[None] = []
         for deflation in deflations(matrix, unit, rank, rng, budget, start=vectors):
