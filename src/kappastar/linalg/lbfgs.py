@@ -28,7 +28,7 @@ def lbfgs(point: _Point, moved: Callable[[_Point, Array], _Point], steps: int) -
     """Ever lower points, until rounding hides the slope. `moved` transports the coordinates."""
     history: deque[tuple[Array, Array]] = deque(maxlen=_MEMORY)
     for _ in range(steps):
-        step = _direction(point.gradient, history)
+        step = quasi_newton(-point.gradient, history)
         step *= _LONGEST_STEP / max(abs(step).max(), _LONGEST_STEP)
         for _ in range(_MAX_CUTS):
             trial = moved(point, step)
@@ -46,9 +46,9 @@ def lbfgs(point: _Point, moved: Callable[[_Point, Array], _Point], steps: int) -
         yield point
 
 
-def _direction(gradient: Array, history: deque[tuple[Array, Array]]) -> Array:
-    """The two-loop recursion."""
-    direction, weights = -gradient, []
+def quasi_newton(descent: Array, history: deque[tuple[Array, Array]]) -> Array:
+    """The two-loop recursion, over pairs of a step and the change of gradient that it made."""
+    direction, weights = descent.copy(), []
     for step, change in reversed(history):
         weights.append(step @ direction / (step @ change))
         direction -= weights[-1] * change

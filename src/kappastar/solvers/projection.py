@@ -16,6 +16,7 @@ import numpy as np
 from kappastar.families.base import ExpFamily, blockwise
 from kappastar.families.slots import Stacks
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array, expm
+from kappastar.linalg.lbfgs import quasi_newton
 from kappastar.linalg.singular import log_eigenpairs
 
 # Up to this condition number, eigenvalues of T M Tᵀ keep ten digits. Beyond it they come from
@@ -92,7 +93,7 @@ def descend(point: Point, memory: int) -> Iterator[Point]:
         least, waited = (point.residual, 0) if point.residual < least else (least, waited + 1)
         if point.residual == 0 or waited == _PATIENCE:
             return
-        found = _armijo_step(point, _quasi_newton(point.descent, history))
+        found = _armijo_step(point, quasi_newton(point.descent, history))
         if found is None:
             return
         step, following = found
@@ -116,20 +117,6 @@ def _armijo_step(point: Point, direction: Array) -> tuple[Array, Point] | None:
         if surely <= -SUFFICIENT_DECREASE * (step @ point.descent):
             return step, trial
     return None
-
-
-def _quasi_newton(descent: Array, history: deque[tuple[Array, Array]]) -> Array:
-    """L-BFGS's two loops over pairs of a step and the change of gradient that it made."""
-    direction, weights = descent, []
-    for step, change in reversed(history):
-        weights.append(step @ direction / (step @ change))
-        direction = direction - weights[-1] * change
-    if history:
-        step, change = history[-1]
-        direction = direction * (step @ change) / (change @ change)
-    for (step, change), weight in zip(history, reversed(weights), strict=True):
-        direction = direction + (weight - change @ direction / (step @ change)) * step
-    return direction
 
 
 def _log_eigenpairs(factor: Array, wide: bool) -> tuple[Array, Array]:
