@@ -1,6 +1,6 @@
 import pytest
 
-from kappastar.checker.factoring import ordering, schedule
+from kappastar.checker.factoring import ordering, schedule, substitution
 
 
 @pytest.fixture
@@ -8,3 +8,4 @@ def threads(monkeypatch):
     """Shares even a tiny tree among three threads."""
     monkeypatch.setattr(ordering, "thread_count", lambda: 3)
     monkeypatch.setattr(schedule, "_LEAST_SHARED_ENTRIES", 0)
+    monkeypatch.setattr(substitution, "_LEAST_THREADED_ENTRIES", 0)

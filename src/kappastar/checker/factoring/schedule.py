@@ -23,7 +23,7 @@ FRONT = np.dtype(
 )
 # Clearing, adding and solving with one entry of a front take as long as this many flops in BLAS.
 _FLOPS_PER_ENTRY = 60
-# A smaller factor is solved with in about the time that it takes to start threads.
+# A smaller factor is made in a hundredth of a second, which threads would not shorten.
 _LEAST_SHARED_ENTRIES = 1_000_000
 # Updates are summed early once they take this many times their parent's room, and half a megabyte.
 _MOST_WAITING, _LEAST_WAITING = 8, 65_536

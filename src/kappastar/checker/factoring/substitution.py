@@ -16,10 +16,14 @@ from kappastar.checker.factoring.native import LANES, at, int64, rows_of, zero_o
 from kappastar.checker.factoring.schedule import Schedule
 from kappastar.checker.factoring.workers import run_together
 
+# A solve with a smaller factor takes only a few times as long as starting threads does.
+_LEAST_THREADED_ENTRIES = 3_000_000
+
 
 class SupernodalFactor(Factor):
     def __init__(self, schedule: Schedule, values: Array) -> None:
-        fronts, groups = schedule.fronts, schedule.groups
+        fronts = schedule.fronts
+        groups = schedule.groups if len(values) >= _LEAST_THREADED_ENTRIES else [0, len(fronts)]
         self._order, self._position = schedule.order, schedule.position
         self._size = len(schedule.order)
         self._factor = fronts, schedule.rows, values
