@@ -21,7 +21,7 @@ from kappastar.linalg.factor import Factorisation, analysed
 from kappastar.linalg.factor_or_cg import has_root_condition_below
 from kappastar.linalg.fill import Fill, predict
 from kappastar.linalg.memory import require_memory
-from kappastar.linalg.product import product_with
+from kappastar.linalg.product import product_cost, product_with
 from kappastar.linalg.validation import (
     check_real,
     check_square,
@@ -161,14 +161,10 @@ class SPDMatrix:
 
     def product_cost(self, columns: int = 1) -> float:
         """The work of a product, with the array operations that an iteration adds to it."""
-        if self.is_operator:
-            work = cost(entries=columns * _OPERATOR_ROW * self.size)
-        elif self.is_sparse:
-            work = cost(entries=(1 + columns) * self.entries.nnz)
-        else:
-            # With no indices to read, an entry costs half as much, and BLAS does the arithmetic.
-            work = cost(entries=self.size**2 / 2, flops=self.size**2 * columns)
-        return work + cost(calls=1, numbers=columns * self.size)
+        if not self.is_operator:
+            return product_cost(self.entries, columns)
+        numbers = columns * self.size
+        return cost(calls=1, numbers=numbers, entries=_OPERATOR_ROW * numbers)
 
     def solve_cost(self, columns: int = 1) -> float:
         """The same for a solve with the factor."""

@@ -8,10 +8,13 @@ import numpy as np
 from scipy.linalg.blas import dgemm, dsymv
 
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.budget import cost
 from kappastar.linalg.rows import by_rows
 
 # With fewer entries, a whole search takes less time than loading Numba does.
 LEAST_COMPILED = 150_000
+# The compiled product takes about this many more columns for the work of reading an entry.
+_LANES = 3
 
 
 def product_with(H: Any) -> Callable[[Array], Array]:
@@ -19,6 +22,17 @@ def product_with(H: Any) -> Callable[[Array], Array]:
     if isinstance(H, np.ndarray):
         return partial(_dense_product, H.T)
     return H.__matmul__ if H.nnz < LEAST_COMPILED else partial(_compiled_product, H)
+
+
+def product_cost(H: Any, columns: int) -> float:
+    """The work of that product, with the array operations that an iteration adds to it."""
+    if isinstance(H, np.ndarray):
+        # With no indices to read, an entry costs half as much, and BLAS does the arithmetic.
+        work = cost(entries=H.size / 2, flops=H.size * columns)
+    else:
+        lanes = 1 if H.nnz < LEAST_COMPILED else _LANES
+        work = cost(entries=H.nnz * (2 + (columns - 1) / lanes))
+    return work + cost(calls=1, numbers=columns * H.shape[0])
 
 
 def _dense_product(H: Array, X: Array) -> Array:

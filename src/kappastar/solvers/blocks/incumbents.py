@@ -90,11 +90,13 @@ class Incumbents:
         if min(energies) > 0:
             self.offer_bound(PairBound(float(energies[0] / energies[1]), X, Y))
 
-    def offer_metric(self, relative: FamilyMetric) -> Task[Candidate]:
+    def offer_metric(self, relative: FamilyMetric, share: float = 1.0) -> Task[Candidate]:
+        """It is dropped as soon as it is seen to leave more than this share of the width."""
         candidate, best = self._estimate(relative), self.best
         # The baseline gives way only to a metric that is better for certain.
         to_beat = best.ratio if best is self._baseline else best.upper
-        yield from self._measure(candidate, best.ratio, to_beat)
+        give_up = min(best.ratio, self.lower * (1 + max(share * self.likely_width, self.goal)))
+        yield from self._measure(candidate, give_up, to_beat)
         if candidate.upper < to_beat:
             self.best = candidate
         return candidate

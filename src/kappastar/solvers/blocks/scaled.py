@@ -30,8 +30,8 @@ class Scaled(Framed):
         super().__init__(matrix, self.baseline, budget, formed)
 
     def threads(self) -> AbstractContextManager[object]:
-        """The setting in which to work on this matrix."""
-        return quiet_blas("numpy") if isinstance(self.formed, np.ndarray) else nullcontext()
+        """The setting for work on this matrix. Its products use other threads than NumPy's."""
+        return nullcontext() if self.is_operator else quiet_blas("numpy")
 
     @property
     def unscaling(self) -> FamilyMetric:

@@ -26,6 +26,9 @@ _GOAL_SHARE = 0.9
 _FIRST_WAIT, _LEAST_WAIT, _WAIT_SHARE, _WAIT_EFFORT = 3, 2, 0.15, 2.0
 # While a round raises the bound by more than this share of the goal, measuring can wait longer.
 _CLIMBING = 0.5
+# Without a factor a measurement is long, so it is finished only for a metric that leaves less than
+# this share of the width.
+_WORTH_MEASURING = 0.5
 # The width must shrink by this factor within half as many rounds again, or within the least.
 _PROGRESS, _LEAST_PATIENCE = 0.75, 12
 # Enlarging the factors this many times in a row, all in vain, is a stall.
@@ -94,7 +97,8 @@ def _rounds(
         due = budget.work >= next_work and rounds >= next_round * (2 if climbing else 1)
         if known.width > known.goal and (due or rounds >= patience.deadline):
             before = budget.work
-            candidate = yield from known.paced(known.offer_metric(ascent.candidate()))
+            share = 1 if scaled.solve or rounds >= patience.deadline else _WORTH_MEASURING
+            candidate = yield from known.paced(known.offer_metric(ascent.candidate(), share))
             ascent.adapt(top_share := _top_share(candidate, known.lower))
             top_lags = top_share > 1 / 2
             next_round = rounds + max(_LEAST_WAIT, int(_WAIT_SHARE * rounds))
