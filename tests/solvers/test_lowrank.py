@@ -303,3 +303,13 @@ def test_a_small_rank_is_begun_however_late_it_is(family):
     H, values = grid_laplacian(20)
     first = next(lowrank(spd_matrix(H), family, 1e-2, 0, budget))
     assert first.lower <= threshold(values, getattr(family, "rank", 0))
+
+
+def test_a_start_near_the_family_is_refitted_to_the_new_matrix(rng):
+    U, noise = 3 * rng.standard_normal((60, 3)), random_spd(rng, 60, 2) / 10
+    H = U @ U.T + np.diag(rng.uniform(0.2, 5, 60)) + noise
+    changed = H + np.diag(0.1 * rng.random(60))
+    cold = ks.best(changed, "diagonal+lowrank:3")
+    warm = ks.best(changed, "diagonal+lowrank:3", start=ks.best(H, "diagonal+lowrank:3"))
+    assert warm.iterations <= cold.iterations / 2
+    assert warm.upper <= 1.01 * cold.upper

@@ -134,6 +134,12 @@ class FactorAnalysis:
             if self.best.misfit <= _EXACT or budget.work - began > allowed:
                 return
 
+    def resume(self, earlier: Deflation) -> Task[None]:
+        """One descent, from the base of an answer for a matrix near this one."""
+        self.best = self._point(earlier.base, earlier.vectors)
+        if self._traces is not None:
+            yield from self._descend(self.best)
+
     def _fit_of_inverse(self, family: ExpFamily) -> FamilyMetric:
         """The inverse of H⁻¹'s baseline, which is to H = D + UUᵀ as Jacobi is to D − UUᵀ."""
         matrix, solve = self._matrix, self._matrix.solve

@@ -15,7 +15,7 @@ from kappastar.families.cross import cross_estimate
 from kappastar.families.deflation import Deflation, deflations
 from kappastar.families.factor_analysis import FactorAnalysis
 from kappastar.linalg.arrays import Array
-from kappastar.linalg.budget import Budget, finished
+from kappastar.linalg.budget import Budget, Task, finished
 from kappastar.linalg.eigenpairs import is_direct, readable
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.solvers.iterate import Iterate, Start
@@ -59,16 +59,17 @@ def corrected(
     cross, is_exact = cross_estimate(matrix, usual, family.rank, rng, budget) or (None, False)
     if cross is not None and is_exact:
         yield from contest.enter(cross)
-    is_ahead = False
     if start is not None and (earlier := _base_of(start.metric, base)) is not None:
         deflation = yield from contest.enter(earlier, start_vectors(start))
         for iterate in contest.enter(usual, deflation.vectors):
             if budget.expired or contest.leader is not deflation:
                 yield iterate
-        is_ahead = deflation.kappa <= (1 + tol) * contest.leader.kappa
-        if is_ahead and not deflation.is_decisive:
+        if deflation.kappa <= (1 + tol) * contest.leader.kappa:
+            if deflation.is_decisive:
+                analysis = FactorAnalysis(matrix, family, seed, budget)
+                yield from _fitted_jointly(contest, analysis, analysis.resume(deflation))
             return
-    if base_search is not None and not is_ahead:
+    if base_search is not None:
         yield from contest.enter(base_search())
     yield from _plain_bases(contest, matrix, usual, tol)
     if cross is not None:
@@ -77,9 +78,7 @@ def corrected(
     is_small = is_direct(matrix.size, family.rank + 1)
     if contest.leader.is_decisive or is_small or not base.is_diagonal:
         analysis = FactorAnalysis(matrix, family, seed, budget)
-        for _ in analysis.run():
-            yield contest.best
-        yield from contest.enter(analysis.best.deflation.base, analysis.best.deflation.vectors)
+        yield from _fitted_jointly(contest, analysis, analysis.run())
 
 
 class _Contest:
@@ -139,6 +138,13 @@ class _Contest:
 def _base_of(metric: Metric, family: ExpFamily) -> Metric | None:
     base = metric.base if isinstance(metric, CorrectedMetric) else metric
     return base if base.family == family else None
+
+
+def _fitted_jointly(contest: _Contest, analysis: FactorAnalysis, task: Task[None]) -> Iterator[Iterate]:
+    for _ in task:
+        yield contest.best
+    found = analysis.best.deflation
+    yield from contest.enter(found.base, found.vectors)
 
 
 def _plain_bases(
