@@ -140,7 +140,9 @@ def _base_of(metric: Metric, family: ExpFamily) -> Metric | None:
     return base if base.family == family else None
 
 
-def _fitted_jointly(contest: _Contest, analysis: FactorAnalysis, task: Task[None]) -> Iterator[Iterate]:
+def _fitted_jointly(
+    contest: _Contest, analysis: FactorAnalysis, task: Task[None]
+) -> Iterator[Iterate]:
     for _ in task:
         yield contest.best
     found = analysis.best.deflation
