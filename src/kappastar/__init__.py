@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from kappastar.analysis.reach import Reach, distance_curve, reach
     from kappastar.certificates.certificate import Certificate, Verified, load_certificate, verify
     from kappastar.checker import ProofError
+    from kappastar.comparison.choosing.choice import Choice
+    from kappastar.comparison.choosing.choose import choose
     from kappastar.comparison.collection import FileOutcome, compare_files
     from kappastar.comparison.compare import compare
     from kappastar.comparison.executors import open_executor
@@ -28,6 +30,8 @@ __version__ = "0.1.0"
 # Names load on first use, so that `kappastar --help` need not wait for SciPy.
 _HOMES = {
     "analysis.best": ("Best", "best"),
+    "comparison.choosing.choice": ("Choice",),
+    "comparison.choosing.choose": ("choose",),
     "comparison.collection": ("FileOutcome", "compare_files"),
     "comparison.compare": ("compare",),
     "comparison.result": ("Comparison",),
@@ -51,6 +55,7 @@ __all__ = [
     "Best",
     "Bracket",
     "Certificate",
+    "Choice",
     "Comparison",
     "Condition",
     "DrawsComparison",
@@ -67,6 +72,7 @@ __all__ = [
     "Verified",
     "baseline",
     "best",
+    "choose",
     "compare",
     "compare_draws",
     "compare_files",

@@ -1,12 +1,12 @@
 """The linear system on which preconditioners are timed."""
 
-from numbers import Real
 from typing import Any
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
 from kappastar.comparison.cg import LinearSystem
+from kappastar.comparison.choosing.choose import check_rtol as check_rtol
 from kappastar.comparison.vectors import flattened, is_vector, shape_of
 from kappastar.errors import InputError
 from kappastar.families.base import whole_number
@@ -33,11 +33,6 @@ def checked_system(
     if not vector.any():
         raise InputError("the right-hand side is zero, so CG has nothing to do. Give another")
     return LinearSystem(operator, vector, float(rtol), cap, origin)
-
-
-def check_rtol(rtol: float) -> None:
-    if not isinstance(rtol, Real) or not 0 < rtol < 1:
-        raise InputError(f"rtol, CG's relative tolerance, must lie between 0 and 1, not {rtol!r}")
 
 
 def _checked_rhs(matrix: SPDMatrix, rhs: Any) -> tuple[Array, str]:

@@ -1,12 +1,14 @@
 """Built-in problems. Each is generated, and the same for the same arguments."""
 
+from collections.abc import Callable
+
 import numpy as np
 import scipy.sparse as sp
 
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
 
-__all__ = ["diffusion", "example", "fibre_sheet", "softmax_hessian"]
+__all__ = ["diffusion", "example", "fibre_sheet", "inclusions", "softmax_hessian"]
 
 
 def example() -> sp.csr_array:
@@ -43,16 +45,19 @@ def diffusion(side: int, *, contrast: float = 1e4, seed: int = 0) -> sp.csr_arra
     _check_size("side", side)
     _check_ratio("contrast", contrast)
     coefficient = contrast ** _smooth_field(side + 2, np.random.default_rng(seed))
-    down = np.sqrt(coefficient[:-1, 1:-1] * coefficient[1:, 1:-1])
-    across = np.sqrt(coefficient[1:-1, :-1] * coefficient[1:-1, 1:])
-    diagonal = (down[:-1] + down[1:] + across[:, :-1] + across[:, 1:]).ravel()
-    if side == 1:
-        return sp.csr_array(diagonal[:, None])
-    below = -down[1:-1].ravel()
-    # The last node of a grid row is no neighbour of the first node of the next.
-    beside = -np.pad(across[:, 1:-1], ((0, 0), (0, 1))).ravel()[:-1]
-    bands = [below, beside, diagonal, beside, below]
-    return sp.diags_array(bands, offsets=[-side, -1, 0, 1, side], format="csr")
+    return _five_points(coefficient, lambda a, b: np.sqrt(a * b))
+
+
+def inclusions(side: int, *, count: int = 4, contrast: float = 1e5) -> sp.csr_array:
+    """Diffusion on side² points around count² squares that conduct `contrast` times as well.
+
+    Each square brings one tiny eigenvalue that no scaling mends, but a low-rank correction does.
+    """
+    _check_size("side", side)
+    _check_size("count", count)
+    _check_ratio("contrast", contrast)
+    inside = abs(np.linspace(0, count, side + 2) % 1 - 0.5) < 0.25
+    return _five_points(np.where(np.outer(inside, inside), contrast, 1.0), np.minimum)
 
 
 def softmax_hessian(
@@ -78,6 +83,21 @@ def softmax_hessian(
     size = classes * features
     H = np.einsum("nab,ni,nj->aibj", outputs, X, X, optimize=True).reshape(size, size) / samples
     return (H + H.T) / 2 + damping * np.eye(size)
+
+
+def _five_points(coefficient: Array, mean: Callable[[Array, Array], Array]) -> sp.csr_array:
+    """The stencil inside a grid of coefficients, with this mean of two on each edge."""
+    side = len(coefficient) - 2
+    down = mean(coefficient[:-1, 1:-1], coefficient[1:, 1:-1])
+    across = mean(coefficient[1:-1, :-1], coefficient[1:-1, 1:])
+    diagonal = (down[:-1] + down[1:] + across[:, :-1] + across[:, 1:]).ravel()
+    if side == 1:
+        return sp.csr_array(diagonal[:, None])
+    below = -down[1:-1].ravel()
+    # The last node of a grid row is no neighbour of the first node of the next.
+    beside = -np.pad(across[:, 1:-1], ((0, 0), (0, 1))).ravel()[:-1]
+    bands = [below, beside, diagonal, beside, below]
+    return sp.diags_array(bands, offsets=[-side, -1, 0, 1, side], format="csr")
 
 
 def _smooth_field(points: int, rng: np.random.Generator) -> Array:

@@ -146,6 +146,12 @@ class Krylov:
         vector = (yield from self._combined(weights.T))[:, 0]
         return vector / scipy.linalg.norm(vector)
 
+    def ritz_residuals(self) -> Array:
+        """For each node of the `quadrature`, a bound on its distance from an eigenvalue."""
+        diagonal, off_diagonal, _ = self._tridiagonal(self.steps)
+        last = scipy.linalg.eigh_tridiagonal(diagonal, off_diagonal)[1][-1]
+        return abs(last) * (0.0 if self.exhausted else self._off_diagonal[-1])
+
     def ritz_vectors(self, indices: Indices) -> Array:
         """The Ritz vectors of these nodes of the `quadrature`, as columns."""
         diagonal, off_diagonal, _ = self._tridiagonal(self.steps)

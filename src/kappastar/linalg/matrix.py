@@ -190,7 +190,13 @@ def spd_matrix(
 
 
 def described_matrix(
-    H: Any, *, gram: bool = False, shift: float = 0.0, triangle: bool = False, diagonal: Any = None
+    H: Any,
+    *,
+    gram: bool = False,
+    shift: float = 0.0,
+    triangle: bool = False,
+    diagonal: Any = None,
+    borrow: bool = False,
 ) -> SPDMatrix:
     """Like `spd_matrix`, but the costly check of definiteness waits for the first `solve`."""
     if isinstance(H, SPDMatrix):
@@ -205,7 +211,7 @@ def described_matrix(
         return SPDMatrix(H, gram, float(shift), False, epsilon(H), known)
     if gram:
         return SPDMatrix(real_entries(H), True, float(shift), False, epsilon(H))
-    source, symmetric = checked_square(H, triangle=triangle)
+    source, symmetric = checked_square(H, triangle=triangle, borrow=borrow)
     matrix = SPDMatrix(source, False, float(shift), bool(triangle), epsilon(H))
     vars(matrix)["_symmetric"] = symmetric
     return matrix

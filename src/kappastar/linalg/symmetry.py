@@ -1,4 +1,4 @@
-"""The symmetric part of a matrix, with one transposition, and no copy if it is symmetric."""
+"""The symmetric part of a matrix, in one pass, and with no copy if it is symmetric."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.product import LEAST_COMPILED
 
 # A tile and its mirror image fit in the second-level cache.
 _TILE = 128
@@ -29,9 +30,30 @@ def _weights(A: Any) -> Array:
 
 
 def _sparse(A: Any) -> tuple[Any, float]:
+    found = _by_cursors(A) if A.nnz >= LEAST_COMPILED else _by_transposing(A)
+    if found is None:
+        return ((A + A.T) / 2).tocsr(), float(relative_skew(A).max())
+    if found[0] is not A and not found[0].data.all():
+        found[0].eliminate_zeros()
+    return found
+
+
+def _by_cursors(A: Any) -> tuple[Any, float] | None:
+    """None if the pattern is not symmetric."""
+    from kappastar.linalg.symmetry_kernels import mirror_skew
+
+    rows = A.indptr, A.indices, A.data, np.empty(A.shape[0], np.uint64)
+    part, skew = A, mirror_skew(*rows, np.empty(0), np.empty(0))
+    if skew > 0:
+        part = A.copy()
+        skew = mirror_skew(*rows, _weights(A), part.data)
+    return None if skew < 0 else (part, skew)
+
+
+def _by_transposing(A: Any) -> tuple[Any, float] | None:
     mirror = A.tocsc()
     if not (np.array_equal(A.indptr, mirror.indptr) and np.array_equal(A.indices, mirror.indices)):
-        return ((A + mirror.T) / 2).tocsr(), float(relative_skew(A).max())
+        return None
     if np.array_equal(A.data, mirror.data):
         return A, 0.0
     weights, part = _weights(A), mirror.T
@@ -40,8 +62,6 @@ def _sparse(A: Any) -> tuple[Any, float]:
     skew *= weights.repeat(np.diff(A.indptr))
     part.data += A.data
     part.data /= 2
-    if not part.data.all():
-        part.eliminate_zeros()
     return part, float(skew.max())
 
 

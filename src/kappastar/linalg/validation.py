@@ -16,8 +16,11 @@ from kappastar.linalg.symmetry import relative_skew, symmetrised
 _LARGEST_ENTRY = 1e150
 
 
-def real_entries(matrix: Any, name: str = "the matrix") -> Any:
-    """A finite two-dimensional float64 array, or a CSR array without duplicates or stored zeros."""
+def real_entries(matrix: Any, name: str = "the matrix", *, borrow: bool = False) -> Any:
+    """A finite two-dimensional float64 array, or a CSR array without duplicates or stored zeros.
+
+    A sparse one is a copy, unless the caller will only `borrow` it and it needs no change.
+    """
     if isinstance(matrix, str | PathLike):
         raise InputError(f"{name} is a file name. Read the file with kappastar.io.read_matrix")
     if not scipy.sparse.issparse(matrix):
@@ -40,9 +43,11 @@ def real_entries(matrix: Any, name: str = "the matrix") -> Any:
             matrix = scipy.sparse.coo_array(
                 (_as_float64(stored.data, name), stored.coords), stored.shape
             )
-        entries = scipy.sparse.csr_array(matrix, copy=True)
-        entries.sum_duplicates()
-        if not entries.data.all():
+        entries = scipy.sparse.csr_array(matrix, copy=not borrow)
+        is_plain = entries.data.flags.carray and entries.indices.flags.carray
+        if not (is_plain and entries.has_canonical_format and entries.data.all()):
+            entries = entries.copy() if borrow else entries
+            entries.sum_duplicates()
             entries.eliminate_zeros()
         values = entries.data
     else:
@@ -123,13 +128,13 @@ def symmetric_entries(matrix: Any, name: str = "the matrix", *, triangle: bool =
 
 
 def checked_square(
-    matrix: Any, name: str = "the matrix", *, triangle: bool = False
+    matrix: Any, name: str = "the matrix", *, triangle: bool = False, borrow: bool = False
 ) -> tuple[Any, Any]:
     """The entries of a matrix that is symmetric up to rounding, and their symmetric part.
 
     `triangle` mirrors a lone one. Where the entries are symmetric, both are the same object.
     """
-    entries = real_entries(matrix, name)
+    entries = real_entries(matrix, name, borrow=borrow)
     check_square(entries.shape, name)
     symmetric, skew = symmetrised(entries)
     if symmetric is not entries and triangle and _is_triangular(entries):

@@ -1,0 +1,1 @@
+"""`choose`: the metric with the least expected time, by forecasts that short trials correct."""

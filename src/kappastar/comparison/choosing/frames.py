@@ -1,0 +1,95 @@
+"""Sparse frames as options: a ladder of thresholds, weighed on a sample of the rows.
+
+A row takes entries for as long as each removes a share τ of its variance. For the same iterations
+that needs about half the entries of a fixed width, since most rows are soon done and a few are not.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from kappastar.comparison.choosing.options import Option, Request
+from kappastar.comparison.choosing.trial import Forecast
+from kappastar.families.sparse import frame_cost
+from kappastar.linalg.budget import cost
+
+# Each rung is a threshold τ and the width at which a row stops anyway.
+_LADDER = ((1e-1, 4), (3e-2, 6), (1e-2, 12), (3e-3, 24), (1e-3, 40), (3e-4, 64), (1e-4, 96))
+# A rung is sampled if τ times the work of all of Jacobi's solves, for each row, is above this.
+# The best rung has about three times as much.
+_REACH = cost(numbers=10)
+_LEAST_ROWS, _MOST_ROWS, _SAMPLED_SHARE = 48, 200, 0.01
+# Jacobi's iterations over a frame's are about 1 + 2.6·L^¾·τ^-¼, where L is the mean of −log ψ.
+# That was fitted on 25 meshes, structures and graphs, and is rarely out by more than 1.5.
+_GAIN = 2.6
+# A frame does not divide these last iterations by that gain, but by about its root.
+_LAST_STEPS_PER_DIGIT = 3.0
+# The sample may understate the storage by this factor.
+_STORAGE_MARGIN = 1.1
+
+
+class Frames:
+    def __init__(self, request: Request, plain: Forecast) -> None:
+        from kappastar.families.sparse_fit import FrameFitter
+
+        self._request, self._plain = request, plain
+        self._fitter, size = FrameFitter(request.matrix), request.matrix.size
+        work_per_row = request.solves * plain.expected * request.product / size
+        self._rungs = [rung for rung in _LADDER if rung[0] * work_per_row >= _REACH] or _LADDER[:1]
+        count = min(size, int(np.clip(_SAMPLED_SHARE * size, _LEAST_ROWS, _MOST_ROWS)))
+        # One from each stretch of the rows, at random so as not to follow the period of a mesh.
+        rows = ((np.arange(count) + request.rng.random(count)) * (size / count)).astype(np.intp)
+        least_gain, width = self._rungs[-1]
+        gains = self._fitter.gains(np.minimum(rows, size - 1), width, least_gain)
+        self._weakest = np.minimum.accumulate(gains, axis=1)
+        self._logs = -np.log1p(-np.minimum(gains, 1 - 1e-7))
+
+    @property
+    def least_variance(self) -> float:
+        """The least ψ of the sample, which no eigenvalue of H on a unit diagonal is far below."""
+        return math.exp(-self._logs.sum(axis=1).max())
+
+    def options(self) -> Iterator[Option]:
+        size, room = self._request.matrix.size, self._request.storage
+        for least_gain, width in self._rungs:
+            option = self._option(least_gain, width)
+            if _STORAGE_MARGIN * option.storage > room:
+                yield from self._filling(room / size - 1, least_gain, width)
+                return
+            if option.storage > size:
+                yield option
+
+    def _filling(self, per_row: float, least_gain: float, width: int) -> Iterator[Option]:
+        """A rung that may not fit, with its threshold raised, and with a width that is sure to."""
+        if per_row >= 1:
+            yield self._option(least_gain, min(width, int(per_row)))
+        gains = np.sort(self._weakest[:, :width], axis=None)[::-1]
+        allowed = int(((1 + per_row) / _STORAGE_MARGIN - 1) * len(self._weakest))
+        if 0 < allowed < len(gains) and gains[0] > gains[allowed]:
+            # A little higher, since entries that tie in the sample tie throughout a regular mesh.
+            yield self._option(max(least_gain, 1.001 * float(gains[allowed])), width)
+
+    def _option(self, least_gain: float, width: int) -> Option:
+        request, size = self._request, self._request.matrix.size
+        taken = self._weakest[:, :width] > least_gain
+        entries, share = taken.sum(axis=1), size / len(taken)
+        storage = size + share * float(entries.sum())
+        mean_log = float(np.vdot(self._logs[:, :width], taken)) / len(taken)
+        # Rows that the width cuts short are as good as those of a higher threshold.
+        threshold = float(np.maximum(self._weakest[:, :width][:, -1], least_gain).sum()) / len(
+            taken
+        )
+        gain = 1 + _GAIN * mean_log**0.75 * threshold**-0.25
+        last_steps = -_LAST_STEPS_PER_DIGIT * math.log10(request.rtol)
+        return Option(
+            f"sparse:{entries.max()}",
+            storage,
+            cost(calls=6) + share * float(self._fitter.row_cost(entries, width).sum()),
+            frame_cost(size, storage),
+            self._plain,
+            partial(self._fitter.frame, width, least_gain, request.budget),
+            slope=1 / gain,
+            offset=last_steps * (1 - 1 / gain) / math.sqrt(gain),
+        )

@@ -1,0 +1,120 @@
+"""A rank where the spectrum has a gap. A finished trial has found the outliers on its way."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from kappastar.comparison.choosing.options import Option, Request
+from kappastar.comparison.choosing.trial import Forecast, Trial, iterations_for
+from kappastar.families import CorrectedMetric, Metric
+from kappastar.families.lowrank import with_correction
+from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array, symmetric_part
+from kappastar.linalg.budget import cost
+from kappastar.linalg.framed import Framed
+from kappastar.linalg.krylov import Krylov
+from kappastar.linalg.matrix import SPDMatrix
+
+# Lanczos finds an eigenvalue again and again. A copy on its way has less than this weight, and one
+# that has arrived agrees with the first to this share.
+_LEAST_WEIGHT, _SAME = 1e-13, 1e-7
+# A Ritz value is an eigenvalue once its residual is this share of it, and of the spacing.
+_FOUND = 0.1
+# Ritz vectors whose span is thinner than this in some direction are copies of each other.
+_INDEPENDENT = 1e-2
+# The frame stores a shrinking factor as its difference from 1, which loses anything smaller.
+_LEAST_FACTOR = 128 * UNIT_ROUNDOFF
+_MOST_RANK = 200
+# The eigenvectors of a longer run's tridiagonal matrix would take more than a second.
+_MOST_STEPS = 3_000
+# A gap is a fall in κ by the first factor from one rank to the next, and by the second in all.
+_STEEP, _WORTH_A_ROW = 3.0, 10.0
+
+
+def corrections(request: Request, option: Option, storage: float) -> Iterator[Option]:
+    """The best number of outliers to move at each end within this storage, if there are any."""
+    assert option.trial is not None
+    assert option.metric is not None
+    run, size = option.trial.run, request.matrix.size
+    most = int(min(_MOST_RANK, size / 4, (storage - option.storage) / (size + 1)))
+    if most < 1 or not 3 <= run.steps <= min(run.room, _MOST_STEPS):
+        return
+    values, at_bottom, at_top = _outliers(run)
+    low, high = np.indices((min(most, at_bottom) + 1, min(most, at_top) + 1)).reshape(2, -1)
+    allowed = (low + high <= min(most, len(values) - 1)) & (low + high > 0)
+    low, high = low[allowed], high[allowed]
+    if not low.size:
+        return
+    ranks, kappas = low + high, values[-1 - high] / values[low]
+    applying = option.apply + cost(calls=0.5) + ranks * cost(entries=size)
+    set_ups = cost(calls=30, numbers=run.steps * size) + ranks**2 * cost(flops=30 * size)
+    set_ups += ranks * (request.product + 2 * option.apply + cost(flops=2 * run.steps * size))
+    iterations = iterations_for(kappas, request.rtol)
+    best = int(np.argmin(set_ups + request.solves * iterations * (request.product + applying)))
+    window = float(values[low[best]]), float(values[-1 - high[best]])
+    rank = int(ranks[best])
+    yield Option(
+        with_correction(option.metric.family, rank).name,
+        option.storage + rank * (size + 1),
+        float(set_ups[best]),
+        float(applying[best]),
+        Forecast.about(float(iterations[best])),
+        partial(_corrected, request, option.metric, run, window, rank),
+    )
+
+
+def rank_of_gap(kappas: Array) -> int:
+    """From κ at each rank, the last rank at which it falls steeply; 0 if that gains too little."""
+    steep = np.flatnonzero(kappas[:-1] >= _STEEP * kappas[1:]) + 1
+    return int(steep[-1]) if steep.size and kappas[0] >= _WORTH_A_ROW * kappas[steep[-1]] else 0
+
+
+def rank_of_outliers(matrix: SPDMatrix, metric: Metric, most: int, steps: int, seed: int) -> int:
+    """The same from one trial, which sees a repeated eigenvalue only once."""
+    trial = Trial(matrix, metric, UNIT_ROUNDOFF**0.75, np.random.default_rng(seed), keep=False)
+    trial.extend(min(steps, _MOST_STEPS), prior=1)
+    values, at_bottom, at_top = _outliers(trial.run)
+    kappas = [
+        min(
+            values[-1 - (rank - low)] / values[low]
+            for low in range(max(0, rank - at_top), min(rank, at_bottom) + 1)
+        )
+        for rank in range(min(most, at_bottom + at_top, len(values) - 1) + 1)
+    ]
+    return rank_of_gap(np.array(kappas))
+
+
+def _outliers(run: Krylov) -> tuple[Array, int, int]:
+    """The distinct Ritz values, and how many from the bottom and from the top are eigenvalues."""
+    values, weights = run.quadrature()
+    kept = np.flatnonzero((weights > _LEAST_WEIGHT) & (values > 0))
+    kept = kept[np.append(True, np.diff(values[kept]) > _SAME * values[kept[1:]])]
+    values, residuals = values[kept], run.ritz_residuals()[kept]
+    # The others each stand for a crowd of eigenvalues, and moving one of those gains nothing.
+    is_found = residuals <= _FOUND * np.minimum(values, np.gradient(np.append(0.0, values))[1:])
+    at_bottom, at_top = (int(np.append(end, False).argmin()) for end in (is_found, is_found[::-1]))
+    return values, at_bottom, at_top
+
+
+def _corrected(
+    request: Request, metric: Metric, run: Krylov, window: tuple[float, float], rank: int
+) -> Metric | None:
+    """Move the eigenvalues outside the window to its middle, by Rayleigh–Ritz on their vectors."""
+    values, weights = run.quadrature()
+    is_outside = (values < window[0] * (1 - _SAME)) | (values > window[1] * (1 + _SAME))
+    found = run.ritz_vectors(np.flatnonzero(is_outside & (weights > _LEAST_WEIGHT)))
+    # A second correction takes in the first, which can have seen only one of a repeated eigenvalue.
+    base = metric.base if isinstance(metric, CorrectedMetric) else metric
+    vectors = base.whiten(found)
+    vectors /= np.linalg.norm(vectors, axis=0)
+    if isinstance(metric, CorrectedMetric):
+        vectors, rank = np.hstack([metric.basis, vectors]), rank + metric.basis.shape[1]
+    squares, rotation = np.linalg.eigh(vectors.T @ vectors)
+    kept = np.flatnonzero(squares > _INDEPENDENT**2)[-rank:]
+    basis = vectors @ (rotation[:, kept] / np.sqrt(squares[kept]))
+    image = Framed(request.matrix, base, request.budget) @ basis
+    values, rotation = np.linalg.eigh(symmetric_part(basis.T @ image))
+    if values[0] <= 0:
+        return None
+    factors = np.maximum(np.sqrt(np.sqrt(window[0] * window[1]) / values), _LEAST_FACTOR)
+    return with_correction(base.family, len(values)).member(base, basis @ rotation, factors - 1)

@@ -1,0 +1,84 @@
+"""Which Kronecker shape a matrix has, if any, from a few of its rows.
+
+Row (a, i) of A ⊗ B, folded into a table, is the outer product of row a of A and row i of B. So the
+cross of the table through the diagonal entry predicts all the rest of it.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kappastar.linalg.arrays import Array, Indices
+from kappastar.linalg.matrix import SPDMatrix
+
+_ROWS = 6
+# A cross predicts zeros well for any banded matrix, so the rest must have this share of squares.
+_LEAST_SHARE = 0.02
+# A shape that fits by chance leaves all of the rest unexplained, or more.
+_WORST_MISFIT = 0.7
+# Three factors fit under two shapes. Among those this near the best, the smaller is taken.
+_TIE = 0.1
+
+
+class Shape(NamedTuple):
+    rows: int
+    columns: int
+    misfit: float
+    """The share of the entries off the cross, in norm, that it does not predict."""
+
+
+def shapes_within(size: int, storage: float) -> list[tuple[int, int]]:
+    """The ways to factor the size whose two factors fit, the smallest first."""
+    sides = np.arange(math.isqrt(size), 1, -1)
+    pairs = ((int(side), size // int(side)) for side in sides[size % sides == 0])
+    fitting = [(p, q) for p, q in pairs if p * (p + 1) + q * (q + 1) <= 2 * storage]
+    return list(dict.fromkeys(shape for p, q in fitting for shape in ((p, q), (q, p))))
+
+
+def kronecker_shape(matrix: SPDMatrix, storage: float, rng: np.random.Generator) -> Shape | None:
+    size = matrix.size
+    # A factor that outgrows H itself could not be fitted from it, nor applied as quickly.
+    entries = matrix.entries.nnz if matrix.is_sparse else min(size**2 / 8, 300 * size)
+    candidates = shapes_within(size, min(storage, entries))
+    if not candidates:
+        return None
+    chosen = rng.integers(size, size=_ROWS)
+    values = _unit_rows(matrix, chosen)
+    which, places = np.nonzero(values)
+    shapes = [Shape(p, q, _misfit(values, chosen, which, places, q)) for p, q in candidates]
+    least = min(shape.misfit for shape in shapes)
+    if least > _WORST_MISFIT:
+        return None
+    return next(shape for shape in shapes if shape.misfit <= least + _TIE)
+
+
+def _unit_rows(matrix: SPDMatrix, chosen: Indices) -> Array:
+    """These rows of H on a unit diagonal, as far as that is known."""
+    own = np.arange(len(chosen)), chosen
+    if matrix.is_operator:
+        units = np.zeros((len(chosen), matrix.size))
+        units[own] = 1
+        rows = (matrix @ units.T).T
+    else:
+        rows = matrix.entries[chosen].toarray() if matrix.is_sparse else matrix.entries[chosen]
+    if matrix.diagonal is not None:
+        rows = rows / np.sqrt(matrix.diagonal)
+    if (rows[own] <= 0).any():
+        raise np.linalg.LinAlgError
+    return rows / rows[own][:, None]
+
+
+def _misfit(rows: Array, chosen: Indices, which: Indices, places: Indices, columns: int) -> float:
+    """From the nonzeros `rows[which, places]` alone, so that a sparse row costs little."""
+    (a, i), (b, j) = np.divmod(chosen[which], columns), np.divmod(places, columns)
+    values = rows[which, places]
+    squares, is_off = values**2, (a != b) & (i != j)
+    rest = squares @ is_off
+    if rest <= _LEAST_SHARE * (squares.sum() - len(rows)):
+        return math.inf
+    predicted = rows[which, b * columns + i] * rows[which, a * columns + j]
+    down, across = (np.bincount(which, squares * arm, len(rows)) for arm in (a != b, i != j))
+    off = np.bincount(which, squares * is_off, len(rows))
+    error = rest - 2 * (values * predicted) @ is_off + (down - off) @ (across - off)
+    return math.sqrt(max(error, 0) / rest)
