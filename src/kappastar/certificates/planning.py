@@ -77,10 +77,10 @@ def approach_with(matrix: SPDMatrix, nonzeros: float, border: int = 0) -> Approa
     if nonzeros > size**2 / 8:
         return Approach(dense)
     own = _own_fill(matrix)
-    # Separators widen as the root of this growth in a plane, and as its cube root in space.
+    # Separators widen as about the root of this growth, as measured on meshes with sparse frames.
     growth = max(1.0, nonzeros / own.nonzeros)
-    entries = min(own.entries * growth**0.85, dense.entries) + border * size
-    flops = min(own.flops * growth**1.25, dense.flops) + 2 * border * entries
+    entries = min(own.entries * growth, dense.entries) + border * size
+    flops = min(own.flops * growth**1.5, dense.flops) + 2 * border * entries
     method = "multifrontal" if border else own.method
     return Approach(Fill(size, int(nonzeros) + 2 * size * border, entries, flops, method))
 

@@ -162,7 +162,7 @@ def prove_upper(
     upper = attempt(bordered=approach.is_bordered)
     # A strong correction magnifies the rounding in a product with it, and a border takes none.
     excess = upper.value / estimate.value - 1 if upper else math.inf
-    if "basis" in arrays and not approach.is_bordered and has_frame(family) and excess > tol / 2:
+    if "basis" in arrays and not approach.is_bordered and has_frame(family) and excess > tol:
         second = attempt(bordered=True)
         if second is not None and second.value < estimate.value * (1 + excess / 2):
             return second
