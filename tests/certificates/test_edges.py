@@ -45,6 +45,19 @@ def test_the_metric_handed_out_is_the_one_proved_whatever_its_basis(spec, rng, t
         assert kappa(H, np.linalg.inv(metric.solve(np.eye(7)))) <= upper
 
 
+@pytest.mark.parametrize("spec", ["lowrank:1", "diagonal+lowrank:1"])
+def test_a_second_name_for_a_family_cannot_show_two_metrics(spec, rng):
+    H = random_spd(rng, 5)
+    proof = ks.best(H, spec).certificate
+    base = {"kind": "scalar" if spec == "lowrank:1" else "diagonal", "size": 5}
+    renamed = {"family": {"kind": "corrected", "base": base, "rank": 1}, "witness": None}
+    renamed["claim"] = {"lower": 1.0, "upper": proof.upper}
+    scaling = proof.arrays["scaling"]
+    arrays = {"frame_0": scaling[:, None, None], "scaling": rng.random(len(scaling))}
+    with pytest.raises(ks.ProofError, match=r"family\.base\.kind"):
+        ks.verify(H, ks.Certificate(proof.header | renamed, proof.arrays | arrays))
+
+
 @pytest.mark.parametrize("flag", [1, np.True_])
 def test_any_true_value_for_gram_is_recorded_as_true(flag, rng, tmp_path):
     operator = aslinearoperator(rng.standard_normal((9, 4)))

@@ -19,7 +19,7 @@ from kappastar.checker.dominance import Discs
 from kappastar.checker.given import with_values
 from kappastar.checker.sandwich import SIGNS, Side
 from kappastar.linalg.arrays import Array
-from kappastar.linalg.budget import Budget, cost
+from kappastar.linalg.budget import Budget, OutOfTime, cost
 from kappastar.linalg.cg import conjugate_gradients
 from kappastar.linalg.product import product_with
 
@@ -57,7 +57,7 @@ def dominance_weights(
     roots = np.sqrt(clearance)
     values = couplings.data / roots.repeat(np.diff(couplings.indptr))
     values /= roots[couplings.indices]
-    coupled, watch = product_with(with_values(couplings, values)), budget.watcher("proof")
+    coupled = product_with(with_values(couplings, values))
 
     def times(x: Array) -> Array:
         image = x - coupled(x)
@@ -78,7 +78,9 @@ def dominance_weights(
         except _Indefinite:
             return None
         budget.charge(step_cost(couplings))
-        watch(step / steps)
+        budget.report(f"proof of the {side}", step + 1)
+        if budget.expired:
+            raise OutOfTime
     raise TooSlow
 
 

@@ -25,7 +25,7 @@ from kappastar.checker.dominance import Discs
 from kappastar.checker.factoring import Analysis
 from kappastar.checker.failure import NotDefinite, ProofError
 from kappastar.checker.rounding import gamma
-from kappastar.checker.sandwich import SIGNS, FramedSides, Side, Sides
+from kappastar.checker.sandwich import SIDES, SIGNS, FramedSides, Side, Sides
 from kappastar.checker.upper import MARGINS
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.budget import Budget
@@ -81,7 +81,7 @@ class Widening:
     ) -> None:
         """`ends` holds the two estimates and their accuracy."""
         self._matrix, self._sides, self._approach, self._frame = matrix, sides, approach, frame
-        self._tol, self._budget, self._factorise = tol, budget, factorise
+        self._budget, self._factorise = budget, factorise
         bottom, top, accuracy = ends
         self._estimates = {"floor": bottom, "ceiling": top}
         self._negligible = max(_ROUNDING_SHARE * tol, accuracy)
@@ -96,9 +96,15 @@ class Widening:
 
     def prove(self) -> tuple[ProvedSide, ProvedSide] | None:
         """The floor and the ceiling, or None if either has no proof."""
-        floor = self._by_dominance("floor") or self._by_factoring("floor")
-        ceiling = floor and (self._by_dominance("ceiling") or self._by_factoring("ceiling"))
-        return (floor, ceiling) if floor and ceiling else None
+        A, found = self._sides.enclosure.A, {}
+        # The side that is likely to fail goes first, before the other has cost anything.
+        doubtful = not self._factorise and issparse(A) and not looks_balanced(A, "ceiling")
+        for side in reversed(SIDES) if doubtful else SIDES:
+            proved = self._by_dominance(side) or self._by_factoring(side)
+            if proved is None:
+                return None
+            found[side] = proved
+        return found["floor"], found["ceiling"]
 
     @cached_property
     def plan(self) -> Analysis | None:
@@ -162,16 +168,17 @@ class Widening:
         enclosure = self._sides.enclosure
         if not (isinstance(self._sides, FramedSides) and issparse(enclosure.A)):
             return None
-        lost = _DOMINANCE_ROOM * enclosure.product_error
-        lost *= self._exposure if side == "floor" else 1
-        if lost > self._negligible and self._factorise:
+        rounding = _DOMINANCE_ROOM * enclosure.product_error
+        room = rounding * (self._exposure if side == "floor" else 1)
+        if room > self._negligible and self._factorise:
             return None
-        balanced: bool | None = None
-        for slack, value in self._claims(
-            side, max(self.slack, self._accuracy + lost), SLACK_GROWTH
-        ):
+        first_slack, balanced = max(self.slack, self._accuracy + room), None
+        for slack, value in self._claims(side, first_slack, SLACK_GROWTH):
             try:
                 if self._dominates(side, value, slack):
+                    # Being nearly the eigenvector, the weights tell whose rounding counts.
+                    w = self._weights[:, None] / np.linalg.norm(self._weights)
+                    lost = max(room, rounding * enclosure.weight(w) / value)
                     arrays = {f"{side}_weights": self._weights}
                     return ProvedSide("dominance", value, value, slack, lost, arrays)
             except TooSlow:
@@ -190,10 +197,9 @@ class Widening:
             return True
         ratio = self._estimates["ceiling"] / self._estimates["floor"] if side == "floor" else 1
         solve, work = self._preconditioner(side, ratio)
-        steps = _LEAST_STEPS + min(
-            self._spare_work() / work, _STEPS_PER_ROOT * (ratio / slack) ** 0.5
-        )
-        weights = dominance_weights(self._discs, side, value, int(steps), self._budget, solve)
+        enough = _STEPS_PER_ROOT * math.sqrt(ratio / slack)
+        steps = _LEAST_STEPS + int(min(enough, self._spare_work() / work))
+        weights = dominance_weights(self._discs, side, value, steps, self._budget, solve)
         if weights is not None:
             with suppress(ProofError):
                 self._discs.prove(side, value, weights)

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sparse
-from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 from kappastar.checker.arrays import Data, stored, stored_sparse
@@ -129,9 +128,10 @@ def _sparse_part(width: int, arrays: Data, size: int) -> FramePart:
     T = stored_sparse(arrays, size)
     longest = int(np.diff(T.indptr).max())
     require(longest <= width + 1, "a row of the frame is longer than the family allows")
-    require(T.diagonal().all(), "the frame has a zero on its diagonal")
-    # Some order makes it triangular just if its graph has no cycle.
-    components, _ = connected_components(T, connection="strong")
-    require(components == size, "the frame is not triangular in any order")
+    rows = np.arange(size)
+    is_triangular = T.diagonal().all() and np.array_equal(T.indices[T.indptr[1:] - 1], rows)
+    require(is_triangular, "the frame is not lower triangular with a nonzero diagonal")
+    ends_on_diagonal = np.array_equal(arrays["columns"][T.indptr[1:] - 1], rows)
+    require(ends_on_diagonal, "a stored row of the frame does not end with its diagonal")
     # Only products with Tᵀ meet a whole column, and `applied` counts for those.
     return FramePart(T, magnitude_of(T), longest)

@@ -28,12 +28,13 @@ def by_content(A: Any) -> Any:
     """Sparse if it is mostly zeros, so that no bound depends on how a matrix was stored."""
     nonzeros = A.nnz if sparse.issparse(A) else np.count_nonzero(A)
     if nonzeros <= math.prod(A.shape) / 8:
-        return sparse.csr_array(A)
+        return _canonical(sparse.csr_array(A))
     return A.toarray() if sparse.issparse(A) else A
 
 
 def with_values(A: Any, values: Any) -> Any:
-    """A CSR array that shares A's pattern."""
+    """A CSR array that shares A's pattern. SciPy would sort any but a canonical one in place."""
+    assert A.has_canonical_format
     return sparse.csr_array((values, A.indices, A.indptr), A.shape)
 
 
@@ -58,4 +59,9 @@ def symmetrised(A: Any) -> Any:
         return A
     doubled = A + mirror
     doubled.data /= 2
-    return doubled
+    return _canonical(doubled)
+
+
+def _canonical(A: Any) -> Any:
+    A.sum_duplicates()
+    return A
