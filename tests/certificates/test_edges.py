@@ -54,7 +54,7 @@ def test_a_second_name_for_a_family_cannot_show_two_metrics(spec, rng):
     renamed["claim"] = {"lower": 1.0, "upper": proof.upper}
     scaling = proof.arrays["scaling"]
     arrays = {"frame_0": scaling[:, None, None], "scaling": rng.random(len(scaling))}
-    with pytest.raises(ks.ProofError, match=r"family\.base\.kind"):
+    with pytest.raises(ks.ProofError, match=r"family\.base"):
         ks.verify(H, ks.Certificate(proof.header | renamed, proof.arrays | arrays))
 
 

@@ -44,10 +44,15 @@ class Certificate:
 
     @property
     def family(self) -> Family:
+        data = self._fields["family"]
         try:
-            return family_from_data(self._fields["family"])
+            family = family_from_data(data)
         except InputError as error:
             raise ProofError(f"the certificate's family is malformed: {error}") from None
+        # Such a family has other arrays, so the checker would see one metric and the user another.
+        if "base" in data and "base" not in family.to_data():
+            raise ProofError(f"the certificate's field family.base is malformed for {family}")
+        return family
 
     @property
     def gram(self) -> bool:

@@ -15,7 +15,6 @@ _DEEPEST_FAMILY = 100
 FAMILIES = dict.fromkeys(("scalar", "diagonal", "full", "blocks", "sum", "kronecker"), 1)
 FAMILIES |= {"lowrank": 1, "diagonal+lowrank": 1, "sparse": 2, "cholesky": 2, "corrected": 2}
 WITNESSES = {"pair": 1, "diagonal pair": 1, "cut": 1, "restricted cut": 1, "ritz": 1, "thin cut": 2}
-_BASES = ("full", "blocks", "sum", "kronecker", "sparse", "cholesky")
 PROOFS = {"factorisation": 1, "dominance": 2, "inertia": 2}
 
 
@@ -101,8 +100,6 @@ def _check_family(family: Data, path: str) -> None:
     _allow(family, path, order=_COUNTS)
     if "base" in fields:
         _check_family(family["base"], f"{path}base.")
-        # Two ways to write one family could show the checker one metric and the user another.
-        _require(family["base"], f"{path}base.", kind=_one_of(*_BASES))
     for i, part in enumerate(family["parts"] if "parts" in fields else []):
         _check_family(part, f"{path}parts[{i}].")
 
