@@ -35,6 +35,8 @@ _STATE = np.dtype(
     align=True,
 )
 _NONE = -1
+# Buckets to a unit of score. With only one, ties cost meshes about 6% more flops.
+_BUCKETS = 4
 # List entries to visit between two calls of `watch`: about a tenth of a second.
 _QUOTA = 2_000_000
 
@@ -49,7 +51,7 @@ def minimum_degree(
     """An order for a symmetric graph without loops, and about the flops of its factorisation."""
     size, edges, total = len(weights), len(neighbours), int(weights.sum())
     vertices, state = np.zeros(size, _VERTEX), np.zeros(1, _STATE)
-    queue, table = np.full(total + 1, _NONE, np.int32), np.full(size, _NONE, np.int32)
+    queue, table = np.full(_BUCKETS * total + 1, _NONE, np.int32), np.full(size, _NONE, np.int32)
     order, pool = np.empty(size, np.int32), np.empty(2 * (edges + size), np.int32)
     pool[:edges] = neighbours
     state[0] = edges, 2, 0, 0, total, 0, 0.0
@@ -86,7 +88,7 @@ def _dequeue(vertices: Any, queue: Any, vertex: Any) -> None:
 @compiled(allocates=False, inner=True)
 def _score(degree: int, joined: int, weight: int) -> int:
     """The root of twice the fill per unknown, if `joined` of the neighbours form a clique."""
-    return int(math.sqrt((degree * degree - joined * joined) / weight))
+    return int(_BUCKETS * math.sqrt((degree * degree - joined * joined) / weight))
 
 
 @compiled(allocates=False)
