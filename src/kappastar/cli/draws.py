@@ -22,5 +22,10 @@ def compare_draw_files(
     result = run_and_show(partial(ks.compare_draws, read_draws(files, key=key), **search), as_json)
     if out:
         result.save_inv_metric(out)
-        note(f"Wrote {out}. In CmdStan, use metric={result.winner.stan_metric} metric_file={out}")
+        note(
+            f"Wrote {out}. In CmdStan, use `sample adapt init_buffer=0 window=0 algorithm=hmc "
+            f"metric={result.winner.stan_metric} metric_file={out}`, which keeps the metric."
+        )
+        if doubt := result.winner.sites.doubt_for_stan:
+            note(doubt)
     save_report(result, report, loading_code("read_draws", list(map(str, files)), {"key": key}))

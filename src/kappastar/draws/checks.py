@@ -1,21 +1,24 @@
-"""The checks on a sampler's draws, each naming the parameter at fault."""
+"""Draws made ready to compare on, or refused with the parameter at fault."""
 
-import os
+import hashlib
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import scipy.linalg
-import scipy.sparse
 
+from kappastar.draws.mixing import Mixing, mixing
+from kappastar.draws.pairs import Pairs
+from kappastar.draws.sites import Sites
 from kappastar.errors import InputError
-from kappastar.io.cmdstan import parameter_columns
-from kappastar.linalg.arrays import Array
+from kappastar.io.chains import MIN_DRAWS, Chains
+from kappastar.linalg.arrays import Array, Indices
 from kappastar.linalg.validation import real_entries
 
-# Each half is cut into five folds, and a fold of fewer than four draws measures nothing.
-MIN_DRAWS = 40
-# The covariance is dense, and the work grows with the cube of this.
+# Without gradients the covariance is dense, and the work grows with the cube of this.
 MAX_PARAMETERS = 5_000
 # Draws printed to six digits leave an exact relation this much of their variance, or less.
 _DEPENDENT = 1e-10
@@ -23,76 +26,94 @@ _DEPENDENT = 1e-10
 _PRINTED_WHOLE = 1e5
 # Rounding can make a few draws equal, though hardly ever with more than two parameters.
 _CHANCE_REPEATS = 0.1
+# A shorter chain has no halves to compare, so such chains are taken as one.
+_SHORTEST_CHAIN = 8
 _NAMES_SHOWN = 6
 
 
-def checked_draws(draws: Any, names: Sequence[str] | None) -> tuple[Array, tuple[str, ...]]:
-    """Draws in rows, chain after chain, and their names. The sampler's columns are dropped."""
-    array = _as_array(draws)
-    table = array.reshape(-1, array.shape[-1] if array.ndim > 1 else 1)
-    _check_shape(*table.shape)
-    given = _checked_names(getattr(draws, "columns", None) if names is None else names, table)
-    kept = parameter_columns(given)
-    values, labels = real_entries(table[:, kept], "the sample"), tuple(given[i] for i in kept)
-    _check_continuous(values, labels)
-    _check_distinct(values)
-    _check_independent(values, labels)
-    return values, labels
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Checked draws in rows. The order of the chains depends on their contents alone."""
+
+    values: Array
+    gradients: Array | None
+    chains: list[Indices]
+    """The rows of each chain, as drawn."""
+    names: tuple[str, ...]
+    sites: Sites
+    remarks: tuple[str, ...]
+
+    @cached_property
+    def halves(self) -> list[Indices]:
+        """The early draws of every chain, and the late. A shuffle would put neighbours in both."""
+        parts = [np.array_split(rows, 2) for rows in self.chains]
+        return [np.concatenate(half) for half in zip(*parts, strict=True)]
+
+    @cached_property
+    def mixing(self) -> Mixing:
+        return mixing([self.values[rows] for rows in self.chains])
+
+    def pairs(self, rows: Indices | slice) -> Pairs:
+        assert self.gradients is not None
+        return Pairs.from_rows(self.values[rows], self.gradients[rows])
 
 
-def halves(draws: Array) -> list[Array]:
-    """Cut, not shuffled: neighbouring draws are alike, and would leak between the halves."""
-    return np.array_split(draws, 2)
+def as_sample(given: Chains) -> Sample:
+    count, size = given.values.shape
+    _check_shape(count, size, has_gradients=given.gradients is not None)
+    columns = Sites.of(given.names, size, given.is_stan_diagnostic).without_text_order(given.labels)
+    names, remarks = tuple(given.labels[column] for column in columns), given.remarks
+    if names != given.labels:
+        remarks += ("The columns were sorted as text, and are now in the order of their indices.",)
+    values = real_entries(given.values, "the sample")
+    ends = np.cumsum(np.bincount(given.chain))
+    chains = np.split(np.argsort(given.chain, kind="stable"), ends[:-1])
+    chains.sort(key=lambda rows: hashlib.sha256(values[rows][:, columns].tobytes()).digest())
+    order, lengths = np.ix_(np.concatenate(chains), columns), list(map(len, chains))
+    cuts = list(accumulate(lengths[:-1])) if min(lengths) >= _SHORTEST_CHAIN else []
+    return Sample(
+        values[order],
+        None if given.gradients is None else real_entries(given.gradients, "the gradient")[order],
+        np.split(np.arange(count), cuts),
+        names,
+        Sites.of(given.names and names, size, given.is_stan_diagnostic),
+        remarks,
+    )
 
 
-def _as_array(draws: Any) -> Array:
-    if isinstance(draws, str | os.PathLike):
-        raise InputError("the draws are a file's name. Read it with kappastar.io.read_draws")
-    try:
-        array = draws.toarray() if scipy.sparse.issparse(draws) else np.asarray(draws)
-    except ValueError:
-        raise InputError("the chains differ in length; stack them with numpy.vstack") from None
-    if array.ndim not in (1, 2, 3) or array.size == 0:
-        raise InputError(
-            f"the draws have shape {array.shape}. Give draws × parameters, or "
-            "chains × draws × parameters"
-        )
-    return array
+def check_sample(sample: Sample) -> None:
+    _check_continuous(sample)
+    _check_distinct(sample.values)
+    _check_independent(sample.values, sample.names)
 
 
-def _check_shape(count: int, size: int) -> None:
+def _check_shape(count: int, size: int, *, has_gradients: bool) -> None:
     if count < MIN_DRAWS:
         raise InputError(
             f"there are {count} draws of {size:,} parameters, and at least {MIN_DRAWS} draws are "
             "needed. Run the sampler for longer or, if the draws are in columns, transpose them"
         )
-    if size > MAX_PARAMETERS:
+    if size > MAX_PARAMETERS and not has_gradients:
         raise InputError(
-            f"there are {size:,} parameters, past the limit of {MAX_PARAMETERS:,}. Give a block "
-            "of them at a time or, if the draws are in columns, transpose them"
+            f"there are {size:,} parameters, past the limit of {MAX_PARAMETERS:,} without "
+            "gradients. Give those too, or a block of parameters at a time or, if the draws are in "
+            "columns, transpose them"
         )
 
 
-def _checked_names(names: Any, draws: Array) -> tuple[str, ...]:
-    size = draws.shape[1]
-    if names is None:
-        return tuple(f"x{number}" for number in range(1, size + 1))
-    if len(names) != size:
-        raise InputError(f"there are {size} parameters but {len(names)} names. Give one for each")
-    return tuple(map(str, names))
-
-
-def _check_continuous(draws: Array, names: Sequence[str]) -> None:
-    for part, which in zip(halves(draws), ("first", "second"), strict=True):
-        if (constant := np.flatnonzero(np.ptp(part, axis=0) == 0)).size:
-            raise InputError(
-                f"{_listed(names, constant)} never changes in the {which} half of the draws. "
-                "Remove constants, and any chain that was stuck"
-            )
+def _check_continuous(sample: Sample) -> None:
+    draws, names = sample.values, sample.names
+    for what, values in (("", draws), ("the gradient of ", sample.gradients)):
+        for rows, which in zip(sample.halves, ("first", "second"), strict=True):
+            if values is not None and (still := np.ptp(values[rows], axis=0) == 0).any():
+                raise InputError(
+                    f"{what}{listed(names, np.flatnonzero(still))} never changes in the {which} "
+                    "half of the draws. Remove constants, and any chain that was stuck"
+                )
     whole = ((draws == draws.round()) & (abs(draws) < _PRINTED_WHOLE)).all(axis=0)
     if whole.any() and not whole.all():
         raise InputError(
-            f"{_listed(names, np.flatnonzero(whole))} holds only whole numbers, so it is no "
+            f"{listed(names, np.flatnonzero(whole))} holds only whole numbers, so it is no "
             "continuous parameter. Remove counters and discrete quantities"
         )
 
@@ -118,12 +139,12 @@ def _check_independent(draws: Array, names: Sequence[str]) -> None:
         weights = np.abs(vector[:, 0])
         involved = np.flatnonzero(weights > 0.01 * weights.max())
         raise InputError(
-            f"the columns {_listed(names, involved)} are linearly dependent, so they cannot all be "
+            f"the columns {listed(names, involved)} are linearly dependent, so they cannot all be "
             "unconstrained parameters. Remove transformed parameters and generated quantities; "
             "CmdStan's diagnostic_file holds the unconstrained ones alone"
         )
 
 
-def _listed(names: Sequence[str], columns: Any) -> str:
+def listed(names: Sequence[str], columns: Any) -> str:
     shown = ", ".join(repr(names[column]) for column in columns[:_NAMES_SHOWN])
     return shown + (", …" if len(columns) > _NAMES_SHOWN else "")

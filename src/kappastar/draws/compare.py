@@ -1,36 +1,41 @@
 """Which inverse mass matrix the draws support: fit on one half, and judge on the other."""
 
 import math
-import time
 from collections.abc import Callable, Iterable, Sequence
-from statistics import geometric_mean
+from dataclasses import replace
+from numbers import Real
 from typing import Any
 
-import numpy as np
-import scipy.linalg
-
-from kappastar.analysis.best import best
 from kappastar.analysis.search import Limits
-from kappastar.comparison.deadline import Deadline
 from kappastar.comparison.first_look import named_families
-from kappastar.draws.checks import checked_draws, halves
-from kappastar.draws.result import BASELINE, DrawsComparison, DrawsRow
-from kappastar.draws.shrinkage import shrunk_covariance, shrunk_spectrum
+from kappastar.draws import cautions, constraints
+from kappastar.draws.checks import Sample, as_sample, check_sample
+from kappastar.draws.given import as_chains
+from kappastar.draws.judges import DrawsJudge, Judge, PairsJudge
+from kappastar.draws.result import DrawsComparison, DrawsRow
+from kappastar.draws.selection import structures
 from kappastar.errors import InputError, Interrupted
-from kappastar.families import Diagonal, Family, FamilyMetric, Full, Metric
-from kappastar.io import Draws
-from kappastar.linalg.arrays import Array
-from kappastar.linalg.budget import Progress
+from kappastar.families import Family
+from kappastar.io.chains import Chains
+from kappastar.linalg.budget import Budget, Progress, cost
 
 # A rank is tried if it is at most this share of the size; above that, dense costs little more.
 _RANKS, _RANK_SHARE = (1, 5, 20), 1 / 8
+# From pairs, a full metric of this size takes about a minute, so a larger one must be asked for.
+_LARGEST_FULL = 1_000
+# Unless told, a gradient is taken to read this many numbers for each parameter.
+_GRADIENT_ENTRIES = 1_000
 
 
 def compare_draws(
     draws: Any,
     families: Iterable[str | Family] | str | Family | None = None,
     *,
+    gradients: Any = None,
     names: Sequence[str] | None = None,
+    chains: int | None = None,
+    unconstrained: bool = False,
+    gradient_seconds: float | None = None,
     tol: float = 1e-2,
     time_limit: float | None = None,
     seed: int = 0,
@@ -38,73 +43,94 @@ def compare_draws(
 ) -> DrawsComparison:
     """Compare kinds of inverse mass matrix on a sampler's unconstrained draws.
 
-    draws: draws × parameters or chains × draws × parameters, in the order drawn; or what
-        `kappastar.io.read_draws` returns.
-    families: by default diagonal, diagonal plus a few ranks, and full. The variances, which
-        samplers use by default, always get the first row.
+    draws: in the order drawn, as draws × parameters or chains × draws × parameters; a dict of
+        sites; a data frame; InferenceData, a DataTree or a Dataset; or from `io.read_draws`.
+    families: by default diagonal, diagonal plus a few ranks, and full; with gradients, clusters and
+        Kronecker products too. The variances, which samplers use by default, get the first row.
+    gradients: of the log density, or of its negative, at each draw and in any of those forms.
+    chains: how many chains the draws hold end to end, where their form does not say.
+    unconstrained: vouches for the draws, which are then not examined for signs of constraints.
+    gradient_seconds: what one gradient takes, to weigh the cost of a richer metric against.
 
     Each metric G approximates the covariance itself, so it is the *inverse* mass matrix. `tol`,
     `time_limit`, `seed`, `progress` and Ctrl-C work as in `compare`.
     """
     Limits(tol, time_limit, seed)  # Refuses bad values now, not once for each row.
-    started, deadline = time.monotonic(), Deadline(time_limit)
-    if isinstance(draws, Draws):
-        draws, names = draws.values, draws.names if names is None else names
-    values, labels = checked_draws(draws, names)
-    size = len(labels)
-    chosen = named_families(_default_families(size) if families is None else families, size)
+    budget, given = Budget(time_limit, progress), as_chains(draws, gradients, names, chains)
+    sample = as_sample(given)
+    size, gradient_cost = len(sample.names), _gradient_cost(gradient_seconds, len(sample.names))
+    chosen = named_families(_default_families(sample) if families is None else families, size)
+    doubts = _examined(sample, given, unconstrained or given.is_stan_diagnostic)
     rows: list[DrawsRow] = []
 
-    def announce(stage: str) -> None:
-        if progress:
-            progress(Progress(stage, len(rows), 1.0, math.inf, time.monotonic() - started))
-
     def result(*, interrupted: bool = False) -> DrawsComparison:
-        seconds = time.monotonic() - started
-        return DrawsComparison(tuple(rows), len(values), labels, seconds, interrupted)
+        found = DrawsComparison(tuple(rows), len(sample.values), sample.names, 0.0, interrupted)
+        assert found.winner.metric
+        return replace(
+            found,
+            chains=len(sample.chains),
+            has_gradients=sample.gradients is not None,
+            r_hat=float(sample.mixing.r_hat.max()),
+            effective_size=float(sample.mixing.effective.min()),
+            cautions=(
+                *doubts,
+                *cautions.not_gaussian(sample, found.winner.metric, given.divergences),
+            ),
+            remarks=sample.remarks,
+            seconds=budget.seconds,
+        )
 
     try:
-        announce("estimating the covariance")
-        samples = [*halves(values), values]
-        covariances = [shrunk_covariance(sample) for sample in samples]
-        variances = [sample.var(axis=0, ddof=1) for sample in samples]
-        usual = [FamilyMetric.from_factors(Diagonal(size), diagonal) for diagonal in variances]
-        rows.append(_judged(BASELINE, usual, values, covariances[-1]))
+        budget.report("estimating the covariance")
+        judge: Judge = (
+            DrawsJudge(sample, gradient_cost, tol, seed)
+            if sample.gradients is None
+            else PairsJudge(sample, gradient_cost, budget)
+        )
+        rows.append(judge.baseline())
         for position, family in enumerate(chosen):
-            announce(f"fitting {family}")
-            if deadline.passed:
-                rows.append(DrawsRow(family.spec, family, error="the time limit had passed"))
-                continue
-            seconds = deadline.share(len(samples) * (len(chosen) - position))
-            try:
-                fits = [_fit(C, family, tol, seconds, seed) for C in covariances]
-            except InputError as error:
-                rows.append(DrawsRow(family.spec, family, error=str(error)))
-            else:
-                rows.append(_judged(family.spec, fits, values, covariances[-1]))
+            budget.report(f"fitting {family}", len(rows))
+            rows.append(_row(judge, family, budget.share(1 / (len(chosen) - position))))
     except KeyboardInterrupt:
         raise Interrupted(result(interrupted=True) if rows else None) from None
     return result()
 
 
-def _default_families(size: int) -> list[str]:
+def _row(judge: Judge, family: Family, budget: Budget) -> DrawsRow:
+    if budget.expired:
+        return DrawsRow(family.spec, family, error="the time limit had passed")
+    try:
+        return judge.row(family, budget)
+    except InputError as error:
+        return DrawsRow(family.spec, family, error=str(error))
+
+
+def _examined(sample: Sample, given: Chains, unconstrained: bool) -> list[str]:
+    """Refuse what is evidently unfit, and say what may be."""
+    if not unconstrained:
+        constraints.refuse_stans_size(sample, given.stan_metrics)
+    check_sample(sample)
+    unmixed = list(cautions.unmixed(sample))
+    if unconstrained:
+        return unmixed
+    constraints.refuse_stans_variances(sample, given.stan_metrics)
+    constraints.refuse_bounded(sample)
+    if sample.gradients is not None and not unmixed:
+        constraints.refuse_foreign_gradients(sample)
+    return [*constraints.likely_constrained(sample), *unmixed]
+
+
+def _default_families(sample: Sample) -> list[str | Family]:
+    size = len(sample.names)
     ranked = [f"diagonal+lowrank:{rank}" for rank in _RANKS if rank <= _RANK_SHARE * size]
-    return ["diagonal", *ranked, "full"]
+    if sample.gradients is None:
+        return ["diagonal", *ranked, "full"]
+    return ["diagonal", *structures(sample.sites), *ranked, *["full"] * (size <= _LARGEST_FULL)]
 
 
-def _fit(covariance: Array, family: Family, tol: float, seconds: float | None, seed: int) -> Metric:
-    if isinstance(family, Full):
-        return FamilyMetric.from_factors(family, covariance)
-    return best(covariance, family, tol=tol, time_limit=seconds, seed=seed).metric
-
-
-def _judged(name: str, fits: Sequence[Metric], draws: Array, covariance: Array) -> DrawsRow:
-    """The row for metrics fitted to the first half, to the second, and to all of the draws."""
-    *partial, final = fits
-    unseen = reversed(halves(draws))
-    spectra = [shrunk_spectrum(G.whiten(X.T).T) for G, X in zip(partial, unseen, strict=True)]
-    held_out = geometric_mean(spectrum[0] / spectrum[-1] for spectrum in spectra)
-    fitted = scipy.linalg.eigvalsh(final.whiten(final.whiten(covariance).T))
-    # A sampler's first step size assumes that whitened draws have about unit variance.
-    scaled = final.scaled(float(np.var(final.whiten(draws.T), axis=1, ddof=1).mean()))
-    return DrawsRow(name, final.family, float(fitted[-1] / fitted[0]), held_out, scaled)
+def _gradient_cost(seconds: float | None, size: int) -> float:
+    if seconds is None:
+        return cost(entries=_GRADIENT_ENTRIES * size)
+    if not (isinstance(seconds, Real) and 0 <= seconds < math.inf):
+        raise InputError(f"gradient_seconds must be a number of seconds, not {seconds!r}")
+    return float(seconds)

@@ -1,17 +1,19 @@
-"""What `compare_draws` returns: its rows, its advice, and Stan's file."""
+"""What `compare_draws` returns: its rows, and its advice."""
 
-import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from kappastar.comparison.wording import INTERRUPTED, counted
+from kappastar.comparison.wording import INTERRUPTED
+from kappastar.draws import exports
+from kappastar.draws.sites import Sites
 from kappastar.errors import InputError
-from kappastar.families import Diagonal, Family, Full, Metric, Scalar
+from kappastar.families import Family, Metric
 from kappastar.io import atomic_path
 from kappastar.io.read import FilePath
-from kappastar.results.tables import Grid, NamedRows, Table, estimate, shortened
+from kappastar.results.json import strict_json
+from kappastar.results.tables import Grid, NamedRows, Table, counted, estimate, shortened
 
 BASELINE = "variances"
 HEADER = ("inverse mass matrix", "storage", "fitted κ", "held-out κ")
@@ -20,6 +22,8 @@ HEADER = ("inverse mass matrix", "storage", "fitted κ", "held-out κ")
 WORTHWHILE_GAIN = 2.0
 # Held-out κ exceeds fitted κ by less than this on well-mixed draws, even on a few dozen.
 _DISAGREEMENT = 4.0
+# NUTS doubles a trajectory until it turns, so its steps can be off by this factor either way.
+_DOUBLING = 2.0
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,11 @@ class DrawsRow:
     metric: Metric | None = field(default=None, repr=False, compare=False)
     """The inverse mass matrix, fitted to all the draws."""
     error: str | None = None
+    step_cost: float = field(default=1.0, repr=False)
+    """The work of a leapfrog step with this metric, gradient included."""
+    steps: tuple[float, ...] = field(default=(), repr=False)
+    """The leapfrog steps of a trajectory, up to a common factor, on each held-out half."""
+    sites: Sites | None = field(default=None, repr=False, compare=False)
 
     @property
     def storage(self) -> int:
@@ -43,21 +52,40 @@ class DrawsRow:
 
     @property
     def stan_metric(self) -> str:
-        return "diag_e" if isinstance(self.family, Scalar | Diagonal) else "dense_e"
+        return "diag_e" if exports.is_diagonal(self.family) else "dense_e"
 
     def to_dict(self) -> dict[str, Any]:
         figures = {key: getattr(self, key) for key in ("storage", "fitted", "held_out", "error")}
         return {"name": self.name, "family": self.family.spec, **figures}
 
+    def for_numpyro(self) -> dict[str, Any]:
+        """Keywords for NumPyro's `NUTS` that keep this metric, with its sites named."""
+        return exports.for_numpyro(*self._fit())
+
+    def for_blackjax(self) -> dict[str, Any]:
+        """The keyword `inverse_mass_matrix`, for a position that is a dict of the sites."""
+        return exports.for_blackjax(*self._fit())
+
+    def for_cmdstanpy(
+        self, declared: Sequence[str] | None = None, *, arrays: Collection[str] | None = None
+    ) -> dict[str, Any]:
+        """Keywords for `CmdStanModel.sample` that keep this metric and adapt the step size.
+
+        declared: the parameters in the model's order, if the draws had them in another.
+        arrays: those with several axes that are arrays of reals or of vectors, not matrices.
+        """
+        return exports.for_cmdstanpy(*self._fit(), declared, arrays)
+
     def save_inv_metric(self, path: FilePath) -> None:
         """Write the JSON that Stan reads as its `metric_file`, with `metric=` as `stan_metric`."""
+        entries = self.for_cmdstanpy(arrays=())["inv_metric"]
+        with atomic_path(path) as scratch:
+            scratch.write_text(strict_json({"inv_metric": entries.tolist()}) + "\n", "utf-8")
+
+    def _fit(self) -> tuple[Metric, Sites]:
         if self.metric is None:
             raise InputError(f"{self.name} has no metric to save: {self.error}")
-        is_diagonal = self.stan_metric == "diag_e"
-        entries = self.metric @ ([1.0] * self.family.size) if is_diagonal else self.metric.toarray()
-        with atomic_path(path) as scratch, scratch.open("w", encoding="utf-8") as stream:
-            json.dump({"inv_metric": entries.tolist()}, stream)
-            stream.write("\n")
+        return self.metric, self.sites or Sites.of(None, self.family.size)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,13 +97,34 @@ class DrawsComparison(NamedRows[DrawsRow]):
     names: tuple[str, ...]
     seconds: float
     interrupted: bool = False
+    chains: int = 1
+    has_gradients: bool = False
+    r_hat: float | None = None
+    """The highest split R-hat of any parameter."""
+    effective_size: float | None = None
+    """The least bulk effective sample size of any parameter."""
+    cautions: tuple[str, ...] = ()
+    """Reasons to distrust the advice. They are among its findings too."""
+    remarks: tuple[str, ...] = ()
+    """What was done to the input."""
 
     @property
     def winner(self) -> DrawsRow:
-        """The row with the least storage whose held-out κ is within a factor 2 of the lowest."""
-        lowest = _held_out(self._lowest)
-        good = (row for row in self.rows if _held_out(row) <= WORTHWHILE_GAIN * lowest)
-        return min(good, key=lambda row: row.storage)
+        """The row with the least storage whose √κ × cost of a step is within √2 of the lowest."""
+        allowed = WORTHWHILE_GAIN**0.5 * min(map(_work, self.rows))
+        return min((row for row in self.rows if _work(row) <= allowed), key=lambda row: row.storage)
+
+    @property
+    def gain(self) -> tuple[float, float] | None:
+        """A range for how many times fewer gradients the winner needs than the variances do.
+
+        It is an estimate, and with any caution it reaches down to no gain at all.
+        """
+        ratios = [a / b for a, b in zip(self.rows[0].steps, self.winner.steps, strict=True)]
+        if self.winner is self.rows[0] or not ratios:
+            return None
+        low = min(ratios) / _DOUBLING
+        return min(low, 1.0) if self.cautions else low, max(ratios) * _DOUBLING
 
     @property
     def advice(self) -> str:
@@ -90,6 +139,20 @@ class DrawsComparison(NamedRows[DrawsRow]):
         """Write the winner as the JSON that Stan reads as its `metric_file`."""
         self.winner.save_inv_metric(path)
 
+    def for_numpyro(self) -> dict[str, Any]:
+        """The winner, as in `NUTS(model, **table.for_numpyro())`."""
+        return self.winner.for_numpyro()
+
+    def for_blackjax(self) -> dict[str, Any]:
+        """The winner, as in `blackjax.nuts(log_density, step_size, **table.for_blackjax())`."""
+        return self.winner.for_blackjax()
+
+    def for_cmdstanpy(
+        self, declared: Sequence[str] | None = None, *, arrays: Collection[str] | None = None
+    ) -> dict[str, Any]:
+        """The winner, as in `model.sample(data, **table.for_cmdstanpy())`. See the row's."""
+        return self.winner.for_cmdstanpy(declared, arrays=arrays)
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "draws": self.draws,
@@ -98,6 +161,13 @@ class DrawsComparison(NamedRows[DrawsRow]):
             "rows": [row.to_dict() for row in self.rows],
             "winner": self.winner.to_dict() | {"stan_metric": self.winner.stan_metric},
             "advice": self.advice,
+            "gain": self.gain and dict(zip(("lower", "upper"), self.gain, strict=True)),
+            "cautions": list(self.cautions),
+            "remarks": list(self.remarks),
+            "chains": self.chains,
+            "has_gradients": self.has_gradients,
+            "r_hat": self.r_hat,
+            "effective_size": self.effective_size,
             "interrupted": self.interrupted,
             "seconds": self.seconds,
         }
@@ -109,16 +179,24 @@ class DrawsComparison(NamedRows[DrawsRow]):
     def _findings(self) -> Iterator[str]:
         chosen, usual, lowest = self.winner, self.rows[0], self._lowest
         opening = f"Use {_phrase(chosen)}: its held-out κ is about {_figure(chosen.held_out)}"
-        gain = _held_out(usual) / _held_out(chosen)
-        if gain > WORTHWHILE_GAIN**0.5:
+        if self.gain:
             yield f"{opening}, against {_figure(usual.held_out)} with the variances."
-            yield (
-                "If the posterior is near to Gaussian, that is about "
-                f"{_figure(math.sqrt(gain), 2)} times fewer leapfrog steps."
-            )
         else:
             yield f"{opening}."
-        if any(row.held_out and row.storage > chosen.storage for row in self.rows):
+        yield from self.cautions
+        if self.gain:
+            low, high = (_figure(end, 2) for end in self.gain)
+            yield (
+                f"For each gradient, expect anything up to {high} times the effective draws."
+                if self.cautions
+                else f"For each gradient, expect {low} to {high} times the effective draws."
+            )
+        if _held_out(chosen) > WORTHWHILE_GAIN * _held_out(lowest):
+            yield (
+                f"{shortened(lowest.name)} reaches {_figure(lowest.held_out)}, but is worth the "
+                "cost of its steps only if the model's gradient is slow."
+            )
+        elif any(row.held_out and row.storage > chosen.storage for row in self.rows):
             yield f"No richer metric tried halves its κ; the lowest is {_figure(lowest.held_out)}."
         if _held_out(lowest) > _DISAGREEMENT * (lowest.fitted or math.inf):
             yield (
@@ -127,7 +205,7 @@ class DrawsComparison(NamedRows[DrawsRow]):
             )
         if missing := [shortened(row.name) for row in self.rows if row.error]:
             yield f"There is no figure for {', '.join(missing)}, which might do better."
-        if chosen.stan_metric == "dense_e" and not isinstance(chosen.family, Full):
+        if chosen.stan_metric == "dense_e" and not chosen.family.is_exact:
             yield "Stan has no metric of that form, so for Stan it is saved as a dense one."
         if self.interrupted:
             yield INTERRUPTED
@@ -138,7 +216,9 @@ class DrawsComparison(NamedRows[DrawsRow]):
 
 
 def title(comparison: DrawsComparison) -> str:
-    return f"{comparison.draws:,} draws in {counted(len(comparison.names), 'dimension')}"
+    shape = f"{comparison.draws:,} draws in {counted(len(comparison.names), 'dimension')}"
+    chains = f", from {comparison.chains:,} chains" * (comparison.chains > 1)
+    return shape + chains + ", with gradients" * comparison.has_gradients
 
 
 def figures(row: DrawsRow) -> tuple[str, str, str]:
@@ -150,11 +230,14 @@ def notes(comparison: DrawsComparison) -> Iterator[str]:
         "These are estimates from the draws, not proofs. Held-out κ is for a metric fitted to "
         "one half of the draws, on the other half, with sampling noise taken out of both."
     )
-    yield "The draws must be on the unconstrained scale, as in CmdStan's diagnostic_file."
-    if comparison.draws < 4 * len(comparison.names):
+    sites = comparison[0].sites
+    if not (sites and sites.is_stans_order):
+        yield "The draws must be on the unconstrained scale, as in CmdStan's diagnostic_file."
+    yield from comparison.remarks
+    if comparison.draws < 4 * len(comparison.names) and not comparison.has_gradients:
         yield (
             "With fewer than four draws to a parameter, narrow directions go unseen, and every "
-            "κ may be far higher than shown."
+            "κ may be far higher than shown. Gradients would show them."
         )
     for row in comparison:
         if row.error:
@@ -165,10 +248,14 @@ def _held_out(row: DrawsRow) -> float:
     return row.held_out or math.inf
 
 
+def _work(row: DrawsRow) -> float:
+    return math.sqrt(_held_out(row)) * row.step_cost
+
+
 def _phrase(row: DrawsRow) -> str:
     if row.name == BASELINE:
         return "a diagonal metric with the usual variances"
-    return "a dense metric" if isinstance(row.family, Full) else f"a {shortened(row.name)} metric"
+    return "a dense metric" if row.family.is_exact else f"a {shortened(row.name)} metric"
 
 
 def _figure(value: float | None, digits: int = 3) -> str:

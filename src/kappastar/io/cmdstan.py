@@ -1,23 +1,60 @@
-"""What Stan writes beside the draws of its parameters: warm-up draws, and columns of its own."""
+"""What Stan writes beside the draws of its parameters: settings, warm-up, and its own metric."""
 
 import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
 
 from kappastar.errors import InputError
+from kappastar.linalg.arrays import Array
 
 Line: TypeAlias = tuple[int, str]  # its number in the file, and its text
 
 _END_OF_WARM_UP = "# Adaptation terminated"
 _SETTING = re.compile(r"#\s*(\w+)\s*=\s*(\d{1,12}|true|false)\b")
 _NAME = re.compile(r"\b(?!nan\b|inf\b)[a-z]", re.IGNORECASE)  # only a header has such a word
-# What R's posterior package and ArviZ add to the draws. Stan's own columns end in two underscores.
-_BOOKKEEPING = {".chain", ".iteration", ".draw", "chain", "draw"}
+_METHOD = re.compile(r"#\s*(?:method|algorithm)\s*=\s*(\w+)")
+_NOT_SAMPLING = {
+    "optimize": "a mode",
+    "variational": "draws from an approximation",
+    "pathfinder": "draws from an approximation",
+    "laplace": "draws from an approximation",
+    "generate_quantities": "no parameters",
+    "fixed_param": "parameters that never move",
+}
+_METRIC = re.compile(rb"# (Diagonal e|E)lements of inverse mass matrix:.*\n((?:#[ \t]*-?\d.*\n)+)")
+_NUMBER = re.compile(rb"-?\d+\.?\d*(?:[eE][-+]?\d+)?")
+# With a shorter warm-up Stan has no full window, and its metric says little about the variances.
+_ADAPTED = re.compile(rb"#\s*num_warmup = (?:1[5-9]\d|[2-9]\d\d|\d{4,})\b")
+_KEPT_METRIC = re.compile(rb"#\s*(?:engaged = (?:0|false)|window = 0)\b")
+
+
+class StanMetric(NamedTuple):
+    """The diagonal of the inverse metric in the comments of CmdStan's usual output."""
+
+    variances: Array
+    is_adapted: bool
+
+
+def own_metric(data: bytes) -> StanMetric | None:
+    match = _METRIC.search(data)
+    if match is None:
+        return None
+    rows = [_NUMBER.findall(line) for line in match[2].splitlines()]
+    is_dense = match[1] == b"E"
+    if is_dense and any(len(row) != len(rows) for row in rows):
+        return None
+    diagonal = [row[i] for i, row in enumerate(rows)] if is_dense else rows[0]
+    settings = data[: match.start()]
+    is_adapted = bool(_ADAPTED.search(settings)) and not _KEPT_METRIC.search(settings)
+    return StanMetric(np.array([float(entry) for entry in diagonal]), is_adapted)
 
 
 def after_warm_up(before: Sequence[str], run: list[Line], after: Sequence[str]) -> list[Line]:
     """A run of lines without its warm-up draws, given the comments on either side of it."""
+    _refuse_other_methods(before)
     if after and after[0].startswith(_END_OF_WARM_UP):
         return [line for line in run if _NAME.search(line[1])]
     # Nothing marks the end of warm-up in a diagnostic file, so its draws have to be counted.
@@ -34,14 +71,13 @@ def after_warm_up(before: Sequence[str], run: list[Line], after: Sequence[str]) 
     return header + draws[warm_up:]
 
 
-def parameter_columns(names: Sequence[str]) -> list[int]:
-    kept = [i for i, name in enumerate(names) if not (name.endswith("__") or name in _BOOKKEEPING)]
-    if not kept:
-        raise InputError("there are only the sampler's own columns. Give the parameters too.")
-    # A diagnostic file follows the unconstrained parameters with momenta and gradients.
-    third = kept[: len(kept) // 3]
-    diagnostic = [prefix + names[i] for prefix in ("", "p_", "g_") for i in third]
-    return third if diagnostic == [names[i] for i in kept] else kept
+def _refuse_other_methods(comments: Sequence[str]) -> None:
+    for match in filter(None, map(_METHOD.match, comments)):
+        if match[1] in _NOT_SAMPLING:
+            raise InputError(
+                f"it is the output of Stan's `{match[1]}`, which gives {_NOT_SAMPLING[match[1]]}. "
+                "Run `sample` with NUTS and diagnostic_file=…, and give that file."
+            )
 
 
 def _saved(settings: Mapping[str, str], iterations: str) -> int:

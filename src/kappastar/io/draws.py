@@ -1,16 +1,19 @@
 """A sampler's draws, from one file or from one for each chain."""
 
+import math
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from kappastar.errors import InputError
-from kappastar.io.cmdstan import parameter_columns
+from kappastar.io import cmdstan, numpy_files
+from kappastar.io.chains import Chains, from_sites, from_table, joined
 from kappastar.io.contents import Wanted
-from kappastar.io.formats import naming, read_contents
+from kappastar.io.formats import decompressed, naming, parse_contents, read_bytes
 from kappastar.io.read import FilePath, as_dense, as_real
 from kappastar.linalg.arrays import Array
 
@@ -22,42 +25,77 @@ class Draws(NamedTuple):
     names: tuple[str, ...]
 
 
+class DrawsOnFile(Draws):
+    """It unpacks as any `Draws` does, and carries what else the files said for `compare_draws`."""
+
+    chains: Chains | None = None
+
+
 def read_draws(paths: FilePath | Sequence[FilePath], *, key: str | None = None) -> Draws:
     """Read a sampler's draws from one file, or from one file for each chain.
 
-    A file holds an array (draws × parameters, or chains × draws × parameters), a table, or
-    CmdStan's CSV, whose comments, warm-up draws and sampler columns are left out. Columns
-    without names are called x1, x2 and so on.
+    A file holds an array (draws × parameters, or chains × draws × parameters), an .npz with an
+    array for each site, a table, or CmdStan's CSV, whose comments, warm-up draws and sampler
+    columns are left out. Columns without names are called x1, x2 and so on.
     """
     files = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     if not files:
         raise InputError("no file of draws was given. Give one, or one for each chain.")
-    chains = [_read_chain(path, key) for path in files]
-    for path, chain in zip(files, chains, strict=True):
-        if chain.names != chains[0].names:
+    parts = [_read_file(path, key) for path in files]
+    for path, part in zip(files, parts, strict=True):
+        if (part.labels, part.is_stan_diagnostic) != (parts[0].labels, parts[0].is_stan_diagnostic):
             raise InputError(
-                f"{path} and {files[0]} have different columns. Give chains of the same model."
+                f"{path} and {files[0]} have different columns. Give chains of the same model, "
+                "and either CmdStan's diagnostic files or its usual ones."
             )
-    return Draws(np.concatenate([chain.values for chain in chains]), chains[0].names)
+    chains = joined(parts)
+    draws = DrawsOnFile(chains.values, chains.labels)
+    draws.chains = chains
+    return draws
 
 
-def _read_chain(path: FilePath, key: str | None) -> Draws:
+def _read_file(path: FilePath, key: str | None) -> Chains:
     with naming(path):
-        stored, names = read_contents(Path(path), key, Wanted.DRAWS)
-        values = as_dense(as_real(stored))
-        if values.ndim not in (1, 2, 3):
+        data = decompressed(read_bytes(Path(path)))
+        chains = (None if key else _sites(data)) or _table(Path(path).name, data, key)
+        if not np.isfinite(chains.values).all():
+            row, column = np.argwhere(~np.isfinite(chains.values))[0]
             raise InputError(
-                f"it holds an array of shape {values.shape}. Save draws × parameters, or "
-                "chains × draws × parameters."
-            )
-        values = values.reshape(-1, values.shape[-1] if values.ndim > 1 else 1)
-        names = names or tuple(f"x{number}" for number in range(1, values.shape[1] + 1))
-        kept = parameter_columns(names)
-        draws = Draws(values[:, kept], tuple(names[column] for column in kept))
-        if not np.isfinite(draws.values).all():
-            row, column = np.argwhere(~np.isfinite(draws.values))[0]
-            raise InputError(
-                f"draw {row + 1:,} of {draws.names[column]!r} is {draws.values[row, column]}. "
+                f"draw {row + 1:,} of {chains.labels[column]!r} is {chains.values[row, column]}. "
                 "Remove that draw or that column."
             )
-        return draws
+        return chains
+
+
+def _table(name: str, data: bytes, key: str | None) -> Chains:
+    stored, names = parse_contents(name, data, key, Wanted.DRAWS)
+    values = as_dense(as_real(stored))
+    if values.ndim not in (1, 2, 3):
+        raise InputError(
+            f"it holds an array of shape {values.shape}. Save draws × parameters, or "
+            "chains × draws × parameters."
+        )
+    metric = cmdstan.own_metric(data) if names else None
+    return replace(from_table(values, names), stan_metrics=(metric,) if metric else ())
+
+
+def _sites(data: bytes) -> Chains | None:
+    """The arrays of an .npz that are as long as its largest, unless there is only one."""
+    if not data.startswith(numpy_files.ZIP_MARKS):
+        return None
+    archive = numpy_files.Archive(data)
+    headers = archive.headers
+    shapes = {
+        name: shape for name, (shape, dtype) in headers.items() if dtype.kind in "biuf" and shape
+    }
+    if not shapes or "format" in headers or numpy_files.METRIC_MARK in headers:
+        return None
+    largest = max(shapes.values(), key=math.prod)
+    sites = [name for name, shape in shapes.items() if shape[0] == largest[0]]
+    if len(sites) > 1 or len(largest) > 3:
+        chains = from_sites({name: archive[name] for name in sites})
+    else:
+        chains = _table("", data, sites[0])
+    others = ", ".join(repr(name) for name in headers if name not in sites)
+    remark = f"Left out of the .npz file, as not being draws: {others}."
+    return replace(chains, remarks=(remark,) if others else ())

@@ -47,7 +47,7 @@ def read_contents(path: Path, key: str | None, wanted: Wanted) -> Contents:
 
 
 def parse_contents(name: str, data: bytes, key: str | None, wanted: Wanted) -> Contents:
-    data = _decompressed(data)
+    data = decompressed(data)
     if data[_TAR_MARK] == b"ustar":
         name, data = _tar_member(data, key, wanted)
         key = None
@@ -90,7 +90,7 @@ def _read_within_limit(stream: IO[bytes]) -> bytes:
     return data.getvalue()
 
 
-def _decompressed(data: bytes) -> bytes:
+def decompressed(data: bytes) -> bytes:
     for mark, (kind, open_compressed) in _COMPRESSIONS.items():
         if data.startswith(mark):
             with reading(kind), open_compressed(BytesIO(data)) as stream:
@@ -117,7 +117,7 @@ def _tar_member(data: bytes, key: str | None, wanted: Wanted) -> tuple[str, byte
         limits.check_bytes(member.size)
         stream = archive.extractfile(member)
         assert stream is not None
-        return name, _decompressed(stream.read())
+        return name, decompressed(stream.read())
 
 
 def _only(paths: list[PurePosixPath]) -> str | None:

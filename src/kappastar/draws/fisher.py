@@ -1,0 +1,210 @@
+"""The member Σ of a family with the least Fisher divergence, mean(xᵀΣ⁻¹x + gᵀΣg).
+
+Among all matrices that is the geometric mean of the draws' covariance and the inverse of the
+gradients'. For a Gaussian, d + 1 pairs in general position give it exactly, however badly the chain
+has mixed. A ridge on both covariances, once a diagonal has scaled them, pulls the fit towards that
+diagonal, and so defines it for any number of pairs.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy.linalg
+
+from kappastar.draws.coupling import correlated_blocks
+from kappastar.draws.pairs import Pairs
+from kappastar.draws.shrinkage import principal_axes
+from kappastar.errors import InputError
+from kappastar.families import Diagonal, ExpFamily, Family, FamilyMetric, Metric
+from kappastar.families.cluster import Cluster
+from kappastar.families.lowrank import Corrected, with_correction
+from kappastar.families.slots import Slot
+from kappastar.linalg.arrays import Array, cholesky
+from kappastar.linalg.budget import Budget, cost
+
+# A correction is sought among this many directions, or twice its rank. The work is their cube.
+SEARCHED_DIRECTIONS = 256
+# An alternation ends once a sweep gains less than this share of the divergence.
+_SETTLED, _MOST_SWEEPS = 1e-3, 20
+# Adding less than this share of a block's largest variance would not outweigh its rounding.
+_LEAST_RIDGE = 1e-13
+# Enough to keep a block from fitting a handful of pairs exactly.
+_MILD_RIDGE = 0.1
+
+
+def check_pair_fit(family: Family) -> None:
+    if not isinstance(base_of(family), ExpFamily | Cluster):
+        raise InputError(
+            f"{family} has no fit from gradients. Choose a diagonal, block, cluster, Kronecker, "
+            "low-rank or full family"
+        )
+    family.check_fits()
+
+
+def base_of(family: Family) -> Family:
+    """The family without its low-rank correction, if it has one."""
+    return family.base if isinstance(family, Corrected) else family
+
+
+def rank_of(family: Family) -> int:
+    return family.rank if isinstance(family, Corrected) else 0
+
+
+class Fitter:
+    """Fits to one set of pairs. Families that differ only in rank share nearly all of the work."""
+
+    def __init__(self, pairs: Pairs, budget: Budget | None = None) -> None:
+        self.pairs = pairs
+        self.budget = budget or Budget()
+        self._members: dict[tuple[Family, float], FamilyMetric] = {}
+        self._subspaces: dict[tuple[FamilyMetric, int], _Subspace] = {}
+        self._clusters: dict[Family, ExpFamily] = {}
+
+    def fit(self, family: Family, ridge: float) -> Metric:
+        """The base is fitted first, and any correction to what it leaves."""
+        base, rank = self._base(base_of(family), ridge), rank_of(family)
+        if not isinstance(family, Corrected):
+            return base
+        key = base, max(SEARCHED_DIRECTIONS, 2 * rank)
+        if key not in self._subspaces:
+            self._subspaces[key] = _Subspace(*key, self.pairs, self.budget)
+        return self._subspaces[key].corrected(rank, ridge)
+
+    def fit_jointly(self, family: Family, ridge: float) -> Metric:
+        """Like `fit`, but a diagonal and its correction are fitted in turn until they settle.
+
+        Alone, the diagonal takes on part of each long direction, which no low rank can undo.
+        """
+        metric, rank = self.fit(family, ridge), rank_of(family)
+        # A higher rank would leave too little of the pairs to fit the diagonal to.
+        if not (0 < 4 * rank <= self.pairs.count and base_of(family).is_diagonal):
+            return metric
+        base, whitened = self._base(base_of(family), ridge), self.pairs.whitened(metric)
+        for _ in range(_MOST_SWEEPS):
+            if self.budget.expired:
+                break
+            rest = _member(Diagonal(family.size), whitened, ridge)
+            base = FamilyMetric(base.family, [base.frame[0] * rest.frame[0]])
+            subspace = _Subspace(base, max(SEARCHED_DIRECTIONS, 2 * rank), self.pairs, self.budget)
+            trial, before = subspace.corrected(rank, ridge), whitened.divergence()
+            whitened = self.pairs.whitened(trial)
+            if whitened.divergence() < before:
+                metric = trial
+            if whitened.divergence() > (1 - _SETTLED) * before:
+                break
+        return metric
+
+    def _blocks(self, width: int) -> ExpFamily:
+        """Draws show the blocks with a long direction, and gradients those with a stiff one."""
+        found = [correlated_blocks(A, width) for A in (self.pairs.G, self.pairs.X)]
+        return min(
+            found, key=lambda b: self.pairs.whitened(self._base(b, _MILD_RIDGE)).divergence()
+        )
+
+    def _base(self, family: Family, ridge: float) -> FamilyMetric:
+        if isinstance(family, Cluster):
+            if family not in self._clusters:
+                self._clusters[family] = self._blocks(family.width)
+            family = self._clusters[family]
+        assert isinstance(family, ExpFamily)
+        key = family, ridge if family.widest_block > 1 else 0.0
+        if key not in self._members:
+            widest = family.widest_block
+            self.budget.charge(cost(calls=5, flops=self.pairs.size * widest * 30 * widest))
+            self._members[key] = _member(family, self.pairs, ridge)
+        return self._members[key]
+
+
+def _member(family: ExpFamily, pairs: Pairs, ridge: float) -> FamilyMetric:
+    """Each slot has a closed form given the others. Only Kronecker factors need a second sweep."""
+    frame, last = family.identity(), math.inf
+    for _ in range(_MOST_SWEEPS):
+        for i, slot in enumerate(family.slots):
+            frame[i] = slot.identity()
+            others = pairs if family.is_linear else pairs.whitened(FamilyMetric(family, frame))
+            frame[i] = _slot_frame(slot, others, ridge)
+        metric = FamilyMetric(family, frame)
+        if family.is_linear:
+            break
+        divergence = pairs.whitened(metric).divergence()
+        if divergence > (1 - _SETTLED) * last:
+            break
+        last = divergence
+    return FamilyMetric(family, frame)
+
+
+def _slot_frame(slot: Slot, pairs: Pairs, ridge: float) -> Array:
+    A, B = slot.marginal(pairs.X) / slot.copies, slot.marginal(pairs.G) / slot.copies
+    spread, stiffness = np.einsum("caa->ca", A), np.einsum("caa->ca", B)
+    if not (spread.all() and stiffness.all()):
+        raise InputError("a parameter or its gradient never changes. Remove it, or draw for longer")
+    scaling = (stiffness**0.25 / spread**0.25)[:, None, :]
+    if slot.size == 1:
+        return scaling
+    outer = scaling * scaling.mT
+    return _mean_frame(A * outer, B / outer, ridge) * scaling
+
+
+def _mean_frame(A: Array, B: Array, ridge: float) -> Array:
+    """A frame T of the geometric mean of A and B⁻¹, each with the ridge: T A Tᵀ = T⁻ᵀ B T⁻¹.
+
+    The SVD of a product of Cholesky factors never squares their condition numbers.
+    """
+    largest = np.maximum(A, B).max(axis=(-2, -1), keepdims=True)
+    shift = np.maximum(ridge, _LEAST_RIDGE * A.shape[-1] * largest) * np.eye(A.shape[-1])
+    root_a, root_b = cholesky(A + shift), cholesky(B + shift)
+    left, values, _ = np.linalg.svd(root_b.mT @ root_a)
+    return (root_b @ left).mT / np.sqrt(values)[..., None]
+
+
+@dataclass(frozen=True, eq=False)
+class _Spectrum:
+    """The fit among all matrices, in a base's frame: Σ = bulk · (I + U(Λ − I)Uᵀ)."""
+
+    bulk: float
+    axes: Array
+    values: Array
+    """Λ, farthest from 1 first."""
+
+
+class _Subspace:
+    """The directions in which pairs whitened by a base are widest or stiffest."""
+
+    def __init__(self, base: FamilyMetric, width: int, pairs: Pairs, budget: Budget) -> None:
+        self.base, self.width, self.budget = base, width, budget
+        self.pairs = pairs.whitened(base)
+        self._spectra: dict[float, _Spectrum] = {}
+
+    def corrected(self, rank: int, ridge: float) -> Metric:
+        if ridge not in self._spectra:
+            self._spectra[ridge] = self._spectrum(ridge)
+        spectrum = self._spectra[ridge]
+        return with_correction(self.base.family, rank).member(
+            self.base.scaled(spectrum.bulk),
+            spectrum.axes[:, :rank],
+            spectrum.values[:rank] ** -0.5 - 1,
+        )
+
+    @cached_property
+    def _basis(self) -> Array:
+        size, count = self.pairs.size, self.pairs.count
+        if size <= min(self.width, 2 * count):
+            return np.eye(size)
+        self.budget.charge(cost(flops=4 * size * count * min(size, count)))
+        leading = [principal_axes(A.T)[:, : self.width // 2] for A in (self.pairs.X, self.pairs.G)]
+        return scipy.linalg.qr(np.hstack(leading), mode="economic")[0]
+
+    @cached_property
+    def _covariances(self) -> tuple[Array, Array]:
+        X, G = self._basis.T @ self.pairs.X, self._basis.T @ self.pairs.G
+        return X @ X.T, G @ G.T
+
+    def _spectrum(self, ridge: float) -> _Spectrum:
+        self.budget.charge(cost(calls=5, flops=50 * self._basis.shape[1] ** 3))
+        _, scales, axes = np.linalg.svd(_mean_frame(*self._covariances, ridge))
+        logs = -2 * np.log(scales)
+        bulk = float(np.median(logs))
+        order = np.argsort(-abs(logs - bulk), kind="stable")
+        return _Spectrum(math.exp(bulk), self._basis @ axes[order].T, np.exp(logs[order] - bulk))

@@ -1,0 +1,132 @@
+"""Draws as people hold them in Python. No library of theirs is imported to recognise them."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from kappastar.errors import InputError
+from kappastar.io.chains import Chains, from_sites, from_table
+from kappastar.io.draws import Draws
+
+# PyMC and nutpie can store the first beside the second.
+_GROUPS = ("unconstrained_posterior", "posterior")
+
+
+def as_chains(
+    draws: Any, gradients: Any, names: Sequence[str] | None, chains: int | None
+) -> Chains:
+    if chains is not None and not (isinstance(chains, Integral) and chains > 0):
+        raise InputError(f"chains must be how many there are, not {chains!r}")
+    found = _converted(draws, names, chains)
+    if gradients is not None:
+        found = replace(found, gradients=_matched(_converted(gradients, None, chains), found))
+    count, known = len(found.chain), int(found.chain.max()) + 1
+    if chains is None or chains == known:
+        return found
+    if known > 1 or count % chains:
+        raise InputError(
+            f"{count:,} draws in {known} chains do not make chains={chains}. Correct it"
+        )
+    return replace(found, chain=np.arange(count) // (count // chains))
+
+
+def _converted(given: Any, names: Sequence[str] | None, chains: int | None) -> Chains:
+    if isinstance(given, str | os.PathLike):
+        raise InputError("the draws are a file's name. Read it with kappastar.io.read_draws")
+    if isinstance(given, Draws):
+        found = getattr(given, "chains", None) or from_table(_as_array(given.values), given.names)
+    elif hasattr(given, "columns"):
+        return _from_frame(given, names)
+    elif hasattr(given, "groups"):
+        found = _from_inference_data(given)
+    elif hasattr(given, "data_vars"):
+        found = _from_dataset(given)
+    elif hasattr(given, "dims"):
+        found = _from_dataset(given.to_dataset(name=given.name or "x"))
+    elif isinstance(given, Mapping):
+        found = from_sites(given, chains)
+    else:
+        return from_table(_as_array(given), names)
+    if names is not None and len(names) != len(found.labels):
+        raise InputError(
+            f"there are {len(found.labels)} parameters but {len(names)} names. Give one for each"
+        )
+    return found if names is None else replace(found, names=tuple(map(str, names)))
+
+
+def _as_array(draws: Any) -> Any:
+    try:
+        array = draws.toarray() if scipy.sparse.issparse(draws) else np.asarray(draws)
+    except ValueError:
+        raise InputError("the chains differ in length; stack them with numpy.vstack") from None
+    if array.ndim not in (1, 2, 3) or array.size == 0:
+        raise InputError(
+            f"the draws have shape {array.shape}. Give draws × parameters, "
+            "chains × draws × parameters, a dict of arrays, or ArviZ's InferenceData"
+        )
+    return array
+
+
+def _from_frame(frame: Any, names: Sequence[str] | None) -> Chains:
+    found = from_table(_as_array(frame), frame.columns if names is None else names)
+    levels = getattr(getattr(frame, "index", None), "names", ())
+    if "chain" not in levels:
+        return found
+    if others := set(levels) - {"chain", "draw"}:
+        raise InputError(
+            f"the frame has a row for each {min(map(str, others))!r} of each draw. Give the "
+            "dataset that it was made from"
+        )
+    chain = np.unique(frame.index.get_level_values("chain"), return_inverse=True)[1]
+    return replace(found, chain=chain)
+
+
+def _from_inference_data(data: Any) -> Chains:
+    """ArviZ's InferenceData, or an xarray DataTree, of which a node may be the draws itself."""
+    group = next((group for group in _GROUPS if group in data), None)
+    if group is None and not getattr(data, "data_vars", None):
+        raise InputError("the InferenceData has no posterior group. Give that of a sampler's run")
+    found = _from_dataset(data[group] if group else data)
+    if "sample_stats" in data and "diverging" in data["sample_stats"]:
+        return replace(found, divergences=int(data["sample_stats"]["diverging"].sum()))
+    return found
+
+
+def _from_dataset(dataset: Any) -> Chains:
+    if "sample" in dataset.dims:  # arviz.extract stacks the chains and the draws
+        dataset = dataset.unstack("sample")
+    lead = [dim for dim in ("chain", "draw") if dim in dataset.dims]
+    sites = {}
+    for name, variable in dataset.data_vars.items():
+        if not {"draw", *lead} <= set(variable.dims):
+            raise InputError(
+                f"{name!r} has the dimensions {variable.dims}. Name those of the run 'chain' and "
+                "'draw', and drop any variable that was not drawn"
+            )
+        values = variable.transpose(*lead, ...).to_numpy()
+        sites[name] = values if "chain" in lead else values[None]
+    return from_sites(sites, dataset.sizes.get("chain", 1))
+
+
+def _matched(gradients: Chains, draws: Chains) -> Any:
+    """The gradients in the draws' columns: by name if both have names, and else by position."""
+    if gradients.values.shape != draws.values.shape:
+        raise InputError(
+            "there are {:,} draws of {:,} parameters, but {:,} gradients of {:,}. Give the "
+            "gradient at each draw, and leave out whatever is not sampled".format(
+                *draws.values.shape, *gradients.values.shape
+            )
+        )
+    if not (gradients.names and draws.names) or gradients.names == draws.names:
+        return gradients.values
+    where = {name: column for column, name in enumerate(gradients.names)}
+    if where.keys().isdisjoint(draws.names):
+        return gradients.values
+    for name in (name for name in draws.names if name not in where):
+        raise InputError(f"there is no gradient for {name!r}. Name the gradients as the draws")
+    return gradients.values[:, [where[name] for name in draws.names]]

@@ -1,0 +1,121 @@
+"""Warm-up inside a compiled sampler: it keeps a window of pairs, and calls out to refit."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.infer.hmc_util import dual_averaging
+
+from kappastar.draws.warmup import Schedule, refit
+from kappastar.families import Family, Metric
+from kappastar.numpyro.roots import Root, Roots
+
+_restart_averaging, _average = dual_averaging()
+
+
+class Window(NamedTuple):
+    """The latest draws, each in the row of its number modulo the capacity."""
+
+    draws: Any
+    gradients: Any
+    diverged: Any
+
+
+class AdaptState(NamedTuple):
+    step_size: Any
+    root: Root
+    averaging: Any
+    window: Window
+    refits: Any
+    """How many windows gave a metric. Each of the others left the previous one in place."""
+
+
+class Adaptation:
+    def __init__(
+        self,
+        schedule: Schedule,
+        families: Sequence[Family],
+        start: Metric,
+        dtype: Any,
+        *,
+        gradient_cost: float,
+        target_accept_prob: float | None,
+    ) -> None:
+        """With no families the metric is kept, and with no target the step size."""
+        self.schedule, self.families = schedule, families
+        self.refits = schedule.refits if families else []
+        self.roots = Roots([start.family, *families], dtype)
+        self.first_root = self.roots.packed(start, start.family)
+        self.gradient_cost, self.target = gradient_cost, target_accept_prob
+
+    def begun(self, step_size: jax.Array) -> AdaptState:
+        rows = self.schedule.capacity if self.refits else 1
+        empty = jnp.zeros((rows, self.roots.size), self.roots.dtype)
+        window = Window(empty, empty, jnp.zeros(rows, bool))
+        root = jax.tree.map(jnp.asarray, self.first_root)
+        return AdaptState(
+            step_size, root, _restart_averaging(jnp.log(step_size)), window, jnp.int32(0)
+        )
+
+    def depth(self, done: jax.Array, usual: jax.Array) -> jax.Array:
+        until, depth = self.schedule.short_trajectories
+        return jnp.where(done < until, jnp.minimum(depth, usual), usual) if self.refits else usual
+
+    def updated(
+        self, state: AdaptState, done: jax.Array, latest: Window, accept_prob: jax.Array
+    ) -> AdaptState:
+        """The state after draw number `done`, from 0. Warm-up's end freezes the root and step."""
+        row = done % len(state.window.draws)
+        state = state._replace(
+            window=jax.tree.map(lambda rows, new: rows.at[row].set(new), state.window, latest)
+        )
+        if self.target is not None:
+            state = self._step_size_updated(state, done, self.target - accept_prob)
+        if not self.refits:
+            return state
+        # Under vmap a `cond` would call out at every draw. A loop runs only while a chain needs it,
+        # provided that the call depends on what the loop carries: XLA would otherwise hoist it.
+        due = jnp.where(jnp.isin(done + 1, jnp.array(self.refits)), done + 1, 0)
+        return jax.lax.while_loop(
+            lambda carry: carry[0] > 0,
+            lambda carry: (jnp.zeros_like(due), self._refitted(carry[1], carry[0])),
+            (due, state),
+        )[1]
+
+    def _step_size_updated(self, state: AdaptState, done: jax.Array, miss: jax.Array) -> AdaptState:
+        averaging, last = _average(miss, state.averaging), self.schedule.iterations - 1
+        limits = np.finfo(state.step_size.dtype)
+        step_size = jnp.exp(jnp.where(done == last, averaging[1], averaging[0]))
+        step_size = jnp.clip(step_size, limits.tiny, limits.max)
+        return state._replace(
+            step_size=jnp.where(done <= last, step_size, state.step_size), averaging=averaging
+        )
+
+    def _refitted(self, state: AdaptState, count: jax.Array) -> AdaptState:
+        shapes = state.root, state.step_size
+        root, step_size = jax.pure_callback(
+            self._fit_on_host, shapes, state.window, count, vmap_method="sequential"
+        )
+        new = state._replace(root=root, refits=state.refits + 1)
+        if self.target is not None:
+            new = new._replace(
+                step_size=step_size, averaging=_restart_averaging(jnp.log(step_size))
+            )
+        is_sound = jnp.array(
+            [jnp.isfinite(A).all() for A in jax.tree.leaves((root, step_size))]
+        ).all()
+        return jax.tree.map(lambda a, b: jnp.where(is_sound, a, b), new, state)
+
+    def _fit_on_host(self, window: Window, count: Any) -> tuple[Root, Any]:
+        """The root and the step size, which is NaN if the window gave no metric."""
+        count = int(np.asarray(count))
+        rows = np.arange(count - self.schedule.window(count), count) % len(window.draws)
+        draws, gradients, diverged = (np.asarray(A)[rows].astype(float) for A in window)
+        found = refit(draws, gradients, diverged, self.families, self.gradient_cost)
+        if found is None:
+            return self.first_root, np.array(np.nan, self.roots.dtype)
+        return self.roots.packed(found.metric, found.family), np.array(
+            found.step_size, self.roots.dtype
+        )

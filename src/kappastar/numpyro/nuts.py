@@ -1,0 +1,235 @@
+"""The kernel. NumPyro sets the model up and builds each trajectory; only the metric is ours."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.infer
+from jax.extend.core import jaxprs_in_params
+from jax.flatten_util import ravel_pytree
+from numpyro.infer.hmc import HMCState
+from numpyro.infer.hmc_util import IntegratorState, build_tree, euclidean_kinetic_energy
+
+from kappastar.draws.fisher import check_pair_fit
+from kappastar.draws.warmup import Schedule, default_families
+from kappastar.errors import InputError
+from kappastar.families import Diagonal, DirectSum, Family, FamilyMetric, Full, Metric, parse_family
+from kappastar.linalg.budget import cost
+from kappastar.numpyro.adaptation import Adaptation, Window
+from kappastar.results.tables import shortened
+
+
+@dataclass(frozen=True)
+class Adapted:
+    """What one chain's warm-up chose."""
+
+    spec: str
+    metric: Metric
+    """The inverse mass matrix. It is for the sites sorted by name, each flattened by rows."""
+    step_size: float
+    refits: int
+    skipped: int
+    """Windows that were stuck, mostly divergent or not finite, and so changed nothing."""
+
+    def __str__(self) -> str:
+        return (
+            f"{shortened(self.spec)} in {self.metric.storage:,} numbers, step size "
+            f"{self.step_size:.3g}; {self.refits} of {self.refits + self.skipped} windows fitted"
+        )
+
+
+class NUTS(numpyro.infer.NUTS):  # type: ignore[misc]
+    """`numpyro.infer.NUTS`, with the metric fitted from warm-up's draws and their gradients.
+
+    families: the specs to choose among. By default these are diagonal, clusters and a Kronecker
+        product for each site with several axes, each with or without a low rank, and full.
+
+    The other arguments are NumPyro's. `inverse_mass_matrix` may also be a `Metric`. `dense_mass`,
+    `regularize_mass_matrix` and `find_heuristic_step_size` steer the adaptation that this one
+    replaces, and have no effect.
+    """
+
+    def __init__(
+        self,
+        *args: Any,
+        families: Iterable[str | Family] | str | Family | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(*args, **options)
+        if self._kinetic_fn is not euclidean_kinetic_energy:
+            raise InputError("a fitted metric needs the usual kinetic energy. Leave out kinetic_fn")
+        if isinstance(families, str | Family):
+            families = [families]
+        self._families = None if families is None else list(families)
+        if self._families == []:
+            raise InputError("there is no family to choose. Name one, or leave out families")
+        # NumPyro is left with a unit diagonal, which is never used.
+        self._inverse_mass_matrix: Any
+        self._start, self._inverse_mass_matrix = self._inverse_mass_matrix, None
+        self._dense_mass = self._find_heuristic_step_size = False
+        self._adaptation: Adaptation | None = None
+
+    def adapted(self, state: HMCState | None) -> list[Adapted]:
+        """The metric and the step size of each chain in `mcmc.last_state`."""
+        if state is None or self._adaptation is None:
+            raise InputError("nothing is adapted yet. Run the MCMC, then give its last_state")
+        adaptation, own = self._adaptation, state.adapt_state
+        chains = jax.device_get((state.i, own.root, own.step_size, own.refits))
+        found = []
+        for chain in np.ndindex(state.i.shape):
+            done, root, step_size, refits = jax.tree.map(lambda A, i=chain: A[i], chains)
+            metric, family = adaptation.roots.unpacked(root)
+            skipped = sum(count <= done for count in adaptation.refits) - refits
+            found.append(Adapted(family.spec, metric, float(step_size), int(refits), int(skipped)))
+        return found
+
+    def init(
+        self,
+        rng_key: jax.Array,
+        num_warmup: int,
+        init_params: Any = None,
+        model_args: tuple[Any, ...] = (),
+        model_kwargs: dict[str, Any] | None = None,
+    ) -> HMCState:
+        state = super().init(rng_key, num_warmup, init_params, model_args, model_kwargs or {})
+        sites = jax.tree.map(lambda A: A[0], state.z) if state.i.ndim else state.z
+        shapes, flat = [jnp.shape(A) for A in jax.tree.leaves(sites)], ravel_pytree(sites)[0]
+        if not flat.size:
+            self._adaptation = None
+            return state
+        gradient = partial(self._energy_and_gradient, sites, model_args, model_kwargs)
+        self._adaptation = Adaptation(
+            Schedule(num_warmup, flat.size),
+            self._candidates(shapes) if self._adapt_mass_matrix else [],
+            _as_metric(self._start, sites, flat.size),
+            flat.dtype,
+            gradient_cost=cost(entries=_entries_touched(jax.make_jaxpr(gradient)(flat).jaxpr)),
+            target_accept_prob=self._target_accept_prob if self._adapt_step_size else None,
+        )
+        return _for_each_chain(self._begun, state)
+
+    def sample(self, state: HMCState, model_args: Any, model_kwargs: Any) -> HMCState:
+        if self._adaptation is None:
+            return super().sample(state, model_args, model_kwargs)
+        return _for_each_chain(partial(self._next, model_args, model_kwargs), state)
+
+    def _candidates(self, shapes: list[tuple[int, ...]]) -> list[Family]:
+        if self._families is None:
+            return default_families(shapes)
+        families = [parse_family(spec, sum(map(math.prod, shapes))) for spec in self._families]
+        for family in families:
+            check_pair_fit(family)
+        return families
+
+    def _begun(self, state: HMCState) -> HMCState:
+        assert self._adaptation
+        own = self._adaptation.begun(state.adapt_state.step_size)
+        if self._start is None and self._adaptation.refits:
+            # At a Gaussian's mode ± 1, the gradient's size is the precision.
+            scale = jnp.maximum(abs(jnp.nan_to_num(ravel_pytree(state.z_grad)[0])), 1) ** -0.5
+            bases = [scale[:, None, None]], *own.root.bases[1:]
+            own = own._replace(root=own.root._replace(bases=bases))
+        return state._replace(adapt_state=own)
+
+    def _energy_and_gradient(
+        self, sites: Any, model_args: Any, model_kwargs: Any, position: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        potential, unravel = self.get_potential_fn(model_args, model_kwargs), ravel_pytree(sites)[1]
+        differentiate = jax.jacfwd if self._forward_mode_differentiation else jax.grad
+        gradient, energy = differentiate(lambda x: (potential(unravel(x)),) * 2, has_aux=True)(
+            position
+        )
+        return energy, gradient
+
+    def _next(self, model_args: Any, model_kwargs: Any, state: HMCState) -> HMCState:
+        """One transition. The momentum is whitened, so its kinetic energy has a unit metric."""
+        adaptation, own = self._adaptation, state.adapt_state
+        assert adaptation
+        times = partial(adaptation.roots.times, own.root)
+        transpose_times = partial(adaptation.roots.transpose_times, own.root)
+
+        def leapfrog(step_size: jax.Array, _: Any, at: IntegratorState) -> IntegratorState:
+            position, momentum, _, (_, force) = at
+            momentum -= step_size / 2 * force
+            position += step_size * times(momentum)
+            energy, gradient = self._energy_and_gradient(
+                state.z, model_args, model_kwargs, position
+            )
+            force = transpose_times(gradient)
+            return IntegratorState(
+                position, momentum - step_size / 2 * force, energy, (gradient, force)
+            )
+
+        rng_key, momentum_key, tree_key = jax.random.split(state.rng_key, 3)
+        (position, unravel), gradient = ravel_pytree(state.z), ravel_pytree(state.z_grad)[0]
+        momentum = jax.random.normal(momentum_key, position.shape, position.dtype)
+        depths, warmup = np.broadcast_to(self._max_tree_depth, 2), adaptation.schedule.iterations
+        depth = adaptation.depth(state.i, jnp.where(state.i < warmup, depths[0], depths[1]))
+        tree = build_tree(
+            leapfrog,
+            euclidean_kinetic_energy,
+            (position, momentum, state.potential_energy, (gradient, transpose_times(gradient))),
+            jnp.ones_like(position),
+            own.step_size,
+            tree_key,
+            max_tree_depth=(depth, int(depths.max())),
+        )
+        accept_prob, gradient = tree.sum_accept_probs / tree.num_proposals, tree.z_proposal_grad[0]
+        latest = Window(tree.z_proposal, gradient, tree.diverging)
+        in_phase = state.i + 1 - jnp.where(state.i < warmup, 0, warmup)
+        return state._replace(
+            i=state.i + 1,
+            z=unravel(tree.z_proposal),
+            z_grad=unravel(gradient),
+            potential_energy=tree.z_proposal_pe,
+            energy=tree.z_proposal_energy,
+            num_steps=tree.num_proposals,
+            accept_prob=accept_prob,
+            mean_accept_prob=state.mean_accept_prob
+            + (accept_prob - state.mean_accept_prob) / in_phase,
+            diverging=tree.diverging,
+            adapt_state=adaptation.updated(own, state.i, latest, accept_prob),
+            rng_key=rng_key,
+        )
+
+
+def _for_each_chain(function: Callable[[HMCState], HMCState], state: HMCState) -> HMCState:
+    return jax.vmap(function)(state) if jnp.ndim(state.i) else function(state)
+
+
+def _entries_touched(program: Any) -> float:
+    """How many numbers a traced function reads and writes, with each pass of a scan counted."""
+    total = 0.0
+    for equation in program.eqns:
+        inner = sum(map(_entries_touched, jaxprs_in_params(equation.params)))
+        own = sum(getattr(value.aval, "size", 0) for value in (*equation.invars, *equation.outvars))
+        total += inner * equation.params.get("length", 1) if inner else own
+    return total
+
+
+def _as_metric(given: Any, sites: Any, size: int) -> Metric:
+    """`inverse_mass_matrix`: a metric, an array, or NumPyro's arrays for tuples of sites."""
+    if isinstance(given, Metric):
+        check_pair_fit(parse_family(given.family, size))
+        return given
+    if not isinstance(given, Mapping):
+        entries = np.ones(size) if given is None else np.asarray(given)
+        return FamilyMetric.from_factors((Full if entries.ndim == 2 else Diagonal)(size), entries)
+    named = [name for names in given for name in names]
+    if not set(named) <= set(sites):
+        raise InputError(
+            f"inverse_mass_matrix is for {', '.join(named)}, but the model samples "
+            f"{', '.join(sites)}. Leave out whatever is not sampled"
+        )
+    ends = np.cumsum([jnp.size(sites[name]) for name in sorted(sites)])
+    where = dict(zip(sorted(sites), np.split(np.arange(size), ends[:-1]), strict=True))
+    blocks = dict(given) | {(n,): np.ones(len(where[n])) for n in sites if n not in named}
+    indices = [np.concatenate([where[name] for name in names]).tolist() for names in blocks]
+    pairs = zip(blocks.values(), indices, strict=True)
+    parts = [(Full if np.ndim(block) == 2 else Diagonal)(len(rows)) for block, rows in pairs]
+    return FamilyMetric.from_factors(DirectSum(*parts, indices=indices), list(blocks.values()))

@@ -1,0 +1,164 @@
+"""Each MCMC takes seconds to compile, so there are few, and each is asked several things."""
+
+import pickle
+from unittest.mock import Mock
+
+import numpy as np
+import pytest
+import scipy.linalg
+from scipy.special import polygamma
+from support import kappa
+
+numpyro = pytest.importorskip("numpyro")
+numpyro.set_host_device_count(2)
+
+# ruff: noqa: E402
+import jax
+import jax.numpy as jnp
+import numpyro.distributions as dist
+from numpyro.infer import MCMC
+
+import kappastar as ks
+from kappastar.draws.fisher import Fitter
+from kappastar.draws.pairs import Pairs
+from kappastar.draws.warmup import Schedule, refit
+from kappastar.errors import InputError
+from kappastar.families import parse_family
+from kappastar.numpyro import NUTS
+from kappastar.numpyro.adaptation import Adaptation, Window
+from kappastar.numpyro.roots import Roots
+
+jax.config.update("jax_disable_most_optimizations", True)  # compiling is most of the time
+
+COUNTS = np.array([3, 7, 4, 6, 5])
+ROWS, COLUMNS = np.eye(2) + 50, np.diag([1e-4, 1, 1e4])
+COVARIANCE = np.kron(ROWS, COLUMNS)
+
+
+def model(counts):
+    rate = numpyro.sample("rate", dist.Gamma(2.0, 1.0))
+    numpyro.deterministic("wait", 1 / rate)
+    numpyro.sample("counts", dist.Poisson(rate), obs=counts)
+    numpyro.sample("B", dist.MatrixNormal(jnp.ones((2, 3)), np.linalg.cholesky(ROWS), COLUMNS**0.5))
+
+
+def test_a_conjugate_model_in_float32_with_vectorised_chains(monkeypatch):
+    refits = Mock(wraps=refit)
+    monkeypatch.setattr("kappastar.numpyro.adaptation.refit", refits)
+    kernel, fields = NUTS(model), ("num_steps", "adapt_state.step_size", "adapt_state.root.gains")
+    sizes = {"num_warmup": 300, "num_samples": 2000, "num_chains": 2}
+    mcmc = MCMC(kernel, chain_method="vectorized", progress_bar=False, **sizes)
+    mcmc.warmup(jax.random.key(0), COUNTS, extra_fields=fields)
+    warmed = kernel.adapted(mcmc.last_state)
+    mcmc.run(jax.random.key(1), COUNTS, extra_fields=fields)
+    draws, extra = mcmc.get_samples(), mcmc.get_extra_fields()
+
+    assert refits.call_count == 2 * len(Schedule(300, 7).refits)
+    assert draws["rate"].dtype == np.float32
+    assert (draws["rate"].mean(), draws["rate"].var()) == pytest.approx((27 / 6, 27 / 36), rel=0.1)
+    white = np.linalg.solve(np.linalg.cholesky(COVARIANCE), np.reshape(draws["B"] - 1, (-1, 6)).T)
+    assert white.mean(axis=1) == pytest.approx(0, abs=0.07)
+    assert np.cov(white) == pytest.approx(np.eye(6), abs=0.12)
+    assert extra["num_steps"].mean() < 8
+    assert len(np.unique(extra["adapt_state.step_size"])) == 2
+
+    exact = scipy.linalg.block_diag(COVARIANCE, polygamma(1, 27))
+    for before, after in zip(warmed, kernel.adapted(mcmc.last_state), strict=True):
+        assert (before.metric.toarray() == after.metric.toarray()).all()
+        assert kappa(exact, after.metric.toarray()) < 1.5
+    data = pytest.importorskip("arviz").from_numpyro(mcmc, log_likelihood=False)
+    assert dict(data.posterior["wait"].sizes) == {"chain": 2, "draw": 2000}
+    assert str(pickle.loads(pickle.dumps(kernel)).adapted(mcmc.last_state)[0]) == str(warmed[0])
+
+
+@pytest.mark.parametrize("chain_method", ["sequential", "parallel"])
+def test_clusters_are_found_and_never_held_as_a_square(chain_method):
+    def potential(x):
+        first, second = x.reshape(2, 40)
+        return 0.5 * jnp.sum(first**2 + 2500 * (second - first) ** 2)
+
+    kernel = NUTS(potential_fn=potential, families=["diagonal", "cluster:2"])
+    sizes = {"num_warmup": 150, "num_samples": 500, "num_chains": 2}
+    mcmc = MCMC(kernel, chain_method=chain_method, progress_bar=False, **sizes)
+    mcmc.run(jax.random.key(0), init_params=np.zeros((2, 80), np.float32))
+    first, second = np.reshape(mcmc.get_samples(), (-1, 2, 40)).transpose(1, 0, 2)
+    assert (first.var(), 2500 * (second - first).var()) == pytest.approx((1, 1), rel=0.05)
+    assert [chain.spec for chain in kernel.adapted(mcmc.last_state)] == ["cluster:2"] * 2
+    assert max(array[0].size for array in jax.tree.leaves(mcmc.last_state.adapt_state.root)) == 160
+
+
+def test_every_root_is_that_of_its_metric(rng):
+    specs = ["scalar", "block:5", "kron:4x6", "cluster:3+lowrank:20", "diagonal+lowrank:2", "full"]
+    families, draws = [parse_family(spec, 24) for spec in specs], rng.standard_normal((200, 24))
+    gradients = (
+        draws @ np.kron(np.eye(12), [[1, 0.9], [0.9, 1]]) + rng.standard_normal((200, 24)) / 9
+    )
+    fitter, roots = Fitter(Pairs.from_rows(draws, gradients)), Roots(families, np.float32)
+
+    @jax.jit
+    def squared(root):
+        return jax.vmap(lambda v: roots.times(root, roots.transpose_times(root, v)))(jnp.eye(24))
+
+    for family in families:
+        metric = fitter.fit(family, 0.1)
+        root = roots.packed(metric, family)
+        assert np.asarray(squared(root)) == pytest.approx(metric.toarray(), abs=1e-4)
+        assert roots.unpacked(root)[0].toarray() == pytest.approx(metric.toarray(), abs=1e-4)
+        assert roots.unpacked(root)[1] == family
+
+
+def test_a_bad_window_leaves_the_previous_metric(rng):
+    diagonal, schedule = parse_family("diagonal", 2), Schedule(12, 2)
+    adaptation = Adaptation(
+        schedule, [diagonal], diagonal.unit(), np.float32, gradient_cost=0, target_accept_prob=None
+    )
+    update = jax.jit(adaptation.updated)
+
+    def after(state, draws, gradients, diverged=False):
+        for done, pair in enumerate(zip(draws, gradients, strict=True)):
+            state = update(state, done, Window(*pair, diverged), 0.8)
+        return state
+
+    draws = rng.standard_normal((12, 2))
+    good = after(adaptation.begun(jnp.float32(1)), draws, -draws / 9)
+    for bad in (0 * draws, 0 * draws), (draws, draws, True), (draws, draws * [1, np.inf]):
+        root = jax.device_get(after(good, *bad).root)
+        assert adaptation.roots.unpacked(root)[0].factors == pytest.approx([9, 9])
+
+
+def test_exports_mean_the_same_to_each_sampler(rng):
+    scales = np.geomspace(0.1, 10, 9)
+    values = rng.multivariate_normal(np.zeros(9), (np.eye(9) + 9) * np.outer(scales, scales), 500)
+    row = ks.compare_draws({"z": values[:, :3], "a": values[:, 3:].reshape(-1, 2, 3)})[2]
+    momentum = rng.standard_normal(9)
+    sites = {"z": momentum[:3], "a": momentum[3:].reshape(2, 3)}
+    energy = pytest.approx(momentum @ (row.metric @ momentum) / 2, rel=1e-4)
+
+    kinetic = numpyro.infer.hmc_util.euclidean_kinetic_energy
+    assert kinetic(row.for_numpyro()["inverse_mass_matrix"], sites) == energy
+    kernel = NUTS(potential_fn=lambda p: p["z"].sum(), **row.for_numpyro())
+    (kept,) = kernel.adapted(kernel.init(jax.random.key(0), 100, sites))
+    flat = np.r_[momentum[3:], momentum[:3]]
+    assert flat @ (kept.metric @ flat) / 2 == energy
+    low_rank = row.for_blackjax()["inverse_mass_matrix"]
+    assert low_rank.U.shape == (9, 1)
+    blackjax = pytest.importorskip("blackjax")
+    assert blackjax.mcmc.metrics.default_metric(low_rank).kinetic_energy(sites) == energy
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"families": "sparse:2"}, "no fit from gradients"),
+        ({"families": "kron:2x2"}, "this one has size 3"),
+        ({"families": []}, "no family"),
+        ({"kinetic_fn": np.sum}, "kinetic_fn"),
+        ({"inverse_mass_matrix": {("wait",): np.ones(1)}}, "the model samples x"),
+        ({"inverse_mass_matrix": -np.ones(3)}, "not positive definite"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(InputError, match=message):
+        NUTS(potential_fn=lambda p: p["x"].sum(), **options).init(
+            jax.random.key(0), 100, {"x": np.ones(3)}
+        )
