@@ -37,3 +37,10 @@ def _exact_frame(metric):
     for slot, stack in zip(metric.family.slots, metric.frame, strict=True):
         T = mpmath.matrix(slot.place(stack, size).toarray().tolist()) * T
     return T
+
+
+def nearby(rng, H, change):
+    """A matrix within this relative change of H, in every direction."""
+    root, E = np.linalg.cholesky(H), rng.standard_normal(H.shape)
+    changed = H + root @ (E + E.T) @ root.T * (change / np.linalg.norm(E + E.T, 2))
+    return (changed + changed.T) / 2

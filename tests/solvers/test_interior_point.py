@@ -4,13 +4,15 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.optimize
-from support import kappa, random_spd
+from support import kappa, nearby, random_spd
 
 import kappastar as ks
 from kappastar.families import parse_family
 from kappastar.io import read_matrix
+from kappastar.linalg.budget import Budget, OutOfTime
 from kappastar.linalg.matrix import spd_matrix
 from kappastar.solvers.blocks import thin_factors
+from kappastar.solvers.dense.newton import step_cost
 from kappastar.solvers.dense.threshold import interior_point
 from kappastar.solvers.iterate import Start
 
@@ -65,6 +67,35 @@ def test_a_warm_start_reaches_the_same_answer_in_fewer_steps(spec, rng):
     cold_steps, cold = until(1e-6, interior_point(matrix, family, 1e-6, 0))
     assert warm.upper == pytest.approx(cold.upper, rel=1e-6)
     assert warm_steps < cold_steps
+
+
+@pytest.mark.parametrize("spec", ["diagonal", "block:3", "kron:6x10"])
+@pytest.mark.parametrize("change", [1e-3, 1e-2])
+@pytest.mark.parametrize("with_witness", [True, False])
+def test_a_start_from_a_nearby_matrix_halves_the_steps(spec, change, with_witness, rng):
+    H, family, tol = random_spd(rng, 60, 1e3), parse_family(spec, 60), 1e-4
+
+    def solve(H, start=None):
+        iterates = enumerate(interior_point(spd_matrix(H), family, tol, 0, start=start))
+        return next((it, steps) for steps, it in iterates if it.width <= tol)
+
+    earlier, changed = solve(H)[0], nearby(rng, H, change)
+    start = Start(earlier.metric, earlier.witness() if with_witness else None)
+    (cold, cold_steps), (warm, warm_steps) = solve(changed), solve(changed, start)
+    assert max(warm.lower, cold.lower) <= min(warm.upper, cold.upper)
+    assert warm_steps <= cold_steps / 2
+
+
+def test_a_step_that_cannot_end_in_time_is_not_begun(rng, monkeypatch):
+    matrix, family, budget = spd_matrix(random_spd(rng, 40)), parse_family("diagonal", 40), Budget()
+    iterates = interior_point(matrix, family, 1e-9, 0, budget)
+    for _ in range(3):
+        next(iterates)
+    monkeypatch.setattr(Budget, "left", step_cost(family) / 2)
+    work = budget.work
+    with pytest.raises(OutOfTime):
+        next(iterates)
+    assert budget.work == work
 
 
 @pytest.mark.parametrize(

@@ -7,17 +7,23 @@ import pytest
 import scipy.linalg
 import scipy.sparse
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
-from support import kappa, random_spd
+from support import kappa, nearby, random_spd
 
 import kappastar as ks
 from kappastar.analysis import routes
+from kappastar.certificates.prover import prove_lower
 from kappastar.errors import InputError
-from kappastar.families import Diagonal, DirectSum, Full, Kronecker
+from kappastar.families import Diagonal, DirectSum, Full, Kronecker, parse_family
 from kappastar.families.probing import estimated_traces
 from kappastar.linalg.budget import Budget, finished
+from kappastar.linalg.extremes import Extremes
 from kappastar.linalg.krylov import Krylov
 from kappastar.linalg.matrix import SPDMatrix, spd_matrix
+from kappastar.solvers.balancing import Columns
+from kappastar.solvers.iterate import Start
 from kappastar.solvers.kronecker import from_products
+from kappastar.solvers.kronecker.compression import Compression
+from kappastar.solvers.kronecker.probes import responses
 
 
 @pytest.fixture
@@ -50,6 +56,27 @@ def planted(rng, shape, threshold):
     return (H + H.T) / 2
 
 
+def layer_curvature(rng, shape, examples):
+    """A mean of outer products of product vectors, as Gauss-Newton curvature is."""
+    rows = np.ones((examples, 1))
+    for length in shape:
+        mixing = rng.standard_normal((length, length)) * 0.5 ** np.arange(length)[:, None]
+        factor = rng.standard_normal((examples, length)) @ mixing
+        rows = (rows[:, :, None] * factor[:, None, :]).reshape(examples, -1)
+    C = rows.T @ rows
+    return C / np.linalg.norm(C, 2)
+
+
+def counted(H, counts):
+    """An operator that adds its products to the last of the counts."""
+
+    def times(X):
+        counts[-1] += X.size // len(H)
+        return H @ X
+
+    return spd_matrix(LinearOperator(H.shape, times, matmat=times, dtype=float))
+
+
 def assert_honest(best, H):
     true = kappa(H, best.metric.toarray())
     assert true == pytest.approx(best.upper, rel=0.05)
@@ -72,10 +99,10 @@ def test_a_planted_threshold_is_bracketed(from_products_only, rng, shape, form):
     [
         (Kronecker(6, 10), 0.8),
         (Kronecker(Diagonal(6), Diagonal(10)), 0.5),
-        (Kronecker(Diagonal(6), Full(10)), 0.1),
+        (Kronecker(Diagonal(6), Full(10)), 0.8),
         (Kronecker(Kronecker(2, 3), 10), 0.5),
         (Kronecker(6, 1, 10), 0.8),
-        (DirectSum(Kronecker(5, 10), Full(10)), 0.0),
+        (DirectSum(Kronecker(5, 10), Full(10)), 0.8),
     ],
     ids=str,
 )
@@ -149,13 +176,8 @@ def test_digits_as_an_operator(from_products_only, shared):
 
 
 def test_the_solver_pauses_every_few_products(rng):
-    H, counts = planted(rng, (10, 12), 30.0), [0]
-
-    def times(X):
-        counts[-1] += X.size // 120
-        return H @ X
-
-    matrix = spd_matrix(LinearOperator(H.shape, times, matmat=times, dtype=float))
+    counts = [0]
+    matrix = counted(planted(rng, (10, 12), 30.0), counts)
     counts.append(0)
     for iterate in from_products(matrix, Kronecker(10, 12), 0.05, 0):
         counts.append(0)
@@ -163,6 +185,92 @@ def test_the_solver_pauses_every_few_products(rng):
             break
     assert len(counts) > 20
     assert max(counts[1:]) <= 16
+
+
+@pytest.mark.parametrize(
+    ("shape", "spec"),
+    [
+        ((5, 14), "kron:5x14"),
+        ((6, 5, 2), "kron:6x5x2"),
+        ((6, 8), "sum(kron:5x8,full:8)"),
+        ((6, 8), "diagonal"),
+        ((6, 8), "kron-diag:6x8"),
+    ],
+)
+def test_a_layer_is_bracketed_within_a_few_products(shape, spec, rng):
+    C = layer_curvature(rng, shape, 12)
+    family = parse_family(spec, len(C))
+    for damping in (1e-2, 1e-4):
+        H, counts = C + damping * np.eye(len(C)), [0]
+        truth, matrix = ks.best(H, family, tol=0.05), counted(H, counts)
+        counts.append(0)
+        for iterate in from_products(matrix, family, 0.05, 0):  # noqa: B007
+            if counts[-1] >= 250:
+                break
+        assert truth.lower**0.5 < prove_lower(matrix, family, iterate.witness(), 0.05).value
+        assert iterate.lower <= truth.upper
+        if spec.startswith("kron:"):
+            assert kappa(H, iterate.metric.toarray()) < np.linalg.cond(H) / 2
+
+
+def test_a_compression_proves_what_it_says_of_a_part_with_shuffled_indices(rng):
+    order = rng.permutation(48)
+    family = DirectSum(Full(8), Kronecker(5, 8), indices=[order[:8], order[8:]])
+    H = 1e-3 * np.eye(48)
+    H[np.ix_(order[8:], order[8:])] += layer_curvature(rng, (5, 8), 6)
+    matrix = spd_matrix(H)
+    probed = finished(responses(family, Extremes(matrix, rng), rng))
+    compression, exact = Compression(matrix, probed, Budget()), ks.best(H, family, tol=1e-3)
+    while compression.next_size < np.inf:
+        bound = finished(compression.grow(1e-3, rng))
+        assert bound.value <= 1.01 * prove_lower(matrix, family, bound.witness(), 0.01).value
+    assert 0.95 * exact.lower <= bound.value <= exact.upper
+
+
+def test_multipliers_that_sweeps_alone_would_not_balance(rng):
+    """P and Q barely link their two blocks, so the factors' moves almost cancel."""
+    mask = scipy.linalg.block_diag(np.ones((3, 4)), np.ones((3, 4))).reshape(-1, 1)
+    V, Y = rng.standard_normal((2, 48, 3)) * (mask + 0.03 * (1 - mask))
+    Y.reshape(6, 8, 3)[:3, 4:] *= 5
+    family = Kronecker(6, 8)
+    cut = finished(Columns(family.unit(), V, V, Y, np.vdot(Y, Y)).bound(1e-3, Budget())).witness()
+    V = family.apply(cut.frame, V)
+    for slot in family.slots:
+        assert slot.marginal(V) / np.vdot(V, V) == pytest.approx(slot.marginal(cut.Y), abs=1e-5)
+
+
+@pytest.mark.parametrize("form", [np.asarray, aslinearoperator], ids=["dense", "operator"])
+@pytest.mark.parametrize("change", [1e-3, 1e-2])
+def test_a_start_from_a_nearby_matrix_halves_the_work(rng, form, change):
+    H, family, tol = sum(kronecker(rng, (8, 12), 30.0) for _ in range(3)), Kronecker(8, 12), 0.02
+
+    def solve(H, start=None):
+        budget = Budget()
+        iterates = from_products(spd_matrix(form(H)), family, tol, 0, budget, start)
+        return next(iterate for iterate in iterates if iterate.width <= tol), budget.work
+
+    earlier, changed = solve(H)[0], nearby(rng, H, change)
+    cold, cold_work = solve(changed)
+    warm, warm_work = solve(changed, Start(earlier.metric, earlier.witness()))
+    assert max(warm.lower, cold.lower) <= min(warm.upper, cold.upper)
+    assert warm_work <= cold_work / 2
+
+
+def test_a_start_from_an_unrelated_matrix_does_no_harm(from_products_only, rng):
+    other, H = planted(rng, (6, 8), 50.0), planted(rng, (6, 8), 5.0)
+    start = ks.best(other, "kron:6x8")
+    best = from_products_only(aslinearoperator(H), "kron:6x8", tol=0.05, start=start)
+    assert best.lower <= 5 <= best.upper <= 1.05 * best.lower
+
+
+def test_digits_closes_without_a_newton_step(shared):
+    with np.load(shared / "learning" / "digits_hessian.npz") as stored:
+        H = stored[stored.files[0]]
+    stages = set()
+    best = ks.best(H, "kron:10x64", progress=lambda progress: stages.add(progress.stage))
+    assert best.status == "converged"
+    assert max(best.lower, 19.938577) <= min(best.upper, 19.938584)
+    assert "interior point" not in stages
 
 
 def test_a_time_limit_of_zero_still_answers(from_products_only, rng):

@@ -127,7 +127,7 @@ def step_cost(family: ExpFamily) -> float:
     """The work of a step: its d × d algebra, and building and factoring the Newton matrix."""
     placed = float(sum(slot.entries * slot.copies for slot in family.slots))
     flops = 11.0 * family.size**3 + 8 * placed**2 + float(family.storage) ** 3 / 3
-    return cost(calls=150, flops=flops)
+    return cost(calls=300, flops=flops)
 
 
 def follow(

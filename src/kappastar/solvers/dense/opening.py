@@ -11,9 +11,10 @@ from kappastar.linalg import dense
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
 from kappastar.linalg.budget import Budget, cost, finished
 from kappastar.linalg.matrix import SPDMatrix
+from kappastar.solvers.balancing import Columns, LowerBound
 from kappastar.solvers.dense.newton import PrimalDual, Program, make_point, step_cost
 from kappastar.solvers.iterate import Iterate, Start
-from kappastar.solvers.multipliers import Columns, LowerBound, Multipliers, witness_columns
+from kappastar.solvers.multipliers import Multipliers, witness_columns
 
 # Beyond this κ at the start, double precision cannot tell the inside of the cone from outside.
 _LARGEST_CONDITION = 1e14

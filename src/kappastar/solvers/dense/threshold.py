@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
@@ -36,11 +37,13 @@ from kappastar.solvers.dense.turning import triangular_turn, turned_metric, turn
 from kappastar.solvers.iterate import Iterate, Start
 from kappastar.solvers.pair import dominated_pair
 
-# The Newton steps from the centre. From a warm start, two settle in and each then gains fourfold.
-TYPICAL_STEPS, _SETTLING_STEPS, _GAIN_PER_STEP = 15, 2, 4
-# A first-order solver hands over once it has spent this share of what Newton steps would cost.
-# That for linear families has most of its gain early; that for Kronecker families keeps its pace.
-_LINEAR_SHARE, _KRONECKER_SHARE = 0.4, 1.0
+# The Newton steps from the centre. A warm start costs a step or two, and each then gains fivefold.
+TYPICAL_STEPS, _OPENING_STEPS, _GAIN_PER_STEP = 15, 1.5, 5
+# The first-order solver for blocks hands over once it has spent this share of what is left to do.
+_FIRST_ORDER_SHARE = 0.4
+# That for Kronecker families slows near this width. It gets the work of this many Newton steps if
+# that is narrow enough, and if not.
+_FIRST_ORDER_WIDTH, _STEPS_TO_FINISH, _STEPS_TO_WARM = 4e-3, 4, 2
 # A warm start that stalls without this gain in the width is followed by a start from the centre.
 _WARM_GAIN = 100
 # Even with no time left, this much work is done for the exact eigenvalues of the first metric.
@@ -89,9 +92,14 @@ def interior_point(
 
 def hand_over_work(family: ExpFamily, width: float, tol: float) -> float:
     """The work after which a first-order solver should hand over a bracket of this width."""
-    warm_steps = _SETTLING_STEPS + math.log(max(width / tol, 1), _GAIN_PER_STEP)
-    share = _LINEAR_SHARE if family.is_linear else _KRONECKER_SHARE
-    return share * (TYPICAL_STEPS if width > WARM_WIDTH else warm_steps) * step_cost(family)
+    if family.is_linear:
+        warm_steps = _OPENING_STEPS + math.log(max(width / tol, 1), _GAIN_PER_STEP)
+        steps = _FIRST_ORDER_SHARE * (TYPICAL_STEPS if width > WARM_WIDTH else warm_steps)
+    elif width > WARM_WIDTH:
+        steps = TYPICAL_STEPS
+    else:
+        steps = _STEPS_TO_FINISH if tol >= _FIRST_ORDER_WIDTH else _STEPS_TO_WARM
+    return steps * step_cost(family)
 
 
 def _measured_only(
@@ -105,7 +113,8 @@ def _improvements(
     best: Iterate, program: Program, first: PrimalDual | None, seed: int, budget: Budget
 ) -> Iterator[Iterate]:
     rng = np.random.default_rng(seed)
-    for point in follow(program, _LeastK(program.family), first, seed, budget):
+    # The first point knows no more than `best` does.
+    for point in islice(follow(program, _LeastK(program.family), first, seed, budget), 1, None):
         with quiet_blas("numpy"):
             best = _with_better_upper(best, program, point, rng)
             best = _with_better_lower(best, program, point, rng)

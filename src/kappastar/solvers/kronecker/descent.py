@@ -6,21 +6,23 @@ marginals have high rank, and it moves hundreds of eigenvalues where Ritz vector
 """
 
 import math
+from collections import deque
 
 import numpy as np
 
 from kappastar.families import FamilyMetric
+from kappastar.families.base import blockwise
 from kappastar.families.slots import Stacks
-from kappastar.linalg.arrays import Array, power
+from kappastar.linalg.arrays import Array, cholesky, power
 from kappastar.linalg.budget import Budget, Task, cost
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.matrix import SPDMatrix
+from kappastar.solvers.balancing import overlap
 from kappastar.solvers.kronecker.samples import Samples, resolving_steps, sample_ends
-from kappastar.solvers.multipliers import overlap
 
 # The first round's step, in log κ, and its power p. Where log κ is below `_FULL_SPREAD`, both are
 # scaled to it, so that κ = 1 is approached at a linear rate.
-_FIRST_STEP, _FIRST_POWER, _FULL_SPREAD = 0.3, 16.0, 1.5
+_FIRST_STEP, _FIRST_POWER, _FULL_SPREAD = 0.2, 16.0, 1.5
 # With age = 1 + rounds/10, the step, p and the length of a Lanczos run go as these powers of it.
 _AGEING_ROUNDS, _STEP_EXPONENT, _POWER_EXPONENT, _LENGTH_EXPONENT = 10, -0.75, 0.65, 0.4
 # Far from the optimum, many rough rounds beat a few exact ones: runs start short, and grow.
@@ -37,12 +39,13 @@ _DAMPING = 0.3
 _AVERAGING_POWER = 3
 # However narrow the bracket at its start, the descent begins no older than this.
 _OLDEST_START = 20.0
-# The work of a round besides its products: mostly two eigendecompositions of each block.
-_FLOPS_PER_CUBE, _CALLS_PER_ROUND = 100, 60
+# The work of a round besides its products: mostly an eigendecomposition of each block.
+_FLOPS_PER_CUBE, _CALLS_PER_ROUND = 30, 40
+_KEPT_SAMPLES = 16
 
 
 class Descent:
-    """Its answer is `average`, a running geodesic mean of the iterates."""
+    """Its answer is `average`, a running mean of the iterates."""
 
     def __init__(
         self,
@@ -54,7 +57,10 @@ class Descent:
     ) -> None:
         """The start is within `width` of the optimum in log κ, so no step need be longer."""
         self._matrix, self._rng, self._budget = matrix, rng, budget
-        self.metric = self.average = start
+        self.metric = self._start = start
+        # The frame relative to the start's, and the mean of its square, which is G⁻¹ in that frame.
+        self._relative = self._mean = start.family.identity()
+        self._latest: deque[tuple[FamilyMetric, Array, Array]] = deque(maxlen=_KEPT_SAMPLES)
         self.rounds = 0
         self.is_rough = True
         """Whether the runs are still too short to see the bottom of the spectrum."""
@@ -68,6 +74,17 @@ class Descent:
         self._longest = _FIRST_LENGTH * self._first_age
         self._last = np.zeros(matrix.size)
 
+    @property
+    def average(self) -> FamilyMetric:
+        return self._start.moved([cholesky(M).mT for M in self._mean])
+
+    def samples(self, metric: FamilyMetric, count: int) -> tuple[Array, Array]:
+        """The latest samples of the two ends, at most this many, in a member's frame."""
+        latest = list(self._latest)[-count:]
+        V = np.column_stack([own.unwhiten(x) for own, x, _ in latest])
+        Y = np.column_stack([own.whiten(y, transpose=True) for own, _, y in latest])
+        return metric.whiten(V), metric.unwhiten(Y, transpose=True)
+
     def round(self) -> Task[None]:
         family, age = self.metric.family, self._first_age + self.rounds / _AGEING_ROUNDS
         samples = yield from self._sample(age**_LENGTH_EXPONENT)
@@ -75,11 +92,13 @@ class Descent:
         X, Y = samples.columns(_FIRST_POWER * age**_POWER_EXPONENT / scale, _SAMPLE_PARTS)
         step = _FIRST_STEP * age**_STEP_EXPONENT * scale / overlap(family)
         change = [_short_exponential(-step * Z) for Z in self._imbalance(X, Y)]
-        self.metric = self.metric.moved(change)
+        self._latest.append((self.metric, X.sum(axis=1), Y.sum(axis=1)))
+        self._relative = blockwise(np.matmul, change, self._relative)
+        self.metric = self._start.moved(self._relative)
         self._kappa, self._last = samples.kappa, (X + Y).sum(axis=1)
         self.rounds += 1
         share = (_AVERAGING_POWER + 1) / (_AVERAGING_POWER + self.rounds)
-        self.average = self.average.towards(self.metric, share)
+        self._mean = blockwise(lambda M, E: M + share * (E.mT @ E - M), self._mean, self._relative)
         cubes = sum(slot.count * slot.size**3 for slot in family.slots)
         self._budget.charge(cost(calls=_CALLS_PER_ROUND, flops=_FLOPS_PER_CUBE * cubes))
         yield

@@ -1,0 +1,52 @@
+"""Starts for H = C + λI with C of low rank, whose partial traces show little but λ."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kappastar.families import ExpFamily, FamilyMetric
+from kappastar.families.slots import Stacks
+from kappastar.linalg.budget import Task
+from kappastar.linalg.extremes import Extremes
+from kappastar.solvers.balancing import overlap
+
+# Beyond this many probes, noise is not what limits the metric.
+_PROBES, _PROBES_AT_ONCE = 16, 8
+# The fewer examples C is made of, the more damping its factors need. These multiples are raced.
+_SOFTENINGS = (2.0, 16.0)
+
+
+@dataclass(frozen=True)
+class Responses:
+    """The marginals of C·z for random z: their eigenvalues, in rising order, and eigenvectors."""
+
+    family: ExpFamily
+    squares: Stacks
+    vectors: Stacks
+    bottom: float
+    top: float
+
+    def starts(self) -> list[FamilyMetric]:
+        return [self.metric(softening) for softening in _SOFTENINGS]
+
+    def metric(self, softening: float = 1.0) -> FamilyMetric:
+        """The marginals' square roots as factors, which share the damping as K-FAC's do."""
+        damping = (softening * self.bottom / self.top) ** (1 / overlap(self.family))
+        frame = []
+        for squares, vectors in zip(self.squares, self.vectors, strict=True):
+            relative = np.maximum(squares, 0) / (squares.max() or 1.0)
+            frame.append(vectors.mT * (np.sqrt(relative) + damping)[..., None] ** -0.5)
+        return self.family.member(frame).scaled(self.top)
+
+
+def responses(family: ExpFamily, plain: Extremes, rng: np.random.Generator) -> Task[Responses]:
+    """`plain` holds the ends of the spectrum of H itself."""
+    bottom, top = plain.bottom.value, plain.top.value
+    marginals = [np.zeros_like(stack) for stack in family.identity()]
+    for _ in range(0, _PROBES, _PROBES_AT_ONCE):
+        Z = rng.standard_normal((family.size, _PROBES_AT_ONCE))
+        W = (plain.matrix @ Z - bottom * Z) / top
+        marginals = [M + slot.marginal(W) for M, slot in zip(marginals, family.slots, strict=True)]
+        yield
+    squares, vectors = zip(*map(np.linalg.eigh, marginals), strict=True)
+    return Responses(family, list(squares), list(vectors), bottom, top)
