@@ -1,6 +1,8 @@
 """What an interior point says about the optimum: its metric's spectrum, and witnesses."""
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import scipy.linalg
@@ -9,6 +11,8 @@ from kappastar.certificates.witnesses import Cut, Pair
 from kappastar.families.base import blockwise
 from kappastar.families.slots import Stacks
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.budget import Budget, finished
+from kappastar.solvers.balancing import Columns
 from kappastar.solvers.dense.newton import PrimalDual, Program
 from kappastar.solvers.pair import dominated_pair
 
@@ -16,6 +20,8 @@ from kappastar.solvers.pair import dominated_pair
 _THIN_RANKS = (2, 4, 8, 16, 32)
 # A short Lanczos run can overestimate a slack's smallest eigenvalue by about this factor.
 _SLACK_SAFETY = 1.25
+# Rebalancing may lose this share of the gap. It cannot be trusted to lose less than the second.
+_LOSS_SHARE, _LEAST_LOSS = 0.2, 3e-8
 
 
 def eigenvalue_range(point: PrimalDual, rng: np.random.Generator) -> tuple[float, float]:
@@ -44,6 +50,28 @@ def cut_witness(program: Program, point: PrimalDual) -> Cut:
     Y = np.tril(point.floor.X_factor)
     frame = program.whole_frame(point)
     return Cut(frame, 1.0, point.K, X / np.linalg.norm(X), Y / np.linalg.norm(Y))
+
+
+def balanced_cut(
+    program: Program, point: PrimalDual, budget: Budget
+) -> tuple[float, Callable[[], Cut]]:
+    """The cut of the rebalanced multipliers, which loses only the square of their imbalance."""
+    cut, V = cut_witness(program, point), np.tril(point.ceiling.X_factor)
+    X = cut.X * (point.ceiling_energy / np.vdot(cut.X, V))
+    metric, energy = program.family.member(cut.frame), point.floor_energy / np.trace(point.floor.X)
+    loss = max(_LOSS_SHARE * point.gap, _LEAST_LOSS)
+    bound = finished(Columns(metric, X, V, cut.Y, float(energy)).bound(loss, budget))
+
+    def witness() -> Cut:
+        """With a sandwich, which loses less to rounding than a thin cut does."""
+        thin = bound.witness()
+        assert isinstance(thin, Cut)
+        change = blockwise(np.matmul, thin.frame, program.family.member(program.origin).root)
+        framed = program.family.congruence(change, program.H)
+        bottom, top = scipy.linalg.eigvalsh(framed)[[0, -1]].tolist()
+        return replace(thin, bottom=bottom, top=top, thin=False)
+
+    return bound.value, witness if bound.value > 1 else lambda: cut
 
 
 def full_pair(program: Program, point: PrimalDual) -> Pair:

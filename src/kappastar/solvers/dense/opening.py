@@ -23,9 +23,11 @@ WARM_WIDTH = 0.05
 # A warm start keeps this share of its bracket's width from each boundary, or more if it must, and
 # spreads this share of each multiplier over all directions.
 _WARM_CLEARANCES, _WARM_SPREAD = (0.3, 1.0, 4.0), 0.2
-# Multipliers for a start of unknown width have this many columns, and take this many rounds or
-# the work of this many Newton steps.
-_COLUMNS, _MOST_ROUNDS, _STEPS_OF_WORK = 64, 60, 2
+# Multipliers for a start of unknown width have this many columns. They rise until they level off,
+# for at most this many rounds or the work of this many Newton steps.
+_COLUMNS, _MOST_ROUNDS, _STEPS_OF_WORK = 64, 60, 4
+# Momentum makes them swing, so they must be level over this many rounds.
+_LEVEL_ROUNDS = 4
 # What balancing may cost their bound, as a share of `tol` and at the least.
 _LOSS_SHARE, _LEAST_LOSS = 0.05, 2e-5
 
@@ -115,9 +117,12 @@ class Opening:
         V, Y = noise if known is None else (known.V, known.Y)
         multipliers = Multipliers(self._matrix, self._metric, V, Y, budget)
         enough = budget.work + _STEPS_OF_WORK * step_cost(family)
-        while True:
+        quotients: list[float] = []
+        for _ in range(_MOST_ROUNDS):
             columns = finished(multipliers.round())
-            if multipliers.rounds == _MOST_ROUNDS or budget.work > enough or budget.expired:
+            quotients = [*quotients[1 - _LEVEL_ROUNDS :], columns.quotient]
+            is_level = len(quotients) == _LEVEL_ROUNDS and np.ptp(quotients) < loss * quotients[0]
+            if is_level or budget.work > enough or budget.expired:
                 break
         bound = finished(columns.bound(loss, budget))
         best = self

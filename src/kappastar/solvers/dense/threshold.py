@@ -17,6 +17,7 @@ from kappastar.linalg.framed import Framed
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.linalg.threads import quiet_blas
 from kappastar.solvers.dense.bounds import (
+    balanced_cut,
     cut_terms,
     cut_witness,
     eigenvalue_range,
@@ -117,7 +118,7 @@ def _improvements(
     for point in islice(follow(program, _LeastK(program.family), first, seed, budget), 1, None):
         with quiet_blas("numpy"):
             best = _with_better_upper(best, program, point, rng)
-            best = _with_better_lower(best, program, point, rng)
+            best = _with_better_lower(best, program, point, rng, budget)
         yield best
 
 
@@ -157,7 +158,7 @@ def _with_better_upper(
 
 
 def _with_better_lower(
-    best: Iterate, program: Program, point: PrimalDual, rng: np.random.Generator
+    best: Iterate, program: Program, point: PrimalDual, rng: np.random.Generator, budget: Budget
 ) -> Iterate:
     family = program.family
     offset, residual = cut_terms(program, point)
@@ -171,6 +172,9 @@ def _with_better_lower(
         thin_bound, pair = thin_pair(program, point, rng)
         if thin_bound > lower:
             lower, found = thin_bound, lambda: pair
+    elif point.gap < min(offset - math.log(max(lower, best.lower)), WARM_WIDTH):
+        balanced = balanced_cut(program, point, budget)
+        lower, found = max((lower, found), balanced, key=lambda bound: bound[0])
     if lower <= best.lower:
         return best
     return replace(best, lower=lower, witness=lambda: _in_triangular_frame(family, found()))

@@ -24,6 +24,8 @@ _LEAST_STAGES, _STAGES_PER_DIGIT = 6, 2
 _LEAST_SHARE = 0.25
 # A measurement is as fine as this share of the bracket, within these limits. The last is finer.
 _ERROR_SHARE, _COARSEST, _FINEST, _LAST_ERROR_SHARE = 0.2, 0.3, 1e-4, 0.05
+# However loose `tol` is, a bracket that meets it has an upper end this accurate.
+_SHARP = 0.03
 # The share of `tol` that the bracket aims for. The proof's rounding needs the rest.
 _GOAL_SHARE = 0.9
 # A start that is this far from its own bound, in log κ, has to race the usual ones.
@@ -70,7 +72,9 @@ class _Stages:
 
     def iterate(self) -> Iterate:
         (metric, extremes), bound = self._race.best, self._bounds.best
-        lower = min(bound.value, extremes.upper)
+        # The caller stops at a narrow bracket, so it sees none until the measurement is sharp.
+        is_sharp = extremes.error <= _SHARP
+        lower = min(bound.value, extremes.upper / (1 if is_sharp else 1 + self._tol))
         return Iterate(metric, *extremes.ends(), lower, bound.witness, self._race.refute)
 
     def run(self, start: Start | None) -> Task[None]:
@@ -176,7 +180,7 @@ class _Stages:
         """To within the goal if that is in reach, and otherwise to a share of the bracket."""
         in_reach = self._width() < (1 - _ERROR_SHARE) * math.log1p(self._goal)
         error = _FINEST if in_reach else self._stage_error()
-        return self._meets_goal(extremes) or extremes.error <= error
+        return extremes.error <= (_SHARP if self._meets_goal(extremes) else error)
 
     def _has_stalled(self, widths: list[float]) -> bool:
         if len(widths) <= _PATIENCE + 1 or (self._descent and self._descent.is_rough):
