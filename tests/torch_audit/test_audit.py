@@ -27,6 +27,7 @@ from kappastar.torch import (
     kfac_metrics,
     optimizer_metric,
 )
+from kappastar.torch.operators import Curvature
 
 
 @pytest.fixture(autouse=True)
@@ -175,7 +176,7 @@ def test_parameters_together_take_their_groups_learning_rates(kind):
 def test_matrix_free_brackets_agree_with_dense_ones(kind, monkeypatch):
     arguments = classifier(kind, dead_input=True)
     (dense,) = audit(*arguments, parameters=["0.weight"], damping=0.01, tol=0.1)
-    monkeypatch.setattr("kappastar.torch.bench.DENSE_LIMIT", 0)
+    monkeypatch.setattr("kappastar.torch.layer.DENSE_LIMIT", 0)
     report = audit(*arguments, parameters=["0.weight"], damping=0.01, tol=0.1, time_limit=None)
     assert "~ marks an estimate" in " ".join(str(report).split())
     for exact, estimated in ((dense.whole, report[0].whole), (dense.active, report[0].active)):
@@ -199,18 +200,74 @@ def test_a_row_keeps_to_its_time_and_says_so():
 def test_the_rows_share_one_time_limit_from_the_smallest_up(monkeypatch):
     clock, allowed = [0.0], {}
 
-    def dawdle(problem, names, reading, kind, damping, tol, seconds):
-        allowed[names[0]] = seconds
-        clock[0] += seconds
+    def dawdle(request, names, reading, budget):
+        allowed[names[0]] = budget.left
+        clock[0] += budget.left
         return SimpleNamespace(name=names[0])
 
     arguments = classifier(optim.Adam)
-    monkeypatch.setattr("time.monotonic", lambda: clock[0])
+    monkeypatch.setattr("time.perf_counter", lambda: clock[0])
     monkeypatch.setattr("kappastar.torch.auditing._row", dawdle)
     report = audit(*arguments, time_limit=30)
     assert clock[0] == pytest.approx(30)
     assert list(allowed) == ["0.bias", "2.bias", "0.weight", "2.weight"]
     assert [row.name for row in report] == ["0.weight", "0.bias", "2.weight", "2.bias"]
+
+
+@pytest.mark.parametrize("seconds_a_product", [0.01, 0.3])
+def test_without_proofs_the_time_limit_holds(seconds_a_product, monkeypatch):
+    model = nn.Sequential(nn.Linear(60, 40), nn.Tanh(), nn.Linear(40, 30))
+    batch = torch.randn(20, 60), torch.randint(30, (20,))
+    optimizer = train(model, optim.Adam(model.parameters()), batch, steps=2)
+    # Only products take time, so that the test does not depend on the machine.
+    clock, multiply = [0.0], Curvature._matmat
+
+    def slowly(operator, X):
+        columns = []
+        for x in X.T:
+            columns.append(multiply(operator, x[:, None]))
+            clock[0] += seconds_a_product
+        return np.hstack(columns)
+
+    monkeypatch.setattr("time.perf_counter", lambda: clock[0])
+    monkeypatch.setattr(Curvature, "_matmat", slowly)
+    report = audit(model, cross_entropy, batch, optimizer, time_limit=3, tol=0.1, prove=False)
+    assert clock[0] <= 6
+    assert len(report) + list(report.skipped.values()).count("out of time") == 4
+    assert len(report) >= (2 if seconds_a_product < 0.1 else 0)
+    assert "Time ran out" in str(report)
+
+
+def test_a_bracket_has_a_flag_for_each_end():
+    proved = Bracket(1.5, 2.0, True, "converged", Diagonal(2))
+    assert isinstance(proved, ks.Bracket)
+    assert (proved.lower_proved, proved.upper_proved, replace(proved, upper=3.0).proved) == (
+        True,
+    ) * 3
+    assert not replace(proved, proved=False).proved
+    half = replace(proved, upper_proved=False)
+    assert (half.lower_proved, half.proved, replace(half, upper=3.0).lower_proved) == (
+        True,
+        False,
+        True,
+    )
+    better = Bracket(1.0, 1.8, False, "estimated", Diagonal(2))
+    assert (proved.capped(better, None).upper, proved.capped(better, None).proved) == (1.8, False)
+
+
+def test_muon_and_adamw_are_audited_together():
+    model, loss_fn, batches, _ = classifier(optim.SGD, dead_input=True)
+    muon = optim.Muon([model[0].weight, model[2].weight])
+    adamw = optim.AdamW([model[0].bias, model[2].bias])
+    for optimizer in (adamw, muon):
+        train(model, optimizer, batches[0], steps=2)
+    report = audit(model, loss_fn, batches, [muon, adamw], tol=0.1)
+    assert (report.optimizer, len(report)) == ("Muon and AdamW", 4)
+    row, H = report["0.weight"], curvature(model, loss_fn, batches, "0.weight")
+    assert_holds(
+        row.whole.optimizer, kappa(H, optimizer_metric(muon, model[0].weight).toarray()), 0.1
+    )
+    assert row.whole.kronecker.lower <= row.whole.own.upper <= row.whole.optimizer.upper
 
 
 def test_a_bias_that_cancels_out_of_attention_is_idle():

@@ -1,9 +1,9 @@
 """The audit: which parameters get a row, and how the rows spend their time."""
 
 import math
-import time
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -12,16 +12,24 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 
 from kappastar.errors import InputError
+from kappastar.families import Metric
+from kappastar.linalg.arrays import Array
+from kappastar.linalg.budget import Budget, OutOfTime
 from kappastar.linalg.memory import memory_limit
 from kappastar.torch.adapters import NoMetricError, Reading
-from kappastar.torch.bench import Bench, Budget
 from kappastar.torch.brackets import Conditioning
+from kappastar.torch.conditioning import Survey
+from kappastar.torch.damping import check_definite, is_definite, spectral_range
+from kappastar.torch.gains import Gains
+from kappastar.torch.layer import Layer
 from kappastar.torch.loss import LossFunction, MeanLoss, ParameterKey
 from kappastar.torch.operators import DENSE_LIMIT, Curvature, check_curvature
-from kappastar.torch.results import Audit, AuditRow
+from kappastar.torch.results import Audit
+from kappastar.torch.rows import AuditRow
 from kappastar.torch.shapes import Mask, kronecker_family
+from kappastar.torch.shares import Shares
 from kappastar.torch.sources import MetricSource, reading_of, source_name
-from kappastar.torch.spectrum import check_definite, extremes, is_definite
+from kappastar.torch.trials import contenders, try_metrics
 
 Names = tuple[str, ...]
 
@@ -29,10 +37,35 @@ Names = tuple[str, ...]
 _DAMPING_FACTORS = (0.1, 10.0)
 # Those rounds need only a verdict, whose rule turns on factors of 2.
 _ROUGH_TOL = 0.1
-# Shares of a row's time: for the verdict, for all the weights, and for each other damping.
-_VERDICT_SHARE, _WHOLE_SHARE, _DAMPING_SHARE = 4, 2.5, 1
+# Shares of a row's time: for all the weights, the fits, the active weights, and each other damping.
+_WHOLE_SHARE, _FITS_SHARE, _ACTIVE_SHARE, _DAMPING_SHARE = 3.5, 1, 2.5, 1.5
+# Without proofs, no step begins after this multiple of the time limit, so that the last ends
+# within twice the limit.
+_CUTOFF = 1.3
+# The share of the time for a first look at every row's Hessian.
+_FIRST_LOOK_SHARE = 0.2
 # The matrix-free solvers and their certificates hold up to about this many vectors.
 _WORKING_VECTORS = 300
+
+
+@dataclass(frozen=True)
+class _Request:
+    """What all the rows of an audit share."""
+
+    loss: MeanLoss
+    held_out: MeanLoss | None
+    kind: str
+    damping: float
+    tol: float
+    prove: bool
+    cutoff: Budget
+
+    def curvature(self, names: Names) -> Curvature:
+        if self.cutoff.expired:
+            raise OutOfTime
+        operator = Curvature.of(self.loss, names, self.kind)
+        operator.cutoff = self.cutoff
+        return operator
 
 
 def audit(
@@ -47,41 +80,59 @@ def audit(
     tol: float = 1e-2,
     time_limit: float | None = 45.0,
     seed: int = 0,
+    held_out: Iterable[Any] | None = None,
+    prove: bool = True,
 ) -> Audit:
-    """For each parameter: is the optimiser held back by its family, or by its estimate?
+    """For each parameter: what another metric would gain, and what holds the optimiser back.
 
-    `batches` yields pairs (inputs, targets), and `loss_fn(model(inputs), targets)` is a batch's
-    mean loss. `kind` and `damping` are as for `curvature`. In the optimiser's place may stand a
-    dict from parameter names to metrics, or a function from a parameter to its metric.
+    `batches` yields pairs (inputs, targets) or dicts with "labels", and `loss_fn(model(inputs),
+    targets)` is a batch's mean loss. Real decreases are measured on the `held_out` batches, or
+    without those on the same ones. `kind` and `damping` are as for `curvature`. In the optimiser's
+    place may stand a list of optimisers, a dict from parameter names to metrics, or a function
+    from a parameter to its metric.
 
     `parameters` lists the rows; an entry that is itself a list audits those parameters together.
     By default each trainable parameter that has a metric gets a row. `time_limit` is in seconds
-    for the whole call, and `tol` is the wanted width of the brackets.
+    for the whole call, and `tol` is the wanted width of the brackets. Every row is finished
+    and proved, however late; with `prove=False` the limit holds, and late rows are skipped.
 
     Model, optimiser and random state are left as they were, after an error too.
     """
-    began = time.monotonic()
     check_curvature(kind, damping)
     if not isinstance(tol, Real) or not 0 < tol < math.inf:
         raise InputError(f"tol must be a finite number above 0, not {tol!r}")
     if time_limit is not None and not (isinstance(time_limit, Real) and time_limit > 0):
         raise InputError(f"time_limit must be a number of seconds above 0, not {time_limit!r}")
+    budget = Budget(time_limit)
+    cutoff = budget.unlimited() if prove else budget.share(_CUTOFF)
     loss = MeanLoss(model, loss_fn, batches, seed)
+    apart = None if held_out is None else MeanLoss(model, loss_fn, held_out, seed)
+    request = _Request(loss, apart, kind, float(damping), tol, bool(prove), cutoff)
     readings, skipped = _select(loss, optimizer, parameters)
     if kind == "hessian":
-        # Fail before the long work, and with one damping that suits every row.
-        ends = {_label(names): extremes(Curvature.of(loss, names, kind)) for names in readings}
-        check_definite(ends, kind, damping)
-    shares = {names: math.sqrt(loss.size_of(names)) for names in readings}
-    budget = Budget((time_limit or math.inf) - (time.monotonic() - began), sum(shares.values()))
+        _check_every_hessian(request, readings, budget.share(_FIRST_LOOK_SHARE))
+    weights = {names: math.sqrt(loss.size_of(names)) for names in readings}
+    shares, found = Shares(budget, sum(weights.values())), {}
     # Small rows go first, since they finish early and leave their time to the large ones.
-    found = {}
-    for names, share in sorted(shares.items(), key=lambda item: item[1]):
-        with _threads_for(loss.size_of(names)):
-            seconds = budget.take(share)
-            found[names] = _row(loss, names, readings[names], kind, float(damping), tol, seconds)
-    rows = tuple(found[names] for names in readings)
-    return Audit(source_name(optimizer), kind, float(damping), loss.examples, rows, skipped)
+    for names in sorted(weights, key=weights.__getitem__):
+        try:
+            with _threads_for(loss.size_of(names)):
+                found[names] = _row(request, names, readings[names], shares.take(weights[names]))
+        except OutOfTime:
+            skipped[_label(names)] = "out of time"
+    rows = tuple(found[names] for names in readings if names in found)
+    counts = loss.examples, rows, skipped, apart.examples if apart else 0
+    return Audit(source_name(optimizer), kind, float(damping), *counts)
+
+
+def _check_every_hessian(request: _Request, rows: Iterable[Names], budget: Budget) -> None:
+    """Fail before the long work, and with one damping that suits every row."""
+    ends = {}
+    for names in rows:
+        if request.prove or not budget.expired:
+            with suppress(OutOfTime):
+                ends[_label(names)] = spectral_range(request.curvature(names))
+    check_definite(ends, request.kind, request.damping)
 
 
 def _threads_for(size: int) -> AbstractContextManager[object]:
@@ -139,50 +190,71 @@ def _label(names: Names) -> str:
     return " + ".join(names)
 
 
-def _row(
-    loss: MeanLoss,
-    names: Names,
-    reading: Reading,
-    kind: str,
-    damping: float,
-    tol: float,
-    seconds: float,
-) -> AuditRow:
-    began = time.monotonic()
+def _row(request: _Request, names: Names, reading: Reading, budget: Budget) -> AuditRow:
+    loss, kind, damping, tol = request.loss, request.kind, request.damping, request.tol
     shapes = tuple(tuple(loss.parameters[name].shape) for name in names)
-    operator = Curvature.of(loss, names, kind)
-    bench = Bench(operator, reading, kronecker_family(shapes), seconds, loss.seed)
-    check_definite({_label(names): bench.ends}, kind, damping)
-    idle, note = bench.idle, reading.note
-    if idle.all():
+    operator, kronecker = request.curvature(names), kronecker_family(shapes)
+    layer = Layer.of(operator, budget, loss.seed, request.prove)
+    check_definite({_label(names): layer.ends}, kind, damping)
+    idle = operator.unused() | (False if reading.unseen is None else reading.unseen)
+    note, has_gradient = reading.note, not idle.all()
+    if not has_gradient:
         idle, note = ~idle, "none of its weights gets a gradient"
     others = [float(f"{factor * damping:.12g}") for factor in _DAMPING_FACTORS if damping]
     variants: dict[float, Conditioning | None] = dict.fromkeys(others)
-    others = [other for other in others if is_definite(bench.ends, other)]
-    shares = _VERDICT_SHARE + _WHOLE_SHARE * bool(idle.any()) + _DAMPING_SHARE * len(others)
-    budget = Budget(seconds - (time.monotonic() - began), shares)
+    others = [other for other in others if is_definite(layer.ends, other)]
+    later = _FITS_SHARE + _ACTIVE_SHARE * bool(idle.any()) + _DAMPING_SHARE * len(others)
+    shares, survey = Shares(budget, _WHOLE_SHARE + later), Survey(layer, reading, kronecker)
 
-    def measured(
-        how: Callable[..., Conditioning], value: float, wanted: Mask, width: float, share: float
-    ) -> Conditioning | None:
-        """None if the products reveal negative curvature that the first look at them missed."""
-        try:
-            return how(value, wanted, width, budget.take(share))
-        except (np.linalg.LinAlgError, InputError) as error:
-            if "definite" not in str(error):
-                raise
-            return None
-
-    # The verdict comes first, so that no other round's overrun can starve it.
-    whole = active = measured(bench.measure, damping, ~idle, tol, _VERDICT_SHARE)
-    if idle.any():
-        whole = measured(bench.measure, damping, np.ones_like(idle), tol, _WHOLE_SHARE)
-    if whole is None or active is None:
+    gains = None
+    try:
+        with _indefinite_as_error():
+            whole = active = survey.measure(
+                damping, np.ones_like(idle), tol, shares.take(_WHOLE_SHARE)
+            )
+            with suppress(OutOfTime):
+                if has_gradient:
+                    metrics = contenders(
+                        layer, reading, kronecker, whole, damping, shares.take(_FITS_SHARE)
+                    )
+                    gains = _gains(request, names, metrics, layer, operator.gradient(), ~idle)
+            if idle.any():
+                active = survey.measure(damping, ~idle, tol, shares.take(_ACTIVE_SHARE))
+    except np.linalg.LinAlgError:
         raise InputError(
             f"the {kind} curvature of {_label(names)} is still indefinite or singular with "
             f"damping={damping:g}. Raise the damping"
-        )
+        ) from None
     for other in others:
-        variants[other] = measured(bench.settle, other, ~idle, max(tol, _ROUGH_TOL), _DAMPING_SHARE)
-    elapsed = time.monotonic() - began
-    return AuditRow(_label(names), shapes, whole, active, idle, variants, note, elapsed)
+        with suppress(np.linalg.LinAlgError), _indefinite_as_error():
+            variants[other] = survey.settle(
+                other, ~idle, max(tol, _ROUGH_TOL), shares.take(_DAMPING_SHARE)
+            )
+    return AuditRow(
+        _label(names), shapes, whole, active, idle, variants, note, budget.seconds, gains
+    )
+
+
+@contextmanager
+def _indefinite_as_error() -> Iterator[None]:
+    """Products can reveal negative curvature that the first look at them missed."""
+    try:
+        yield
+    except InputError as error:
+        if "definite" not in str(error):
+            raise
+        raise np.linalg.LinAlgError from None
+
+
+def _gains(
+    request: _Request,
+    names: Names,
+    metrics: dict[str, Metric],
+    layer: Layer,
+    gradient: Array,
+    active: Mask,
+) -> Gains:
+    real_loss = (request.held_out or request.loss).after_moving(names)
+    held_out = request.held_out.examples if request.held_out else 0
+    H = layer.matrix(active, request.damping)
+    return try_metrics(metrics, H, gradient, active, real_loss, held_out, request.cutoff)

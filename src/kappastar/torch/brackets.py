@@ -1,10 +1,12 @@
 """What an audit measures, and the rule that turns it into a verdict."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from kappastar.analysis.results import ConditionBracket
 from kappastar.families import Family, Metric
+from kappastar.results import bracket as results
 
 Verdict: TypeAlias = Literal["estimate", "family", "neither", "undecided"]
 
@@ -12,14 +14,12 @@ Verdict: TypeAlias = Literal["estimate", "family", "neither", "undecided"]
 WORTHWHILE = 2.0
 
 
-@dataclass(frozen=True)
-class Bracket:
+@dataclass(frozen=True, init=False)
+class Bracket(results.Bracket):
     """Bounds on the κ of one metric, or on the best κ in a family."""
 
-    lower: float
-    upper: float
-    proved: bool
-    """Whether both ends are proved for the curvature as computed. If not, they are estimates."""
+    proved: bool = field(repr=False)
+    """Whether both ends are proved for the curvature as computed. Each has a flag too."""
     status: str
     """As for `kappastar.best`."""
     family: Family
@@ -27,9 +27,57 @@ class Bracket:
     """The metric that attains `upper`. None for the full family, where it is the curvature."""
     certificate: Any = field(default=None, repr=False)
 
+    def __init__(
+        self,
+        lower: float,
+        upper: float,
+        proved: bool,
+        status: str,
+        family: Family,
+        metric: Metric | None = None,
+        certificate: Any = None,
+        *,
+        lower_proved: bool | None = None,
+        upper_proved: bool | None = None,
+    ) -> None:
+        """An end without a flag takes `proved`. Where the flags contradict it, doubt wins."""
+        flags = [proved if flag is None else flag for flag in (lower_proved, upper_proved)]
+        super().__init__(lower, upper, *((False, False) if all(flags) and not proved else flags))
+        vars(self).update(status=status, family=family, metric=metric, certificate=certificate)
+
+    @classmethod
+    def of(
+        cls, found: ConditionBracket, family: Family, metric: Metric, certificate: Any = None
+    ) -> "Bracket":
+        """From a result of `best` or `condition`."""
+        flags = {"lower_proved": found.lower_proved, "upper_proved": found.upper_proved}
+        return cls(
+            found.lower,
+            found.upper,
+            found.proved,
+            found.status,
+            family,
+            metric,
+            certificate,
+            **flags,
+        )
+
+    def capped(self, member: "Bracket", metric: Metric | None) -> "Bracket":
+        """With the upper end of `member` and this metric, if that is the better one."""
+        if self.upper <= member.upper:
+            return self
+        return replace(
+            self,
+            lower=min(self.lower, member.upper),
+            upper=member.upper,
+            proved=self.lower_proved and member.upper_proved,
+            upper_proved=member.upper_proved,
+            metric=metric,
+        )
+
     def to_dict(self) -> dict[str, Any]:
-        ends = {"lower": self.lower, "upper": self.upper, "proved": self.proved}
-        return {**ends, "status": self.status, "family": self.family.spec}
+        names = ("lower", "upper", "proved", "lower_proved", "upper_proved", "status")
+        return {name: getattr(self, name) for name in names} | {"family": self.family.spec}
 
 
 class Gain(NamedTuple):

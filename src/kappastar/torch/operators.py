@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
 from numbers import Real
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array, symmetric_part
+from kappastar.linalg.budget import Budget, OutOfTime
 from kappastar.linalg.memory import require_memory
 from kappastar.torch.isolation import differentiating
 from kappastar.torch.loss import LossFunction, MeanLoss, ParameterKey, Pass
@@ -29,6 +31,8 @@ from kappastar.torch.shapes import Mask
 DENSE_LIMIT = 2048
 # Columns go through the graph together, as many as keep the temporaries near the cache's size.
 _BLOCK_BYTES = 2**25
+# Forming a matrix looks at its pace this many times. The first part includes PyTorch's warm-up.
+_PACE_CHECKS = 16
 # A derivative this far below the largest is what rounding leaves of terms that cancel.
 _CANCELLED = 1e-13
 
@@ -68,13 +72,16 @@ class Curvature(LinearOperator):  # type: ignore[misc]
     """Undamped curvature. It holds its own graphs, so later training does not change it."""
 
     def __init__(self, passes: Sequence[Pass], variables: Sequence[Tensor], kind: str) -> None:
+        self.cutoff = Budget()
+        """Once it has expired, a product raises `OutOfTime`."""
         self._passes = passes
         self._variables = variables
         self._sizes = [variable.numel() for variable in variables]
         size = sum(self._sizes)
         super().__init__(np.float64, (size, size))
         outputs = sum(output.numel() for run in passes for output in run.outputs)
-        self.rank_limit = size if kind == "hessian" else outputs
+        examples = sum(run.size for run in passes)
+        self.rank_limit = {"hessian": size, "gauss-newton": outputs}.get(kind, examples)
         with differentiating():
             check_second_derivatives(passes[0], variables)
             if kind == "gauss-newton":
@@ -88,12 +95,27 @@ class Curvature(LinearOperator):  # type: ignore[misc]
         variables = loss.variables(names)
         return cls(loss.passes(variables), list(variables.values()), kind)
 
-    def toarray(self) -> Array:
-        size = self.shape[0]
+    def toarray(self, budget: Budget | None = None) -> Array:
+        """It raises `OutOfTime` as soon as its pace shows that it would overrun the budget."""
+        size, budget = self.shape[0], budget or Budget()
         require_memory(
             32.0 * size**2, f"the dense curvature of {size:,} weights", "Use dense=False"
         )
-        return symmetric_part(self._matmat(np.eye(size)))
+        H, step = np.eye(size), max(self._block, size // _PACE_CHECKS)
+        for first in range(0, size, step):
+            if budget.seconds * size > budget.time_limit * first > 0:
+                raise OutOfTime
+            H[first : first + step] = self._matmat(H[first : first + step].T).T
+        return symmetric_part(H)
+
+    def gradient(self) -> Array:
+        """That of the mean loss, at the same weights."""
+        with differentiating():
+            slopes = (
+                pullback([run.loss], self._variables)([run.loss.new_tensor(run.share)])
+                for run in self._passes
+            )
+            return reduce(torch.add, map(_flat, slopes)).cpu().numpy()
 
     def unused(self) -> Mask:
         """The weights on which no output of any batch depends, so that they get no gradient."""
@@ -115,6 +137,8 @@ class Curvature(LinearOperator):  # type: ignore[misc]
             # Operations that vmap cannot batch fall back on a loop, and warn that it is slower.
             warnings.filterwarnings("ignore", "There is a performance drop")
             for block in torch.split(vectors, self._block):
+                if self.cutoff.expired:
+                    raise OutOfTime
                 block[:] = (
                     self._times(block[0]) if len(block) == 1 else torch.vmap(self._times)(block)
                 )

@@ -15,12 +15,12 @@ from kappastar.linalg.arrays import Array
 from kappastar.linalg.spectral import checked_target
 from kappastar.results.tables import Grid, Table, shortened
 from kappastar.torch.adapters import NotSteppedError
+from kappastar.torch.damping import check_definite, spectral_range
 from kappastar.torch.loss import LossFunction, MeanLoss, ParameterKey
+from kappastar.torch.numerals import number
 from kappastar.torch.operators import DENSE_LIMIT, Curvature, check_curvature, damped
 from kappastar.torch.shapes import diagonal_metric
 from kappastar.torch.sources import MetricSource, reading_of, source_name
-from kappastar.torch.spectrum import check_definite, extremes
-from kappastar.torch.wording import number
 
 # The projection's residual, which bounds the error of each distance. They are shown to 3 digits.
 _PROJECTION_TOLERANCE = 1e-4
@@ -160,7 +160,7 @@ class Recorder:
 
     def _curvature(self, kind: str) -> Array:
         H = Curvature.of(self._loss, self._names, kind).toarray()
-        check_definite({", ".join(self._names): extremes(H)}, kind, self._damping)
+        check_definite({", ".join(self._names): spectral_range(H)}, kind, self._damping)
         return damped(H, self._damping)
 
     def _snapshot(self, metric: FamilyMetric) -> Snapshot:
@@ -183,7 +183,7 @@ class Recorder:
 
 
 def _as_diagonal(metric: FamilyMetric) -> FamilyMetric:
-    if any(slot.size > 1 for slot in metric.family.slots):
+    if metric.family.widest_block > 1:
         raise InputError(
             f"the metric moved into or out of the family {metric.family}. A path must keep to one"
         )

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from kappastar.io import atomic_path
@@ -10,65 +10,13 @@ from kappastar.report.audit import audit_figure
 from kappastar.report.style import save_figure
 from kappastar.results.json import strict_json
 from kappastar.results.tables import NamedRows, Table
-from kappastar.torch.brackets import Conditioning, Verdict
-from kappastar.torch.shapes import Mask
+from kappastar.torch.rows import AuditRow
 from kappastar.torch.wording import table_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _FORMAT_VERSION = 1
-
-
-@dataclass(frozen=True)
-class AuditRow:
-    """One parameter, or several together."""
-
-    name: str
-    shapes: tuple[tuple[int, ...], ...]
-    whole: Conditioning
-    """The brackets with every weight."""
-    active: Conditioning
-    """The brackets without the idle weights. It is `whole` if there are none."""
-    idle: Mask = field(repr=False)
-    """Flattened: the weights that the batches give no gradient, or the optimiser never saw one."""
-    other_dampings: Mapping[float, Conditioning | None]
-    """`active` at a tenth of the damping and at ten times; None where that is not definite."""
-    note: str | None
-    seconds: float
-
-    @property
-    def verdict(self) -> Verdict:
-        """Whether the "estimate" or the "family" is the limit, "neither", or "undecided"."""
-        return self.active.verdict
-
-    @property
-    def flips(self) -> dict[float, Verdict]:
-        """The other dampings at which the verdict is decided, and decided otherwise."""
-        verdicts = {value: c.verdict for value, c in self.other_dampings.items() if c is not None}
-        same = (self.verdict, "undecided")
-        return (
-            {}
-            if self.verdict == "undecided"
-            else {value: v for value, v in verdicts.items() if v not in same}
-        )
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "shapes": [list(shape) for shape in self.shapes],
-            "weights": self.idle.size,
-            "idle": int(self.idle.sum()),
-            "verdict": self.verdict,
-            "whole": self.whole.to_dict(),
-            "active": self.active.to_dict(),
-            "other_dampings": [
-                {"damping": value, "flips": value in self.flips, "active": c and c.to_dict()}
-                for value, c in self.other_dampings.items()
-            ],
-            "note": self.note,
-            "seconds": self.seconds,
-        }
 
 
 @dataclass(frozen=True, repr=False)
@@ -82,9 +30,21 @@ class Audit(NamedRows[AuditRow]):
     rows: tuple[AuditRow, ...]
     skipped: Mapping[str, str]
     """The parameters that have no row, each with the reason."""
+    held_out: int = 0
+    """How many examples were held out. With none, real decreases are those of the batches."""
+
+    @property
+    def ranking(self) -> tuple[AuditRow, ...]:
+        """The rows that have gains, from the one with the most to gain down."""
+        gains = [(row.gains.to_gain, row) for row in self.rows if row.gains]
+        return tuple(row for _, row in sorted(gains, key=lambda pair: -pair[0]))
 
     def _table(self) -> Table:
-        return table_of(self)
+        title = (
+            f"Audit of {self.optimizer}, for {self.kind} curvature on {self.examples:,} examples "
+            f"with damping {self.damping:g}"
+        )
+        return table_of(title, self.rows, self.ranking, self.skipped, self.examples, self.held_out)
 
     def to_dict(self) -> dict[str, Any]:
         rows = [row.to_dict() for row in self]
@@ -93,6 +53,7 @@ class Audit(NamedRows[AuditRow]):
             **vars(self),
             "rows": rows,
             "skipped": dict(self.skipped),
+            "ranking": [row.name for row in self.ranking],
         }
 
     def to_json(self, path: str | os.PathLike[str] | None = None) -> str:

@@ -16,9 +16,10 @@ from kappastar.families import (
     FamilyMetric,
     Full,
     Kronecker,
+    Metric,
     Scalar,
 )
-from kappastar.linalg.arrays import Array
+from kappastar.linalg.arrays import Array, inverse
 
 Mask: TypeAlias = NDArray[np.bool_]
 
@@ -42,7 +43,7 @@ def sum_of(parts: Sequence[ExpFamily]) -> ExpFamily:
     """The block-diagonal sum, as a plain diagonal family if that is what it comes to."""
     if len(parts) == 1:
         return parts[0]
-    if all(isinstance(part, Diagonal) or part.size == 1 for part in parts):
+    if all(part.is_diagonal or part.size == 1 for part in parts):
         return Diagonal(sum(part.size for part in parts))
     return DirectSum(*parts)
 
@@ -52,28 +53,49 @@ def narrowed(family: Family, wanted: Mask) -> tuple[Family, Mask]:
 
     A Kronecker product can lose only whole rows and columns. Returns those weights too.
     """
-    if isinstance(family, ExpFamily):
-        return _narrowed(family, wanted)
-    return family, np.ones_like(wanted)
+    if wanted.all() or not isinstance(family, ExpFamily):
+        return family, np.ones_like(wanted)
+    metric, kept = narrowed_metric(family.unit(), wanted)
+    return metric.family, kept
 
 
-def _narrowed(family: ExpFamily, wanted: Mask) -> tuple[ExpFamily, Mask]:
-    if isinstance(family, Scalar | Diagonal | Full):
-        return type(family)(int(wanted.sum())), wanted
+def narrowed_metric(metric: Metric, wanted: Mask) -> tuple[Metric, Mask]:
+    """Likewise the principal submatrix of a metric."""
+    if isinstance(metric, FamilyMetric):
+        return _narrowed(metric, wanted)
+    return metric, np.ones_like(wanted)
+
+
+def _narrowed(metric: FamilyMetric, wanted: Mask) -> tuple[FamilyMetric, Mask]:
+    family, count = metric.family, int(wanted.sum())
+    if count == family.size:
+        return metric, wanted
+    if isinstance(family, Scalar):
+        return Scalar(count).member(metric.frame), wanted
+    if isinstance(family, Diagonal):
+        return Diagonal(count).member([metric.frame[0][wanted]]), wanted
+    if isinstance(family, Full):
+        root = np.linalg.qr(metric.root[0][0, wanted].T).R.T
+        return Full(count).member([inverse(root[None])]), wanted
     if isinstance(family, Kronecker):
         grid = wanted.reshape(family.shape)
         unfolded = (np.moveaxis(grid, i, 0).reshape(n, -1) for i, n in enumerate(grid.shape))
         slices = [rows.sum(axis=1) > 0 for rows in unfolded]
-        parts, masks = zip(*map(_narrowed, family.parts, slices), strict=True)
-        return product_of(parts), ~on_any_axis([~mask for mask in masks])
+        parts, masks = zip(*map(_narrowed, _parts(metric, family.parts), slices), strict=True)
+        return product_metric(parts), ~on_any_axis([~mask for mask in masks])
     if isinstance(family, DirectSum) and family.order is None:
         kept, remaining = np.zeros_like(wanted), []
-        for part, indices in zip(family.parts, family.index_lists, strict=True):
+        for part, indices in zip(_parts(metric, family.parts), family.index_lists, strict=True):
             if wanted[indices].any():
                 smaller, kept[indices] = _narrowed(part, wanted[indices])
                 remaining.append(smaller)
-        return sum_of(remaining), kept
-    return family, np.ones_like(wanted)
+        return sum_metric(remaining), kept
+    return metric, np.ones_like(wanted)
+
+
+def _parts(metric: FamilyMetric, families: Sequence[ExpFamily]) -> list[FamilyMetric]:
+    stacks = iter(metric.frame)
+    return [family.member([next(stacks) for _ in family.slots]) for family in families]
 
 
 def on_any_axis(flags: Sequence[Mask]) -> Mask:
@@ -89,9 +111,15 @@ def product_metric(factors: Sequence[FamilyMetric]) -> FamilyMetric:
     return FamilyMetric(family, frame).scaled(scale)
 
 
+def sum_metric(blocks: Sequence[FamilyMetric]) -> FamilyMetric:
+    """The block-diagonal metric."""
+    family, frame = sum_of([b.family for b in blocks]), [T for b in blocks for T in b.frame]
+    return family.member([np.concatenate(frame)] if family.is_diagonal else frame)
+
+
 def diagonal_metric(entries: Array) -> FamilyMetric:
     return FamilyMetric.from_factors(Diagonal(entries.size), entries.ravel())
 
 
 def identity_metric(size: int) -> FamilyMetric:
-    return FamilyMetric.from_factors(Scalar(size), 1.0)
+    return Scalar(size).unit()

@@ -9,12 +9,12 @@ import torch
 from torch.optim import Optimizer
 
 from kappastar.errors import InputError
-from kappastar.families import Diagonal, DirectSum, ExpFamily, FamilyMetric, Full, Metric, as_metric
+from kappastar.families import Diagonal, ExpFamily, FamilyMetric, Full, Metric, as_metric
 from kappastar.linalg.arrays import Array
 from kappastar.torch.adapters import NoMetricError, Reading, read, to_array
 from kappastar.torch.loss import MeanLoss
 from kappastar.torch.rotated import RotatedMetric
-from kappastar.torch.shapes import identity_metric, product_metric, sum_of
+from kappastar.torch.shapes import identity_metric, product_metric, sum_metric, sum_of
 
 MetricSource: TypeAlias = (
     Optimizer | Sequence[Optimizer] | Mapping[Any, Any] | Callable[[torch.Tensor], Any]
@@ -137,5 +137,4 @@ def _block_diagonal(metrics: Sequence[Metric]) -> FamilyMetric:
     members = [metric for metric in metrics if isinstance(metric, FamilyMetric)]
     if len(members) < len(metrics):
         raise InputError("low-rank metrics cannot be joined. Audit those parameters apart")
-    family, frame = sum_of([m.family for m in members]), [T for m in members for T in m.frame]
-    return FamilyMetric(family, frame if isinstance(family, DirectSum) else [np.concatenate(frame)])
+    return sum_metric(members)

@@ -1,63 +1,71 @@
-"""An audit as a table, with each verdict's reason in a sentence."""
+"""An audit as tables, with each row's advice and verdict in sentences."""
 
 import math
-from collections.abc import Callable, Iterator
-from decimal import Decimal
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping, Sequence
 
 from kappastar.results.tables import Grid, Table, shortened
 from kappastar.torch.brackets import WORTHWHILE, Bracket, Conditioning, Gain
+from kappastar.torch.gains import MARGIN, Gains, Trial
+from kappastar.torch.numerals import number
+from kappastar.torch.rows import AuditRow
 
-if TYPE_CHECKING:
-    from kappastar.torch.results import Audit, AuditRow
-
-_HEADER = ("parameter", "limit", "none", "optimiser", "best own", "best diag", "best kron")
+_GAINS_HEADER = ("parameter", "metric", "share, 1", "share, 10", "real, 1", "real, 10")
+_KAPPA_HEADER = ("κ", "limit", "none", "optimiser", "best own", "best diag", "best kron")
+_TRIALS = {
+    "optimizer": "optimiser",
+    "unpreconditioned": "none",
+    "own_fit": "own, fit",
+    "own": "own, least κ",
+    "diagonal_fit": "diag, fit",
+    "diagonal": "diag, least κ",
+    "kronecker_fit": "kron, fit",
+    "kronecker": "kron, least κ",
+}
+_OPENINGS = {
+    "estimate": "the estimate is the limit",
+    "family": "the family is the limit",
+    "undecided": "the brackets leave it open",
+}
 # A bracket that is narrower than this prints as one number, and a wide one with fewer digits.
 _NARROW, _WIDE = 1.05, 1.3
 # Enough for encoder.layers.11.self_attn.out_proj.weight, whose middle tells it from the others.
 _LONGEST_NAME = 56
+# With this many weights to an example, even ten outputs each cannot give the curvature full rank.
+_WEIGHTS_TO_AN_EXAMPLE = 10
 _CAUTION = "κ is local, depends on the damping, and does not by itself predict training speed."
 
 
-def table_of(audit: "Audit") -> Table:
-    title = (
-        f"κ of each parameter under {audit.optimizer}, for {audit.kind} curvature on "
-        f"{audit.examples:,} examples with damping {audit.damping:g}"
-    )
-    lines = [line for row in audit for line in _lines(row)]
-    notes = [f"{row.name}: {' '.join(_sentences(row))}" for row in audit]
-    for reason in dict.fromkeys(audit.skipped.values()):
-        names = [name for name, its_reason in audit.skipped.items() if its_reason == reason]
-        notes.append(f"Skipped {', '.join(names)}: {reason}.")
-    if any(b.status == "time_limit" for row in audit for b in row.active.brackets.values()):
-        notes.append("Time ran out. For narrower brackets, raise time_limit or name fewer rows.")
-    legend = ""
-    if any(row.idle.any() for row in audit):
-        legend += "Idle weights get no gradient, and verdicts leave them out. "
-    proved = all(row.whole.proved and row.active.proved for row in audit)
-    legend += f"One number stands for a bracket within {_NARROW - 1:.0%}. "
-    legend += "Every bracket in the table is proved. " if proved else "~ marks an estimate. "
-    return Table(title, [Grid(_HEADER, lines, 2)], notes, legend + _CAUTION)
+def table_of(
+    title: str,
+    rows: Sequence[AuditRow],
+    ranking: Sequence[AuditRow],
+    skipped: Mapping[str, str],
+    examples: int,
+    held_out: int,
+) -> Table:
+    gains = Grid(_GAINS_HEADER, [line for row in ranking for line in _gain_lines(row)], 2)
+    kappas = Grid(_KAPPA_HEADER, [line for row in rows for line in _kappa_lines(row)], 2)
+    in_order = [*ranking, *(row for row in rows if not row.gains)]
+    notes = [f"{row.name}: {' '.join(_sentences(row))}" for row in in_order]
+    notes += _remarks(rows, skipped, examples)
+    legend = [_gains_legend(held_out)] if ranking else []
+    legend += [_kappa_legend(rows)] if rows else []
+    return Table(title, [grid for grid in (gains, kappas) if grid.lines], notes, legend)
 
 
-def number(value: float, rounding: Callable[[Decimal], int] = round, digits: int = 3) -> str:
-    """Such as 19.9, 8500 or 1.6e6."""
-    if value == 0 or not math.isfinite(value):
-        return f"{value:g}"
-    exact = Decimal(repr(float(value)))
-    step = Decimal(10) ** (exact.adjusted() + 1 - digits)
-    rounded = (rounding(exact / step) * step).normalize()
-    return f"{rounded:f}" if -4 < rounded.adjusted() < 4 else f"{rounded:e}".replace("+", "")
+def _gain_lines(row: AuditRow) -> Iterator[list[str]]:
+    assert row.gains
+    name, shown = shortened(row.name, _LONGEST_NAME), set()
+    for key, trial in row.gains.trials.items():
+        if id(trial.metric) not in shown:
+            shown.add(id(trial.metric))
+            label = _TRIALS[key] + (" *" if key == row.gains.choice else "")
+            shares = (f"{share:.1%}" for share in (trial.one_step, trial.ten_steps))
+            yield [name, label, *shares, *map(number, (trial.real_one_step, trial.real_ten_steps))]
+            name = ""
 
 
-def _span(bounds: Bracket | Gain) -> str:
-    if bounds.upper <= _NARROW * bounds.lower:
-        return number(math.sqrt(bounds.lower * bounds.upper))
-    digits = 3 if bounds.upper < _WIDE * bounds.lower else 2
-    return f"{number(bounds.lower, math.floor, digits)}–{number(bounds.upper, math.ceil, digits)}"
-
-
-def _lines(row: "AuditRow") -> Iterator[list[str]]:
+def _kappa_lines(row: AuditRow) -> Iterator[list[str]]:
     verdict = row.verdict + ("*" if row.flips else "")
     yield [shortened(row.name, _LONGEST_NAME), verdict, *_cells(row.whole)]
     if row.idle.any():
@@ -68,11 +76,22 @@ def _cells(found: Conditioning) -> list[str]:
     return [("" if b.proved else "~") + _span(b) for b in found.brackets.values()]
 
 
-def _sentences(row: "AuditRow") -> Iterator[str]:
+def _span(bounds: Bracket | Gain) -> str:
+    if bounds.upper <= _NARROW * bounds.lower:
+        return number(math.sqrt(bounds.lower * bounds.upper))
+    digits = 3 if bounds.upper < _WIDE * bounds.lower else 2
+    return f"{number(bounds.lower, math.floor, digits)}–{number(bounds.upper, math.ceil, digits)}"
+
+
+def _sentences(row: AuditRow) -> Iterator[str]:
     found = row.active
-    yield _reason(found)
+    if row.gains:
+        yield _advice(row.gains)
+    yield f"By κ, {_reason(found)}"
+    if row.gains:
+        yield from _disagreement(row.gains, found)
     if not found.proved and found.verdict != "undecided":
-        yield "This rests on estimates."
+        yield "These κ are estimates."
     for damping, other in row.other_dampings.items():
         if damping in row.flips:
             yield f"* With damping {damping:g} the verdict flips to {row.flips[damping]}."
@@ -84,19 +103,115 @@ def _sentences(row: "AuditRow") -> Iterator[str]:
         yield f"Note: {row.note}."
 
 
+def _advice(gains: Gains) -> str:
+    chosen, present = gains.trials[gains.choice], gains.trials["optimizer"]
+    if gains.advice == "keep":
+        if max(trial.decrease for trial in gains.trials.values()) <= gains.noise:
+            return "keep the metric. No metric lowers the real loss by more than noise."
+        return "keep the metric. No other lowers the real loss clearly further."
+    opening = {
+        "unpreconditioned": "try dropping the metric",
+        "estimate": "try a better estimate in the same family",
+        "family": "try another family",
+    }[gains.advice]
+    return (
+        f"{opening}. The real loss falls by {number(chosen.decrease)} with "
+        f"{_described(gains.choice, chosen)}, and by {number(present.decrease)} with the "
+        "optimiser's."
+    )
+
+
+def _described(name: str, trial: Trial) -> str:
+    if name in ("optimizer", "unpreconditioned"):
+        return "the optimiser's metric" if name == "optimizer" else "plain gradient steps"
+    spec = shortened(trial.metric.family.spec, 40)
+    return f"the {spec} fit" if name.endswith("_fit") else f"the {spec} metric of least κ"
+
+
+def _disagreement(gains: Gains, found: Conditioning) -> Iterator[str]:
+    """Where the metric that κ favours gains less than the chosen one, or no more than now."""
+    tried = {name: b for name, b in found.brackets.items() if name in gains.trials}
+    name = min(tried, key=lambda name: tried[name].upper)
+    favourite, chosen = gains.trials[name], gains.trials[gains.choice]
+    promised = found.optimizer.lower / tried[name].upper
+    if gains.advice == "keep" and promised >= WORTHWHILE:
+        yield (
+            f"κ disagrees: it is {number(promised)} times smaller with "
+            f"{_described(name, favourite)}."
+        )
+    elif chosen.decrease > max(MARGIN * favourite.decrease, favourite.decrease + gains.noise):
+        yield (
+            f"κ disagrees: it favours {_described(name, favourite)}, with which the loss falls by "
+            f"{number(favourite.decrease)}."
+        )
+
+
 def _reason(found: Conditioning) -> str:
     if found.verdict == "neither":
-        return f"κ is below {WORTHWHILE:g}, so there is little to gain."
-    opening = {
-        "estimate": "the estimate is the limit",
-        "family": "the family is the limit",
-        "undecided": "the brackets leave it open",
-    }[found.verdict]
+        return f"which is below {WORTHWHILE:g}, there is little to gain."
+    present, plain = found.optimizer, found.unpreconditioned
+    if present.upper == math.inf:
+        return "nothing is known yet, since the optimiser's bracket has no upper end."
     estimate = f"A perfect estimate would gain {_span(found.estimate_gain)}×"
-    if found.family_gain.upper <= _NARROW:
-        return f"{opening}. {estimate}, and no other family here does better."
-    others = (b for b in (found.diagonal, found.kronecker) if b is not found.own)
-    rival = shortened(min(others, key=lambda b: (b.upper, b.lower)).family.spec, 40)
+    if found.own is present:
+        estimate = "A scalar leaves nothing to estimate"
+    elif present.lower >= WORTHWHILE * plain.upper and plain.upper <= WORTHWHILE * found.own.upper:
+        # That gain would only undo the optimiser's own metric.
+        estimate = (
+            "Plain SGD has a smaller κ than the optimiser, and about the least found in its family"
+        )
+    opening, rival = _OPENINGS[found.verdict], _rival(found)
+    if rival is None and found.verdict == "family":
+        # Nothing is left to blame the family for, unless it is not being H itself.
+        opening = "no structured family here does better than its own"
+    if rival is None:
+        return f"{opening}. {estimate}."
+    further = Gain(max(1.0, found.own.lower / rival.upper), found.own.upper / rival.lower)
     return (
-        f"{opening}. {estimate}, and the best {rival} metric a further {_span(found.family_gain)}×."
+        f"{opening}. {estimate}. The best {shortened(rival.family.spec, 40)} metric beats the "
+        f"family's best by {_span(further)}×."
     )
+
+
+def _rival(found: Conditioning) -> Bracket | None:
+    """The best other family, if it may do better. For a vector "kronecker" is H, and no rival."""
+    others = [b for b in (found.diagonal, found.kronecker) if not b.family.is_exact]
+    others = [b for b in others if b is not found.own and _NARROW * b.lower < found.own.upper]
+    return min(others, key=lambda b: (b.upper, b.lower), default=None)
+
+
+def _remarks(rows: Sequence[AuditRow], skipped: Mapping[str, str], examples: int) -> Iterator[str]:
+    starved = [row for row in rows if (~row.idle).sum() >= _WEIGHTS_TO_AN_EXAMPLE * examples]
+    if starved:
+        yield (
+            f"There are far fewer examples ({examples:,}) than weights in "
+            f"{', '.join(row.name for row in starved)}. There κ says more of the damping and the "
+            "sample than of the model, and a fitted metric may only fit the sample."
+        )
+    for reason in dict.fromkeys(skipped.values()):
+        names = [name for name, its_reason in skipped.items() if its_reason == reason]
+        yield f"Skipped {', '.join(names)}: {reason}."
+    late = any(b.status == "time_limit" for row in rows for b in row.active.brackets.values())
+    if late or "out of time" in skipped.values():
+        yield "Time ran out. For narrower brackets, raise time_limit or name fewer rows."
+
+
+def _gains_legend(held_out: int) -> str:
+    where = f"on {held_out:,} held-out examples"
+    if not held_out:
+        where = "on the same batches, which flatters a fitted metric (give held_out)"
+    return (
+        "Parameters are ranked by what is to gain, and * marks the metric to use. After 1 and 10 "
+        "steps, share is that of the local quadratic's attainable decrease, and real is the fall "
+        f"of the loss {where}. The advice rests on the mean of the two falls."
+    )
+
+
+def _kappa_legend(rows: Sequence[AuditRow]) -> str:
+    legend = ""
+    if any(row.idle.any() for row in rows):
+        legend += "Idle weights get no gradient, and verdicts and steps leave them out. "
+    proved = all(row.whole.proved and row.active.proved for row in rows)
+    legend += f"One κ stands for a bracket within {_NARROW - 1:.0%}. "
+    legend += "Every bracket in the table is proved. " if proved else "~ marks an estimate. "
+    return legend + _CAUTION

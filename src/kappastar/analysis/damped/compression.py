@@ -1,112 +1,67 @@
-"""Quick metrics and lower bounds for C + λI, from one set of products with C that serves every λ.
-
-An audit needs a dozen brackets of each parameter, which is more than a full search can give a
-large one in its time.
-"""
+"""Metrics and lower bounds for C + λI, from one set of products with C that serves every λ."""
 
 from collections.abc import Iterator
-from functools import cached_property, reduce
+from functools import reduce
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
 from kappastar.analysis.best import best
-from kappastar.families import DirectSum, ExpFamily, FamilyMetric, Full, Kronecker
-from kappastar.families.slots import Slot
+from kappastar.families import DirectSum, ExpFamily, FamilyMetric, Kronecker
 from kappastar.linalg.arrays import Array, Indices, symmetric_part
-from kappastar.linalg.krylov import Krylov
-from kappastar.torch.shapes import product_of
+from kappastar.linalg.budget import Budget
 
 # The fewest and the most probes. Beyond that, noise is not what limits the metric.
 _PROBES = (8, 48)
 # The smallest and the largest compression. Each row costs a product.
 _COMPRESSED_SIZES = (16, 200)
 _PROBES_SHARE = 0.2
-# Any vector gives a true bound, so a rough top eigenvector will do.
-_TOP_STEPS = 12
+# Far less than the compression itself loses.
 _COMPRESSED_TOL = 0.03
 
-Eigenpairs = tuple[Array, Array]
 
-
-class Sketch:
+class Marginals:
     """Samples Cz for random z. Their marginals on each factor estimate C²'s partial traces."""
 
     def __init__(self, C: LinearOperator, products: float, seed: int) -> None:
         """It spends about this many products, within its own limits."""
-        self._C, self._rng = C, np.random.default_rng(seed)
-        self._probes = int(np.clip(_PROBES_SHARE * products, *_PROBES))
+        self._C, self._probes = C, int(np.clip(_PROBES_SHARE * products, *_PROBES))
         self._compressed_size = float(np.clip((1 - _PROBES_SHARE) * products, *_COMPRESSED_SIZES))
-        self._marginals: dict[ExpFamily, list[Eigenpairs]] = {}
+        self._samples = (
+            C @ np.random.default_rng(seed).standard_normal((self._probes, C.shape[0])).T
+        )
+        self._eigenpairs: dict[ExpFamily, list[tuple[Array, Array]]] = {}
         self._compressions: dict[ExpFamily, tuple[Array, ExpFamily]] = {}
 
     def metric(self, family: ExpFamily, damping: float) -> FamilyMetric:
         """The marginals' square roots as factors, which share the damping as K-FAC's do."""
+        if family not in self._eigenpairs:
+            marginals = (slot.marginal(self._samples) / self._probes for slot in family.slots)
+            self._eigenpairs[family] = [np.linalg.eigh(marginal) for marginal in marginals]
         overlaps = np.bincount(np.concatenate([slot.indices.ravel() for slot in family.slots]))
         frame = []
-        for slot, (values, vectors) in zip(family.slots, self._eigenpairs(family), strict=True):
+        for slot, (values, vectors) in zip(family.slots, self._eigenpairs[family], strict=True):
             share, largest = 1 / overlaps[slot.indices.flat[0]], values.max() or 1.0
-            factor = np.sqrt(values / largest) * largest ** (share / 2) + damping**share
+            factor = np.sqrt(values.clip(0) / largest) * largest ** (share / 2) + damping**share
             frame.append(vectors.mT / np.sqrt(factor)[..., None])
-        return FamilyMetric(family, frame)
+        return family.member(frame)
 
-    def lower_bound(self, family: ExpFamily, damping: float) -> float:
+    def lower_bound(self, family: ExpFamily, damping: float, budget: Budget) -> float:
         """No member of the family gives C + damping · I a smaller κ."""
-        if all(slot.size == 1 for slot in family.slots):
-            return self._diagonal_bound(damping)
         products = list(_kronecker_parts(family, np.arange(family.size)))
         if not products:
             return 1.0
         if family not in self._compressions:
-            # In a joint row, the tensor with the most curvature usually sets the bound.
+            # In a sum of products, the one with the most curvature usually sets the bound.
             largest = max(products, key=lambda found: np.linalg.norm(self._samples[found[1]]))
             self._compressions[family] = self._compress(*largest)
-        return best(*self._compressions[family], shift=damping, tol=_COMPRESSED_TOL).lower
-
-    @cached_property
-    def _samples(self) -> Array:
-        return self._C @ self._rng.standard_normal((self._probes, self._C.shape[0])).T
-
-    def _eigenpairs(self, family: ExpFamily) -> list[Eigenpairs]:
-        if family not in self._marginals:
-            self._marginals[family] = [self._marginal(slot) for slot in family.slots]
-        return self._marginals[family]
-
-    def _marginal(self, slot: Slot) -> Eigenpairs:
-        gathered = slot.gather(self._samples)
-        values, vectors = np.linalg.eigh(gathered @ gathered.mT / self._probes)
-        return values.clip(0), vectors
-
-    def _diagonal_bound(self, damping: float) -> float:
-        """xᵀHx / yᵀHy, for vectors that differ only in signs, so that xᵀGx = yᵀGy.
-
-        y has about the top eigenvector's magnitudes but little curvature, and x takes its signs.
-        """
-        signs, scrambled, krylov = self._scrambled_top
-        smoothed = krylov.filtered(lambda values: 1 / (abs(values) + damping)).ravel()
-        quotients = (
-            self._energy(signs * abs(y), damping) / self._energy(y, damping)
-            for y in (scrambled, smoothed)
-        )
-        return max(1.0, *quotients)
-
-    @cached_property
-    def _scrambled_top(self) -> tuple[Array, Array, Krylov]:
-        """The top eigenvector's signs, that vector with random signs, and the latter's space."""
-        krylov = self._krylov(self._rng.standard_normal(self._C.shape[0]), _TOP_STEPS)
-        top = krylov.filtered(lambda values: 1.0 * (values == values.max())).ravel()
-        scrambled = top * self._rng.choice([-1, 1], len(top))
-        steps = int(self._compressed_size / 2)
-        return np.copysign(1.0, top), scrambled, self._krylov(scrambled, steps)
-
-    def _krylov(self, start: Array, steps: int) -> Krylov:
-        krylov = Krylov(self._C.matvec, start, keep=True)
-        for _ in range(steps):
-            krylov.advance()
-        return krylov
-
-    def _energy(self, x: Array, damping: float) -> float:
-        return float(x @ (self._C @ x) + damping * (x @ x))
+        return best(
+            *self._compressions[family],
+            shift=damping,
+            prove=False,
+            tol=_COMPRESSED_TOL,
+            time_limit=max(budget.left, 0.0),
+        ).lower
 
     def _compress(self, part: Kronecker, indices: Indices) -> tuple[Array, ExpFamily]:
         """QᵀCQ and its family, where Q is a product of orthonormal bases on these weights.
@@ -118,9 +73,9 @@ class Sketch:
             _ends_of_marginal(np.moveaxis(samples, axis, 0).reshape(part.shape[axis], -1), count)
             for axis, count in enumerate(_even_split(part.shape, self._compressed_size))
         ]
-        small = product_of([Full(basis.shape[1]) for basis in bases])
+        small = Kronecker(*(basis.shape[1] for basis in bases))
         compressed, column = np.empty((small.size, small.size)), np.zeros(self._C.shape[0])
-        for row, choice in enumerate(np.ndindex(*(basis.shape[1] for basis in bases))):
+        for row, choice in enumerate(np.ndindex(*small.shape)):
             vectors = (basis[:, i] for basis, i in zip(bases, choice, strict=True))
             column[indices] = reduce(np.multiply.outer, vectors).ravel()
             image = (self._C @ column)[indices].reshape(part.shape)

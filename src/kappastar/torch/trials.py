@@ -1,0 +1,119 @@
+"""Trying each metric out: ten steps on the local quadratic, and then the real loss."""
+
+import math
+from collections.abc import Callable, Mapping
+from itertools import islice
+
+import numpy as np
+
+from kappastar.errors import InputError
+from kappastar.families import Diagonal, ExpFamily, Family, Metric
+from kappastar.linalg.arrays import Array
+from kappastar.linalg.budget import Budget, OutOfTime, finished
+from kappastar.linalg.cg import conjugate_gradients
+from kappastar.linalg.descent import steepest_descent
+from kappastar.linalg.matrix import SPDMatrix
+from kappastar.torch.adapters import Reading
+from kappastar.torch.brackets import Conditioning
+from kappastar.torch.gains import Gains, Trial
+from kappastar.torch.layer import Layer
+from kappastar.torch.operators import restricted
+from kappastar.torch.rotated import RotatedMetric
+from kappastar.torch.shapes import Mask, identity_metric
+from kappastar.torch.shares import Shares
+
+_STEPS = 10
+# A move that fails even at this power of ½ gains too little to matter.
+_HALVINGS = 8
+# CG's error in the attainable decrease is about the square of this, times a mild κ.
+_RTOL, _MOST_STEPS = 0.01, 300
+# A loss is computed to about this share of itself.
+_ROUNDING = 1e-12
+
+
+def contenders(
+    layer: Layer,
+    reading: Reading,
+    kronecker: ExpFamily,
+    found: Conditioning,
+    damping: float,
+    budget: Budget,
+) -> dict[str, Metric]:
+    """The metrics to try, simplest first. H itself is none: nobody could step in it."""
+    size, own = kronecker.size, reading.metric
+    metrics = {"optimizer": own, "unpreconditioned": identity_metric(size)}
+    families = {"own": reading.family, "diagonal": Diagonal(size), "kronecker": kronecker}
+    families = {k: f for k, f in families.items() if not (f.is_scalar or f.is_exact or size == 1)}
+    fits: dict[Family, Metric] = {}
+    shares = Shares(budget, len(set(families.values())) + isinstance(own, RotatedMetric))
+    for name, family in families.items():
+        if name == "own" and isinstance(own, RotatedMetric):
+            inner = layer.rotated(own.rotation, damping).fit(
+                own.inner.family, damping, shares.take(1)
+            )
+            metrics["own_fit"] = RotatedMetric(inner, own.rotation)
+        elif isinstance(family, ExpFamily):
+            if family not in fits:
+                fits[family] = layer.fit(family, damping, shares.take(1))
+            metrics[f"{name}_fit"] = fits[family]
+        if (least := found.brackets[name].metric) is not None:
+            metrics[name] = least
+    return metrics
+
+
+def try_metrics(
+    metrics: Mapping[str, Metric],
+    H: SPDMatrix,
+    gradient: Array,
+    active: Mask,
+    real_loss: Callable[[Array], float],
+    held_out: int,
+    cutoff: Budget,
+) -> Gains:
+    """H covers the active weights, and only they move. `held_out` counts examples."""
+    before, slope = real_loss(np.zeros(len(active))), gradient[active]
+    if not math.isfinite(before):
+        raise InputError("the loss is NaN or infinite on a held-out batch. Check the data")
+
+    def fall(move: Array) -> float:
+        if cutoff.expired:
+            raise OutOfTime
+        padded = np.zeros(len(active))
+        padded[active] = move
+        return before - real_loss(padded)
+
+    distinct = {id(metric): metric for metric in metrics.values()}
+    solves = {key: restricted(metric.solve, active).dot for key, metric in distinct.items()}
+    on_quadratic, on_loss = {}, {}
+    for key, solve in solves.items():
+        first, *_, last = islice(steepest_descent(H.__matmul__, slope, solve), _STEPS)
+        on_quadratic[key] = first[1], last[1]
+        on_loss[key] = _shortened(fall, first[0]), _shortened(fall, last[0])
+    leader = max(on_quadratic, key=lambda key: on_quadratic[key][1])
+    attainable = max(on_quadratic[leader][1], _attainable(H, slope, solves[leader]))
+    trials = {}
+    for name, metric in metrics.items():
+        one, ten = (part / attainable if attainable else 1.0 for part in on_quadratic[id(metric)])
+        trials[name] = Trial(metric, one, ten, *on_loss[id(metric)])
+    # Fitting one number, here the step's length, to n examples lowers their loss by about 1/n.
+    noise = abs(before) * (1 / held_out if held_out else _ROUNDING)
+    return Gains(trials, attainable, before, noise)
+
+
+def _shortened(fall: Callable[[Array], float], move: Array) -> float:
+    """The greatest fall along the move, whose length is tuned as a learning rate would be."""
+    most = 0.0
+    for halvings in range(_HALVINGS + 1):
+        found = fall(move / 2**halvings)
+        if most < found < math.inf:
+            most = found
+        elif most:
+            break
+    return most
+
+
+def _attainable(H: SPDMatrix, slope: Array, precondition: Callable[[Array], Array]) -> float:
+    if H.solve is not None:
+        return float(slope @ H.solve(slope) / 2)
+    task = conjugate_gradients(H.__matmul__, slope, precondition, steps=_MOST_STEPS, rtol=_RTOL)
+    return float(slope @ finished(task) / 2)
