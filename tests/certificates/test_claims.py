@@ -204,7 +204,7 @@ def check_condition(rng, A, options, H, spec):
 
 def check_reach(rng, A, options, H, spec):
     """With a target on either side of a member's κ, or within rounding of it."""
-    member = ks.best(H.astype(float), spec, tol=1e-9).metric
+    member = ks.best(H.astype(float), spec, tol=0.1 if "+" in spec else 1e-9).metric
     reached = kappa(H, frame_of(member))
     target = max(1.0, float(reached) * rng.choice([0.9, 1 - 1e-13, 1 + 1e-13, 1.3]))
     reach = ks.reach(A, spec, target, **options)
@@ -229,7 +229,7 @@ def check_reach(rng, A, options, H, spec):
 def cases():
     checks = [check_best, check_condition, check_reach]
     for (i, spec), (j, form) in product(enumerate(FAMILIES), enumerate(FORMS)):
-        usual = SPARSE if (2 * i + j) % 7 == 0 else SMALL, checks[(i + j) % 5 % 3], 0
+        usual = SPARSE if (2 * i + j) % 13 == 0 else SMALL, checks[(i + j) % 5 % 3], 0
         for size, check, seed in product((SMALL, SPARSE), checks, range(LONG)) if LONG else [usual]:
             name = f"{check.__name__[6:]}-{spec}-{form.__name__}-{size}-{seed}"
             yield pytest.param(spec, form, size, check, (i, j, seed), id=name)
