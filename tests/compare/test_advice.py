@@ -1,7 +1,5 @@
 """The advice on rows that are made up, so that no test depends on a clock."""
 
-import math
-
 import pytest
 
 from kappastar.comparison.advice import sentences, winner
@@ -108,4 +106,4 @@ def test_with_no_converged_run_there_is_no_winner():
     ("value", "down", "up"), [(1.0, "1", "1"), (0.1234, "0.12", "0.13"), (9951, "9,900", "10,000")]
 )
 def test_rounding_keeps_its_direction(value, down, up):
-    assert (rounded(value, math.floor), rounded(value, math.ceil)) == (down, up)
+    assert (rounded(value, -1), rounded(value, 1)) == (down, up)

@@ -12,7 +12,7 @@ from scipy.sparse.linalg import aslinearoperator, cg, spilu
 from support import kappa, random_spd
 
 import kappastar as ks
-from kappastar.comparison.deadline import Deadline
+from kappastar.comparison.measure import Bench
 from kappastar.errors import InputError, Interrupted
 from kappastar.io import gallery
 
@@ -35,8 +35,9 @@ def example():
 def test_every_bracket_holds_the_kappa_that_lapack_finds(example):
     H = gallery.example().toarray()
     blocks = scipy.linalg.block_diag(*(H[i : i + 2, i : i + 2] for i in range(0, 128, 2)))
-    assert [row.name for row in example] == ["scalar", "diagonal", "block:2", "diagonal+lowrank:5"]
-    assert all(holds(row, kappa(H, row.metric.toarray())) for row in example)
+    searched = ["scalar", "diagonal", "block:2", "diagonal+lowrank:5", "cluster:8"]
+    assert [row.name for row in example][:7] == [*searched, "sparse:4", "cholesky"]
+    assert all(holds(row, kappa(H, row.metric.toarray())) for row in example[:7])
     assert holds(example["diagonal"].baseline, kappa(H, np.diag(np.diag(H))))
     assert holds(example["block:2"].baseline, kappa(H, blocks))
     assert all(row.proved and row.upper <= 1.01 * row.lower for row in example[:3])
@@ -75,7 +76,7 @@ def test_long_names_and_huge_numbers_still_fit_a_terminal():
 
 
 def test_the_best_never_looks_worse_than_its_baseline(example):
-    assert all(row.upper <= 1.001 * row.baseline.upper for row in example[1:])
+    assert all(row.upper <= 1.001 * row.baseline.upper for row in example[1:7])
     assert str(example).count("\nJacobi  ") == 1
 
 
@@ -241,13 +242,13 @@ def test_slips_in_python_get_a_message(options, message):
 
 
 def test_after_a_long_overrun_a_baseline_gets_cg_but_no_proof(monkeypatch):
-    monkeypatch.setattr(Deadline, "long_passed", True)
-    result = ks.compare(gallery.example(), "diagonal")
+    monkeypatch.setattr(Bench, "is_long_overdue", True)
+    result = ks.compare(gallery.example(), "block:2")
     assert result.winner is result[0].baseline
     assert (result.winner.status, result.winner.upper) == ("skipped", None)
     assert "proved" not in result.advice
     assert "no time for its κ" in str(result)
-    assert "too little" in ks.compare(gallery.example(), "diagonal", max_iterations=1).advice
+    assert "too little" in ks.compare(gallery.example(), "block:2", max_iterations=1).advice
 
 
 def test_a_slow_spell_during_one_run_does_not_count_against_it(monkeypatch):

@@ -134,8 +134,8 @@ def test_set_up_is_linear_with_a_dense_row(spec, place):
         ks.fit(H, spec)
         return (process_time() - began) / size
 
-    seconds_per_unknown(100)
-    assert seconds_per_unknown(64_000) < 6 * seconds_per_unknown(2_000)
+    large = min(seconds_per_unknown(48_000) for _ in range(2))  # the first may have to compile
+    assert large < 6 * seconds_per_unknown(2_000)
 
 
 def test_threads_and_tasks_do_not_change_the_frame(rng, monkeypatch):

@@ -45,11 +45,19 @@ def compare(
     max_rank: Annotated[
         int | None, Option("--max-rank", metavar="R", min=1, help="Show κ against rank, up to R.")
     ] = None,
+    solves: Annotated[
+        int, Option("--solves", metavar="N", min=1, help="Advise on set-up and this many solves.")
+    ] = 1,
+    storage: Annotated[
+        float | None,
+        Option("--storage", metavar="N", help="Advise only what stores at most N numbers."),
+    ] = None,
     report: Annotated[
         Path | None, Option("--report", metavar="OUT.html", help="Write a page to share.")
     ] = None,
     tol: options.Tol = options.DEFAULT_TOL,
     time_limit: options.TimeLimit = None,
+    no_proof: options.NoProof = False,
     gram: options.Gram = False,
     shift: options.Shift = 0.0,
     triangle: options.Triangle = False,
@@ -77,7 +85,7 @@ def compare(
     """Compare kinds of preconditioner, and say which to use.
 
     For each family: its storage, the κ of its usual baseline, a bracket for the best κ that it can
-    reach, and what CG takes with each. With no FILE, it runs a built-in example.
+    reach, and the times of set-up and of CG. With no FILE, it runs a built-in example.
     """
     files, candidates = files or [], candidates or []
     search = {"families": families, "tol": tol, "time_limit": time_limit, "seed": seed}
@@ -88,11 +96,13 @@ def compare(
 
     if draws:
         for_cg = {"rtol": rtol != DEFAULT_RTOL, "max_iterations": max_iterations != DEFAULT_CAP}
+        for_cg |= {"solves": solves != 1, "storage": storage is not None, "no_proof": no_proof}
         _refuse(problem | inputs | for_many | for_cg, "has no meaning with --draws; leave it out")
         compare_draw_files(files, key, search, inv_metric, report, as_json)
         return
     _refuse({"inv_metric": inv_metric}, "is for a sampler's draws; add --draws")
     settings = search | problem | {"rtol": rtol, "max_iterations": max_iterations}
+    settings |= {"solves": solves, "storage": storage, "prove": not no_proof}
     if len(files) > 1 or out or scheduler:
         for_one = inputs | {"report": report}
         _refuse(for_one, "is for one matrix; give one FILE, without --out or --scheduler")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from kappastar.cli.progress import describe, status_line
+from kappastar.cli.progress import solver_progress
 from kappastar.cli.terminal import note, show
 from kappastar.errors import Interrupted
 
@@ -26,8 +26,8 @@ def save_report(result: Any, path: Path | None, loading: str) -> None:
 def run_and_show(comparing: Callable[..., Any], as_json: bool) -> Any:
     """Print the result of `comparing(progress=…)`, or the rows that it had at Ctrl-C."""
     try:
-        with status_line("comparing") as update:
-            result = comparing(progress=lambda state: update(describe(state)))
+        with solver_progress("comparing") as progress:
+            result = comparing(progress=progress)
     except Interrupted as interruption:
         if interruption.result is None:
             note("Interrupted before there was any answer.")

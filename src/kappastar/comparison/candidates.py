@@ -10,20 +10,15 @@ import scipy.sparse
 from scipy.sparse.linalg import LinearOperator
 
 from kappastar.analysis.best import Best
+from kappastar.comparison.choosing.choice import Choice
 from kappastar.comparison.rows import Row
 from kappastar.comparison.vectors import flattened, is_vector, shape_of
 from kappastar.errors import InputError
 from kappastar.families import Diagonal, ExpFamily, Family, Metric, as_metric
 from kappastar.linalg.factor import factorise
 from kappastar.linalg.matrix import SPDMatrix
-from kappastar.linalg.validation import check_real, symmetric_entries
-
-_LOOKS_INVERTED = (
-    "its diagonal follows that of H⁻¹, but a matrix is read as a metric G ≈ H. If it is a "
-    "preconditioner, give its inverse or, in Python, wrap it in aslinearoperator"
-)
-# Below this spread in its logarithm, a diagonal is too flat to tell H from H⁻¹.
-_FLAT = 0.1
+from kappastar.linalg.preconditioner import LOOKS_INVERTED, as_preconditioner, looks_inverted
+from kappastar.linalg.validation import symmetric_entries
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,27 +40,24 @@ def checked_candidates(given: Any, H: SPDMatrix, families: Sequence[Family]) -> 
         raise InputError('give the candidates by name, as in candidates={"amg": M}')
     candidates = (_candidate(str(name), value, H.size, families) for name, value in given.items())
     return [
-        replace(candidate, warning=_LOOKS_INVERTED) if _looks_inverted(candidate, H) else candidate
+        replace(candidate, warning=LOOKS_INVERTED) if _looks_inverted(candidate, H) else candidate
         for candidate in candidates
     ]
 
 
 def _looks_inverted(candidate: Candidate, H: SPDMatrix) -> bool:
-    """SciPy takes M ≈ H⁻¹ as a matrix too, so that is an easy thing to give by mistake."""
-    if not hasattr(candidate.given, "diagonal") or H.diagonal is None or H.diagonal.min() <= 0:
-        return False
-    theirs, ours = np.log(candidate.given.diagonal()), np.log(H.diagonal)
-    return bool(ours.std() > _FLAT and 2 * np.std(theirs + ours) < np.std(theirs - ours))
+    has_entries = hasattr(candidate.given, "diagonal")
+    return has_entries and looks_inverted(candidate.given.diagonal(), H.diagonal)
 
 
 def _candidate(name: str, value: Any, size: int, families: Sequence[Family]) -> Candidate:
     label = f"the candidate {name!r}"
-    if isinstance(value, Best | Row) and value.metric is not None:
+    if isinstance(value, Best | Choice | Row) and value.metric is not None:
         value = value.metric
     if isinstance(value, Metric):
         _check_shape(value.shape, size, label)
-        return Candidate(name, value.aspreconditioner(), value, value, value.family.storage)
-    if operator := _as_operator(value, size, label):
+        return Candidate(name, value.aspreconditioner(), value, value, value.storage)
+    if operator := as_preconditioner(value, size, label):
         return Candidate(name, operator)
 
     shape = shape_of(value, label)
@@ -80,26 +72,6 @@ def _candidate(name: str, value: Any, size: int, families: Sequence[Family]) -> 
     return Candidate(name, _inverse(entries, label), entries, None, (nonzeros + size) // 2)
 
 
-def _as_operator(value: Any, size: int, label: str) -> LinearOperator | None:
-    """G⁻¹ from whatever applies it; None if the value is no such thing."""
-    if hasattr(value, "aspreconditioner"):  # as PyAMG's solvers have
-        value = value.aspreconditioner()
-    apply = value if callable(value) else getattr(value, "solve", None)  # as `spilu`'s result has
-    if not callable(apply):
-        return None
-    _check_shape(getattr(value, "shape", (size, size)), size, label)
-    image = np.asarray(apply(np.ones(size)))
-    check_real(image.dtype, f"the result of {label}")
-    if not is_vector(image.shape, size):
-        raise InputError(
-            f"{label} returned shape {image.shape} for a vector of {size:,} numbers. It must "
-            "return G⁻¹ times that vector"
-        )
-    if isinstance(value, LinearOperator):
-        return value
-    return LinearOperator((size, size), apply, dtype=np.float64)
-
-
 def _check_shape(shape: tuple[int, ...], size: int, label: str) -> None:
     if shape != (size, size):
         raise InputError(
@@ -111,9 +83,9 @@ def _check_shape(shape: tuple[int, ...], size: int, label: str) -> None:
 def _as_member(entries: Any, families: Sequence[Family]) -> Metric | None:
     """G in the factors of a compared family, so that it is stored and timed as its rivals are."""
     is_sparse = scipy.sparse.issparse(entries)
-    for family in sorted([Diagonal(entries.shape[0]), *families], key=lambda f: f.storage):
-        if not isinstance(family, ExpFamily):
-            continue
+    # Only in an exp(L) family can a member be recognised by its entries.
+    known = [family for family in families if isinstance(family, ExpFamily)]
+    for family in sorted([Diagonal(entries.shape[0]), *known], key=lambda f: f.storage):
         # Testing a sparse G must not fill it in.
         if not is_sparse or (family.is_linear and family.storage <= entries.nnz):
             with suppress(InputError):

@@ -19,6 +19,8 @@ Stop = Literal["converged", "capped", "stalled", "breakdown", "time_limit"]
 _SAMPLE_GROWTH = 1.04
 # A restart that does not halve the true residual has met the floor that rounding sets.
 _RESTART_GAIN = 0.5
+# At a loose tolerance, an honest run can come near the test for a misleading one.
+_MARGIN = 3.0
 # Each preconditioner is timed again on this many iterations, in as many turns as these allow.
 _BURST, _TURNS, _RETIMING_SECONDS = 20, 9, 0.5
 
@@ -35,6 +37,8 @@ class CGRun:
     """The true ‖b − Hx‖/‖b‖ at the end, which CG's own recurrence can understate."""
     history: tuple[tuple[int, float], ...] = field(default=(), repr=False)
     """Iterations, and the true residual after each of them."""
+    misleading: bool = False
+    """Whether it converged while some unknown was still plainly wrong, as with penalty rows."""
 
     @property
     def converged(self) -> bool:
@@ -46,7 +50,7 @@ class CGRun:
         return self.seconds / max(self.iterations, 1)
 
     def to_dict(self) -> dict[str, Any]:
-        keys = ("status", "converged", "iterations", "seconds", "residual")
+        keys = ("status", "converged", "iterations", "seconds", "residual", "misleading")
         return {key: getattr(self, key) for key in keys}
 
 
@@ -59,6 +63,7 @@ class LinearSystem:
     rtol: float
     max_iterations: int
     rhs_origin: str = "the vector given"
+    diagonal: Array | None = None
 
     def measure(
         self,
@@ -121,7 +126,16 @@ class _Attempt:
             status = self._solve()
         seconds = self.iterations * statistics.median(self.durations or [0.0])
         residual = self.history[self.iterations]
-        return CGRun(status, self.iterations, seconds, residual, tuple(self.history.items()))
+        history, misleading = tuple(self.history.items()), status == "converged" and self._is_off()
+        return CGRun(status, self.iterations, seconds, residual, history, misleading)
+
+    def _is_off(self) -> bool:
+        """Whether one step of Jacobi would still change half the digits that were asked for."""
+        system = self.system
+        if system.diagonal is None:
+            return False
+        step = (self.rhs - system.operator @ self.solution) / system.diagonal
+        return bool(abs(step).max() > _MARGIN * system.rtol**0.5 * abs(self.solution).max())
 
     def _solve(self) -> Stop:
         """Restart whenever the recurrence claims a residual that the solution does not have."""

@@ -1,5 +1,6 @@
 """`compare` over many files, on any executor."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future, as_completed
@@ -10,11 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from kappastar.analysis.search import Limits
+from kappastar.comparison.choosing.choose import check_rtol, checked_solves, checked_storage
 from kappastar.comparison.compare import compare
 from kappastar.comparison.executors import open_executor
 from kappastar.comparison.ledger import Ledger
 from kappastar.comparison.rows import Row
-from kappastar.comparison.system import DEFAULT_CAP, check_rtol
+from kappastar.comparison.system import DEFAULT_CAP
 from kappastar.errors import InputError
 from kappastar.families import parse_family
 from kappastar.io import read_matrix
@@ -59,8 +61,11 @@ def compare_files(
     rtol: float = 1e-8,
     max_iterations: int = DEFAULT_CAP,
     max_rank: int | None = None,
+    solves: int = 1,
+    storage: float | None = None,
     tol: float = 1e-2,
     time_limit: float | None = None,
+    prove: bool = True,
     seed: int = 0,
     gram: bool = False,
     shift: float = 0.0,
@@ -85,10 +90,15 @@ def compare_files(
     settings |= {"gram": gram, "shift": shift, "triangle": triangle}
     settings |= {"rtol": rtol, "max_iterations": max_iterations}
     settings |= {"tol": tol, "time_limit": time_limit, "seed": seed}
+    goal: dict[str, Any] = {"solves": checked_solves(solves), "prove": prove}
+    goal["storage"] = checked_storage(storage)
+    # A journal from before these options has none of them, which reads as None.
+    usual = {"solves": 1, "storage": math.inf, "prove": True}
+    changed = {name: None if value == usual[name] else value for name, value in goal.items()}
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
     files = {os.path.realpath(path): os.fspath(path) for path in given}
     stamps = {location: _stamp(location) for location in files}
-    ledger = None if out is None else Ledger(Path(out), settings)
+    ledger = None if out is None else Ledger(Path(out), settings | changed)
     report = progress or (lambda outcome: None)
 
     outcomes: dict[str, FileOutcome] = {}
@@ -102,7 +112,7 @@ def compare_files(
     with ExitStack() as stack:
         executor = executor or stack.enter_context(open_executor())
         # Dask would take a keyword such as `key` for its own, so they are bound beforehand.
-        work = partial(_compare_file, **settings)
+        work = partial(_compare_file, **settings, **goal)
         jobs = {executor.submit(work, *file): file for file in waiting.items()}
         for job in jobs:
             stack.callback(job.cancel)

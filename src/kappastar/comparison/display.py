@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from kappastar.comparison.cg import LinearSystem
-from kappastar.comparison.rows import Row
-from kappastar.comparison.wording import duration, is_optimal, label
+from kappastar.comparison.rows import Goal, Row
+from kappastar.comparison.wording import is_optimal, label, listed
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.results.rounding import format_bound
-from kappastar.results.tables import Grid, estimate, readable, shortened
+from kappastar.results.tables import Grid, counted, duration, estimate, readable, shortened
 
-HEADER = ("preconditioner", "storage", "κ", "CG iters", "CG time")
+HEADER = ("preconditioner", "storage", "κ", "set-up", "iters", "CG time")
 
 _SEARCH_ENDINGS = {
     "stalled": "the search stalled before the bracket closed",
@@ -48,18 +48,14 @@ def grid(rows: Sequence[Row], tol: float) -> Grid:
     return Grid(HEADER, cells, text_columns=1).narrowed()
 
 
-def figures(row: Row, tol: float) -> tuple[str, str, str, str]:
-    """Storage, κ, CG's steps and CG's time."""
+def figures(row: Row, tol: float) -> tuple[str, str, str, str, str]:
+    """Storage, κ, the set-up, CG's steps and CG's time."""
     storage = "" if row.storage is None else f"{row.storage:,}"
+    known = storage, bracket(row, tol), duration(row.setup) if row.setup else ""
     if row.cg is None:
-        return storage, bracket(row, tol), "", ""
+        return *known, "", ""
     more = "" if row.cg.converged else ">"
-    return (
-        storage,
-        bracket(row, tol),
-        f"{more}{row.cg.iterations:,}",
-        more + duration(row.cg.seconds),
-    )
+    return *known, f"{more}{row.cg.iterations:,}", more + duration(row.cg.seconds)
 
 
 def bracket(row: Row, tol: float) -> str:
@@ -93,23 +89,28 @@ def rank_grids(curves: Mapping[str, Sequence[float]]) -> list[Grid]:
     return [Grid(("rank added", *(f"κ, {name}" for name in curves)), cells, text_columns=0)]
 
 
-def notes(rows: Sequence[Row], matrix: SPDMatrix, system: LinearSystem) -> Iterator[str]:
+def notes(
+    rows: Sequence[Row], matrix: SPDMatrix, system: LinearSystem, goal: Goal, has_curves: bool
+) -> Iterator[str]:
     shown = lines(rows)
     brackets = [row for row in shown if row.upper is not None]
-    if all(row.upper_proved and (row.lower_proved or row.lacks_lower_bound) for row in brackets):
+    proved = (row.upper_proved and (row.lower_proved or row.lacks_lower_bound) for row in brackets)
+    if all(proved) and not has_curves:
         yield "Every κ is a proved bound."
     else:
         yield "A κ marked ~ is an estimate; any other is a proved bound."
     if any(is_optimal(row) and not row.is_usual for row in shown):
         yield "In a “best” row, a proved lower end holds for every metric of that family."
-    if any(row.lacks_lower_bound for row in brackets):
-        yield "No lower bound is known for diagonal+lowrank, so a better one may exist."
+    if unbounded := [row.name for row in brackets if row.lacks_lower_bound and not row.is_direct]:
+        names = listed([shortened(name) for name in unbounded], "or")
+        yield f"No lower bound is known for {names}, so a better one may exist."
     if matrix.is_operator:
         yield "Proofs assume that the operator is SPD and that its products are exact."
     yield (
         f"CG runs until the true ‖b − Hx‖ ≤ {system.rtol:g}·‖b‖, for at most "
-        f"{system.max_iterations:,} iterations; b is {system.rhs_origin}. Times leave out set-up."
+        f"{system.max_iterations:,} iterations; b is {system.rhs_origin}."
     )
+    yield _terms(shown, goal)
     met = {row.cg.status for row in shown if row.cg}
     if endings := [text for status, text in _CG_ENDINGS.items() if status in met]:
         yield f"> marks a run that did not get there: it {', or '.join(endings)}."
@@ -118,3 +119,13 @@ def notes(rows: Sequence[Row], matrix: SPDMatrix, system: LinearSystem) -> Itera
         ending = _SEARCH_ENDINGS.get(row.status) if row.role == "best" else None
         for remark in filter(None, (row.error or ending, row.warning)):
             yield f"{name}: {remark.rstrip('.')}."
+
+
+def _terms(shown: Sequence[Row], goal: Goal) -> str:
+    text = f"The advice is for set-up and {counted(goal.solves, 'solve')} (--solves)"
+    if goal.storage < math.inf:
+        text += f", in at most {goal.storage:,.0f} numbers (--storage)"
+    text += ". Set-up includes any search, and leaves out loading compiled code"
+    if any(row.role == "candidate" and row.setup is None for row in shown):
+        text += "; that of your candidates is not known"
+    return f"{text}."

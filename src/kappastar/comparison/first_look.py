@@ -6,9 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from kappastar.families import ExpFamily, Family, parse_family
+from kappastar.comparison.choosing.options import FILL_DOUBT
+from kappastar.comparison.choosing.shapes import shapes_within
+from kappastar.families import Family, Kronecker, parse_family
 from kappastar.families.baseline import baseline
 from kappastar.linalg.arrays import Array, Indices
+from kappastar.linalg.budget import cost
+from kappastar.linalg.fill import predict
 from kappastar.linalg.matrix import SPDMatrix
 
 # Above this size each proof costs a slow factorisation, so only the likely winners are tried.
@@ -23,6 +27,9 @@ _ALIGNED_SHARE = 0.8
 _STRAY_SHARE = 0.2
 # Tried where the pattern suggests nothing: small enough to cost little more than a diagonal.
 _PLAIN_BLOCK, _RANK = 4, 5
+# The blocks read from H, and the frame, that most often pay for one solve.
+_CLUSTER, _FRAME_WIDTH = 8, 4
+_QUICK_FACTOR = cost(calls=200)
 # Past this size, or this many numbers stored for each unknown, a Kronecker search is no first look.
 _LARGEST_KRONECKER, _KRONECKER_STORAGE = 1_000, 5
 # A true shape leaves a small share of Jacobi's misfit, and one that fits by chance nearly all.
@@ -35,8 +42,29 @@ def named_families(given: Iterable[str | Family] | str | Family, size: int) -> l
     return list(dict.fromkeys(parse_family(spec, size) for spec in specs))
 
 
+def first_look(matrix: SPDMatrix, storage: float) -> list[str]:
+    """The default families, and those that are read from H, as far as they fit the storage."""
+    size, specs = matrix.size, default_families(matrix)
+    if not matrix.is_operator and size >= 2 * _CLUSTER:
+        specs += [f"cluster:{_CLUSTER}"] * (size <= _LARGE) + [f"sparse:{_FRAME_WIDTH}"]
+    # The diagonal stays in any case: it is the one whose bound tells the story.
+    specs = [s for s in specs if s == "diagonal" or parse_family(s, size).storage <= storage]
+    if not matrix.is_operator and predict(matrix.entries).entries <= FILL_DOUBT * storage:
+        specs.append("cholesky")
+    return specs
+
+
+def is_quick_to_factor(matrix: SPDMatrix, storage: float) -> bool:
+    """Whether the direct solve fits, and is too quick for anything else to matter."""
+    if matrix.is_operator:
+        return False
+    fill = predict(matrix.entries)
+    fits = FILL_DOUBT * fill.entries <= storage
+    return fits and fill.analysis_cost + fill.factor_cost <= _QUICK_FACTOR
+
+
 def default_families(matrix: SPDMatrix) -> list[str]:
-    """The families that a first look should try, judged by the size and structure of H."""
+    """The families that a first look searches, judged by the size and structure of H."""
     size = matrix.size
     block = natural_block_size(matrix.entries) if matrix.is_sparse else None
     if size > _LARGE:
@@ -60,16 +88,11 @@ def kronecker_shape(H: Array) -> str | None:
     size = len(H)
     if size > _LARGEST_KRONECKER:
         return None
-    shapes = [f"kron:{rows}x{size // rows}" for rows in range(2, size) if size % rows == 0]
-    families = [parse_family(shape, size) for shape in shapes]
-    budget = min(_KRONECKER_STORAGE * size, size**2 / 16)
+    shapes = shapes_within(size, min(_KRONECKER_STORAGE * size, size**2 / 16))
+    families = [Kronecker(*shape) for shape in shapes]
     try:
         exact = 2 * np.log(np.linalg.cholesky(H).diagonal()).sum()
-        fits = {
-            family.spec: baseline(family, H).logdet()
-            for family in families
-            if isinstance(family, ExpFamily) and family.storage <= budget
-        }
+        fits = {family.spec: baseline(family, H).logdet() for family in families}
     except np.linalg.LinAlgError:  # The check of definiteness, which comes next, will say why.
         return None
     best = min(fits, key=fits.__getitem__, default=None)

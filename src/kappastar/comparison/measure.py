@@ -2,82 +2,123 @@
 
 import math
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
+import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
 from kappastar.analysis.best import Best, best
 from kappastar.analysis.condition import Condition, condition
+from kappastar.analysis.search import Limits
+from kappastar.comparison import multigrid
 from kappastar.comparison.candidates import Candidate
 from kappastar.comparison.cg import CGRun, LinearSystem
-from kappastar.comparison.deadline import Deadline
+from kappastar.comparison.obstruction import obstruction
 from kappastar.comparison.rows import Row
-from kappastar.comparison.wording import baseline_name
 from kappastar.errors import Interrupted
-from kappastar.families import ExpFamily, Family, Full, Metric, Scalar
-from kappastar.linalg.budget import Progress
+from kappastar.families import Family, Metric
+from kappastar.linalg.budget import Budget, OutOfTime, Progress
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.results.tables import shortened
 
+_Built = TypeVar("_Built")
+
 # A proof cannot be cut short, and when it overruns it must not cost the advice its runs of CG.
 _RESERVED_FOR_CG = 0.15
+# However late it is, a step that has begun gets long enough to say something.
+_LEAST_SECONDS = 0.1
+# Nobody minds an overrun as short as this.
+_GRACE_SECONDS = 2.0
 # One metric's κ is cheap to narrow, and its slack would blur a claim such as "within 1% of Jacobi".
 _CONDITION_SHARE_OF_TOL = 0.1
+# A set-up is timed up to this often: while it is too short to time well, or once more if it took
+# this many times its counted work, as it does when it has had to load compiled code.
+_TIMINGS, _SHORT_SECONDS, _SUSPICIOUS = 5, 0.01, 2.0
 _ESTIMATED = "it was estimated from products with H, so the exact one may do better"
 
 
 @dataclass(eq=False)
 class Bench:
-    """Each method yields its row ever more complete, so that Ctrl-C loses little."""
+    """Each `…_row` method yields its row ever more complete, so that Ctrl-C loses little."""
 
     matrix: SPDMatrix
     system: LinearSystem
-    tol: float
-    seed: int
-    overall: Deadline
-    progress: Callable[[Progress], None]
-    started: float = field(default_factory=time.monotonic)
+    limits: Limits
     _baselines: dict[Family, Row] = field(default_factory=dict)
     _runs: list[tuple[CGRun, LinearOperator | None]] = field(default_factory=list)
+    _has_given_notice: bool = False
 
-    def family_row(self, family: Family, deadline: Deadline) -> Iterator[Row]:
-        # The search goes first, because it refuses at once a family that is too large.
+    @property
+    def is_long_overdue(self) -> bool:
+        return self.limits.budget.left < -_GRACE_SECONDS
+
+    def family_row(self, family: Family, budget: Budget) -> Iterator[Row]:
+        family.check_fits()
+        self.announce(f"{shortened(family.spec)}, starting")
+        if family.solver == "fit":
+            fit = partial(self._fitted, family)
+            yield from self.metric_row(*self.timed(fit, budget), budget, family)
+            return
+        placed, placing = self.timed(lambda matrix, _: family.on(matrix), budget)
+        usual = None
+        if not (family.is_scalar or placed.is_exact):
+            named = family if placed.baseline_family is placed else placed.baseline_family
+            usual = self.baseline_row(named, _part(budget, 1 / 2), placed, placing)
         try:
-            found = best(
-                self.matrix,
-                family,
-                tol=self.tol,
-                time_limit=deadline.share(2),
-                seed=self.seed,
-                progress=self._reporter(family.spec),
-            )
+            found = self._best(family.spec, placed, _part(budget, 2 / 3))
         except Interrupted as stop:
             if stop.result is not None:
-                yield _best_row(family, stop.result)
+                yield _best_row(family, stop.result, usual, placing)
             raise
-        yield (row := _best_row(family, found))
+        yield (row := _best_row(family, found, usual, placing))
+        yield (row := replace(row, cg=self._solve(family.spec, _inverse(found.metric), budget)))
 
-        usual = family.baseline_family
-        stands_alone = isinstance(family, Scalar | Full)
-        runs = 1 if stands_alone or usual in self._baselines else 2.5
-        run = self._solve(family.spec, _preconditioner(found.metric), deadline, runs)
-        yield (row := replace(row, cg=run))
-
-        if isinstance(family, Scalar):
+        if family.is_scalar:
             self._baselines.setdefault(family, replace(row, name="none", role="baseline"))
-        if not stands_alone:
-            if usual not in self._baselines:
-                self._baselines[usual] = self._baseline_row(usual, deadline)
-            yield (row := replace(row, baseline=self._baselines[usual]))
-            if (self._baselines[usual].upper or math.inf) < found.upper and not deadline.passed:
-                yield self._sharpened(row, found, deadline)
+        if family.is_diagonal:
+            unknowns = obstruction(self.matrix, found, self.limits.seed, budget)
+            yield (row := replace(row, obstruction=unknowns))
+        if usual and (usual.upper or math.inf) < found.upper and not budget.expired:
+            # The search's proof spends all of `tol`, which can make the best look the worse.
+            own = self._condition(row.name, found.metric, None, budget)
+            yield replace(row, upper=min(found.upper, own.upper)) if own.upper_proved else row
 
-    def candidate_row(self, candidate: Candidate, deadline: Deadline) -> Iterator[Row]:
+    def metric_row(
+        self, metric: Metric, seconds: float, budget: Budget, family: Family | None = None
+    ) -> Iterator[Row]:
+        """For a metric that no search improves on: the fit of `family`, or else `choose`'s."""
+        usual = self.baseline_row(metric.family.baseline_family, _part(budget, 1 / 2))
+        name = family.spec if family else metric.family.spec
+        row = Row(
+            name=name,
+            role="best",
+            status="interrupted",
+            family=metric.family,
+            storage=metric.storage,
+            seconds=seconds,
+            setup=seconds,
+            made_by="fit" if family else "choose",
+            cg=self._solve(name, _inverse(metric), _part(budget, 1 / 2)),
+            baseline=usual,
+            metric=metric,
+        )
+        yield row
+        if self.is_long_overdue:
+            yield replace(row, status="skipped", error="the time limit left no time for its κ")
+            return
+        found = self._condition(name, metric, None, budget, self.limits.tol)
+        status = "time_limit" if found.status == "time_limit" else "upper_only"
+        upper, proved = found.upper, found.upper_proved
+        yield replace(row, status=status, lower=1.0, upper=upper, upper_proved=proved)
+
+    def candidate_row(self, candidate: Candidate, budget: Budget) -> Iterator[Row]:
         inverse = candidate.preconditioner if candidate.given is None else None
         row = Row.bounded(
-            self._condition(candidate.name, candidate.given, inverse, deadline.share(2)),
+            self._condition(candidate.name, candidate.given, inverse, _part(budget, 1 / 2)),
             name=candidate.name,
             role="candidate",
             family=candidate.metric and candidate.metric.family,
@@ -86,8 +127,74 @@ class Bench:
             warning=candidate.warning,
         )
         yield row
-        run = self._solve(candidate.name, candidate.preconditioner, deadline)
-        yield replace(row, cg=run)
+        yield replace(row, cg=self._solve(candidate.name, candidate.preconditioner, budget))
+
+    def multigrid_row(self, budget: Budget) -> Iterator[Row]:
+        work = multigrid.set_up_cost(self.matrix)
+        if not self.limits.budget.affords(work):
+            raise OutOfTime
+
+        def set_up(matrix: SPDMatrix, budget: Budget) -> multigrid.Multigrid:
+            budget.charge(work)
+            return multigrid.Multigrid(matrix.entries).set_up()
+
+        self.announce(f"{multigrid.NAME}, starting")
+        cycle, seconds = self.timed(set_up, budget)
+        candidate = Candidate(multigrid.NAME, cycle, storage=cycle.storage)
+        for row in self.candidate_row(candidate, budget):
+            yield replace(row, seconds=seconds, setup=seconds, made_by="pyamg", operator=cycle)
+
+    def baseline_row(
+        self, family: Family, budget: Budget, placed: Family | None = None, placing: float = 0.0
+    ) -> Row:
+        """Measured once. `placed` is the family as it was read from H, in `placing` seconds."""
+        if family in self._baselines:
+            return self._baselines[family]
+        usual, seed = (placed or family).baseline_family, self.limits.seed
+        metric, seconds = self.timed(lambda H, own: _ready(usual.baseline(H, seed, own)), budget)
+        name, seconds = usual.baseline_name, seconds + placing
+        about: dict[str, Any] = {
+            "name": name,
+            "role": "baseline",
+            "family": family,
+            "storage": metric.storage,
+            "seconds": seconds,
+            "setup": 0.0 if usual.is_scalar else seconds,
+            "made_by": "baseline",
+            "metric": metric,
+            "warning": _ESTIMATED if usual.baseline_is_estimated(self.matrix) else None,
+            "cg": self._solve(name, _inverse(metric), _part(budget, 1 / 2)),
+        }
+        # One proof has overrun, and a second would double that. Jacobi's κ is always given.
+        if self.is_long_overdue and not usual.is_diagonal:
+            row = Row(status="skipped", error="the time limit left no time for its κ", **about)
+        else:
+            row = Row.bounded(self._condition(name, metric, None, budget), **about)
+        self._baselines[family] = row
+        return row
+
+    def measured_baseline(self, family: Family) -> Row | None:
+        return self._baselines.get(family.baseline_family)
+
+    def timed(
+        self, build: Callable[[SPDMatrix, Budget], _Built], budget: Budget
+    ) -> tuple[_Built, float]:
+        """What `build` makes of H, and how long that takes once compiled code has been loaded.
+
+        It may use more than its share of the time, since half a metric is of no use.
+        """
+        overall, times = self.limits.budget, []
+        while True:
+            # Without the factor and the ordering that the proofs share.
+            matrix = self.matrix if self.matrix.is_operator else self._bare_matrix()
+            work, began = overall.work, time.perf_counter()
+            built = build(matrix, _part(overall, 1))
+            times.append(time.perf_counter() - began)
+            work = overall.work - work
+            is_suspect = len(times) == 1 and times[0] > _SUSPICIOUS * work
+            is_wanted = is_suspect or (sum(times) < _SHORT_SECONDS and len(times) < _TIMINGS)
+            if not (is_wanted and overall.affords(2 * (work or times[-1]))):
+                return built, min(times)
 
     def retimed(self, rows: Sequence[Row]) -> list[Row]:
         """The rows, with times that were measured side by side."""
@@ -103,74 +210,91 @@ class Bench:
         ]
 
     def announce(self, stage: str, iteration: int = 0) -> None:
-        self.progress(Progress(stage, iteration, 1.0, math.inf, time.monotonic() - self.started))
+        self.limits.budget.report(stage, iteration)
 
-    def _sharpened(self, row: Row, found: Best, deadline: Deadline) -> Row:
-        """The search's proof spends all of `tol`, which can make the best look the worse."""
-        own = self._condition(row.name, found.metric, None, deadline.share(1))
-        return replace(row, upper=min(found.upper, own.upper)) if own.upper_proved else row
+    def _bare_matrix(self) -> SPDMatrix:
+        bare = replace(self.matrix)
+        vars(bare)["entries"] = self.matrix.entries
+        return bare
 
-    def _baseline_row(self, family: ExpFamily, deadline: Deadline) -> Row:
-        name, started = baseline_name(family), time.perf_counter()
-        metric = family.baseline(self.matrix, self.seed)
-        about: dict[str, Any] = {
-            "name": name,
-            "role": "baseline",
-            "family": family,
-            "storage": family.storage,
-            "seconds": time.perf_counter() - started,
-            "metric": metric,
-            "warning": _ESTIMATED if family.baseline_is_estimated(self.matrix) else None,
-        }
-        if self.overall.long_passed:  # One proof has overrun, and a second would double that.
-            row = Row(status="skipped", error="the time limit left no time for its κ", **about)
-        else:
-            row = Row.bounded(self._condition(name, metric, None, deadline.share(3)), **about)
-        return replace(row, cg=self._solve(name, _preconditioner(metric), deadline))
+    def _fitted(self, family: Family, matrix: SPDMatrix, budget: Budget) -> Metric:
+        metric = family.on(matrix).fit(matrix, self.limits.seed, budget)
+        if budget.expired and not family.is_exact:  # It was cut short, and is not the fit.
+            raise OutOfTime
+        return _ready(metric)
+
+    def _best(self, name: str, family: Family, budget: Budget) -> Best:
+        limits = self.limits
+        within = self._within(shortened(name), budget)
+        return best(
+            self.matrix, family, tol=limits.tol, seed=limits.seed, prove=limits.prove, **within
+        )
 
     def _condition(
-        self, name: str, G: Any, inverse: LinearOperator | None, seconds: float | None
+        self, name: str, G: Any, inverse: LinearOperator | None, budget: Budget, tol: float = 0.0
     ) -> Condition:
-        self.announce(f"{shortened(name)}, bounding κ")
+        label, limits = f"{shortened(name)}, bounding κ", self.limits
+        self.announce(label)
         return condition(
             self.matrix,
             G,
             preconditioner=inverse,
-            tol=_CONDITION_SHARE_OF_TOL * self.tol,
-            time_limit=seconds,
-            seed=self.seed,
+            tol=tol or _CONDITION_SHARE_OF_TOL * limits.tol,
+            seed=limits.seed,
+            prove=limits.prove,
+            **self._within(label, budget),
         )
 
-    def _solve(
-        self, name: str, inverse: LinearOperator | None, deadline: Deadline, parts: float = 1
-    ) -> CGRun:
-        stage = f"{shortened(name)}, CG"
+    def _within(self, label: str, budget: Budget) -> dict[str, Any]:
+        """The time limit and the progress of a call that has a budget of its own."""
+        overall = self.limits.budget
+
+        def report(state: Progress) -> None:
+            notice = None if self._has_given_notice else state.notice
+            self._has_given_notice |= bool(notice)
+            if notice and overall.progress is None:
+                warnings.warn(notice, stacklevel=2)
+            stage = f"{label}, {state.stage}"
+            overall.report(stage, state.iteration, state.lower, state.upper, notice)
+
+        return {"time_limit": max(budget.left, _LEAST_SECONDS), "progress": report}
+
+    def _solve(self, name: str, inverse: LinearOperator | None, budget: Budget) -> CGRun:
+        stage, reserved = f"{shortened(name)}, CG", _RESERVED_FOR_CG * self.limits.budget.time_limit
         run = self.system.measure(
             inverse,
-            time_limit=deadline.share(parts, reserved=_RESERVED_FOR_CG) or math.inf,
+            time_limit=max(budget.left, reserved, _LEAST_SECONDS),
             on_iteration=lambda iteration: self.announce(stage, iteration),
         )
         self._runs.append((run, inverse))
         return run
 
-    def _reporter(self, name: str) -> Callable[[Progress], None]:
-        label = shortened(name)
-        self.announce(f"{label}, starting")
-        return lambda state: self.progress(replace(state, stage=f"{label}, {state.stage}"))
+
+def _part(budget: Budget, fraction: float) -> Budget:
+    return budget.share(fraction, at_least=_LEAST_SECONDS)
 
 
-def _best_row(family: Family, found: Best) -> Row:
+def _ready(metric: Metric) -> Metric:
+    """Some metrics finish their set-up when they are first applied."""
+    metric.solve(np.ones(metric.shape[0]))
+    return metric
+
+
+def _best_row(family: Family, found: Best, usual: Row | None, placing: float) -> Row:
     return Row.bounded(
         found,
         name=family.spec,
         role="best",
         family=family,
-        storage=family.storage,
-        seconds=found.seconds,
+        storage=found.metric.storage,
+        seconds=placing + found.seconds,
+        setup=0.0 if family.is_scalar else placing + found.seconds,
+        made_by="best",
+        baseline=usual,
         metric=found.metric,
     )
 
 
-def _preconditioner(metric: Metric) -> LinearOperator | None:
+def _inverse(metric: Metric) -> LinearOperator | None:
     """Nobody applies a scalar, so it must not be charged for."""
-    return None if isinstance(metric.family, Scalar) else metric.aspreconditioner()
+    return None if metric.family.is_scalar else metric.aspreconditioner()

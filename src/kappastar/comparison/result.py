@@ -1,5 +1,6 @@
 """What `compare` returns."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,7 +9,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from kappastar.comparison import advice, display
 from kappastar.comparison.cg import LinearSystem
-from kappastar.comparison.rows import Row
+from kappastar.comparison.rows import Goal, Row
 from kappastar.comparison.wording import INTERRUPTED
 from kappastar.errors import InputError
 from kappastar.linalg.matrix import SPDMatrix
@@ -29,11 +30,13 @@ class Comparison(NamedRows[Row]):
     interrupted: bool = False
     kappa_by_rank: Mapping[str, Sequence[float]] = field(default_factory=dict)
     """For each diagonal scaling, estimates of κ after its best correction of rank 0, 1, 2, …"""
+    goal: Goal = field(default_factory=Goal)
+    remarks: Sequence[str] = ()
 
     @property
     def winner(self) -> Row | None:
         """The row, or the baseline of a row, that the advice names. None if CG never converged."""
-        return advice.winner(self.rows)
+        return advice.winner(self.rows, self.goal)
 
     @property
     def advice(self) -> str:
@@ -42,12 +45,18 @@ class Comparison(NamedRows[Row]):
     @property
     def findings(self) -> list[str]:
         """The advice, sentence by sentence. The first says what to use."""
-        return [*advice.sentences(self.rows), *([INTERRUPTED] if self.interrupted else [])]
+        return advice.sentences(self.rows, self.goal) + [INTERRUPTED] * self.interrupted
+
+    @property
+    def notes(self) -> list[str]:
+        """The small print under the table."""
+        terms = self.rows, self.matrix, self.system, self.goal, bool(self.kappa_by_rank)
+        return [*display.notes(*terms), *self.remarks]
 
     def aspreconditioner(self) -> LinearOperator:
         """The winner's G⁻¹, to pass as M to SciPy's `cg`."""
         if self.winner is None:
-            raise InputError("there is no winner, since no run of CG converged. Choose a row")
+            raise InputError("there is no winner: no run of CG that fits converged. Choose a row")
         return self.winner.aspreconditioner()
 
     def to_dict(self) -> dict[str, Any]:
@@ -62,6 +71,8 @@ class Comparison(NamedRows[Row]):
             "rhs": self.system.rhs_origin,
             "rtol": self.system.rtol,
             "max_iterations": self.system.max_iterations,
+            "solves": self.goal.solves,
+            "storage_limit": self.goal.storage if self.goal.storage < math.inf else None,
             "rows": [row.to_dict() for row in self.rows],
             "kappa_by_rank": {name: list(curve) for name, curve in self.kappa_by_rank.items()},
             "winner": winner and {key: winner.to_dict()[key] for key in ("name", "role", "family")},
@@ -74,6 +85,6 @@ class Comparison(NamedRows[Row]):
         return Table(
             f"{self.name}: {display.description(self.matrix)}",
             [display.grid(self.rows, self.tol), *display.rank_grids(self.kappa_by_rank)],
-            list(display.notes(self.rows, self.matrix, self.system)),
+            self.notes,
             self.findings,
         )

@@ -1,16 +1,25 @@
 """The rows of a comparison."""
 
+import math
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from scipy.sparse.linalg import LinearOperator
 
 from kappastar.analysis.results import ConditionBracket
 from kappastar.comparison.cg import CGRun
 from kappastar.errors import InputError
-from kappastar.families import DiagonalLowRank, Family, Metric, Scalar
+from kappastar.families import Family, Metric
 
 Role = Literal["baseline", "best", "candidate"]
+Maker = Literal["baseline", "best", "fit", "choose", "pyamg"]
+
+
+class Goal(NamedTuple):
+    """What the advice is for: the least time for set-up and so many solves, within this storage."""
+
+    solves: int = 1
+    storage: float = math.inf
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,11 +44,19 @@ class Row:
     upper_proved: bool = False
     seconds: float | None = None
     """The time taken to find the metric, which for the best includes its proof."""
+    setup: float | None = None
+    """The time that the advice charges for that. None for your own, whose set-up it cannot see."""
+    made_by: Maker | None = None
+    """The function that makes it; None for your own."""
     cg: CGRun | None = None
     baseline: "Row | None" = None
     error: str | None = None
     warning: str | None = None
     """A reason to doubt that the row measures what the user meant."""
+    obstruction: tuple[int, ...] = ()
+    """For `diagonal`: the few unknowns, if any, whose block would get well below the bound."""
+    operator: LinearOperator | None = field(default=None, repr=False, compare=False)
+    """G⁻¹, for a preconditioner of another library."""
     metric: Metric | None = field(default=None, repr=False, compare=False)
     """None for a candidate that was not given as a metric of a family."""
 
@@ -55,14 +72,33 @@ class Row:
     @property
     def is_usual(self) -> bool:
         """Whether it takes neither a search nor the user's own work: a baseline, or none at all."""
-        return self.role == "baseline" or (self.role == "best" and isinstance(self.family, Scalar))
+        return self.role == "baseline" or self.is_none
+
+    @property
+    def is_none(self) -> bool:
+        """Whether it stands for CG with no preconditioner."""
+        return self.role != "candidate" and self.family is not None and self.family.is_scalar
+
+    @property
+    def is_diagonal(self) -> bool:
+        return self.family is not None and self.family.is_diagonal
+
+    @property
+    def is_direct(self) -> bool:
+        return self.role == "best" and self.family is not None and self.family.is_exact
 
     @property
     def lacks_lower_bound(self) -> bool:
-        return self.role == "best" and isinstance(self.family, DiagonalLowRank)
+        return self.role == "best" and self.family is not None and not self.family.has_lower_bound
+
+    def total(self, solves: int) -> float:
+        """The seconds for set-up and so many runs of CG; infinite if there was no run."""
+        return (self.setup or 0.0) + solves * self.cg.seconds if self.cg else math.inf
 
     def aspreconditioner(self) -> LinearOperator:
         """The operator G⁻¹, to pass as M to SciPy's `cg`."""
+        if self.operator is not None:
+            return self.operator
         if self.metric is None:
             reason = self.error or "it is your own candidate, so use that"
             raise InputError(f"the row {self.name!r} holds no metric: {reason}")
@@ -81,6 +117,9 @@ class Row:
             "proved": self.proved,
             "status": self.status,
             "seconds": self.seconds,
+            "setup": self.setup,
+            "made_by": self.made_by,
+            "obstruction": list(self.obstruction),
             "cg": self.cg and self.cg.to_dict(),
             "baseline": self.baseline and self.baseline.to_dict(),
             "error": self.error,

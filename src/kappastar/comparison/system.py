@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
 from kappastar.comparison.cg import LinearSystem
-from kappastar.comparison.choosing.choose import check_rtol as check_rtol
+from kappastar.comparison.choosing.choose import check_rtol
 from kappastar.comparison.vectors import flattened, is_vector, shape_of
 from kappastar.errors import InputError
 from kappastar.families.base import whole_number
@@ -32,7 +32,7 @@ def checked_system(
     vector, origin = _checked_rhs(matrix, rhs)
     if not vector.any():
         raise InputError("the right-hand side is zero, so CG has nothing to do. Give another")
-    return LinearSystem(operator, vector, float(rtol), cap, origin)
+    return LinearSystem(operator, vector, float(rtol), cap, origin, matrix.diagonal)
 
 
 def _checked_rhs(matrix: SPDMatrix, rhs: Any) -> tuple[Array, str]:

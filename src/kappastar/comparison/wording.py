@@ -1,12 +1,10 @@
 """Names and numbers as a comparison words them."""
 
-from collections.abc import Callable
 from decimal import Decimal
 
 from kappastar.comparison.rows import Row
-from kappastar.families import Diagonal, ExpFamily, Family, Scalar
+from kappastar.results.rounding import format_bound
 from kappastar.results.tables import counted as counted
-from kappastar.results.tables import duration as duration
 from kappastar.results.tables import shortened
 
 INTERRUPTED = "The comparison was interrupted, so this covers only the rows above."
@@ -16,43 +14,41 @@ _LONGEST_NAME = 40
 _WIDEST_OPTIMAL = 1.1
 
 
-def baseline_name(family: Family) -> str:
-    if isinstance(family, Scalar):
-        return "none"
-    if isinstance(family, Diagonal):
-        return "Jacobi"
-    return (
-        "block Jacobi" if isinstance(family, ExpFamily) and family.is_linear else "partial traces"
-    )
-
-
 def label(row: Row) -> str:
     """The preconditioner, as it is named in a table or a legend."""
     if row.role == "candidate":
-        return f"yours: {row.name}"
-    if isinstance(row.family, Scalar):
+        return row.name if row.made_by else f"yours: {row.name}"
+    if row.is_none:
         return "none"
+    if row.made_by == "choose":
+        return f"choose: {row.name}"
     if row.role == "best":
         return f"best {row.name}" if is_optimal(row) else row.name
-    return row.name if isinstance(row.family, Diagonal) else f"{row.name} ({row.family})"
+    return row.name if row.is_diagonal else f"{row.name} ({row.family})"
 
 
 def phrase(row: Row) -> str:
     """The preconditioner, as it is named in a sentence."""
-    if row.role == "candidate":
+    if row.role == "candidate" and not row.made_by:
         return f"your candidate “{shortened(row.name, _LONGEST_NAME)}”"
-    if isinstance(row.family, Scalar):
+    if row.is_none:
         return "no preconditioner"
-    if row.role == "best":
+    if row.made_by == "choose":
+        return f"the {row.name} of ks.choose"
+    if row.is_direct:
+        return f"a direct solve ({row.name})"
+    if row.role == "best" and row.made_by != "fit":
         return f"the best {kind(row)}" if is_optimal(row) else f"the {kind(row)} found"
     return shortened(label(row), _LONGEST_NAME)
 
 
 def kind(row: Row) -> str:
     """Any member of the row's family."""
-    if isinstance(row.family, Diagonal):
-        return "diagonal scaling"
-    return f"{shortened(row.name)} metric"
+    return row.family.noun if row.family else f"{shortened(row.name)} metric"
+
+
+def listed(words: list[str], link: str = "and") -> str:
+    return f"{', '.join(words[:-1])} {link} {words[-1]}" if len(words) > 1 else words[0]
 
 
 def is_optimal(row: Row) -> bool:
@@ -62,8 +58,7 @@ def is_optimal(row: Row) -> bool:
     return row.upper <= _WIDEST_OPTIMAL * row.lower
 
 
-def rounded(value: float, direction: Callable[[Decimal], int], digits: int = 2) -> str:
-    """A positive number in a few digits, rounded by `math.floor` or `math.ceil`."""
-    exact = Decimal(repr(float(value)))
-    step = Decimal(10) ** (exact.adjusted() + 1 - digits)
-    return f"{(direction(exact / step) * step).normalize():,f}"
+def rounded(value: float, direction: int, digits: int = 2) -> str:
+    """A bound as it reads in a sentence: rounded down if `direction` is negative, and else up."""
+    number = Decimal(format_bound(value, direction, digits)).normalize()
+    return f"{number:,f}" if number < 10**9 else f"{number:e}".replace("+", "")

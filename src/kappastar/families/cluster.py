@@ -7,7 +7,7 @@ import scipy.sparse
 
 from kappastar.errors import InputError
 from kappastar.families.entries import compressed_rows, read_only, readable_entries
-from kappastar.families.family import Family, whole_number
+from kappastar.families.family import Family, SolverName, whole_number
 from kappastar.families.metrics import Metric
 from kappastar.families.simple import Blocks
 from kappastar.linalg.arrays import Indices
@@ -48,6 +48,10 @@ class Cluster(Family):
     def storage(self) -> int:
         full, rest = divmod(self.size, self.width)
         return (full * self.width * (self.width + 1) + rest * (rest + 1)) // 2
+
+    @property
+    def solver(self) -> SolverName:
+        return "blocks"
 
     @property
     def has_lower_bound(self) -> bool:

@@ -9,7 +9,7 @@ orders all changed the iterations of CG by about a tenth, in either direction.
 """
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,10 @@ from kappastar.families.simple import Diagonal
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.budget import Budget, cost
 from kappastar.linalg.matrix import SPDMatrix
+from kappastar.linalg.rows import by_rows
+
+# From this many entries, a second thread saves more than it takes to wake it.
+_LEAST_HALVED = 300_000
 
 
 class Sparse(Family):
@@ -122,18 +126,22 @@ class SparseMetric(Metric):
         B = self._operand(B)
         if B.ndim == 2:
             return super().solve(B)
-        result = np.zeros(len(B))
-        self._add_gram_product(B if B.flags.carray else B.copy(), result)
-        return result
+        x, T = B if B.flags.carray else B.copy(), (self.starts, self.columns, self.values)
+        if len(self.values) < _LEAST_HALVED:
+            self._kernel(0, 1, *T, x, Y := np.zeros((1, len(x))))
+            return Y[0]
+        # Always two halves, so that the sums do not depend on how many threads there are.
+        by_rows(self._kernel, 2, len(self.values), *T, x, Y := np.zeros((2, len(x))))
+        return Y[0] + Y[1]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SparseMetric, (self.family, self.starts, self.columns, self.values)
 
     @cached_property
-    def _add_gram_product(self) -> Callable[[Array, Array], None]:
-        from kappastar.families.sparse_kernels import add_gram_product
+    def _kernel(self) -> Callable[..., None]:
+        from kappastar.families.sparse_kernels import add_gram_products
 
-        return partial(add_gram_product, self.starts, self.columns, self.values)
+        return add_gram_products
 
     @cached_property
     def _frame(self) -> Any:

@@ -286,11 +286,18 @@ def _write_row(
 
 
 @compiled(allocates=False)
-def add_gram_product(starts: Any, columns: Any, values: Array, x: Array, y: Array) -> None:
-    """y += TᵀT x, in one pass: each row is still in the cache when its multiple is added."""
-    for i in range(index(len(x))):
-        total = 0.0
-        for p in range(starts[i], starts[i + ONE]):
-            total += values[p] * x[columns[p]]
-        for p in range(starts[i], starts[i + ONE]):
-            y[columns[p]] += values[p] * total
+def add_gram_products(
+    first: int, last: int, starts: Any, columns: Any, values: Array, x: Array, Y: Array
+) -> None:
+    """Add TᵀT x into the rows of Y, each of which takes an equal run of the rows of T.
+
+    It is one pass: a row of T is still in the cache when its multiple is added.
+    """
+    for part in range(first, last):
+        y = Y[part]
+        for i in range(index(len(x) * part // len(Y)), index(len(x) * (part + 1) // len(Y))):
+            total = 0.0
+            for p in range(starts[i], starts[i + ONE]):
+                total += values[p] * x[columns[p]]
+            for p in range(starts[i], starts[i + ONE]):
+                y[columns[p]] += values[p] * total

@@ -8,7 +8,7 @@ from kappastar.comparison.advice import reference, trials
 from kappastar.comparison.result import Comparison
 from kappastar.comparison.rows import Row
 from kappastar.comparison.wording import label
-from kappastar.families import Diagonal, Scalar
+from kappastar.families import Diagonal
 from kappastar.report.spectrum import EXACT_SIZE, spectrum_curve
 from kappastar.report.style import COLOURS, GREY
 from kappastar.report.svg import Axis, Chart, Point, Series
@@ -22,7 +22,7 @@ class Charts:
     def __init__(self, comparison: Comparison) -> None:
         self.comparison = comparison
         self.trials = [row for row in trials(comparison) if row.upper and math.isfinite(row.upper)]
-        owners = [_owner(row) for row in (*comparison, *self.trials) if not _is_plain(row)]
+        owners = [_owner(row) for row in (*comparison, *self.trials) if not row.is_none]
         self.colours = dict(zip(dict.fromkeys(owners), cycle(COLOURS)))
 
     def __iter__(self) -> Iterator[Chart]:
@@ -84,20 +84,16 @@ class Charts:
         held = [row for row in self.trials if row.metric]
         if not held:
             return []
-        lowest = min(held, key=lambda row: row.upper or math.inf)
+        lowest = min(held, key=lambda row: (row.is_direct, row.upper or math.inf))
         winner = self.comparison.winner or lowest
         shown = (winner, lowest, reference(self.comparison, winner))
-        return [row for row in held if _is_plain(row) or any(row is other for other in shown)]
+        return [row for row in held if row.is_none or any(row is other for other in shown)]
 
     def _series(self, row: Row, points: list[Point]) -> Series:
-        if _is_plain(row):
+        if row.is_none:
             return Series("no preconditioner", GREY, points, muted=True)
         name = shortened(label(row), 40)
         return Series(name, self.colours[_owner(row)], points, muted=row.role == "baseline")
-
-
-def _is_plain(row: Row) -> bool:
-    return isinstance(row.family, Scalar) and row.role != "candidate"
 
 
 def _owner(row: Row) -> object:

@@ -55,7 +55,7 @@ def _about_matrix(comparison: Comparison, loading: str | None) -> dict[str, Any]
         "subject": "preconditioners",
         "description": display.description(comparison.matrix),
         "lines": lines,
-        "notes": display.notes(comparison, comparison.matrix, comparison.system),
+        "notes": comparison.notes,
         "charts": list(Charts(comparison)),
         "code": winner and recipe(comparison, winner, loading),
     }
@@ -64,7 +64,7 @@ def _about_matrix(comparison: Comparison, loading: str | None) -> dict[str, Any]
 def _standing(row: Row) -> str:
     if row.upper is None:
         return ""
-    if row.proved:
+    if row.proved or (row.upper_proved and row.is_direct):
         return "proved"
     if row.upper_proved:
         return "upper end proved"

@@ -1,8 +1,10 @@
 """The code that puts a comparison's winner to use."""
 
+import math
+
+from kappastar.comparison import multigrid
 from kappastar.comparison.result import Comparison
 from kappastar.comparison.rows import Row
-from kappastar.families import Scalar
 
 
 def recipe(comparison: Comparison, winner: Row, loading: str | None) -> str:
@@ -31,16 +33,23 @@ def recipe(comparison: Comparison, winner: Row, loading: str | None) -> str:
 
 
 def _preconditioner(comparison: Comparison, winner: Row) -> list[str]:
+    if winner.made_by == "pyamg":
+        return ["import pyamg", f"M = {multigrid.CODE}.aspreconditioner()"]
     if winner.role == "candidate":
         return [f"# M is your candidate {winner.name!r}, as an operator that applies G⁻¹."]
     assert winner.family
-    if isinstance(winner.family, Scalar):
+    if winner.is_none:
         return ["M = None  # no preconditioner"]
-    arguments = f"H, {winner.family.spec!r}"
+    arguments, (solves, storage) = f"H, {winner.family.spec!r}", comparison.goal
+    if winner.made_by == "choose":
+        limit = f", storage={storage:.0f}" if storage < math.inf else ""
+        arguments = f"H, solves={solves}{limit}, rtol={comparison.system.rtol!r}"
     if comparison.matrix.known_diagonal is not None:
         arguments += ", diagonal=diagonal_of_H"
     if comparison.seed:
         arguments += f", seed={comparison.seed}"
     if winner.role == "baseline":
         return [f"M = ks.baseline({arguments}).aspreconditioner()  # {winner.name}"]
+    if winner.made_by in ("fit", "choose"):
+        return [f"M = ks.{winner.made_by}({arguments}).aspreconditioner()"]
     return [f"M = ks.best({arguments}, tol={comparison.tol!r}).aspreconditioner()"]

@@ -1,5 +1,6 @@
 """What `choose` returns, and how it says why."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -93,6 +94,10 @@ class Choice(Printable):
 
     def _table(self) -> Table:
         chosen, *others = self.weighed
+        # Of the many frames and ranks, only the quickest is of interest.
+        kinds: dict[str, Weighed] = {}
+        for other in sorted(others, key=self._total):
+            kinds.setdefault(re.sub(r"\d", "", other.spec), other)
         cells = [
             (
                 option.spec,
@@ -101,7 +106,7 @@ class Choice(Printable):
                 ("" if option.measured else "~") + f"{option.iterations:,.0f}",
                 duration(self._total(option)),
             )
-            for option in (chosen, *sorted(others, key=self._total))
+            for option in (chosen, *kinds.values())
         ]
         title = f"{self.spec} in {self.storage:,} numbers, chosen in {duration(self.seconds)}"
         notes = ["These are forecasts from counted work, and nothing is proved."]

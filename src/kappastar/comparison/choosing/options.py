@@ -16,8 +16,8 @@ from kappastar.linalg.factor import analysed
 from kappastar.linalg.fill import Fill, predict
 from kappastar.linalg.matrix import SPDMatrix
 
-# A predicted factor is within this factor of its true size.
-_FILL_DOUBT = 3.0
+# A predicted factor is nearly always within this factor of its true size.
+FILL_DOUBT = 2.5
 # Sweeps of partial traces, or for an operator the products, that a Kronecker baseline takes.
 _KRONECKER_SWEEPS, _PROBING_PRODUCTS = 3, 60
 # Blocks wider than this are slower to apply than the frames that match them.
@@ -120,7 +120,7 @@ def direct(request: Request) -> Iterator[Option]:
         return replace(weighed(fill, fill.factor_cost, build), paid=fill.analysis_cost)
 
     fill = predict(H, compiled=True)
-    chance = min(1, 0.5 + math.log(request.storage / fill.entries, _FILL_DOUBT**2))
+    chance = min(1, 0.5 + math.log(request.storage / fill.entries, FILL_DOUBT**2))
     if not matrix.is_sparse:
         chance = fill.entries <= request.storage
     if chance > 0:

@@ -12,17 +12,16 @@ from kappastar.linalg.krylov import Krylov
 from kappastar.linalg.matrix import SPDMatrix
 
 FIRST_STEPS = 6
-# The start has this much of the constant vector for each part of noise. In meshes and graphs that
-# is near the lowest eigenvectors, which six steps then show where a random start would need sixty.
-_SMOOTH = 3.0
 # CG takes about this share of the iterations that its bound by κ allows, and rarely more than
 # this many for each unknown.
 _SHARE_OF_BOUND, _PER_UNKNOWN = 0.8, 2
-# While the bottom of the spectrum is out of reach, √κ grows in step with the iterations. It has
-# been reached once doubling them raises √κ by less than this.
-_STILL_GROWING = 1.7
-# With this share of the digits gained, the rate so far is a fair guide to the rest.
-_UNDER_WAY = 0.25
+# The rate of the residual so far foretells the end to within a third, once the steps have reached
+# the bottom of the spectrum. Until then √κ grows in step with them and is about their number, and
+# the rate falls ever further. These ranges of log₂ of its growth over a doubling of the steps, and
+# of its ratio to the steps, divide the two cases on 25 meshes, structures and graphs.
+_GROWTH, _REACH = (0.4, 0.9), (0.45, 0.95)
+# A residual can rise for long. Its rate then counts as no more than this many times κ's forecast.
+_MOST_OVER_KAPPA = 4.0
 # How far out a forecast may be: while κ still grows, and afterwards.
 _WIDE, _NARROW = 3.0, 1.3
 # Ritz values this many roundings of the largest are zero.
@@ -54,12 +53,9 @@ class Trial:
         self, matrix: SPDMatrix, metric: Metric, rtol: float, rng: np.random.Generator, keep: bool
     ) -> None:
         self._matrix, self._rtol = matrix, rtol
-        start = math.sqrt(12) * (rng.random(matrix.size) - 0.5)
-        if matrix.diagonal is None:
-            start += _SMOOTH
-        else:
+        start = rng.random(matrix.size) - 0.5
+        if matrix.diagonal is not None:
             start *= np.sqrt(matrix.diagonal)
-            start += _SMOOTH / math.sqrt(matrix.diagonal.mean()) * matrix.diagonal
         self.run = Krylov(matrix.__matmul__, start, inner=metric.solve, keep=keep)
         self.is_finished = False
 
@@ -82,22 +78,25 @@ class Trial:
         return self._forecast(values, prior)
 
     def _forecast(self, values: Array, prior: float) -> Forecast:
-        steps, kappa = self.run.steps, values[-1] / values[0]
-        most = max(_PER_UNKNOWN * self._matrix.size, 2 * steps)
-        by_kappa = min(max(iterations_for(kappa, self._rtol), steps + 1), most)
+        steps, kappa = self.run.steps, float(values[-1] / values[0])
         done = math.log(self.run.residual) / math.log(self._rtol)
-        if done >= _UNDER_WAY:
-            return Forecast.about(min(by_kappa, steps / done), _NARROW)
+        by_rate = _MOST_OVER_KAPPA * iterations_for(kappa, self._rtol)
+        by_rate = max(steps + 1, min(by_rate, steps / done if done > 0 else math.inf))
         earlier = self.run.ritz_values(steps // 2)
-        if kappa < _STILL_GROWING**2 * earlier[-1] / earlier[0]:
-            # One eigenvalue far below the rest costs CG far less than it adds to κ.
-            rest = iterations_for(values[-1] / values[1], self._rtol)
-            return Forecast(min(rest + steps, by_kappa / _NARROW), by_kappa, by_kappa * _NARROW)
-        expected = min(max(by_kappa, prior), most)
-        return Forecast(by_kappa / _NARROW, expected, min(expected * _WIDE, most))
+        growth = math.log2(kappa * earlier[0] / earlier[-1]) / 2
+        openness = _ramp(growth, *_GROWTH) * _ramp(math.sqrt(kappa) / steps, *_REACH)
+        expected = by_rate * max(prior / by_rate, _NARROW) ** (0.9 * openness)
+        low = min(by_rate, iterations_for(kappa, self._rtol)) / _NARROW
+        high = expected * (_NARROW + (_WIDE - _NARROW) * openness)
+        most = max(_PER_UNKNOWN * self._matrix.size, 2 * steps)
+        return Forecast(*(min(value, most) for value in (low, expected, high)))
 
     def _check_definite(self, values: Array) -> None:
         """A spectrum too wide for rounding may be the metric's fault, but not a negative one."""
         if values[0] < -math.sqrt(self._matrix.precision) * abs(values).max():
             raise np.linalg.LinAlgError
         _ = self._matrix.solve
+
+
+def _ramp(value: float, low: float, high: float) -> float:
+    return min(1.0, max(0.0, (value - low) / (high - low)))

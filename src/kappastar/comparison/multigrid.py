@@ -1,0 +1,72 @@
+"""Algebraic multigrid as a rival, where PyAMG is installed."""
+
+from collections.abc import Callable
+from functools import cached_property
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from scipy.sparse.linalg import LinearOperator
+
+from kappastar.linalg.arrays import Array
+from kappastar.linalg.budget import cost
+from kappastar.linalg.matrix import SPDMatrix
+
+NAME = "PyAMG"
+CODE = 'pyamg.smoothed_aggregation_solver(H, smooth=("jacobi", {"weighting": "local"}))'
+# PyAMG takes only 32-bit indices.
+_MOST_NONZEROS = 2**31 - 1
+
+
+def is_available(matrix: SPDMatrix) -> bool:
+    fits = matrix.is_sparse and matrix.size < matrix.entries.nnz <= _MOST_NONZEROS
+    # A hub makes the coarse matrices dense: each has about the square of its row.
+    if not fits or float(np.diff(matrix.entries.indptr).max()) ** 2 > 100 * matrix.entries.nnz:
+        return False
+    return find_spec("pyamg") is not None
+
+
+def set_up_cost(matrix: SPDMatrix) -> float:
+    return cost(calls=300, numbers=40 * matrix.entries.nnz)
+
+
+class Multigrid(LinearOperator):  # type: ignore[misc]
+    """One V-cycle of smoothed aggregation. It is set up on first use, and again after pickling."""
+
+    def __init__(self, H: Any) -> None:
+        super().__init__(np.float64, H.shape)
+        self._H = H
+
+    @cached_property
+    def _hierarchy(self) -> Any:
+        import pyamg
+
+        H = self._H
+        rows = H.data.copy(), H.indices.astype(np.int32), H.indptr.astype(np.int32)
+        # The default weighting would draw from NumPy's global generator, and so vary between runs.
+        smooth = "jacobi", {"weighting": "local"}
+        return pyamg.smoothed_aggregation_solver(scipy.sparse.csr_array(rows), smooth=smooth)
+
+    @cached_property
+    def _cycle(self) -> Callable[[Array], Array]:
+        return self._hierarchy.aspreconditioner().matvec
+
+    def set_up(self) -> "Multigrid":
+        self._matvec(np.ones(self.shape[0]))  # the first cycle factors the coarsest matrix
+        return self
+
+    @property
+    def storage(self) -> int:
+        """The coarse matrices, and the transfers between levels."""
+        levels = self._hierarchy.levels
+        return sum(level.A.nnz for level in levels[1:]) + sum(2 * lv.P.nnz for lv in levels[:-1])
+
+    def _matvec(self, x: Array) -> Array:
+        return self._cycle(np.asarray(x, np.float64))
+
+    def _adjoint(self) -> "Multigrid":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Multigrid, (self._H,)
