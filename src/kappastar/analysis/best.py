@@ -20,6 +20,7 @@ from kappastar.families import (
 )
 from kappastar.linalg.budget import Progress
 from kappastar.linalg.matrix import SPDMatrix, described_matrix
+from kappastar.linalg.several import described_matrices, is_several
 from kappastar.results.rounding import format_bound
 from kappastar.solvers.iterate import Start
 
@@ -71,7 +72,8 @@ def best(
     """Bracket K*, the least κ(G⁻¹H) over the family, and return a metric that reaches the top.
 
     Args:
-        H: An SPD array, SciPy sparse matrix or `LinearOperator`.
+        H: An SPD array, SciPy sparse matrix or `LinearOperator`. For a list or stack of them, κ is
+            the worst of theirs, and the result also has `scales`, `kappas` and `binding`.
         family: A spec such as "block:3" or "kron:10x64", or a family object.
         tol: The wanted upper/lower − 1.
         time_limit: Seconds after which to stop iterating. The proof follows.
@@ -90,6 +92,11 @@ def best(
         Interrupted: On Ctrl-C; its `result` is the best so far.
     """
     limits = Limits(tol, time_limit, seed, progress, prove)
+    if is_several(H):
+        from kappastar.analysis.several import best_for_several  # which builds on this module
+
+        given = described_matrices(H, gram=gram, shift=shift, triangle=triangle, diagonal=diagonal)
+        return best_for_several(given, family, limits, start)
     matrix = described_matrix(H, gram=gram, shift=shift, triangle=triangle, diagonal=diagonal)
     named = parse_family(family, matrix.size)
     chosen = named.on(matrix)

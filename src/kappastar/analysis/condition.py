@@ -32,6 +32,7 @@ from kappastar.linalg.extremes import Extremes
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.matrix import SPDMatrix, described_matrix, spd_matrix
 from kappastar.linalg.preconditioner import LOOKS_INVERTED, looks_inverted
+from kappastar.linalg.several import described_matrices, is_several
 from kappastar.results.bracket import Bracket
 
 # The share of the tolerance that the estimate may take. The proof's rounding needs the rest.
@@ -76,12 +77,25 @@ def condition(
 
     G ≈ H is a metric: one of ours, a dense or sparse matrix, or a vector of diagonal entries.
     `preconditioner` is M ≈ H⁻¹ as SciPy's `cg` takes it; its bracket is an estimate. The other
-    arguments are those of `best`.
+    arguments are those of `best`. For several matrices it brackets the worst κ, and the result also
+    has `each` and `binding`.
     """
     limits = Limits(tol, time_limit, seed, progress, prove)
     if G is not None and preconditioner is not None:
         raise InputError("give either the metric G ≈ H or the preconditioner M ≈ H⁻¹, not both")
-    matrix = described_matrix(H, gram=gram, shift=shift, triangle=triangle, diagonal=diagonal)
+    options: dict[str, Any] = {"gram": gram, "shift": shift, "triangle": triangle}
+    if is_several(H):
+        from kappastar.analysis.several import worst_condition  # which builds on this module
+
+        return worst_condition(
+            described_matrices(H, diagonal=diagonal, **options), G, preconditioner, limits
+        )
+    return condition_of(
+        described_matrix(H, diagonal=diagonal, **options), G, preconditioner, limits
+    )
+
+
+def condition_of(matrix: SPDMatrix, G: Any, preconditioner: Any, limits: Limits) -> Condition:
     matrix.prepare(limits.budget, _PRODUCTS_PER_ROOT)
     if preconditioner is not None:
         return _result(limits, *estimate_preconditioned(matrix, preconditioner, limits))

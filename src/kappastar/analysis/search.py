@@ -134,7 +134,7 @@ class Search:
             stop = self._run_all(stages)
             self._check()
         except KeyboardInterrupt:
-            if self.unchecked and proof_cost(self.matrix, self.unchecked.metric) <= _QUICK_PROOF:
+            if self.unchecked and self._proof_cost(self.unchecked.metric) <= _QUICK_PROOF:
                 self._check()
             return "interrupted"
         return "done" if self._is_done() else stop
@@ -186,11 +186,17 @@ class Search:
             if self.upper is None or not self.upper.proved or iterate.upper < self._checked_upper:
                 self._check_upper(iterate)
             if iterate.lower > self._checked_lower:
-                lower = prove_lower(self.matrix, self.family, iterate.witness(), self.limits.tol)
+                lower = self._lower_end(iterate)
                 self._checked_lower = iterate.lower
                 self.lower = max(self.lower, lower, key=lambda end: end.value)
             self.unchecked = None
         return self.upper.value / self.lower.value - 1 if self.upper else math.inf
+
+    def _proof_cost(self, metric: Metric) -> float:
+        return proof_cost(self.matrix, metric)
+
+    def _lower_end(self, iterate: Iterate) -> LowerEnd:
+        return prove_lower(self.matrix, self.family, iterate.witness(), self.limits.tol)
 
     def _check_upper(self, iterate: Iterate) -> None:
         ends = iterate.bottom, iterate.top

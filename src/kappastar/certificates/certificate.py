@@ -20,6 +20,7 @@ from kappastar.families.specs import family_from_data
 from kappastar.io import atomic_path
 from kappastar.linalg.matrix import described_matrix
 from kappastar.linalg.memory import require_memory
+from kappastar.linalg.several import is_several
 from kappastar.results.bracket import Bracket
 from kappastar.results.json import strict_json
 from kappastar.results.printable import Printable
@@ -39,7 +40,7 @@ class Certificate:
 
     @property
     def kind(self) -> str:
-        """Either "threshold" or "distance"."""
+        """One of "threshold", "distance" and "several"."""
         return self._fields["kind"]
 
     @property
@@ -198,10 +199,15 @@ def verdict_of(claim: dict[str, Any]) -> Verdict:
 def verify(H: Any, certificate: Certificate | str | PathLike[str]) -> Verified:
     """Check a certificate against the original matrix; raise `ProofError` unless it all holds.
 
-    Any `gram`, `shift` and `triangle` that the certificate records are applied again.
+    Any `gram`, `shift` and `triangle` that the certificate records are applied again. Several
+    matrices are given as they were to `best`, in the same order.
     """
     if not isinstance(certificate, Certificate):
         certificate = load_certificate(certificate)
+    if is_several(H) or certificate.kind == "several":
+        from kappastar.certificates.several import verify_several  # which builds on this module
+
+        return verify_several(H, certificate)
     header, gram, triangle = certificate.header, certificate.gram, certificate.triangle
     matrix = described_matrix(H, gram=gram, triangle=triangle)
     check(matrix.source, header, certificate.arrays)

@@ -6,7 +6,7 @@ Nothing here is trusted: every number that enters a claim comes back from the ch
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -103,7 +103,7 @@ class LowerEnd:
     cut: HalfSpace | None = None
 
 
-def _given(matrix: SPDMatrix) -> Given:
+def given_of(matrix: SPDMatrix) -> Given:
     return Given(matrix.source, bool(matrix.gram), matrix.shift)
 
 
@@ -134,13 +134,17 @@ def prove_upper(
     budget: Budget | None = None,
     *,
     factorise: bool = True,
+    rescale: bool = True,
 ) -> UpperEnd:
     """Prove κ(G⁻¹H) near top/bottom, or fall back on that estimate where no proof is to be had.
 
     Without `factorise`, only dominance is tried, with no more work than has been done so far. Once
-    the budget has expired, a long step raises `OutOfTime`.
+    the budget has expired, a long step raises `OutOfTime`. Without `rescale` the claim is about
+    this very frame, which other claims may share.
     """
-    estimate = estimated_upper(metric, bottom, top, accuracy)
+    estimate, unit = estimated_upper(metric, bottom, top, accuracy), 1.0 if rescale else bottom
+    if not rescale:
+        estimate = replace(estimate, metric=metric, floor=bottom * estimate.floor)
     metric, ratio = estimate.metric, max(top / bottom, 1.0)
     approach = _approach(matrix, metric)
     if approach is None or not (factorise or approach.is_scaled):
@@ -149,9 +153,13 @@ def prove_upper(
 
     def attempt(*, bordered: bool) -> UpperEnd | None:
         with suppress(ProofError), np.errstate(all="ignore"):
-            sides = sides_of(_given(matrix), family, arrays, bordered=bordered)
+            sides = sides_of(given_of(matrix), family, arrays, bordered=bordered)
             stretch = left_out(family, arrays)
-            ends = 1 / stretch.ceiling, ratio / max(stretch.floor, UNIT_ROUNDOFF), accuracy
+            ends = (
+                unit / stretch.ceiling,
+                unit * ratio / max(stretch.floor, UNIT_ROUNDOFF),
+                accuracy,
+            )
             limits = tol, budget or Budget()
             search = Widening(matrix, sides, approach, ends, *limits, metric, factorise=factorise)
             if proved := search.prove():
@@ -219,7 +227,7 @@ def prove_pencil(
     The two vectors nearly solve Hx = λGx, at the top and at the bottom. An end that cannot be
     proved is the estimate.
     """
-    given, ratio = _given(matrix), max(top / bottom, 1.0)
+    given, ratio = given_of(matrix), max(top / bottom, 1.0)
     (x, y), unit = vectors, 2.0 ** round(math.log2(bottom) / 2)
     lower, upper = 1.0, math.inf
     with suppress(ProofError), np.errstate(all="ignore"):
@@ -242,17 +250,21 @@ def prove_lower(matrix: SPDMatrix, family: Family, witness: Witness | None, tol:
         return LowerEnd()
     for claim, arrays in _witness_data(matrix, witness):
         with suppress(ProofError, ValueError, ArithmeticError), np.errstate(all="ignore"):
-            bound, cut = lower_end(_given(matrix), family.to_data(), claim, arrays)
+            bound, cut = lower_end(given_of(matrix), family.to_data(), claim, arrays)
             break
     else:
         return LowerEnd()
     if not bound > 1 and cut is None:
         return LowerEnd()
+    return LowerEnd(claimed_lower(matrix, bound, tol), claim, arrays, cut)
+
+
+def claimed_lower(matrix: SPDMatrix, bound: float, tol: float) -> float:
     value = _loosened(bound, -1)
     if matrix.is_operator:
         # Its entries, if they are ever given to `verify`, will be charged more for rounding.
         value *= 1 - min(_OPERATOR_SHARE * tol + 16 * matrix.precision * bound, _MOST_LOOSENING)
-    return LowerEnd(max(1.0, value), claim, arrays, cut)
+    return max(1.0, value)
 
 
 def prove_condition(
@@ -267,7 +279,7 @@ def prove_condition(
 
 
 def _condition_bound(matrix: SPDMatrix, metric: Metric, witness: Ritz) -> float:
-    given, family, arrays = _given(matrix), metric.family.to_data(), metric.arrays
+    given, family, arrays = given_of(matrix), metric.family.to_data(), metric.arrays
     if not has_frame(family):
         x, y = (metric.whiten(V[:, 0], transpose=True) for V in (witness.X, witness.Y))
         bound = quotient_bound(given, stored_metric(arrays, matrix.size), x, y)
@@ -338,7 +350,7 @@ def prove_distance(
     try:
         with np.errstate(all="ignore"):
             family = start.family.to_data()
-            low, high = distance_ends(_given(matrix), family, arrays, target, kappa, lower.cut)
+            low, high = distance_ends(given_of(matrix), family, arrays, target, kappa, lower.cut)
     except ProofError:
         return Bracket(0.0, math.inf, True, True)
     # As in `_loosened`. The cut's rounding is divided by its slope, and the metric's is not.

@@ -1,6 +1,8 @@
 """The whole certificate: each claim of its header, held against what its evidence proves."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -18,9 +20,16 @@ from kappastar.checker.upper import upper_end
 def check(A: Any, header: Data, arrays: Data) -> None:
     """Raise `ProofError` unless every claim in the header holds for the user's matrix A."""
     check_header(header)
+    require(header["kind"] != "several", "it is for a list of matrices")
+    with reading_certificate():
+        _check(Given(A, bool(header["gram"]), float(header["shift"])), header, arrays)
+
+
+@contextmanager
+def reading_certificate() -> Iterator[None]:
     try:
         with np.errstate(all="ignore"):
-            _check(Given(A, bool(header["gram"]), float(header["shift"])), header, arrays)
+            yield
     except (LookupError, TypeError, ValueError, ArithmeticError, RecursionError) as error:
         raise ProofError(f"the certificate is malformed: {error!r}") from error
 
@@ -35,7 +44,7 @@ def _check(given: Given, header: Data, arrays: Data) -> None:
     if header["witness"] is not None:
         bound, proved = lower_end(given, family, header["witness"], arrays)
         lower = max(lower, bound)
-    _compare(claim, "", lower, upper)
+    compare(claim, "", lower, upper)
     if header["kind"] == "threshold":
         return
     target = float(claim["target"])
@@ -45,7 +54,7 @@ def _check(given: Given, header: Data, arrays: Data) -> None:
         low = math.inf
     elif "start_0" in arrays:
         low, high = distance_ends(given, family, arrays, target, upper, proved)
-    _compare(claim, "distance_", low, high)
+    compare(claim, "distance_", low, high)
 
 
 def _upper(given: Given, header: Data, arrays: Data) -> float:
@@ -64,7 +73,7 @@ def _upper(given: Given, header: Data, arrays: Data) -> float:
     return upper
 
 
-def _compare(claim: Data, prefix: str, lower: float, upper: float) -> None:
+def compare(claim: Data, prefix: str, lower: float, upper: float) -> None:
     low, high = float(claim[prefix + "lower"]), float(claim[prefix + "upper"])
     name = "the distance" if prefix else "κ"
     require(low <= lower, f"it claims {name} ≥ {low:.12g}, but proves only {lower:.12g}")

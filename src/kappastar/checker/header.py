@@ -15,6 +15,7 @@ _DEEPEST_FAMILY = 100
 FAMILIES = dict.fromkeys(("scalar", "diagonal", "full", "blocks", "sum", "kronecker"), 1)
 FAMILIES |= {"lowrank": 1, "diagonal+lowrank": 1, "sparse": 2, "cholesky": 2, "corrected": 2}
 WITNESSES = {"pair": 1, "diagonal pair": 1, "cut": 1, "restricted cut": 1, "ritz": 1, "thin cut": 2}
+WITNESSES["joint cut"] = 2
 PROOFS = {"factorisation": 1, "dominance": 2, "inertia": 2}
 
 
@@ -58,7 +59,9 @@ _FAMILY_FIELDS = {
 
 def check_header(header: Data) -> None:
     """Raise `ProofError`, naming the field, unless each is there and has the right type."""
-    _require(header, "", kind=_one_of("threshold", "distance"), gram=_FLAG, shift=_NUMBER)
+    _require(
+        header, "", kind=_one_of("threshold", "distance", "several"), gram=_FLAG, shift=_NUMBER
+    )
     _require(header, "", family=_SECTION, claim=_SECTION)
     _require(header, "", sandwich=_OPTIONAL_SECTION, witness=_OPTIONAL_SECTION)
     _allow(header, "", triangle=_FLAG)
@@ -67,9 +70,9 @@ def check_header(header: Data) -> None:
     _require(claim, "claim.", lower=_NUMBER, upper=_NUMBER)
     if header["kind"] == "distance":
         _require(claim, "claim.", target=_NUMBER, distance_lower=_NUMBER, distance_upper=_NUMBER)
-    if sandwich is not None:
-        _require(sandwich, "sandwich.", floor=_NUMBER, ceiling=_NUMBER)
-        _allow(sandwich, "sandwich.", floor_proof=_one_of(*PROOFS), ceiling_proof=_one_of(*PROOFS))
+    if header["kind"] == "several":
+        _check_matrices(header)
+    _check_sandwich(sandwich, "sandwich.")
     if witness is not None:
         _require(witness, "witness.", kind=_one_of(*WITNESSES))
         if witness["kind"] in ("cut", "restricted cut"):
@@ -90,6 +93,21 @@ def least_version(header: Data, arrays: Data) -> int:
     return max(
         FAMILIES[header["family"]["kind"]], WITNESSES[witness["kind"]] if witness else 1, *proofs
     )
+
+
+def _check_sandwich(sandwich: Data | None, path: str) -> None:
+    if sandwich is not None:
+        _require(sandwich, path, floor=_NUMBER, ceiling=_NUMBER)
+        _allow(sandwich, path, floor_proof=_one_of(*PROOFS), ceiling_proof=_one_of(*PROOFS))
+
+
+def _check_matrices(header: Data) -> None:
+    _require(header, "", matrices=_SECTIONS)
+    for i, entry in enumerate(header["matrices"]):
+        _require(entry, f"matrices[{i}].", upper=_NUMBER, sandwich=_OPTIONAL_SECTION)
+        _check_sandwich(entry["sandwich"], f"matrices[{i}].sandwich.")
+    if header["witness"] is not None:
+        _require(header["witness"], "witness.", matrices=_COUNTS)
 
 
 def _check_family(family: Data, path: str) -> None:

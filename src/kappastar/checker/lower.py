@@ -29,7 +29,7 @@ def lower_end(
 def _pair(given: Given, family: Data, _: Data, arrays: Data) -> float:
     placement = place(family)
     parts = _witness_frame(placement, arrays, given.size, formed=not given.is_operator)
-    return pair_bound(for_products(given, parts), placement, *_columns(arrays, given.size))
+    return pair_bound(for_products(given, parts), placement, *witness_columns(arrays, given.size))
 
 
 def _diagonal_pair(given: Given, family: Data, claim: Data, arrays: Data) -> float:
@@ -40,13 +40,13 @@ def _diagonal_pair(given: Given, family: Data, claim: Data, arrays: Data) -> flo
 def _cut(given: Given, family: Data, claim: Data, arrays: Data) -> HalfSpace:
     placement = place(family)
     enclosure = formed(given, _witness_frame(placement, arrays, given.size, formed=True))
-    return cut(enclosure, placement, claim, *_columns(arrays, given.size))
+    return cut(enclosure, placement, claim, *witness_columns(arrays, given.size))
 
 
 def _thin_cut(given: Given, family: Data, _: Data, arrays: Data) -> float:
     placement = place(family)
     enclosure = applied(given, _witness_frame(placement, arrays, given.size, formed=False))
-    return thin_cut_bound(enclosure, placement, *_columns(arrays, given.size))
+    return thin_cut_bound(enclosure, placement, *witness_columns(arrays, given.size))
 
 
 def _restricted_cut(given: Given, family: Data, claim: Data, arrays: Data) -> float:
@@ -59,14 +59,14 @@ def _restricted_cut(given: Given, family: Data, claim: Data, arrays: Data) -> fl
     T, parts = reduce(np.kron, wide), [{"kind": "full", "size": len(T)} for T in wide]
     enclosure = formed(given, [FramePart(T, abs(T) + 1e-200, given.size + len(wide))])
     small = place({"kind": "kronecker", "parts": parts})
-    return cut(enclosure, small, claim, *_columns(arrays, len(T))).threshold()
+    return cut(enclosure, small, claim, *witness_columns(arrays, len(T))).threshold()
 
 
 def _ritz(given: Given, family: Data, _: Data, arrays: Data) -> float:
     require(family["kind"] in ("scalar", "lowrank"), "Ritz vectors do not bound this family")
     scaling = scaling_part(stored(arrays, "witness_scale", (1,)), given.size)
     rank = family["rank"] if family["kind"] == "lowrank" else 0
-    return ritz_bound(applied(given, [scaling]), rank, *_columns(arrays, given.size))
+    return ritz_bound(applied(given, [scaling]), rank, *witness_columns(arrays, given.size))
 
 
 _WITNESSES: dict[str, Callable[[Given, Data, Data, Data], float | HalfSpace]] = {
@@ -86,7 +86,7 @@ def _witness_frame(
     return slot_parts(placement, stacks, size, formed=formed)
 
 
-def _columns(arrays: Data, size: int) -> tuple[Array, Array]:
+def witness_columns(arrays: Data, size: int) -> tuple[Array, Array]:
     X, Y = stored(arrays, "X", (size, None)), stored(arrays, "Y", (size, None))
     require(all(1e-20 < np.linalg.norm(M) < 1e20 for M in (X, Y)), "the witness is out of range")
     return X, Y

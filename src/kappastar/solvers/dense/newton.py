@@ -4,7 +4,7 @@ With H̃ = T H Tᵀ, the constraints are S₀ = H̃ − I ⪰ 0 and S₁ = K·H�
 convex in G. A step (Z, t) takes G = W Wᵀ to W e^Z Wᵀ and K to K eᵗ, so dS₀ = −Z and dS₁ = Z + tI.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
@@ -84,6 +84,9 @@ class PrimalDual:
 
 Direction = tuple[Array, float]
 """Z in the family's coordinates, and t."""
+NewtonSolver = Callable[[Sequence[Array]], list[Direction]]
+"""From Π(R₀) and Π(R₁) of each point in turn to the direction of each."""
+NewtonSystem = Callable[[Sequence[PrimalDual], Array], NewtonSolver]
 
 
 class Objective(Protocol):
@@ -123,11 +126,11 @@ def make_point(
     return PrimalDual(frame, K, cones[0], cones[1], *energies)
 
 
-def step_cost(family: ExpFamily) -> float:
+def step_cost(family: ExpFamily, matrices: int = 1) -> float:
     """The work of a step: its d × d algebra, and building and factoring the Newton matrix."""
     placed = float(sum(slot.entries * slot.copies for slot in family.slots))
-    flops = 11.0 * family.size**3 + 8 * placed**2 + float(family.storage) ** 3 / 3
-    return cost(calls=300, flops=flops)
+    flops = matrices * (11.0 * family.size**3 + 8 * placed**2) + float(family.storage) ** 3 / 3
+    return cost(calls=300 * matrices, flops=flops)
 
 
 def follow(
@@ -137,24 +140,43 @@ def follow(
 
     Raises `OutOfTime` in place of a step that would not end within the budget.
     """
-    rng = np.random.default_rng(seed)
+
+    def system(points: Sequence[PrimalDual], form: Array) -> NewtonSolver:
+        solve = objective.newton_solver(points[0], form)
+        return lambda targets: [solve(*targets)]
+
+    for points in follow_together([program], system, [point] if point else None, seed, budget):
+        yield points[0]
+
+
+def follow_together(
+    programs: Sequence[Program],
+    system: NewtonSystem,
+    points: list[PrimalDual] | None,
+    seed: int,
+    budget: Budget,
+) -> Iterator[list[PrimalDual]]:
+    """The same with a point for each of several matrices. They share a path and a step length."""
+    rng, family = np.random.default_rng(seed), programs[0].family
     gaps: list[float] = []
-    while point is not None and 0 < point.gap < np.inf and len(gaps) < _MAX_STEPS:
-        yield point
-        gaps.append(point.gap)
+    while points is not None and 0 < total_gap(points) < np.inf and len(gaps) < _MAX_STEPS:
+        yield points
+        gaps.append(total_gap(points))
         if _has_stalled(gaps):
             return
-        begin(step_cost(program.family), budget)
+        begin(step_cost(family, len(programs)), budget)
         try:
             with (
                 quiet_blas("numpy"),
                 np.errstate(divide="raise", over="raise", invalid="raise"),
             ):
-                point = _advance(
-                    program, objective, point, rng.standard_normal(program.family.size)
-                )
+                points = _advance(programs, system, points, rng.standard_normal(family.size))
         except (np.linalg.LinAlgError, FloatingPointError):
             return
+
+
+def total_gap(points: Sequence[PrimalDual]) -> float:
+    return sum(point.gap for point in points)
 
 
 def begin(work: float, budget: Budget) -> None:
@@ -170,24 +192,24 @@ def _has_stalled(gaps: list[float]) -> bool:
 
 
 def _advance(
-    program: Program, objective: Objective, point: PrimalDual, probe: Array
-) -> PrimalDual | None:
-    """The next point, or None if rounding allows no step. `probe` starts each Lanczos run."""
-    family, cones = program.family, (point.floor, point.ceiling)
+    programs: Sequence[Program], system: NewtonSystem, points: Sequence[PrimalDual], probe: Array
+) -> list[PrimalDual] | None:
+    """The next points, or None if rounding allows no step. `probe` starts each Lanczos run."""
+    family, gap = programs[0].family, total_gap(points)
+    cones = [cone for point in points for cone in (point.floor, point.ceiling)]
     pairs = [(cone.X, dense.add_to_diagonal(cone.S_inverse.copy(), 1)) for cone in cones]
-    solve = objective.newton_solver(point, bilinear_form(family, pairs))
+    solve = system(points, bilinear_form(family, pairs))
     del pairs
 
-    zero = np.zeros(family.storage)
-    dS = _slack_changes(family, solve(zero, zero))
+    dS = _slack_changes(family, solve([np.zeros(family.storage)] * len(cones)))
     dX = [cone.predicted_change(change) for cone, change in zip(cones, dS, strict=True)]
     # Near the central path X⁻¹dX ≈ −I − S⁻¹dS, so one Lanczos run serves both sides.
     rates = [cone.slack_rates(change, probe) for cone, change in zip(cones, dS, strict=True)]
     reach = min(1.0, _longest(min(min(low, -1 - high) for low, high in rates)))
     second_order = sum(family.inner(family.project(x), s) for x, s in zip(dX, dS, strict=True))
-    shrinkage = 1 - reach + reach**2 * second_order / point.gap
+    shrinkage = 1 - reach + reach**2 * second_order / gap
     centring = np.clip(max(shrinkage, 0) ** 2, _LEAST_CENTRING, _MOST_CENTRING)
-    centre = centring * point.gap / (2 * family.size)
+    centre = centring * gap / (len(cones) * family.size)
     # The full second-order term overshoots when the predictor is short, and `reach` undershoots.
     weight = reach**0.5
 
@@ -195,8 +217,8 @@ def _advance(
     targets = [
         c.projected_target(centre, v, weight) for c, v in zip(cones, curvatures, strict=True)
     ]
-    direction = solve(*targets)
-    dS = _slack_changes(family, direction)
+    directions = solve(targets)
+    dS = _slack_changes(family, directions)
     dX = [
         c.corrected_change(s, centre, v, weight)
         for c, s, v in zip(cones, dS, curvatures, strict=True)
@@ -210,8 +232,13 @@ def _advance(
     fraction = _STEP_FRACTION + _BOLDER * reach**4
     length = min(1.0, fraction * _longest(fastest), _longest(-change / _LARGEST_CHANGE))
     for _ in range(_MAX_BACKTRACKS):
-        moved = _moved(program, point, direction, dX, length)
-        if moved is not None:
+        moves = zip(programs, points, directions, zip(dX[::2], dX[1::2], strict=True), strict=True)
+        moved = []
+        for move in moves:
+            if (point := _moved(*move, length)) is None:
+                break
+            moved.append(point)
+        else:
             return moved
         length *= _BACKTRACK
     return None
@@ -235,11 +262,14 @@ def factor_newton_matrix(family: ExpFamily, form: Array) -> Callable[[Array], Ar
     raise np.linalg.LinAlgError
 
 
-def _slack_changes(family: ExpFamily, direction: Direction) -> tuple[Stacks, Stacks]:
-    z, t = direction
-    Z = family.unpack(z)
-    shifted = blockwise(lambda stack, unit: stack + t * unit, Z, family.identity_tangent())
-    return [-stack for stack in Z], shifted
+def _slack_changes(family: ExpFamily, directions: Sequence[Direction]) -> list[Stacks]:
+    """dS₀ and dS₁ of each point in turn."""
+    changes, identity = [], family.identity_tangent()
+    for z, t in directions:
+        Z = family.unpack(z)
+        changes.append([-stack for stack in Z])
+        changes.append([stack + t * unit for stack, unit in zip(Z, identity, strict=True)])
+    return changes
 
 
 def _longest(fastest_rate: float) -> float:
@@ -248,7 +278,7 @@ def _longest(fastest_rate: float) -> float:
 
 
 def _moved(
-    program: Program, point: PrimalDual, direction: Direction, dX: list[Array], length: float
+    program: Program, point: PrimalDual, direction: Direction, dX: Sequence[Array], length: float
 ) -> PrimalDual | None:
     family, (z, t) = program.family, direction
     half_step = family.unpack(z * (length / 2))
