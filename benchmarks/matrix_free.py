@@ -1,6 +1,6 @@
-"""Low-rank families on large sparse matrices, and Kronecker families from products alone.
+"""Low-rank families on large sparse matrices, and Kronecker families from entries or products.
 
-    python benchmarks/matrix_free.py DATA [--quick]
+    python benchmarks/matrix_free.py DATA [--only SECTION] [--quick]
 
 DATA holds `matrices/` (bcsstk06.mtx, bcsstk18.mtx and G2_circuit.mat from the SuiteSparse Matrix
 Collection) and `learning/digits_hessian.npz`. Times are on the wall clock, and include the proof.
@@ -8,6 +8,7 @@ Collection) and `learning/digits_hessian.npz`. Times are on the wall clock, and 
 
 import argparse
 import time
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -54,7 +55,8 @@ def arpack_threshold(H):
     return float((top / bottom).min())
 
 
-def low_rank(data, names):
+def low_rank(data, quick):
+    names = ["bcsstk06.mtx"] if quick else ["bcsstk06.mtx", "bcsstk18.mtx", "G2_circuit.mat"]
     header(
         f"Rank {RANK}",
         *("Matrix", "d", "Family", "Lower", "Upper", "Upper is", "Seconds"),
@@ -110,38 +112,90 @@ def layer(m, n, examples=512, damping=1e-3):
     return on_weights(times, m, n)
 
 
-def kronecker(data, shape, time_limit):
+def deblurring(m, n):
+    """Weighted least squares for an oblique Gaussian blur, with Tikhonov damping."""
+    down, across = (np.subtract.outer(axis, axis) for axis in np.mgrid[:m, :n].reshape(2, -1))
+    blur = np.exp(-(down**2 + across**2 + down * across) / 3)
+    blur /= blur.sum(axis=1).max()
+    weights = np.random.default_rng(0).uniform(0.3, 1, m * n)
+    return (blur.T * weights) @ blur + 1e-4 * np.eye(m * n)
+
+
+def gaussian_process(outputs, points):
+    """Three latent processes of different length scales, mixed into noisy outputs."""
+    rng = np.random.default_rng(0)
+    distances = np.subtract.outer(*[rng.random(points)] * 2)
+    H = np.diag(np.repeat(rng.uniform(0.01, 0.1, outputs), points))
+    for length in (0.03, 0.1, 0.5):
+        mixing = rng.standard_normal((outputs, 2))
+        H += np.kron(mixing @ mixing.T, np.exp(-((distances / length) ** 2) / 2))
+    return H
+
+
+def sum_of_products(*shape):
+    rng = np.random.default_rng(0)
+    terms = ([rotated(rng, np.geomspace(1, 50, size)) for size in shape] for _ in range(3))
+    return sum(reduce(np.kron, factors) for factors in terms)
+
+
+def digits(data):
     with np.load(data / "learning" / "digits_hessian.npz") as stored:
-        digits = stored[stored.files[0]]
-    spec = "kron:{}x{}".format(*shape)
+        return stored[stored.files[0]]
+
+
+def spec(shape):
+    return "kron:" + "x".join(map(str, shape))
+
+
+def entries(data, quick):
+    header(
+        "Kronecker factors from the entries, to 1%",
+        *("Matrix", "Family", "κ(H)", "Proved lower", "Proved upper", "Seconds", "Status"),
+    )
+    ks.best(sum_of_products(10, 12), "kron:10x12")  # Imports are not timed.
+    for name, build, shape in [
+        ("digits", lambda *_: digits(data), (10, 64)),
+        ("deblurring", deblurring, (24, 32)),
+        ("Gaussian process", gaussian_process, (8, 100)),
+        ("sum of products", sum_of_products, (30, 40)),
+        ("three factors", sum_of_products, (8, 10, 12)),
+    ][: 1 if quick else None]:
+        H = build(*shape)
+        best, seconds = timed(ks.best, H, spec(shape))
+        results = best.lower, best.upper, f"{seconds:.2f}", best.status
+        row(name, spec(shape), float(np.linalg.cond(H)), *results)
+
+
+def products(data, quick):
     header(
         "Kronecker factors from products alone",
-        *("Operator", "Family", "tol", "κ(H)", "κ*", "Lower", "Estimated upper", "Products"),
+        *("Operator", "Family", "tol", "κ*", "Lower", "Estimated upper", "Ratio", "Products"),
         *("Seconds", "Status"),
     )
-    exact, dense_seconds = timed(ks.best, digits, "kron:10x64")
-    known = f"{exact.lower:.4g} to {exact.upper:.4g} (from the entries, {dense_seconds:.1f} s)"
+    shape, time_limit = ((20, 30), 2) if quick else ((300, 400), 17)
+    times = digits(data).__matmul__
     for name, H, family, optimum, tol in [
-        ("digits", Counted(digits.__matmul__, 640), "kron:10x64", known, 0.2),
-        ("digits", Counted(digits.__matmul__, 640), "kron:10x64", known, 0.01),
-        ("planted", planted(*shape), spec, 10, 0.01),
-        ("ReLU layer", layer(*shape), spec, "unknown", 0.01),
+        ("digits", Counted(times, 640), "kron:10x64", 19.939, 0.2),
+        ("digits", Counted(times, 640), "kron:10x64", 19.939, 0.01),
+        ("planted", planted(*shape), spec(shape), 10, 0.01),
+        ("ReLU layer", layer(*shape), spec(shape), "unknown", 0.01),
     ]:
         best, seconds = timed(ks.best, H, family, tol=tol, time_limit=time_limit)
-        products = H.products
-        plain = ks.best(H, "scalar", tol=0.2, time_limit=time_limit / 4).lower
-        results = best.lower, best.upper, products, f"{seconds:.1f}", best.status
-        row(name, family, tol, f"≥ {plain:.4g}", optimum, *results)
+        ends = best.lower, best.upper, f"{best.upper / best.lower:.2f}"
+        row(name, family, tol, optimum, *ends, H.products, f"{seconds:.1f}", best.status)
+
+
+SECTIONS = {section.__name__: section for section in (low_rank, entries, products)}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
+    parser.add_argument("--only", choices=SECTIONS, action="append")
     parser.add_argument("--quick", action="store_true", help="small sizes only")
     arguments = parser.parse_args()
-    names = ["bcsstk06.mtx", "bcsstk18.mtx", "G2_circuit.mat"]
-    low_rank(arguments.data, names[:1] if arguments.quick else names)
-    kronecker(arguments.data, *(((20, 30), 2) if arguments.quick else ((300, 400), 17)))
+    for name in arguments.only or SECTIONS:
+        SECTIONS[name](arguments.data, arguments.quick)
 
 
 if __name__ == "__main__":
