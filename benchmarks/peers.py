@@ -17,6 +17,8 @@ import scipy.linalg
 import scipy.sparse
 
 THREADS = 2
+# Multiples of Jacobi's κ. Only the run that succeeds is timed.
+SDPA_STARTS = (10, 1e3, 1e5)
 # Clarabel holds a dense block for each clique, which can outgrow any machine.
 MEMORY_LIMIT = 8 * 2**30
 
@@ -56,8 +58,16 @@ def timed(command, folder, limit):
 
 
 def sdpa(H, tol, limit):
-    # Its defaults, but for the accuracy, a start that holds the solution, and full output.
-    start = 10 * reached(H, H.diagonal())
+    """From the nearest start that works. Too near a one ends in a false report of infeasibility."""
+    for multiple in SDPA_STARTS:
+        answer = sdpa_from(multiple * reached(H, H.diagonal()), H, tol, limit)
+        if answer.kappa < np.inf:
+            break
+    return answer
+
+
+def sdpa_from(start, H, tol, limit):
+    # Its defaults, but for the accuracy, the start, and full output.
     parameters = [200, tol, start, 2.0, -1e12, 1e12, 0.1, 0.2, 0.9, max(tol, 1e-7)]
     formats = ["%+.16e", "NOPRINT", "NOPRINT", "%+.16e"]
     with tempfile.TemporaryDirectory() as name:

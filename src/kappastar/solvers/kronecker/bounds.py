@@ -35,7 +35,7 @@ _SAMPLE_POWER = 8.0
 # The top eigenvector is the sample of this power, from this many steps.
 _TOP_POWER, _TOP_STEPS = 200.0, 12
 # A first measurement takes about this many products times √κ. The first bound may take as many.
-_MEASURING_STEPS = 8
+_MEASURING_STEPS = 12
 # A first bound below κ to this power has missed what makes the problem hard.
 _POOR_EXPONENT = 0.4
 # A witness's imbalance may cost this share of `tol`, or this share of a wider bracket.

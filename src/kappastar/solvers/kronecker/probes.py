@@ -10,10 +10,11 @@ from kappastar.linalg.budget import Task
 from kappastar.linalg.extremes import Extremes
 from kappastar.solvers.balancing import overlap
 
-# Beyond this many probes, noise is not what limits the metric.
-_PROBES, _PROBES_AT_ONCE = 16, 8
+# The weaker the damping, the further down the marginals matter: so this many probes times √κ,
+# within these limits. On a trained layer, 48 probes gave two thirds of the κ that 16 did.
+_PROBES_PER_ROOT, _LEAST_PROBES, _MOST_PROBES, _PROBES_AT_ONCE = 2, 40, 96, 8
 # The fewer examples C is made of, the more damping its factors need. These multiples are raced.
-_SOFTENINGS = (2.0, 16.0)
+_SOFTENINGS = (1.5, 12.0)
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,8 @@ def responses(family: ExpFamily, plain: Extremes, rng: np.random.Generator) -> T
     """`plain` holds the ends of the spectrum of H itself."""
     bottom, top = plain.bottom.value, plain.top.value
     marginals = [np.zeros_like(stack) for stack in family.identity()]
-    for _ in range(0, _PROBES, _PROBES_AT_ONCE):
+    probes = np.clip(_PROBES_PER_ROOT * plain.ratio**0.5, _LEAST_PROBES, _MOST_PROBES)
+    for _ in range(0, min(int(probes), family.size), _PROBES_AT_ONCE):
         Z = rng.standard_normal((family.size, _PROBES_AT_ONCE))
         W = (plain.matrix @ Z - bottom * Z) / top
         marginals = [M + slot.marginal(W) for M, slot in zip(marginals, family.slots, strict=True)]
