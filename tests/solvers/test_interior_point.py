@@ -9,6 +9,7 @@ from support import kappa, nearby, random_spd
 import kappastar as ks
 from kappastar.families import parse_family
 from kappastar.io import read_matrix
+from kappastar.linalg import dense
 from kappastar.linalg.budget import Budget, OutOfTime
 from kappastar.linalg.matrix import spd_matrix
 from kappastar.solvers.blocks import thin_factors
@@ -84,6 +85,16 @@ def test_a_start_from_a_nearby_matrix_halves_the_steps(spec, change, with_witnes
     (cold, cold_steps), (warm, warm_steps) = solve(changed), solve(changed, start)
     assert max(warm.lower, cold.lower) <= min(warm.upper, cold.upper)
     assert warm_steps <= cold_steps / 2
+
+
+def test_a_large_matrix_is_factored_by_panels(rng, monkeypatch):
+    monkeypatch.setattr(dense, "_PANEL", 7)
+    A = random_spd(rng, 31)
+    factor = dense.cholesky_in_place(A.copy())
+    assert np.tril(factor) == pytest.approx(np.linalg.cholesky(A))
+    assert np.array_equal(np.triu(factor, 1), np.triu(A.T, 1))
+    A[-1, -1] = 0
+    assert dense.cholesky_in_place(A) is None
 
 
 def test_a_step_that_cannot_end_in_time_is_not_begun(rng, monkeypatch):

@@ -40,8 +40,11 @@ def share_out(task: Callable[[int], None], items: Iterable[int], work: float) ->
         return
     with quiet_blas("numpy"), ThreadPoolExecutor(threads) as pool:
         # The context carries the caller's `np.errstate`.
-        for future in [pool.submit(copy_context().run, task, item) for item in items]:
-            future.result()
+        try:
+            for future in [pool.submit(copy_context().run, task, item) for item in items]:
+                future.result()
+        finally:  # so that Ctrl-C waits only for the tasks that have begun
+            pool.shutdown(cancel_futures=True)
 
 
 @cache

@@ -7,6 +7,7 @@ so there it bounds κ*, for any exp(L) family and any V and Y.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -64,7 +65,7 @@ class Columns:
         The value is of second order in the imbalance, and a few sweeps find it. The checker's
         charge is of first order, so the many more that it needs wait until it asks.
         """
-        if not self.energy > 0 < np.vdot(self.X, self.V):
+        if not (self.energy > 0 and np.vdot(self.X, self.V) > 0):
             return LowerBound()
         value = self.quotient
         for columns, _ in self._balancing(loss, budget):
@@ -72,9 +73,8 @@ class Columns:
             yield
             if fall <= loss:
                 break
-        return LowerBound(
-            value * math.exp(-max(fall, 0) - loss), lambda: columns._cut(loss, budget)
-        )
+        value *= math.exp(-max(fall, 0) - loss)
+        return LowerBound(value, partial(columns._cut, loss, budget))
 
     def _cut(self, loss: float, budget: Budget) -> Cut:
         charge = _SPREAD * overlap(self.metric.family)
@@ -87,14 +87,14 @@ class Columns:
     def _balancing(self, loss: float, budget: Budget) -> Iterator[tuple["Columns", float]]:
         """The columns after each sweep, which the next one overwrites, and the last imbalance."""
         metric, X, V, Y = self.metric, self.X.copy(), self.V.copy(), self.Y.copy()
-        damping, last = _WITNESS_DAMPING * loss, math.inf
+        damping, imbalance, is_slow = _WITNESS_DAMPING * loss, math.inf, False
         for _ in range(_MOST_SWEEPS):
+            if is_slow:
+                metric, imbalance = _newton_step(metric, [V], [Y, X], damping, budget), math.inf
+            last = imbalance
             metric, imbalance = sweep(metric, [V], [Y, X], damping, budget)
+            is_slow = imbalance > _SLOW * last
             yield Columns(metric, X, V, Y, self.energy), imbalance
-            if imbalance > _SLOW * last:
-                metric, last = _newton_step(metric, [V], [Y, X], damping, budget), math.inf
-            else:
-                last = imbalance
 
 
 def overlap(family: ExpFamily) -> float:

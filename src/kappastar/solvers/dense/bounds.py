@@ -10,6 +10,7 @@ import scipy.linalg
 from kappastar.certificates.witnesses import Cut, Pair
 from kappastar.families.base import blockwise
 from kappastar.families.slots import Stacks
+from kappastar.linalg import dense
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.budget import Budget, finished
 from kappastar.solvers.balancing import Columns
@@ -68,7 +69,7 @@ def balanced_cut(
         assert isinstance(thin, Cut)
         change = blockwise(np.matmul, thin.frame, program.family.member(program.origin).root)
         framed = program.family.congruence(change, program.H)
-        bottom, top = scipy.linalg.eigvalsh(framed)[[0, -1]].tolist()
+        bottom, top = dense.eigenvalues(framed)[[0, -1]].tolist()
         return replace(thin, bottom=bottom, top=top, thin=False)
 
     return bound.value, witness if bound.value > 1 else lambda: cut

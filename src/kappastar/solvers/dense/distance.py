@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-import scipy.linalg
 
 from kappastar.certificates.witnesses import Cut
 from kappastar.families import FamilyMetric
@@ -63,7 +62,7 @@ def nearest(
     begin(step_cost(family), budget)
     program = Program.in_frame(matrix, feasible)
     objective = _LeastDistance(program, start)
-    bottom, top = scipy.linalg.eigvalsh(program.H)[[0, -1]]
+    bottom, top = dense.eigenvalues(program.H)[[0, -1]]
 
     def central(K: float) -> PrimalDual | None:
         frame = family.scaled(family.identity(), (K / (bottom * top)) ** 0.25)

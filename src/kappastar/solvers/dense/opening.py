@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-import scipy.linalg
 
 from kappastar.certificates.witnesses import Pair
 from kappastar.families import ExpFamily, FamilyMetric
@@ -39,7 +38,7 @@ class Opening:
         budget.charge(self.cost(metric.family))
         self._matrix, self._metric, self._budget = matrix, metric, budget
         self.program = Program.in_frame(matrix, metric)
-        self._eigenvalues = scipy.linalg.eigvalsh(self.program.H)
+        self._eigenvalues = dense.eigenvalues(self.program.H)
         bottom, top = self._eigenvalues[[0, -1]].tolist()
         self.is_resolved = top < _LARGEST_CONDITION * bottom
         accuracy = UNIT_ROUNDOFF * (16 + top / bottom) if self.is_resolved else np.inf
