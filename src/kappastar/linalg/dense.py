@@ -54,7 +54,8 @@ def eigenvalues(A: Array) -> Array:
     """In rising order. A long call goes to NumPy, which unlike SciPy lets Ctrl-C through."""
     if len(A) <= _PANEL / 2:
         return eigvalsh(A)
-    return interruptible(lambda: np.linalg.eigvalsh(A), cost(flops=3.0 * len(A) ** 3))
+    values = interruptible(lambda: np.linalg.eigvalsh(A), cost(flops=3.0 * len(A) ** 3))
+    return np.asarray(values, np.float64)
 
 
 def add_transpose_in_place(A: Array) -> Array:
