@@ -6,8 +6,9 @@ from typing import Any
 
 from scipy.sparse.linalg import LinearOperator
 
+from kappastar.analysis.remarks import remarks_on
 from kappastar.analysis.results import ConditionBracket, status_of
-from kappastar.analysis.routes import route
+from kappastar.analysis.routes import has_both_ends, route
 from kappastar.analysis.search import Limits, Search, Stop
 from kappastar.analysis.start import start_from
 from kappastar.certificates.certificate import Certificate
@@ -20,6 +21,7 @@ from kappastar.families import (
 )
 from kappastar.linalg.budget import Progress
 from kappastar.linalg.matrix import SPDMatrix, described_matrix
+from kappastar.linalg.semidefinite import refuse_null_space, with_null_space
 from kappastar.linalg.several import described_matrices, is_several
 from kappastar.results.rounding import format_bound
 from kappastar.solvers.iterate import Start
@@ -33,6 +35,10 @@ class Best(ConditionBracket):
     metric: Metric
     certificate: Certificate
     iterations: int
+    remarks: tuple[str, ...] = ()
+    """What else to know: that a null space was left out, or that a shift dominates."""
+    nullity: int = 0
+    """How many directions were left out as the null space."""
 
     def aspreconditioner(self) -> LinearOperator:
         """The operator G⁻¹, to pass as M to SciPy's `cg`."""
@@ -41,15 +47,26 @@ class Best(ConditionBracket):
     def to_dict(self) -> dict[str, Any]:
         family = self.family
         about = {"family": family.spec, "size": family.size, "storage": family.storage}
-        return about | super().to_dict() | {"tol": self.tol, "iterations": self.iterations}
+        work = {"tol": self.tol, "iterations": self.iterations}
+        return (
+            about
+            | super().to_dict()
+            | work
+            | {"nullity": self.nullity, "remarks": list(self.remarks)}
+        )
 
     def __str__(self) -> str:
-        if not self.family.has_lower_bound:
+        return "\n".join([self._answer(), *self.remarks])
+
+    def _answer(self) -> str:
+        if not self.family.has_lower_bound or self.status == "upper_only":
             trust = "proved" if self.upper_proved else "an estimate"
+            where = " beside a null space" if self.family.has_lower_bound else ""
             late = " It stopped early." if self.status in ("time_limit", "interrupted") else ""
             return (
                 f"A {self.family} metric has κ ≤ {format_bound(self.upper, 1, 6)} ({trust}).\n"
-                f"No lower bound is known for this family, so a better one may exist.{late}"
+                f"No lower bound is known for this family{where}, so a better one may exist."
+                f"{late}"
             )
         return f"Best {self.family} metric: κ* is {self.describe_bracket()}.\n{self._status_text()}"
 
@@ -68,6 +85,7 @@ def best(
     progress: Callable[[Progress], None] | None = None,
     start: Any = None,
     prove: bool = True,
+    nullspace: Any = None,
 ) -> Best:
     """Bracket K*, the least κ(G⁻¹H) over the family, and return a metric that reaches the top.
 
@@ -86,6 +104,8 @@ def best(
         start: An earlier `Best`, certificate or metric, for this matrix or one near it. It only
             saves steps: unlike the start of `reach`, it does not change the question.
         prove: If false, skip the proof's factorisations. The upper end may then be an estimate.
+        nullspace: For a singular H: a basis as columns, "constant" (on each connected component)
+            or "auto". κ is then that of the nonzero spectrum.
 
     Raises:
         InputError: The matrix is not SPD, or the family does not fit it or the memory.
@@ -93,13 +113,15 @@ def best(
     """
     limits = Limits(tol, time_limit, seed, progress, prove)
     if is_several(H):
+        refuse_null_space(nullspace)
         from kappastar.analysis.several import best_for_several  # which builds on this module
 
         given = described_matrices(H, gram=gram, shift=shift, triangle=triangle, diagonal=diagonal)
         return best_for_several(given, family, limits, start)
     matrix = described_matrix(H, gram=gram, shift=shift, triangle=triangle, diagonal=diagonal)
+    matrix = with_null_space(matrix, nullspace)
     named = parse_family(family, matrix.size)
-    chosen = named.on(matrix)
+    chosen = named.on(matrix.definite)
     earlier = start_from(start, chosen, is_read_from_matrix=chosen is not named)
     search, stop = search_threshold(matrix, chosen, limits, start=earlier)
     result = best_of(search, stop)
@@ -132,8 +154,9 @@ def best_of(search: Search, stop: Stop) -> Best:
     if upper is None:
         raise Interrupted(None)
     status = status_of(stop, upper.proved)
-    if not search.family.has_lower_bound and stop in ("done", "stalled"):
+    if not has_both_ends(search.matrix, search.family) and stop in ("done", "stalled"):
         status = "upper_only"
+    remarks = remarks_on(search.matrix, upper.metric, stalled=status == "stalled")
     return Best(
         lower=lower_value,
         upper=max(upper.value, lower_value),
@@ -146,4 +169,6 @@ def best_of(search: Search, stop: Stop) -> Best:
         metric=upper.normalised,
         certificate=threshold_certificate(search.matrix, lower, upper),
         iterations=search.iterations,
+        remarks=() if stop == "interrupted" else tuple(remarks),
+        nullity=0 if search.matrix.null is None else search.matrix.null.dimension,
     )

@@ -11,6 +11,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import LinearOperator
 
 from kappastar.analysis.preconditioned import estimate_preconditioned, refined
+from kappastar.analysis.remarks import remarks_on
 from kappastar.analysis.results import ConditionBracket, status_of
 from kappastar.analysis.routes import LARGEST_DENSIFIED, with_entries
 from kappastar.analysis.search import Limits, Stop
@@ -32,6 +33,7 @@ from kappastar.linalg.extremes import Extremes
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.matrix import SPDMatrix, described_matrix, spd_matrix
 from kappastar.linalg.preconditioner import LOOKS_INVERTED, looks_inverted
+from kappastar.linalg.semidefinite import refuse_null_space, with_null_space
 from kappastar.linalg.several import described_matrices, is_several
 from kappastar.results.bracket import Bracket
 
@@ -49,13 +51,16 @@ class Condition(ConditionBracket):
 
     warning: str | None = None
     """A reason to doubt that this measures what was meant."""
+    remarks: tuple[str, ...] = ()
+    """As for `Best`."""
 
     def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"warning": self.warning}
+        return super().to_dict() | {"warning": self.warning, "remarks": list(self.remarks)}
 
     def __str__(self) -> str:
         remark = f"\nCheck the metric: {self.warning}." if self.warning else ""
-        return f"κ is {self.describe_bracket()}.\n{self._status_text()}{remark}"
+        answer = f"κ is {self.describe_bracket()}.\n{self._status_text()}{remark}"
+        return "\n".join([answer, *self.remarks])
 
 
 def condition(
@@ -72,6 +77,7 @@ def condition(
     diagonal: Any = None,
     progress: Callable[[Progress], None] | None = None,
     prove: bool = True,
+    nullspace: Any = None,
 ) -> Condition:
     """Bracket κ(G⁻¹H), or κ(H) itself if neither G nor a preconditioner is given.
 
@@ -85,33 +91,42 @@ def condition(
         raise InputError("give either the metric G ≈ H or the preconditioner M ≈ H⁻¹, not both")
     options: dict[str, Any] = {"gram": gram, "shift": shift, "triangle": triangle}
     if is_several(H):
+        refuse_null_space(nullspace)
         from kappastar.analysis.several import worst_condition  # which builds on this module
 
         return worst_condition(
             described_matrices(H, diagonal=diagonal, **options), G, preconditioner, limits
         )
-    return condition_of(
-        described_matrix(H, diagonal=diagonal, **options), G, preconditioner, limits
-    )
+    matrix = with_null_space(described_matrix(H, diagonal=diagonal, **options), nullspace)
+    return condition_of(matrix, G, preconditioner, limits)
 
 
 def condition_of(matrix: SPDMatrix, G: Any, preconditioner: Any, limits: Limits) -> Condition:
     matrix.prepare(limits.budget, _PRODUCTS_PER_ROOT)
     if preconditioner is not None:
-        return _result(limits, *estimate_preconditioned(matrix, preconditioner, limits))
+        return _result(matrix, limits, *estimate_preconditioned(matrix, preconditioner, limits))
     G = Scalar(matrix.size).unit() if G is None else G
     if isinstance(G, Metric):
         _check_size(G.shape, matrix)
-        return _result(limits, *_of_metric(matrix, G, limits))
+        return _result(matrix, limits, *_of_metric(matrix, G, limits), G)
     given = _validated_metric(G, matrix)
     inverted = given.diagonal is not None and looks_inverted(given.diagonal, matrix.diagonal)
-    found = _result(limits, *_of_entries(matrix, given, limits))
+    found = _result(matrix, limits, *_of_entries(matrix, given, limits))
     return replace(found, warning=LOOKS_INVERTED) if inverted else found
 
 
-def _result(limits: Limits, bracket: Bracket, stop: Stop) -> Condition:
+def _result(
+    matrix: SPDMatrix, limits: Limits, bracket: Bracket, stop: Stop, metric: Metric | None = None
+) -> Condition:
     status = status_of("done" if bracket.width <= limits.tol else stop, bracket.proved)
-    return Condition(**vars(bracket), status=status, tol=limits.tol, seconds=limits.budget.seconds)
+    remarks = remarks_on(matrix, metric or Scalar(matrix.size).unit())
+    return Condition(
+        **vars(bracket),
+        status=status,
+        tol=limits.tol,
+        seconds=limits.budget.seconds,
+        remarks=tuple(remarks),
+    )
 
 
 def _of_metric(matrix: SPDMatrix, metric: Metric, limits: Limits) -> tuple[Bracket, Stop]:
@@ -123,6 +138,8 @@ def _of_metric(matrix: SPDMatrix, metric: Metric, limits: Limits) -> tuple[Brack
     else:
         extremes, stop = _measured(matrix, metric, limits)
     upper = limits.upper_end(matrix, metric, *extremes.ends())
+    if matrix.null is not None and matrix.is_operator:
+        return Bracket(extremes.ratio, upper.value, False, False), stop
     top, bottom = extremes.vectors()
     witness = Ritz(top[:, None], bottom[:, None]) if matrix.size > 1 else None
     lower = prove_condition(matrix, metric, extremes.bottom.value, witness)
@@ -133,7 +150,7 @@ def _measured(matrix: SPDMatrix, metric: Metric, limits: Limits) -> tuple[Extrem
     """An operator that has taken as many products as it has rows is cheaper to read whole."""
     rng, goal = np.random.default_rng(limits.seed), _ESTIMATE_SHARE * limits.tol
     extremes = Extremes(Framed(matrix, metric, limits.budget), rng, keep_vectors=True)
-    readable = matrix.is_operator and matrix.size <= LARGEST_DENSIFIED
+    readable = matrix.is_operator and matrix.null is None and matrix.size <= LARGEST_DENSIFIED
     stop = refined(extremes, goal, limits, matrix.size if readable else math.inf)
     if readable and stop == "stalled":
         return _measured(with_entries(matrix), metric, limits)
@@ -166,7 +183,10 @@ def _of_large(matrix: SPDMatrix, G: SPDMatrix, limits: Limits) -> tuple[Bracket,
     vectors = tuple(metric.whiten(x, transpose=True) for x in extremes.vectors())
     budget = limits.for_proof(proof_cost(matrix, metric, factorise=limits.prove))
     ends = extremes.ends()
-    return prove_pencil(matrix, G, *ends, vectors, limits.tol, budget, factorise=limits.prove), stop
+    found = prove_pencil(matrix, G, *ends, vectors, limits.tol, budget, factorise=limits.prove)
+    if matrix.null is not None:  # whose lower end needs a frame
+        found = replace(found, lower=extremes.ratio, lower_proved=False)
+    return found, stop
 
 
 def _validated_metric(G: Any, matrix: SPDMatrix) -> SPDMatrix:

@@ -115,7 +115,7 @@ class StartSpectrum:
         self.is_small = not matrix.is_operator and matrix.size <= largest
 
     def logarithms(self, budget: Budget) -> Array | None:
-        if self._logarithms is None and self.is_small:
+        if self._logarithms is None and self.is_small and self._matrix.null is None:
             # Bidiagonalising reads the remaining matrix twice for each column.
             work = cost(entries=self._matrix.size**3)
             if not budget.affords(work):

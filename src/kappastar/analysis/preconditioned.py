@@ -31,6 +31,8 @@ def estimate_preconditioned(
 ) -> tuple[Bracket, Stop]:
     M, rng = _checked(preconditioner, matrix.size), np.random.default_rng(limits.seed)
     x, y = rng.standard_normal((2, matrix.size))
+    if matrix.null is not None:  # M need only be definite on the range of H
+        x, y = map(matrix.null.projector.off, (x, y))
     Mx, My = M(x), M(y)
     if not (x @ Mx > 0 and y @ My > 0):
         raise InputError(_NOT_DEFINITE)
@@ -40,7 +42,7 @@ def estimate_preconditioned(
             "as incomplete Cholesky in place of incomplete LU"
         )
     extremes = Extremes(matrix, rng, preconditioner=M)
-    readable = matrix.size <= _READABLE_SIZE
+    readable = matrix.size <= _READABLE_SIZE and matrix.null is None
     stop = refined(extremes, limits.tol, limits, matrix.size if readable else math.inf)
     if readable and stop == "stalled":
         kappa = _from_entries(matrix, M)

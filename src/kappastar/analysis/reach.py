@@ -16,6 +16,7 @@ from kappastar.errors import InputError, Interrupted
 from kappastar.families import ExpFamily, Family, FamilyMetric, LowRank, as_metric, parse_family
 from kappastar.linalg.budget import OutOfTime, Progress
 from kappastar.linalg.matrix import SPDMatrix, described_matrix
+from kappastar.linalg.semidefinite import with_null_space
 from kappastar.linalg.spectral import checked_target, full_distance, lowrank_distance
 from kappastar.results.bracket import Bracket, Status
 from kappastar.results.printable import Printable
@@ -95,7 +96,7 @@ class Reach(Printable):
             lines.append(f"Distance with any metric allowed: {self.full_distance:.6g}{ratio}.")
         if self.status in ("stalled", "time_limit", "interrupted") and self.proved:
             lines.append(f"The bracket is wider than asked for ({self.status.replace('_', ' ')}).")
-        return "\n".join(lines)
+        return "\n".join([*lines, *threshold.remarks])
 
     def _why_no_distance(self) -> str:
         if self.verdict == "unreachable":
@@ -104,6 +105,8 @@ class Reach(Printable):
             if self.threshold.upper <= self.target:
                 return "the target seems reachable, but only by an estimate"
             return "the target lies inside the threshold's bracket"
+        if self.threshold.nullity:
+            return "none is defined beside a null space"
         if not isinstance(self.threshold.family, ExpFamily):
             return "this family has no paths"
         if self.status in ("time_limit", "interrupted"):
@@ -128,6 +131,7 @@ def reach(
     diagonal: Any = None,
     progress: Callable[[Progress], None] | None = None,
     prove: bool = True,
+    nullspace: Any = None,
 ) -> Reach:
     """Decide whether some member has κ(G⁻¹H) ≤ target, and bracket the distance to the nearest.
 
@@ -135,11 +139,13 @@ def reach(
     a matrix or a vector of diagonal entries, by default the identity. `tol` is the wanted relative
     width of the distance's bracket. The other arguments are those of `best`. With
     `prove=False` there is no distance, and a target that seems reachable may stay undecided.
+    With a `nullspace` there is only the verdict.
     """
     limits = Limits(tol, time_limit, seed, progress, prove)
     target = checked_target(target)
     matrix = described_matrix(H, gram=gram, shift=shift, triangle=triangle, diagonal=diagonal)
-    chosen = parse_family(family, matrix.size).on(matrix)
+    matrix = with_null_space(matrix, nullspace)
+    chosen = parse_family(family, matrix.size).on(matrix.definite)
     origin = _start_in(chosen, start)
     result = _reach(matrix, chosen, target, origin, StartSpectrum(matrix, origin), limits)
     if result.status == "interrupted":

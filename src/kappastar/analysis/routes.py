@@ -4,6 +4,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
+
+import numpy as np
 
 from kappastar.families import Corrected, ExpFamily, Family, Metric
 from kappastar.linalg.budget import Budget, OutOfTime
@@ -17,10 +20,12 @@ from kappastar.solvers.dense.threshold import (
     interior_point,
 )
 from kappastar.solvers.exact import exact
-from kappastar.solvers.fitted import fitted
+from kappastar.solvers.fitted import fitted, measurements
 from kappastar.solvers.iterate import Iterate, Solver, Start
 from kappastar.solvers.kronecker import from_products
 from kappastar.solvers.lowrank import corrected, lowrank
+from kappastar.solvers.singular.anchored import anchored
+from kappastar.solvers.singular.program import program_cost, semidefinite_program
 from kappastar.solvers.tasks import on_numpy_threads
 
 # Up to this size the interior-point solver is the quickest at any tolerance, and it is cheaper to
@@ -34,6 +39,8 @@ _TIGHT_TOLERANCE = 1e-4
 _ROUTINE_FLOPS, _LAST_RESORT_FLOPS = 2e12, 1e14
 # With time for fewer Newton steps than this, the first-order solver makes better use of it.
 _USEFUL_STEPS = 4
+# Beside a null space a Newton step costs ten times as much, so it is for smaller matrices.
+_LARGEST_SEMIDEFINITE = 1000
 _DENSE = "interior point"
 
 SOLVERS: dict[str, Solver] = {
@@ -63,6 +70,9 @@ def route(
     latest: Callable[[], Iterate],
 ) -> Iterator[Stage]:
     """The stages to run, each only if the one before has stalled, at the iterate `latest()`."""
+    if matrix.null is not None:
+        yield from _singular_route(matrix, family, tol, seed, budget, start)
+        return
     name, solver = family.solver, SOLVERS[family.solver]
     dense = (
         name in ("blocks", "kronecker")
@@ -88,6 +98,40 @@ def route(
     yield Stage(name, _while_cheaper(iterates, family, tol, budget, latest))
     start = Start(latest().metric, latest().witness(), latest().width)
     yield Stage(_DENSE, interior_point(matrix, family, tol, seed, budget, start))
+
+
+def _singular_route(
+    matrix: SPDMatrix, family: Family, tol: float, seed: int, budget: Budget, start: Start | None
+) -> Iterator[Stage]:
+    question = matrix, family, tol, seed, budget, start
+    if family.is_exact or family.solver == "fit":
+        matrix.prepare(budget)
+        yield Stage("fit", fitted(*question))
+    elif family.is_scalar:
+        matrix.prepare(budget)
+        rng, unit = np.random.default_rng(seed), family.baseline(matrix)
+        yield Stage("eigenvalues", measurements(matrix, unit, tol, rng, budget, witnessed=True))
+    elif not has_both_ends(matrix, family):
+        matrix.prepare(budget)
+        search = partial(_unproved_best, family=family, tol=tol, seed=seed, budget=budget)
+        yield Stage("anchored", anchored(*question, search=search))
+    else:
+        assert isinstance(family, ExpFamily)
+        work = program_cost(family) + budget.work
+        fits = family.size <= _LARGEST_SEMIDEFINITE and can_use_dense(matrix, family, tol)
+        if not (fits and family.size <= _SMALL_SIZE):
+            steps = thin_factors(matrix, family, tol, seed, budget, start)
+            yield Stage("blocks", takewhile(lambda _: not fits or budget.work < work, steps))
+        if fits:
+            matrix.prepare(budget)
+            yield Stage(_DENSE, semidefinite_program(matrix, family, tol, seed, budget))
+
+
+def has_both_ends(matrix: SPDMatrix, family: Family) -> bool:
+    """Whether a search can bound K* from below."""
+    if matrix.null is None or family.is_exact:
+        return family.has_lower_bound
+    return (family.solver == "blocks" or family.is_scalar) and not matrix.is_operator
 
 
 def can_use_dense(matrix: SPDMatrix, family: ExpFamily, tol: float = 0.0) -> bool:

@@ -152,12 +152,14 @@ class Verified(Printable):
     target: float | None = None
     distance: Bracket | None = None
     verdict: Verdict | None = None
+    nullity: int = 0
+    """How many directions the certificate's null basis leaves out."""
 
     def to_dict(self) -> dict[str, Any]:
         names = ("kind", "lower", "upper", "gram", "shift", "triangle", "target", "verdict")
         distance = None if self.distance is None else self.distance.ends
         plain = {name: getattr(self, name) for name in names}
-        return {**plain, "family": self.family.spec, "distance": distance}
+        return {**plain, "family": self.family.spec, "distance": distance, "nullity": self.nullity}
 
     def __str__(self) -> str:
         lines = [
@@ -166,7 +168,8 @@ class Verified(Printable):
         if self.upper < math.inf:
             lines.append(f"Proved: the certificate's metric has κ ≤ {format_bound(self.upper, 1)}.")
         else:
-            lines.append("No upper end is claimed, nor that the matrix is positive definite.")
+            definite = "semidefinite" if self.nullity else "definite"
+            lines.append(f"No upper end is claimed, nor that the matrix is positive {definite}.")
         if self.verdict in ("reachable", "unreachable"):
             lines.append(f"Proved: κ ≤ {self.target!r} is {self.verdict}.")
         if self.distance and self.distance.upper < math.inf:
@@ -181,6 +184,11 @@ class Verified(Printable):
             )
             lines.append(
                 f"This is for {matrix}{shift}, as the certificate records ({options[1:]})."
+            )
+        if self.nullity:
+            lines.append(
+                f"κ is that of the nonzero spectrum: the certificate's null basis, of dimension "
+                f"{self.nullity:,}, was projected off the matrix."
             )
         if self.operator:
             lines.append("This assumes that the operator is symmetric and its products accurate.")
@@ -229,4 +237,5 @@ def verify(H: Any, certificate: Certificate | str | PathLike[str]) -> Verified:
         target,
         distance,
         None if target is None else verdict_of(claim),
+        nullity=(header.get("nullspace") or {"dimension": 0})["dimension"],
     )

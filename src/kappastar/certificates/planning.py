@@ -105,6 +105,8 @@ def expected_cost(matrix: SPDMatrix, approach: Approach, *, factorise: bool) -> 
     passes = _SCALING_PASSES if approach.is_scaled or fill.method == "dense" else _FORMING_PASSES
     work = cost(calls=50, numbers=passes * fill.nonzeros)
     factored = [s for s in SIDES if not (approach.is_scaled and looks_balanced(matrix.entries, s))]
+    if matrix.null is not None and "floor" not in factored:
+        factored.append("floor")
     if "floor" not in factored:
         work += _weights_cost(matrix)
     if factored and factorise:

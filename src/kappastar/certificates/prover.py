@@ -20,7 +20,7 @@ from kappastar.certificates.planning import (
     expected_cost,
 )
 from kappastar.certificates.widening import SLACK_GROWTH, ProvedSide, Widening
-from kappastar.certificates.witnesses import Pair, Ritz, Witness
+from kappastar.certificates.witnesses import Pair, RangePair, Ritz, Witness
 from kappastar.checker.cut import HalfSpace
 from kappastar.checker.distance import distance_ends
 from kappastar.checker.enclosure import applied, formed
@@ -29,6 +29,7 @@ from kappastar.checker.frames import metric_parts
 from kappastar.checker.given import Given
 from kappastar.checker.header import least_version
 from kappastar.checker.lower import lower_end
+from kappastar.checker.nullspace import NullBasis
 from kappastar.checker.pencil import PencilSides, quotient_bound, stored_metric
 from kappastar.checker.ritz import ritz_bound
 from kappastar.checker.rounding import down
@@ -104,7 +105,8 @@ class LowerEnd:
 
 
 def given_of(matrix: SPDMatrix) -> Given:
-    return Given(matrix.source, bool(matrix.gram), matrix.shift)
+    null = None if matrix.null is None else NullBasis.of(matrix.null.basis)
+    return Given(matrix.source, bool(matrix.gram), matrix.shift, null)
 
 
 def estimated_upper(metric: Metric, bottom: float, top: float, accuracy: float) -> UpperEnd:
@@ -304,6 +306,9 @@ def _witness_data(
     if isinstance(witness, Pair):
         yield {"kind": "pair"}, arrays
         return
+    if isinstance(witness, RangePair):
+        yield {"kind": "range pair"}, arrays | {"A": witness.A, "B": witness.B}
+        return
     if witness.thin:
         yield {"kind": "thin cut"}, arrays
         return
@@ -338,6 +343,9 @@ def threshold_certificate(matrix: SPDMatrix, lower: LowerEnd, upper: UpperEnd) -
         "claim": {"lower": lower.value, "upper": upper.value if upper.proved else math.inf},
     }
     arrays = upper.arrays | lower.arrays
+    if matrix.null is not None:
+        header["nullspace"] = {"dimension": matrix.null.dimension}
+        arrays |= matrix.null.arrays
     return Certificate(header | {"version": least_version(header, arrays)}, arrays)
 
 

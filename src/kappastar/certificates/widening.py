@@ -168,6 +168,8 @@ class Widening:
         enclosure = self._sides.enclosure
         if not (isinstance(self._sides, FramedSides) and issparse(enclosure.A)):
             return None
+        if side == "floor" and enclosure.nullity:  # Discs cannot leave some eigenvalues out.
+            return None
         rounding = _DOMINANCE_ROOM * enclosure.product_error
         room = rounding * (self._exposure if side == "floor" else 1)
         if room > self._negligible and self._factorise:

@@ -1,4 +1,4 @@
-"""The evidence for a lower bound, in the three forms that the checker knows.
+"""The evidence for a lower bound, in the forms that the checker knows.
 
 Each lives in its own frame T, on the matrix H̃ = T H Tᵀ. docs/certificates.md has the proofs.
 """
@@ -49,4 +49,15 @@ class Ritz:
     Y: Array
 
 
-Witness: TypeAlias = Pair | Cut | Ritz
+@dataclass(frozen=True)
+class RangePair:
+    """A pair for a singular H: X ≈ H̃A and Y ≈ H̃B, and K* is about tr(AᵀH̃A) / tr(BᵀH̃B) or more."""
+
+    frame: Stacks
+    X: Array
+    Y: Array
+    A: Array
+    B: Array
+
+
+Witness: TypeAlias = Pair | RangePair | Cut | Ritz

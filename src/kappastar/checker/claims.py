@@ -13,6 +13,7 @@ from kappastar.checker.failure import NotDefinite, ProofError, require
 from kappastar.checker.given import Given
 from kappastar.checker.header import check_header
 from kappastar.checker.lower import lower_end
+from kappastar.checker.nullspace import stored_null_basis
 from kappastar.checker.placement import family_size
 from kappastar.checker.upper import upper_end
 
@@ -22,7 +23,8 @@ def check(A: Any, header: Data, arrays: Data) -> None:
     check_header(header)
     require(header["kind"] != "several", "it is for a list of matrices")
     with reading_certificate():
-        _check(Given(A, bool(header["gram"]), float(header["shift"])), header, arrays)
+        null = stored_null_basis(header, arrays, A.shape[1])
+        _check(Given(A, bool(header["gram"]), float(header["shift"]), null), header, arrays)
 
 
 @contextmanager
@@ -52,7 +54,7 @@ def _check(given: Given, header: Data, arrays: Data) -> None:
     low, high = 0.0, math.inf
     if lower > target:
         low = math.inf
-    elif "start_0" in arrays:
+    elif "start_0" in arrays and given.null is None:
         low, high = distance_ends(given, family, arrays, target, upper, proved)
     compare(claim, "distance_", low, high)
 

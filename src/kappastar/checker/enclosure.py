@@ -38,6 +38,8 @@ class Enclosure(NamedTuple):
     """The same for A as a product with it rounds."""
     norm: float
     """At least ‖H̃‖."""
+    nullity: int = 0
+    """H̃ has at least so many eigenvalues that are exactly zero."""
 
     def weight(self, X: Array) -> float:
         """‖SX‖², against which the error of a product with X is measured."""
@@ -63,7 +65,7 @@ def formed(given: Given, parts: list[FramePart]) -> Enclosure:
     H, scale, error, norm = _before_framing(given, parts)
     A = _congruence(H, parts)
     product_error = error + gamma(most_nonzeros_in_a_row(A)) * _row_sums(A, [], scale)
-    return _in_range(Enclosure(A, scale, error, product_error, norm))
+    return _in_range(Enclosure(A, scale, error, product_error, norm, given.nullity))
 
 
 def applied(given: Given, parts: list[FramePart]) -> Enclosure:
@@ -77,7 +79,9 @@ def applied(given: Given, parts: list[FramePart]) -> Enclosure:
     roundings = most_nonzeros_in_a_row(H) + sum(most_nonzeros_in_a_row(T.T) for T in explicit)
     error += gamma(roundings) * _row_sums(H, parts, scale)
     T = _product(parts, given.size)
-    return _in_range(Enclosure(T @ aslinearoperator(H) @ T.T, scale, error, error, norm))
+    return _in_range(
+        Enclosure(T @ aslinearoperator(H) @ T.T, scale, error, error, norm, given.nullity)
+    )
 
 
 def for_products(given: Given, parts: list[FramePart]) -> Enclosure:
@@ -100,19 +104,36 @@ def _before_framing(given: Given, parts: list[FramePart]) -> tuple[Any, Array, f
     H = H.tocsr() if sparse.issparse(H) else H
     scale = np.sqrt(abs(H.diagonal()) + abs(given.shift))
     H = H + given.shift * sparse.eye_array(size) if given.shift else H
+    if given.null is not None:  # A row may be empty, and any positive S is valid.
+        scale = np.where(scale > 0, scale, scale.mean())
     scale = _forwards(parts, scale)
 
     # |H̃ − A| ≤ γ·|T||H||T|ᵀ, and the norm of a symmetric matrix is at most its row sums.
-    sums, B = _backwards(parts, 1 / scale), magnitude_of(source)
-    unshifted = B.T @ (B @ sums) if given.gram else (B @ sums + B.T @ sums) / 2
-    largest = (_forwards(parts, unshifted + abs(given.shift) * sums) / scale).max()
+    B = magnitude_of(source)
+
+    def magnitude(X: Array) -> Array:
+        unshifted = B.T @ (B @ X) if given.gram else (B @ X + B.T @ X) / 2
+        return unshifted + abs(given.shift) * X
+
+    largest = (_forwards(parts, magnitude(_backwards(parts, 1 / scale))) / scale).max()
     # The shift and the symmetric part round once each; two more cover a user's rescaling of T.
     roundings = 4 + 2 * sum(part.roundings for part in parts)
     roundings += most_nonzeros_in_a_row(source.T) if given.gram else 0
     gains = [max(1, (bound @ np.ones(bound.shape[1])).max()) for _, bound, _ in parts]
     underflow = 1e-300 * size * np.prod(gains) ** 2 / scale.min() ** 2
-    error = gamma(roundings) * largest + underflow
-    return H, scale, error, (1.01 * largest + underflow) * scale.max() ** 2
+    hidden = underflow
+    if given.null is not None:
+        symmetric = symmetrised(H)
+        terms = 4 + most_nonzeros_in_a_row(symmetric)
+        terms += most_nonzeros_in_a_row(source.T) if given.gram else 0
+        hidden += given.null.change(
+            symmetric,
+            lambda X: gamma(terms) * magnitude(X) + 1e-300 * size * (1 + X.sum(axis=0)),
+            lambda X: (_forwards(parts, X).T / scale).T,
+            lambda x: _backwards(parts, x / scale),
+        )
+    error = gamma(roundings) * largest + hidden
+    return H, scale, error, (1.01 * largest + hidden) * scale.max() ** 2
 
 
 def _forwards(parts: list[FramePart], x: Array) -> Array:
@@ -152,6 +173,7 @@ def _product(parts: list[FramePart], size: int) -> Any:
 
 
 def _of_operator(given: Given, parts: list[FramePart], *, dense: bool) -> Enclosure:
+    require(given.null is None, "a null space needs the entries, not an operator")
     unshifted = given.A.T @ given.A if given.gram else given.A
     H = unshifted + given.shift * aslinearoperator(sparse.eye_array(given.size))
     T = _product(parts, given.size)

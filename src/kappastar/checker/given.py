@@ -7,6 +7,8 @@ import numpy as np
 import scipy.sparse as sparse
 from scipy.sparse.linalg import LinearOperator
 
+from kappastar.checker.nullspace import NullBasis
+
 
 class Given(NamedTuple):
     """H = sym(A) + shift·I, or AᵀA + shift·I. A is a float64 array, CSR array or operator."""
@@ -14,10 +16,16 @@ class Given(NamedTuple):
     A: Any
     gram: bool = False
     shift: float = 0.0
+    null: NullBasis | None = None
+    """With it, H stands for P·H·P, where P projects off this basis."""
 
     @property
     def size(self) -> int:
         return self.A.shape[1]
+
+    @property
+    def nullity(self) -> int:
+        return 0 if self.null is None else self.null.dimension
 
     @property
     def is_operator(self) -> bool:

@@ -15,7 +15,7 @@ _DEEPEST_FAMILY = 100
 FAMILIES = dict.fromkeys(("scalar", "diagonal", "full", "blocks", "sum", "kronecker"), 1)
 FAMILIES |= {"lowrank": 1, "diagonal+lowrank": 1, "sparse": 2, "cholesky": 2, "corrected": 2}
 WITNESSES = {"pair": 1, "diagonal pair": 1, "cut": 1, "restricted cut": 1, "ritz": 1, "thin cut": 2}
-WITNESSES["joint cut"] = 2
+WITNESSES |= {"joint cut": 2, "range pair": 2}
 PROOFS = {"factorisation": 1, "dominance": 2, "inertia": 2}
 
 
@@ -64,7 +64,10 @@ def check_header(header: Data) -> None:
     )
     _require(header, "", family=_SECTION, claim=_SECTION)
     _require(header, "", sandwich=_OPTIONAL_SECTION, witness=_OPTIONAL_SECTION)
-    _allow(header, "", triangle=_FLAG)
+    _allow(header, "", triangle=_FLAG, nullspace=_OPTIONAL_SECTION)
+    if header.get("nullspace") is not None:
+        require(header["kind"] != "several", "several matrices take no null space")
+        _require(header["nullspace"], "nullspace.", dimension=_COUNT)
     _check_family(header["family"], "family.")
     claim, sandwich, witness = header["claim"], header["sandwich"], header["witness"]
     _require(claim, "claim.", lower=_NUMBER, upper=_NUMBER)
@@ -86,7 +89,7 @@ def proof_of(sandwich: Data, side: str) -> str:
 
 def least_version(header: Data, arrays: Data) -> int:
     """The oldest version of the format that has all that this certificate uses."""
-    if "elimination_order" in arrays:
+    if header.get("nullspace") is not None or "elimination_order" in arrays:
         return 2
     sandwich, witness = header["sandwich"] or {}, header["witness"]
     proofs = [PROOFS[proof_of(sandwich, side)] for side in ("floor", "ceiling")]

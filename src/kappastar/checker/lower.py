@@ -12,8 +12,10 @@ from kappastar.checker.enclosure import applied, for_products, formed
 from kappastar.checker.failure import require
 from kappastar.checker.frames import FramePart, scaling_part, slot_parts
 from kappastar.checker.given import Given
+from kappastar.checker.nullspace import require_invertible
 from kappastar.checker.pair import pair_bound
 from kappastar.checker.placement import Placement, family_size, place, stored_stacks
+from kappastar.checker.range_pair import range_pair_bound
 from kappastar.checker.ritz import ritz_bound
 from kappastar.checker.rounding import Array
 
@@ -22,6 +24,8 @@ def lower_end(
     given: Given, family: Data, claim: Data, arrays: Data
 ) -> tuple[float, HalfSpace | None]:
     """A lower bound on K*, and the half-space behind it if that also bounds distances."""
+    fits = given.null is None or claim["kind"] in ("range pair", "ritz")
+    require(fits, "this kind of witness proves nothing beside a null space")
     bound = _WITNESSES[claim["kind"]](given, family, claim, arrays)
     return (bound.threshold(), bound) if isinstance(bound, HalfSpace) else (bound, None)
 
@@ -30,6 +34,18 @@ def _pair(given: Given, family: Data, _: Data, arrays: Data) -> float:
     placement = place(family)
     parts = _witness_frame(placement, arrays, given.size, formed=not given.is_operator)
     return pair_bound(for_products(given, parts), placement, *witness_columns(arrays, given.size))
+
+
+def _range_pair(given: Given, family: Data, _: Data, arrays: Data) -> float:
+    require(given.null is not None, "a range pair needs a null space")
+    assert given.null is not None
+    placement, (X, Y) = place(family), _columns(arrays, given.size)
+    for stack in stored_stacks(arrays, "witness_frame", placement):
+        require_invertible(stack)
+    A, B = stored(arrays, "A", X.shape), stored(arrays, "B", Y.shape)
+    require(all(1e-40 < np.linalg.norm(M) < 1e40 for M in (A, B)), "the witness is out of range")
+    enclosure = formed(given, _witness_frame(placement, arrays, given.size, formed=True))
+    return range_pair_bound(enclosure, placement, given.null, (X, Y, A, B))
 
 
 def _diagonal_pair(given: Given, family: Data, claim: Data, arrays: Data) -> float:
@@ -71,6 +87,7 @@ def _ritz(given: Given, family: Data, _: Data, arrays: Data) -> float:
 
 _WITNESSES: dict[str, Callable[[Given, Data, Data, Data], float | HalfSpace]] = {
     "pair": _pair,
+    "range pair": _range_pair,
     "diagonal pair": _diagonal_pair,
     "cut": _cut,
     "thin cut": _thin_cut,

@@ -13,14 +13,19 @@ _ROWS_AT_ONCE = 2**16
 
 def pair_bound(enclosure: Enclosure, placement: Placement, X: Array, Y: Array) -> float:
     """If Π(XXᵀ) ⪯ Π(YYᵀ) and G ⪯ H̃ ⪯ KG, then ⟨XXᵀ,H̃⟩ ≤ K⟨XXᵀ,G⟩ ≤ K⟨YYᵀ,G⟩ ≤ K⟨YYᵀ,H̃⟩."""
+    require_dominated(placement, X, Y)
+    numerator, denominator = enclosure.energy(X)[0], enclosure.energy(Y)[1]
+    require(denominator > 0, "the matrix is not positive definite")
+    return down(numerator / denominator)
+
+
+def require_dominated(placement: Placement, X: Array, Y: Array) -> None:
+    """Π(XXᵀ) ⪯ Π(YYᵀ), in exact arithmetic."""
     require(not placement.overlaps, "a pair proves nothing about a Kronecker family")
     for slot in placement.slots:
         for blocks in np.array_split(slot, min(len(slot), 1 + slot.size // _ROWS_AT_ONCE)):
             dominated = _is_dominated(gather(X, blocks), gather(Y, blocks))
             require(dominated, "the witness X is not dominated by Y on every block")
-    numerator, denominator = enclosure.energy(X)[0], enclosure.energy(Y)[1]
-    require(denominator > 0, "the matrix is not positive definite")
-    return down(numerator / denominator)
 
 
 def _is_dominated(x: Array, y: Array) -> bool:

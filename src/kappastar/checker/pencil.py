@@ -60,6 +60,7 @@ class PencilSides(Sides):
 
 def quotient_bound(given: Given, G: Any, x: Array, y: Array, unit: float = 1.0) -> float:
     """κ(G⁻¹H) is at least the ratio of xᵀHx/xᵀGx to yᵀHy/yᵀGy, if G and H are definite."""
+    require(given.null is None, "a Rayleigh quotient says nothing of the nonzero spectrum")
     A, B, scaling = _enclosures(applied, given, G, unit)
     x, y = (v[:, None] / np.linalg.norm(v) for v in (x / scaling, y / scaling))
     top, bottom = (A.energy(x)[0], B.energy(x)[1]), (A.energy(y)[1], B.energy(y)[0])

@@ -4,6 +4,7 @@ import numpy as np
 
 from kappastar.checker.enclosure import Enclosure
 from kappastar.checker.failure import require
+from kappastar.checker.range_pair import range_quotient_bound
 from kappastar.checker.rounding import Array, dot, down, gamma
 
 
@@ -28,5 +29,8 @@ def ritz_values(enclosure: Enclosure, X: Array) -> tuple[Array, Array]:
 
 def ritz_bound(enclosure: Enclosure, rank: int, X: Array, Y: Array) -> float:
     """K* = min over p of λ(d − p)/λ(rank − p + 1), and Ritz values err on the safe side."""
+    if enclosure.nullity:
+        require(rank == 0 and X.shape[1] == Y.shape[1] == 1, "beside a null space the rank is zero")
+        return range_quotient_bound(enclosure, X, Y)
     require(X.shape[1] == Y.shape[1] == rank + 1, "the witness needs rank + 1 vectors at each end")
     return down(float((ritz_values(enclosure, X)[0] / ritz_values(enclosure, Y)[1][::-1]).min()))

@@ -76,9 +76,13 @@ class Sides(ABC):
         require(0 < value <= 1e120, f"the {side} is out of range")
         require(0 <= np.min(margin) <= np.max(margin) < 1, "the margin is out of range")
 
+        # The floor bounds all but the eigenvalues of the null space, which are exactly zero.
+        spared = self.enclosure.nullity if side == "floor" else 0
+
         def inertia(M: Any, weights: Array, most_negative: int = 0) -> Inertia:
             try:
-                return plan.inertia(M, weights, most_negative, watch)
+                found = plan.inertia(M, weights, most_negative + spared, watch)
+                return found._replace(negative=found.negative - spared)
             except np.linalg.LinAlgError:
                 raise NotDefinite(side) from None
 
@@ -100,7 +104,7 @@ class FramedSides(Sides):
             return SideBound(up(value + above.max() + error * squares.max() + gamma(1) * value))
         shifts = value + margin * squares
         below = inertia(A - sparse.diags_array(shifts), 1 / scale).error
-        rounding = 1.01 * (below + error + gamma(5) * (shifts + A.diagonal()) / squares)
+        rounding = 1.01 * (below + error + gamma(5) * (shifts + abs(A.diagonal())) / squares)
         uncovered = 1.01 * (np.maximum(rounding - margin, 0) * squares).max()
         return SideBound(down(value - uncovered), rounding)
 

@@ -12,7 +12,9 @@ from kappastar.checker.failure import require
 from kappastar.checker.frames import base_of, base_parts, metric_parts, stored_correction
 from kappastar.checker.given import Given
 from kappastar.checker.header import proof_of
+from kappastar.checker.nullspace import require_invertible
 from kappastar.checker.pencil import PencilSides, stored_metric
+from kappastar.checker.placement import place, stored_stacks
 from kappastar.checker.rounding import down, up
 from kappastar.checker.sandwich import SIDES, FramedSides, Sandwich, Sides
 
@@ -29,12 +31,26 @@ def sides_of(given: Given, family: Data, arrays: Data, *, bordered: bool = False
     require(not given.is_operator, "an upper end needs the entries, not an operator")
     if not has_frame(family):
         return PencilSides(given, stored_metric(arrays, given.size))
+    if given.null is not None:
+        _require_invertible_frame(family, arrays)
     if not bordered:
         return FramedSides(formed(given, metric_parts(family, arrays)))
     correction = stored_correction(family, arrays)
     require(correction is not None, "only a low-rank correction is proved by inertia")
     assert correction is not None
     return BorderedSides(formed(given, base_parts(family, arrays)), correction)
+
+
+def _require_invertible_frame(family: Data, arrays: Data) -> None:
+    """A sparse frame is, by the rules of its family."""
+    if family["kind"] in ("lowrank", "diagonal+lowrank"):
+        require_invertible(stored(arrays, "scaling", (None,)).reshape(-1, 1, 1))
+    elif base_of(family)["kind"] != "sparse":
+        for stack in stored_stacks(arrays, "frame", place(base_of(family))):
+            require_invertible(stack)
+    if (correction := stored_correction(family, arrays)) is not None:
+        least = Stretch(correction).least(1.0, np.zeros(len(correction.c)))
+        require(least > 0, "the frame is singular")
 
 
 def left_out(family: Data, arrays: Data) -> Sandwich:

@@ -32,6 +32,7 @@ def best(
     gram: options.Gram = False,
     shift: options.Shift = 0.0,
     triangle: options.Triangle = False,
+    nullspace: options.NullSpace = None,
     key: options.Key = None,
     seed: options.Seed = 0,
     as_json: options.Json = False,
@@ -48,6 +49,7 @@ def best(
     delivery.check(family, H.shape[1], inputs=[file])
     solve = partial(ks.best, H, family, gram=gram, shift=shift, triangle=triangle)
     solve = partial(solve, start=earlier, prove=not no_proof)
+    solve = partial(solve, nullspace=options.null_space(nullspace))
     delivery.run(family, partial(solve, tol=tol, time_limit=time_limit, seed=seed))
 
 

@@ -1,7 +1,7 @@
 """Arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -33,6 +33,15 @@ NoProof = Annotated[
     bool,
     Option("--no-proof", help="Skip the proof's factorisations; the upper end may be an estimate."),
 ]
+NullSpace = Annotated[
+    str | None,
+    Option(
+        "--nullspace",
+        metavar="auto|constant|FILE",
+        help="For a singular matrix: find its null space, take the constants on each connected "
+        "component, or read a basis as columns. κ is then that of the nonzero spectrum.",
+    ),
+]
 Seed = Annotated[int, Option("--seed", metavar="N", min=0, help="Seed of the random numbers.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
 ProofOut = Annotated[
@@ -46,3 +55,11 @@ MetricOut = Annotated[
         help="Save the metric G: as Matrix Market, or its factors as .npz.",
     ),
 ]
+
+
+def null_space(option: str | None) -> Any:
+    """The value of `nullspace=` for what --nullspace says."""
+    from kappastar.io import read_matrix
+
+    is_word = option is None or option.lower() in ("auto", "constant")
+    return option if is_word else read_matrix(Path(str(option)), gram=True)

@@ -29,6 +29,7 @@ def reach(
     gram: options.Gram = False,
     shift: options.Shift = 0.0,
     triangle: options.Triangle = False,
+    nullspace: options.NullSpace = None,
     key: options.Key = None,
     seed: options.Seed = 0,
     as_json: options.Json = False,
@@ -45,6 +46,7 @@ def reach(
     delivery = Delivery(out, metric, as_json)
     delivery.check(family, H.shape[1], inputs=[file, start])
     solve = partial(ks.reach, H, family, target, start=G, gram=gram, shift=shift, triangle=triangle)
+    solve = partial(solve, nullspace=options.null_space(nullspace))
     delivery.run(
         family, partial(solve, tol=tol, time_limit=time_limit, seed=seed, prove=not no_proof)
     )

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cached_property, partial
 
 import numpy as np
+from scipy.sparse import issparse
 
 from kappastar.families.base import ExpFamily, blockwise, transposed
 from kappastar.families.slots import Stacks
@@ -37,6 +38,8 @@ class PreparedFrame:
 
     def __init__(self, family: ExpFamily, frame: Stacks) -> None:
         self._family, self._frame = family, frame
+        self.keeps_sparse = family.is_linear
+        """Whether `unwhiten` takes a sparse matrix too."""
         self._T = Multiplier(family, frame)
         self._flops = 4 * sum(slot.indices.size * slot.size for slot in family.slots)
 
@@ -48,6 +51,9 @@ class PreparedFrame:
         return self._T(X, transpose)
 
     def unwhiten(self, X: Array, *, transpose: bool = False) -> Array:
+        if issparse(X):
+            W = self._family.tosparse(blockwise(inverse, self._frame))
+            return (W.T if transpose else W) @ X
         return self._W(X, transpose)
 
     def cost(self, columns: int = 1) -> float:

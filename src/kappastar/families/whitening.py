@@ -10,7 +10,7 @@ from kappastar.families.baseline import BASELINE_SWEEPS, sweeps
 from kappastar.families.metrics import FamilyMetric
 from kappastar.families.partial_traces import PartialTraces
 from kappastar.families.probing import equilibrated, estimated_traces, products_per_sweep
-from kappastar.linalg.arrays import Array, cholesky
+from kappastar.linalg.arrays import Array, cholesky, spectral
 from kappastar.linalg.budget import Budget, Task, finished
 from kappastar.linalg.matrix import SPDMatrix
 
@@ -22,6 +22,8 @@ _BASELINE_PROBING, _FIT_PROBING = 12, 48
 _CONVERGED = 1e-9
 # Rounding can stop it sooner: these many sweeps in a row then bring no smaller change.
 _PATIENCE, _MAX_SWEEPS = 5, 1_000
+# At a unit diagonal, a block's eigenvalue below this many roundings for each row is zero.
+_NULL_ROUNDINGS = 1e3
 
 
 def baseline_member(
@@ -79,6 +81,9 @@ def is_estimated(family: ExpFamily, matrix: SPDMatrix) -> bool:
 
 def entries_for(family: ExpFamily, matrix: SPDMatrix, budget: Budget) -> Any:
     """The entries of H that the family's fit depends on; None if they cost too many products."""
+    if matrix.null is not None and family.is_linear and not matrix.is_operator:
+        return _regular_blocks(family, matrix)
+    matrix = matrix.definite
     if not matrix.is_operator:
         return matrix.entries
     if _needs_only_diagonal(family, matrix):
@@ -87,6 +92,19 @@ def entries_for(family: ExpFamily, matrix: SPDMatrix, budget: Budget) -> Any:
         return None
     budget.charge(matrix.product_cost(matrix.size))
     return matrix.toarray()
+
+
+def _regular_blocks(family: ExpFamily, matrix: SPDMatrix) -> Any:
+    """The blocks of a singular H, with a unit eigenvalue for a null vector that lies within one."""
+    assert matrix.diagonal is not None
+    stacks = []
+    for slot in family.slots:
+        roots = np.sqrt(matrix.diagonal[slot.indices].mean(axis=2, keepdims=True))
+        scaled = slot.partial_trace(matrix.entries) / slot.copies / roots / roots.mT
+        null = _NULL_ROUNDINGS * slot.size * matrix.precision
+        filling = spectral(lambda values, null=null: 1.0 * (abs(values) < null), scaled)  # type: ignore[misc]
+        stacks.append((scaled + filling) * roots * roots.mT)
+    return family.tosparse(stacks)
 
 
 def _jacobi(family: ExpFamily, diagonal: Array) -> FamilyMetric:

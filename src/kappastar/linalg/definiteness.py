@@ -22,6 +22,7 @@ _DENSE_DIAGNOSIS = 1500
 _PROBE_STEPS, _DIAGNOSIS_STEPS = 50, 700
 # An eigenvalue this many roundings of the largest below zero is negative, and not just zero.
 _NEGATIVE_ROUNDINGS = 100
+_NULL_SPACE = 'Use --nullspace auto (nullspace="auto") for the κ of the nonzero spectrum'
 
 
 def checked_solver(
@@ -35,9 +36,9 @@ def checked_solver(
     try:
         solve = factorise(H, budget, analysis)
     except np.linalg.LinAlgError:
-        raise not_definite(*_spectral_range(H), precision, shift) from None
+        raise not_definite(*spectral_range(H), precision, shift) from None
     if solve is not None and _is_singular(H, solve, np.sqrt(H.diagonal())):
-        smallest, largest = _spectral_range(H)
+        smallest, largest = spectral_range(H)
         raise not_definite(min(smallest, UNIT_ROUNDOFF * largest), largest, precision, shift)
     return solve
 
@@ -54,9 +55,9 @@ def check_diagonal(H: Any, gram: bool, precision: float, shift: float) -> None:
         remedy = "Drop such columns" if gram else "Remove such unknowns, or put 1 on their diagonal"
         raise InputError(
             f"the matrix is not positive definite: it is singular, because {place} (counting from "
-            f"0) is all zeros{others}. {remedy}"
+            f"0) is all zeros{others}. {remedy}. {_NULL_SPACE}, if they are meant"
         )
-    raise not_definite(*_spectral_range(H), precision, shift)
+    raise not_definite(*spectral_range(H), precision, shift)
 
 
 def check_operator(
@@ -117,9 +118,10 @@ def not_definite(smallest: float, largest: float, precision: float, shift: float
     # Generous, because an estimated eigenvalue errs high and the mended matrix must be provable.
     enough = shift + 1.5 * max(-smallest, 0) + max(1e-6 * scale if kind == "indefinite" else 0,
                                                    1e-8 * scale, rounding)  # fmt: skip
+    use = "Use" if kind == "indefinite" else f"{_NULL_SPACE}, or"
     return InputError(
         f"the matrix is not positive definite: it is {kind}. Its smallest eigenvalue is about "
-        f"{smallest:.4g}, and its largest {largest:.4g}. Use --shift {enough:.3g} "
+        f"{smallest:.4g}, and its largest {largest:.4g}. {use} --shift {enough:.3g} "
         f"(shift={enough:.3g}) to add a multiple of the identity"
     )
 
@@ -128,7 +130,8 @@ def seen_not_definite() -> InputError:
     """The error for a direction of no curvature, which only products could have revealed."""
     return InputError(
         "the matrix is not positive definite: its products show it to be indefinite, or "
-        "singular to working precision. Use --shift (shift=) to add a multiple of the identity"
+        "singular to working precision. Give its null space with --nullspace (nullspace=), or use "
+        "--shift (shift=) to add a multiple of the identity"
     )
 
 
@@ -144,7 +147,7 @@ def _is_singular(H: Any, solve: Solve, root_diagonal: Array) -> bool:
     return bool(vector @ (H @ vector) <= _SINGULAR_ROUNDINGS * noise)
 
 
-def _spectral_range(H: Any) -> tuple[float, float]:
+def spectral_range(H: Any) -> tuple[float, float]:
     if H.shape[0] > _DENSE_DIAGNOSIS:
         smallest, largest = _ritz_range(H.__matmul__, H.shape[0], _DIAGNOSIS_STEPS)
         return _smallest_by_shifting(H, min(smallest, 0.0), largest), largest

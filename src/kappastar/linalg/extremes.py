@@ -12,6 +12,8 @@ import numpy as np
 
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
 from kappastar.linalg.budget import Budget, Task, finished
+from kappastar.linalg.cg import conjugate_gradients
+from kappastar.linalg.deflated import Deflated
 from kappastar.linalg.framed import Symmetric
 from kappastar.linalg.krylov import End, Krylov
 
@@ -33,7 +35,8 @@ class Extremes:
     """The least and greatest eigenvalue of a positive-definite matrix, refined on demand.
 
     With a factor, the bottom is the top of the inverse. Without, one run serves both ends. A
-    preconditioner M, given as a function, makes them the eigenvalues of M·H.
+    preconditioner M, given as a function, makes them the eigenvalues of M·H. A null space that the
+    matrix knows of is left out.
     """
 
     def __init__(
@@ -50,13 +53,16 @@ class Extremes:
         """Whether the bottom has sunk into the rounding of the products, or below zero."""
         start = rng.standard_normal(matrix.size)
         self._even_above = 0.0
+        self._definite = definite = matrix if matrix.null_vectors is None else Deflated(matrix)
         if preconditioner is not None:
+            if isinstance(definite, Deflated):
+                preconditioner = definite.preconditioned(preconditioner)
             start, self._even_above = _preconditioned_start(matrix, preconditioner, start)
-        self._direct = Krylov(matrix.__matmul__, start, inner=preconditioner, keep=keep_vectors)
+        self._direct = Krylov(definite.__matmul__, start, inner=preconditioner, keep=keep_vectors)
         self._costs = {self._direct: matrix.product_cost()}
         self._inverse = None
-        if preconditioner is None and matrix.solve is not None:
-            self._inverse = Krylov(matrix.solve, start, keep=keep_vectors)
+        if preconditioner is None and definite.solve is not None:
+            self._inverse = Krylov(definite.solve, start, keep=keep_vectors)
             self._costs[self._inverse] = matrix.solve_cost()
         for run in self._costs:
             finished(self._advance(run))
@@ -130,10 +136,16 @@ class Extremes:
     def vector(self, sign: int) -> Task[Array]:
         """The unit Ritz vector at the top, or for sign −1 at the bottom."""
         if sign > 0 or self._inverse is None:
-            return (yield from self._direct.ritz_vector(sign))
-        assert self.matrix.solve is not None
+            vector = yield from self._direct.ritz_vector(sign)
+            if sign > 0 or self._definite is self.matrix:
+                return vector
+            # Beside a null space, a bound from y rests on H·y, which magnifies its errors.
+            times, rtol = self._definite.__matmul__, self.bottom.error**0.5 / 10
+            vector = yield from conjugate_gradients(times, vector, steps=2 * self.steps, rtol=rtol)
+            return vector / np.linalg.norm(vector)
+        assert self._definite.solve is not None
         # One more solve damps the errors that the matrix would magnify.
-        vector = self.matrix.solve((yield from self._inverse.ritz_vector(1))) * self.bottom.value
+        vector = self._definite.solve((yield from self._inverse.ritz_vector(1))) * self.bottom.value
         return vector / np.linalg.norm(vector)
 
     def vectors(self) -> tuple[Array, Array]:

@@ -4,9 +4,12 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Protocol, TypeAlias
 
+import scipy.sparse
+
 from kappastar.linalg.arrays import Array, symmetric_part
 from kappastar.linalg.budget import Budget
 from kappastar.linalg.matrix import SPDMatrix
+from kappastar.linalg.memory import require_memory
 from kappastar.linalg.product import product_with
 
 
@@ -58,6 +61,16 @@ class Framed:
             return self._solve(B)
 
         return None if self.matrix.solve is None else solve
+
+    @cached_property
+    def null_vectors(self) -> Any:
+        """A basis Wᵀ·Z of the null space, if H has one."""
+        Z = self.matrix.null_vectors
+        if scipy.sparse.issparse(Z) and not getattr(self._frame, "keeps_sparse", False):
+            job = f"a null space of {Z.shape[1]:,} vectors under this metric"
+            require_memory(32.0 * self.size * Z.shape[1], job, "Choose a diagonal or block family")
+            Z = Z.toarray()
+        return None if Z is None else self._frame.unwhiten(Z, transpose=True)
 
     def product_cost(self, columns: int = 1) -> float:
         framing = self._frame.cost(columns) if self.formed is None else 0.0

@@ -21,6 +21,7 @@ from kappastar.linalg.factor import Factorisation, analysed
 from kappastar.linalg.factor_or_cg import has_root_condition_below
 from kappastar.linalg.fill import Fill, predict
 from kappastar.linalg.memory import require_memory
+from kappastar.linalg.nullspace import NullSpace
 from kappastar.linalg.product import product_cost, product_with
 from kappastar.linalg.validation import (
     check_real,
@@ -37,7 +38,7 @@ _OPERATOR_ROW = 300
 # A factor that costs no more than this is made without a thought for CG or for the time limit.
 _QUICK_FACTOR = 0.03
 # Without a factor, a search takes about this many products for each unit of √κ.
-_PRODUCTS_PER_ROOT = 50
+PRODUCTS_PER_ROOT = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +62,20 @@ class SPDMatrix:
     @property
     def is_operator(self) -> bool:
         return isinstance(self.source, LinearOperator)
+
+    @property
+    def null(self) -> NullSpace | None:
+        """Its null space, if the user has given one. κ is then that of the nonzero spectrum."""
+        return None
+
+    @property
+    def null_vectors(self) -> Any:
+        return None if self.null is None else self.null.vectors
+
+    @property
+    def definite(self) -> "SPDMatrix":
+        """H itself or, beside a null space, a definite matrix near it, to factor and to fit."""
+        return self
 
     @property
     def is_sparse(self) -> bool:
@@ -102,14 +117,15 @@ class SPDMatrix:
         """The cost of a factor that `prepare` wanted but had no time for; otherwise zero."""
         return vars(self).get("_postponed_work", 0.0)
 
-    def prepare(self, budget: Budget, products_per_root: float = _PRODUCTS_PER_ROOT) -> None:
+    def prepare(self, budget: Budget, products_per_root: float = PRODUCTS_PER_ROOT) -> None:
         """Check definiteness, and factor H if that is cheaper than so many products for each √κ."""
         state, solve, work = vars(self), None, 0.0
         if "solve" in state and not self.postponed_work:
             return
+        H = self.definite
         if not self.is_operator:
-            check_diagonal(self.entries, self.gram, self.precision, self.shift)
-            fill = predict(self.entries)
+            check_diagonal(H.entries, H.gram, H.precision, H.shift)
+            fill = predict(H.entries)
             work = fill.analysis_cost + fill.factor_cost
             if work > _QUICK_FACTOR and self._is_cheaper_by_cg(fill, products_per_root, budget):
                 state.update(solve=None, _postponed_work=0.0)
@@ -117,9 +133,9 @@ class SPDMatrix:
             with suppress(OutOfTime):
                 allowed = budget if work > _QUICK_FACTOR else budget.unlimited()
                 if allowed.affords(work):
-                    solve, work = self._factored(allowed), 0.0
+                    solve, work = H._factored(allowed), 0.0
         if solve is None and "solve" not in state:
-            check_operator(self.__matmul__, self.size, self.diagonal, self.precision, self.shift)
+            check_operator(H.__matmul__, H.size, H.diagonal, H.precision, H.shift)
         state.update(solve=solve, _postponed_work=work)
 
     def analysis(self, budget: Budget) -> Analysis | None:
@@ -144,7 +160,12 @@ class SPDMatrix:
         by_factor = fill.analysis_cost + fill.factor_cost + passes
         limit = by_factor / (products_per_root * self.product_cost())
         assert self.diagonal is not None
-        return has_root_condition_below(limit, self.__matmul__, self.diagonal, budget.share(1 / 4))
+        return has_root_condition_below(
+            limit, self._for_probing, self.diagonal, budget.share(1 / 4)
+        )
+
+    def _for_probing(self, x: Array) -> Array:
+        return self @ x
 
     @cached_property
     def _sparse_product(self) -> Callable[[Array], Array]:

@@ -36,7 +36,7 @@ def fitted(
 ) -> Iterator[Iterate]:
     """Ever closer measurements of the fit. It is not searched for, so a start saves nothing."""
     budget = budget or Budget()
-    metric = family.fit(matrix, seed, budget)
+    metric = family.fit(matrix.definite, seed, budget)
     yield from measurements(matrix, metric, tol, np.random.default_rng(seed), budget)
 
 

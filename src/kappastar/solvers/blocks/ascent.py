@@ -6,17 +6,19 @@ and moves Y towards the bottom of the spectrum of D⁻¹H. Everything is in the 
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from kappastar.families import FamilyMetric
 from kappastar.families.slots import Stacks
-from kappastar.linalg.arrays import Array, symmetric_part, whitening
+from kappastar.linalg.arrays import Array, spectral, symmetric_part, whitening
 from kappastar.linalg.budget import Task
 from kappastar.solvers.blocks.bottom import BottomEnd
 from kappastar.solvers.blocks.pieces import composed, eigenpairs, gram, split, times
 from kappastar.solvers.blocks.scaled import Scaled
 from kappastar.solvers.blocks.top import TopEnd
+from kappastar.solvers.range_pair import near_jacobi
 
 # Padding may take this share of the bracket's width, and the floor on Y's columns a share of that.
 _MAX_PADDING, _PADDING_SHARE, _FLOOR_SHARE = 2e-3, 0.25, 2e-2
@@ -40,6 +42,9 @@ class PairBound:
     value: float
     X: Array
     Y: Array
+    D: Stacks
+    padding: Stacks | None = None
+    """If given, the blocks of X exceed those of Y by these multiples of the identity."""
 
 
 class Ascent:
@@ -64,7 +69,8 @@ class Ascent:
         """A metric whose top eigenvalue tends to 1."""
         pairs = zip(self._mean_D, self._margins, strict=True)
         frame = [whitening(D * (1 + margin)) for D, margin in pairs]
-        return FamilyMetric(self._family, frame)
+        metric = FamilyMetric(self._family, frame)
+        return metric if self._matrix.null_vectors is None else near_jacobi(metric)
 
     def adapt(self, top_share: float) -> None:
         """Learn the top's share of a candidate's width. At a flat bottom, margins cost in full."""
@@ -90,19 +96,30 @@ class Ascent:
         ]
         sizes = yield from self._top.improve([root.padded for root in roots], width)
         D = [root.unscaled(size) for root, size in zip(roots, sizes, strict=True)]
+        if self._matrix.null_vectors is not None:  # H may give a row no force at all
+            D = [spectral(partial(np.maximum, 1 / 2), stack) for stack in D]
         X = self._top.scaled([root.exact for root in roots])
         top_energy = np.vdot(X, self._matrix @ X)
         value = float(top_energy / np.vdot(Y, HY))
         DY = self._family.apply(D, Y)
         # Without padding, and with X settled, tr(XᵀHX) = tr(XᵀDX) = tr(YᵀDY).
-        self._adapt_padding(float(np.vdot(Y, DY) / top_energy) - 1, width)
+        padded_energy = np.vdot(Y, DY)
+        if self._matrix.null_vectors is not None:  # whose witness pays for all of the padding
+            padded_energy += self._family.trace(
+                [r.padding * d for r, d in zip(roots, D, strict=True)]
+            )
+        self._adapt_padding(float(padded_energy / top_energy) - 1, width)
         yield from self.bottom.improve(HY, DY, D, value, width)
 
         pairs = zip(self._mean_D or D, D, strict=True)
         self._mean_D = [mean + self._newest_share * (newest - mean) for mean, newest in pairs]
         scale = self._trust * min(width, _WIDEST_MARGINS)
         self._margins = [scale / (root.weight / _MARGIN_COST + 1 / _MOST_MARGIN) for root in roots]
-        return PairBound(value, X, Y)
+        if self._matrix.null_vectors is None:
+            return PairBound(value, X, Y, D)
+        # The witness needs DX in the range of H, and HX = DX holds only for the padded X.
+        X = self._top.scaled([root.padded for root in roots])
+        return PairBound(value, X, Y, D, [root.padding for root in roots])
 
     def _adapt_padding(self, cost: float, width: float) -> None:
         """On a block where Y lacks rank, padding can cost many times its size, and must be less."""
@@ -120,7 +137,8 @@ class _Roots:
     def __init__(self, blocks: Array, usual: float, padding: float) -> None:
         values, vectors = eigenpairs(blocks)
         means = values.mean(axis=-1, keepdims=True)
-        padded = np.sqrt(values + padding * (usual + means))
+        self.padding = padding * (usual + means[..., None])
+        padded = np.sqrt(values + self.padding[..., 0])
         self.exact, self.padded = composed(np.sqrt(values), vectors), composed(padded, vectors)
         self._inverse = composed(1 / padded, vectors)
         self.weight = means[..., None] / usual

@@ -13,6 +13,7 @@ from kappastar.linalg.cg import conjugate_gradients
 from kappastar.linalg.definiteness import seen_not_definite
 from kappastar.solvers.blocks.pieces import useful_columns
 from kappastar.solvers.blocks.scaled import Scaled
+from kappastar.solvers.blocks.singular import Oblique
 
 # Columns to start with. Entries and factors take eight at once, and with fewer a crowded bottom
 # takes twice the rounds. An operator's products are paid one by one.
@@ -91,7 +92,7 @@ class BottomEnd:
         momentum = min(_MAX_MOMENTUM, self._good_rounds / (self._good_rounds + _RAMP))
 
         Y, size = self._Y, np.vdot(self._Y, DY)
-        correction = yield from self._solve(np.vdot(Y, HY) / size * DY - HY)
+        correction = yield from self._solve(np.vdot(Y, HY) / size * DY - HY, Y)
         drift = Y - size / np.vdot(self._last_Y, DY) * self._last_Y
         self._Y, self._last_Y = Y + self._step * (1 + momentum) * correction + momentum * drift, Y
 
@@ -117,8 +118,16 @@ class BottomEnd:
         self._Y, self._last_Y = np.hstack([self._Y, fresh]), np.hstack([self._last_Y, fresh])
         self._value = 0.0
 
-    def _solve(self, B: Array) -> Task[Array]:
-        """H⁻¹B, or without a factor some steps of CG, on all columns as one long vector."""
+    def _solve(self, B: Array, Y: Array | None = None) -> Task[Array]:
+        """H⁻¹B. Beside a null space, the solution that is D-orthogonal to it once Y is added."""
+        if self._matrix.null_vectors is None:
+            return (yield from self._any_solution(B))
+        oblique = Oblique(self._matrix, self._D)
+        solution = yield from self._any_solution(oblique.in_range(B))
+        return solution - oblique.null_part(solution if Y is None else solution + Y)
+
+    def _any_solution(self, B: Array) -> Task[Array]:
+        """By the factor, or else by some steps of CG, on all columns as one long vector."""
         yield
         if self._matrix.solve:
             return self._matrix.solve(B)

@@ -1,12 +1,13 @@
 """Which metric and which bound to keep, and how finely to measure a metric."""
 
 import math
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from functools import partial
 from typing import TypeVar
 
 import numpy as np
 
+from kappastar.certificates.witnesses import Witness
 from kappastar.families import FamilyMetric
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.budget import Task
@@ -15,6 +16,7 @@ from kappastar.linalg.extremes import RISK, Extremes
 from kappastar.linalg.framed import Framed
 from kappastar.solvers.blocks.ascent import PairBound
 from kappastar.solvers.blocks.scaled import Scaled
+from kappastar.solvers.blocks.singular import range_pair
 from kappastar.solvers.iterate import Iterate
 from kappastar.solvers.pair import dominated_pair
 
@@ -58,15 +60,13 @@ class Incumbents:
         self._matrix, self._rng = matrix, rng
         self.goal = goal
         self.refuted, self._risk = False, RISK
-        self._bound: PairBound | None = None
+        self.lower = 1.0
+        self._witness: Callable[[], Witness | None] = lambda: None
+        self._pending: PairBound | None = None
         self.best = self._baseline = Candidate(
             matrix, matrix.family.unit(), RISK, rng, keep_vectors
         )
         self._last_report = 0.0
-
-    @property
-    def lower(self) -> float:
-        return self._bound.value if self._bound else 1.0
 
     @property
     def width(self) -> float:
@@ -78,17 +78,39 @@ class Incumbents:
         return self.best.ratio / self.lower - 1
 
     def offer_bound(self, bound: PairBound) -> float:
-        """Keep the bound if it is the best, and return the relative gain."""
+        """Keep the bound if it is the best, and return the relative gain.
+
+        Beside a null space its value is no bound yet, and it waits for `settle_bound`.
+        """
+        if self._matrix.null_vectors is not None:
+            last, self._pending = self._pending, bound
+            return bound.value / (last.value if last else self.lower) - 1
         gain = bound.value / self.lower - 1
         if gain > 0:
-            self._bound = bound
+            self.lower, family, frame = (
+                bound.value,
+                self._matrix.family,
+                self._matrix.baseline.frame,
+            )
+            self._witness = partial(dominated_pair, family, frame, bound.X, bound.Y)
         return gain
+
+    def settle_bound(self) -> Task[None]:
+        bound, self._pending = self._pending, None
+        if bound is not None and bound.value > self.lower:
+            value, pair = yield from range_pair(
+                self._matrix, bound.X, bound.Y, bound.D, bound.padding, self.goal
+            )
+            if value > self.lower:
+                self.lower, self._witness = value, lambda: pair
 
     def offer_pair(self, X: Array, Y: Array) -> None:
         """X and Y must have equal blocks."""
         energies = [np.vdot(V, self._matrix @ V) for V in (X, Y)]
         if min(energies) > 0:
-            self.offer_bound(PairBound(float(energies[0] / energies[1]), X, Y))
+            self.offer_bound(
+                PairBound(float(energies[0] / energies[1]), X, Y, self._matrix.family.identity())
+            )
 
     def offer_metric(self, relative: FamilyMetric, share: float = 1.0) -> Task[Candidate]:
         """It is dropped as soon as it is seen to leave more than this share of the width."""
@@ -106,7 +128,10 @@ class Incumbents:
         start = self._matrix.baseline
         roots = np.concatenate([np.linalg.norm(W, axis=-1).ravel() for W in start.root])
         # κ(H) is at least the spread of its diagonal.
-        if 1 < roots.max() / roots.min() < self.best.ratio**0.5:
+        if (
+            1 < roots.max() / roots.min() < self.best.ratio**0.5
+            and self._matrix.null_vectors is None
+        ):
             yield from self.offer_metric(self._matrix.unscaling)
 
     def measure_baseline(self) -> None:
@@ -131,13 +156,9 @@ class Incumbents:
     def iterate(self) -> Iterate:
         if self.best.is_singular:
             raise seen_not_definite()
-        best, start, bound = self.best, self._matrix.baseline, self._bound
-        self._last_report = self._matrix.budget.work
-        iterate = partial(Iterate, best.metric, *best.ends(), refute=self._refute)
-        if bound is None:
-            return iterate()
-        witness = partial(dominated_pair, start.family, start.frame, bound.X, bound.Y)
-        return iterate(lower=min(bound.value, best.upper), witness=witness)
+        self._last_report, best = self._matrix.budget.work, self.best
+        lower = min(self.lower, best.upper)
+        return Iterate(best.metric, *best.ends(), lower, self._witness, self._refute)
 
     def paced(self, task: Task[_Result]) -> Generator[Iterate, None, _Result]:
         """Run a task, and yield the bracket so far whenever it has been long."""

@@ -18,6 +18,7 @@ from kappastar.solvers.blocks.incumbents import Candidate, Incumbents
 from kappastar.solvers.blocks.scaled import Scaled
 from kappastar.solvers.blocks.signs import scrambled_pair, two_colouring
 from kappastar.solvers.iterate import Iterate, Start
+from kappastar.solvers.range_pair import near_jacobi
 
 # The share of the tolerance that the solver aims for. The proof's rounding needs the rest.
 _GOAL_SHARE = 0.9
@@ -97,6 +98,7 @@ def _rounds(
         due = budget.work >= next_work and rounds >= next_round * (2 if climbing else 1)
         if known.width > known.goal and (due or rounds >= patience.deadline):
             before = budget.work
+            yield from known.paced(known.settle_bound())
             share = 1 if scaled.solve or rounds >= patience.deadline else _WORTH_MEASURING
             candidate = yield from known.paced(known.offer_metric(ascent.candidate(), share))
             ascent.adapt(top_share := _top_share(candidate, known.lower))
@@ -122,6 +124,7 @@ def _reflect(signs: Array, known: Incumbents) -> Task[None]:
     if not known.best.is_singular:
         y = (yield from known.best.vector(-1))[:, None]
         known.offer_pair(signs[:, None] * y, y)
+        yield from known.settle_bound()
 
 
 def _resume(start: Start, scaled: Scaled, known: Incumbents, ascent: Ascent) -> Task[None]:
@@ -132,6 +135,7 @@ def _resume(start: Start, scaled: Scaled, known: Incumbents, ascent: Ascent) -> 
         pair = scaled.carried(witness.frame, witness.X), scaled.carried(witness.frame, witness.Y)
         known.offer_pair(*pair)
     relative = FamilyMetric(scaled.family, scaled.relative(start.metric.frame))
+    relative = relative if scaled.null_vectors is None else near_jacobi(relative)
     candidate = yield from known.offer_metric(relative)
     ascent.bottom.expect(candidate.ratio)
     yield from ascent.resume(relative.scaled(candidate.top.value), pair)

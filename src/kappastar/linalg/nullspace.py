@@ -1,0 +1,90 @@
+"""The null space of a semidefinite matrix, and the orthogonal projector onto a span."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse
+
+from kappastar.linalg.arrays import Array, Indices
+from kappastar.linalg.factor import factorise
+
+Origin = Literal["given", "constant", "auto"]
+# Up to this many columns, even a sparse basis is quicker to use as a dense one.
+FEW_VECTORS = 16
+
+
+class Projector:
+    """Onto the span of independent columns, dense or sparse."""
+
+    def __init__(self, N: Any) -> None:
+        self._N, self._solve = N, None
+        if scipy.sparse.issparse(N):
+            self._solve = factorise(scipy.sparse.csr_array(N.T @ N))
+        else:
+            self._N = np.linalg.qr(N).Q
+
+    def __call__(self, X: Array) -> Array:
+        along = self._N.T @ X
+        return self._N @ (along if self._solve is None else self._solve(along))
+
+    def off(self, X: Array) -> Array:
+        return X - self(X)
+
+
+@dataclass(frozen=True, eq=False)
+class NullSpace:
+    """An orthonormal basis: dense, or the normalised indicators of disjoint sets of rows."""
+
+    basis: Any
+    origin: Origin
+
+    @classmethod
+    def of_labels(cls, labels: Indices, origin: Origin) -> "NullSpace":
+        """Vector j is constant on the rows labelled j + 1."""
+        rows = np.flatnonzero(labels)
+        values = np.bincount(labels)[labels[rows]] ** -0.5
+        shape = len(labels), int(labels.max())
+        return cls(scipy.sparse.csr_array((values, (rows, labels[rows] - 1)), shape), origin)
+
+    @property
+    def dimension(self) -> int:
+        return self.basis.shape[1]
+
+    @cached_property
+    def vectors(self) -> Any:
+        """The basis, in the form that is quickest to work with."""
+        is_few = scipy.sparse.issparse(self.basis) and self.dimension <= FEW_VECTORS
+        return self.basis.toarray() if is_few else self.basis
+
+    @cached_property
+    def projector(self) -> Projector:
+        return Projector(self.vectors)
+
+    @property
+    def arrays(self) -> dict[str, Any]:
+        """As a certificate holds it."""
+        if not scipy.sparse.issparse(self.basis):
+            return {"null_basis": np.ascontiguousarray(self.basis)}
+        labels = np.zeros(self.basis.shape[0], np.int64)
+        rows, columns = self.basis.nonzero()
+        labels[rows] = columns + 1
+        return {"null_labels": labels}
+
+    def pins(self, diagonal: Array) -> Indices:
+        """One row for each vector, such that no null vector is small on all of them.
+
+        Adding to the diagonal there makes H definite, and the inverse still solves every
+        consistent system of H.
+        """
+        if scipy.sparse.issparse(self.basis):
+            return np.asarray((self.basis * diagonal[:, None]).tocsc().argmax(axis=0)).ravel()
+        scaled = np.linalg.qr(self.basis * np.sqrt(diagonal)[:, None]).Q
+        return scipy.linalg.qr(scaled.T, mode="r", pivoting=True)[1][: self.dimension]
+
+    def describe(self) -> str:
+        count = f"{self.dimension:,} null direction{'s' * (self.dimension > 1)}"
+        how = {"given": "as given", "constant": "constant on a component", "auto": "found in H"}
+        return f"κ is that of the nonzero spectrum, without {count} ({how[self.origin]})."
