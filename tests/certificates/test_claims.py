@@ -243,3 +243,42 @@ def test_every_proved_claim_is_true(spec, form, size, check, seed, monkeypatch):
     rng = np.random.default_rng(seed)
     A, options, H = form(rng, nasty_root(rng, size))
     check(rng, A, options, H, spec.format(half=size // 2, rest=size - 4))
+
+
+# Beside a null space
+
+
+def projected(H, arrays):
+    """P·H·P, for the exact projector off the certificate's basis, and that basis's dimension."""
+    Z = arrays.get("null_basis")
+    if Z is None:
+        Z = np.eye(arrays["null_labels"].max() + 1)[arrays["null_labels"], 1:]
+    Z = as_matrix(Z)
+    P = mpmath.eye(len(H)) - Z * mpmath.inverse(Z.T * Z) * Z.T
+    return P * as_matrix(H) * P, Z.cols
+
+
+@pytest.mark.parametrize("seed", range(max(LONG, 1)))
+@pytest.mark.parametrize("spec", FAMILIES)
+def test_claims_beside_a_null_space(spec, seed):
+    rng = np.random.default_rng([seed, FAMILIES.index(spec)])
+    form = rng.choice([dense, compressed, gram, triangle])
+    if rng.random() < 0.5:
+        R, option = nasty_root(rng, SMALL)[: rng.integers(3, SMALL)], "auto"
+    else:  # a path with an isolated vertex and one more break
+        weights = 10 ** (rng.uniform(-2, 2, SPARSE - 1) + rng.uniform(-8, 8))
+        weights[[0, rng.integers(1, SPARSE - 1)]] = 0
+        R, option = np.diff(np.eye(SPARSE), axis=0) * weights[:, None], "constant"
+    A, options, H = form(rng, R)
+    spec = spec.format(half=len(H) // 2, rest=len(H) - 4)
+    best = ks.best(A, spec, nullspace=option, tol=rng.choice([1e-2, 1e-9]), **options)
+    assert ks.verify(A, best.certificate).lower == best.lower
+    H, nullity = projected(H, best.certificate.arrays)
+
+    values = spectrum(H, frame_of(best.metric))[nullity:]
+    assert best.lower <= values[-1] / values[0]
+    assert not best.upper_proved or 1 <= values[0] <= values[-1] <= best.upper
+    found = ks.condition(A, best.metric, nullspace=option, tol=1e-9, **options)
+    assert not found.lower_proved or found.lower <= values[-1] / values[0]
+    assert not found.upper_proved or values[-1] / values[0] <= found.upper
+    assert best.upper_proved or best.upper > 1e9 or "lowrank" in spec
