@@ -39,7 +39,7 @@ def _pair(given: Given, family: Data, _: Data, arrays: Data) -> float:
 def _range_pair(given: Given, family: Data, _: Data, arrays: Data) -> float:
     require(given.null is not None, "a range pair needs a null space")
     assert given.null is not None
-    placement, (X, Y) = place(family), _columns(arrays, given.size)
+    placement, (X, Y) = place(family), witness_columns(arrays, given.size)
     for stack in stored_stacks(arrays, "witness_frame", placement):
         require_invertible(stack)
     A, B = stored(arrays, "A", X.shape), stored(arrays, "B", Y.shape)
