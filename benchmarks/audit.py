@@ -48,9 +48,10 @@ def peak_gigabytes():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="?", help="not used: scikit-learn brings the digits")
-    parser.add_argument("--optimiser", choices=OPTIMISERS, default="adam")
+    parser.add_argument("--optimiser", "--only", choices=OPTIMISERS, default="adam")
     parser.add_argument("--examples", type=int, default=256)
     parser.add_argument("--time-limit", type=float, default=45.0)
+    parser.add_argument("--no-proof", action="store_true", help="let the time limit cut anything")
     parser.add_argument("--quick", action="store_true", help="3,200 weights, for 5 seconds")
     options = parser.parse_args()
     shape, seconds = ((40, 80), 5.0) if options.quick else ((256, 400), options.time_limit)
@@ -60,9 +61,11 @@ def main():
     images, labels = torch.tensor(pixels / 16, dtype=torch.float32), torch.tensor(labels)
     model, optimizer = trained(options.optimiser, images, labels, shape)
     batches = [(images[: options.examples], labels[: options.examples])]
+    others = [(images[-options.examples :], labels[-options.examples :])]
+    settings = {"time_limit": seconds, "held_out": others, "prove": not options.no_proof}
 
     wall, cpu = time.perf_counter(), time.process_time()
-    row = audit(model, cross_entropy, batches, optimizer, time_limit=seconds)["2.weight"]
+    row = audit(model, cross_entropy, batches, optimizer, **settings)["2.weight"]
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
 
     print("| Optimiser | Weights | Idle | Examples | Seconds | CPU seconds | Peak GB | Limit |")
@@ -77,6 +80,9 @@ def main():
     for name, found in rounds.items():
         cells = (f"{b.lower:.4g} to {b.upper:.4g}" for b in found.brackets.values())
         print(f"| {name} | {' | '.join(cells)} | {found.verdict} |")
+    print("\n| Metric | Share, 1 step | Share, 10 steps | Real decrease |\n|---|--:|--:|--:|")
+    for name, trial in row.gains.trials.items() if row.gains else ():
+        print(f"| {name} | {trial.one_step:.1%} | {trial.ten_steps:.1%} | {trial.decrease:.3g} |")
 
 
 if __name__ == "__main__":

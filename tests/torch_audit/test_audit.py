@@ -238,6 +238,14 @@ def test_without_proofs_the_time_limit_holds(seconds_a_product, monkeypatch):
     assert "Time ran out" in str(report)
 
 
+def test_a_formed_matrix_has_narrow_estimates_without_proofs():
+    model, loss_fn, batches, optimizer = classifier(optim.Adam)
+    (row,) = audit(model, loss_fn, batches, optimizer, parameters="0.weight", prove=False)
+    H = curvature(model, loss_fn, batches, "0.weight")
+    for bracket in row.whole.brackets.values():
+        assert_holds(bracket, kappa(H, bracket.metric.toarray()))
+
+
 def test_a_bracket_has_a_flag_for_each_end():
     proved = Bracket(1.5, 2.0, True, "converged", Diagonal(2))
     assert isinstance(proved, ks.Bracket)

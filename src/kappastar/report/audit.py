@@ -29,7 +29,7 @@ def audit_figure(audit: dict[str, Any]) -> "Figure":
         for position, row in enumerate(rows):
             _draw_row(axes, position, row)
         axes.set_xscale("log")
-        axes.set(xlim=(0.8, None), ylim=(len(rows) - 0.5, -0.5))
+        axes.set(xlim=(0.8, None), ylim=(max(len(rows), 1) - 0.5, -0.5))
         axes.set_xlabel("κ (lower is better). Bars are brackets, and hollow marks estimates")
         axes.set_yticks(range(len(rows)), [_label(row) for row in rows])
         axes.grid(visible=False, axis="y")
@@ -66,4 +66,5 @@ def _shown(bracket: dict[str, Any]) -> float:
 def _label(row: dict[str, Any]) -> str:
     flips = any(other["flips"] for other in row["other_dampings"])
     caveat = " (flips with damping)" if flips else ""
-    return f"{style.literal(shortened(row['name'], 48))}\nlimit: {row['verdict']}{caveat}"
+    advice = f", advice: {row['gains']['advice']}" if row["gains"] else ""
+    return f"{style.literal(shortened(row['name'], 48))}\nlimit: {row['verdict']}{caveat}{advice}"

@@ -38,7 +38,7 @@ _DAMPING_FACTORS = (0.1, 10.0)
 # Those rounds need only a verdict, whose rule turns on factors of 2.
 _ROUGH_TOL = 0.1
 # Shares of a row's time: for all the weights, the fits, the active weights, and each other damping.
-_WHOLE_SHARE, _FITS_SHARE, _ACTIVE_SHARE, _DAMPING_SHARE = 3.5, 1, 2.5, 1.5
+_WHOLE_SHARE, _FITS_SHARE, _ACTIVE_SHARE, _DAMPING_SHARE = 4, 1, 2.5, 1.25
 # Without proofs, no step begins after this multiple of the time limit, so that the last ends
 # within twice the limit.
 _CUTOFF = 1.3

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from kappastar.errors import InputError
 from kappastar.families import Diagonal, ExpFamily, Family, FamilyMetric, Metric
 from kappastar.linalg.budget import Budget, OutOfTime
 from kappastar.torch.adapters import Reading
@@ -18,7 +19,7 @@ from kappastar.torch.shapes import Mask, identity_metric, narrowed, narrowed_met
 from kappastar.torch.shares import Shares
 
 # Shares of a round's time. A Kronecker search costs the most, and goes last to get what is left.
-_PLAIN_SHARE, _OPTIMISER_SHARE, _LINEAR_SHARE, _KRONECKER_SHARE = 1, 3, 2, 7
+_PLAIN_SHARE, _OPTIMISER_SHARE, _LINEAR_SHARE, _KRONECKER_SHARE = 1, 5, 1.5, 7
 # A Kronecker search is this narrow after its first stage, at a small part of the cost.
 _WIDE_TOL = 4.0
 # The share of a search for the identity, which it must beat.
@@ -95,7 +96,10 @@ class Survey:
         if key not in self._known:
             try:
                 self._known[key] = task()
-            except OutOfTime:
+            except (OutOfTime, InputError) as error:
+                # `best` calls it the user's error when the time ends before its first metric.
+                if isinstance(error, InputError) and "time limit" not in str(error):
+                    raise
                 return Bracket(1.0, math.inf, False, "time_limit", family)
         return self._known[key]
 

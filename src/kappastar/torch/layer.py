@@ -47,6 +47,7 @@ class Layer:
     cutoff: Budget = field(default_factory=Budget)
     """Once it has expired, no question is begun."""
     _latest: dict[Any, SPDMatrix] = field(default_factory=dict, init=False)
+    _narrowed: dict[Any, tuple[Metric, Mask]] = field(default_factory=dict, init=False)
     _operators: dict[bytes, DampedOperator] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -73,6 +74,8 @@ class Layer:
         if (key := (kept.tobytes(), damping)) not in self._latest:
             self._latest.clear()
             self._latest[key] = described_matrix(damped(self.C[np.ix_(kept, kept)], damping))
+            # At this size a factor is quick, and without one no bracket has a useful upper end.
+            self._latest[key].prepare(Budget(), math.inf)
         return self._latest[key]
 
     def spread(self, damping: float, other: float) -> float:
@@ -90,7 +93,9 @@ class Layer:
         self, metric: Metric, kept: Mask, damping: float, tol: float, budget: Budget
     ) -> Bracket:
         """κ of the metric's principal submatrix on the kept weights."""
-        H, (G, covered) = self.matrix(kept, damping), narrowed_metric(metric, kept)
+        if (key := (metric, kept.tobytes())) not in self._narrowed:
+            self._narrowed[key] = narrowed_metric(metric, kept)
+        H, (G, covered) = self.matrix(kept, damping), self._narrowed[key]
         has_frame, options = np.array_equal(covered, kept), self._options(tol, budget)
         if self.is_formed:
             # The checker knows no rotated metrics, but takes any matrix.

@@ -87,7 +87,7 @@ def _sentences(row: AuditRow) -> Iterator[str]:
     found = row.active
     if row.gains:
         yield _advice(row.gains)
-    yield f"By κ, {_reason(found)}"
+    yield from _reason(found)
     if row.gains:
         yield from _disagreement(row.gains, found)
     if not found.proved and found.verdict != "undecided":
@@ -115,7 +115,7 @@ def _advice(gains: Gains) -> str:
         "family": "try another family",
     }[gains.advice]
     return (
-        f"{opening}. The real loss falls by {number(chosen.decrease)} with "
+        f"{opening}. On average the real loss falls by {number(chosen.decrease)} with "
         f"{_described(gains.choice, chosen)}, and by {number(present.decrease)} with the "
         "optimiser's."
     )
@@ -139,38 +139,40 @@ def _disagreement(gains: Gains, found: Conditioning) -> Iterator[str]:
             f"κ disagrees: it is {number(promised)} times smaller with "
             f"{_described(name, favourite)}."
         )
-    elif chosen.decrease > max(MARGIN * favourite.decrease, favourite.decrease + gains.noise):
+    elif found.verdict != "undecided" and chosen.decrease > max(
+        MARGIN * favourite.decrease, favourite.decrease + gains.noise
+    ):
         yield (
             f"κ disagrees: it favours {_described(name, favourite)}, with which the loss falls by "
             f"{number(favourite.decrease)}."
         )
 
 
-def _reason(found: Conditioning) -> str:
+def _reason(found: Conditioning) -> Iterator[str]:
     if found.verdict == "neither":
-        return f"which is below {WORTHWHILE:g}, there is little to gain."
-    present, plain = found.optimizer, found.unpreconditioned
-    if present.upper == math.inf:
-        return "nothing is known yet, since the optimiser's bracket has no upper end."
-    estimate = f"A perfect estimate would gain {_span(found.estimate_gain)}×"
-    if found.own is present:
-        estimate = "A scalar leaves nothing to estimate"
-    elif present.lower >= WORTHWHILE * plain.upper and plain.upper <= WORTHWHILE * found.own.upper:
-        # That gain would only undo the optimiser's own metric.
-        estimate = (
-            "Plain SGD has a smaller κ than the optimiser, and about the least found in its family"
-        )
-    opening, rival = _OPENINGS[found.verdict], _rival(found)
+        yield f"κ is below {WORTHWHILE:g}."
+        return
+    rival = _rival(found)
     if rival is None and found.verdict == "family":
-        # Nothing is left to blame the family for, unless it is not being H itself.
-        opening = "no structured family here does better than its own"
-    if rival is None:
-        return f"{opening}. {estimate}."
-    further = Gain(max(1.0, found.own.lower / rival.upper), found.own.upper / rival.lower)
-    return (
-        f"{opening}. {estimate}. The best {shortened(rival.family.spec, 40)} metric beats the "
-        f"family's best by {_span(further)}×."
-    )
+        yield "By κ, no structured family here does better than its own."
+    else:
+        yield f"By κ, {_OPENINGS[found.verdict]}."
+    present, plain, own = found.optimizer, found.unpreconditioned, found.own
+    if present.lower >= WORTHWHILE * plain.upper and plain.upper <= WORTHWHILE * own.upper:
+        # A perfect estimate would only undo the optimiser's metric.
+        yield "Plain SGD has a smaller κ, about the least found in the optimiser's family."
+    elif own is not present and _says_something(found.estimate_gain):
+        yield f"A perfect estimate would gain {_span(found.estimate_gain)}×."
+    if rival is not None:
+        further = Gain(max(1.0, own.lower / rival.upper), own.upper / rival.lower)
+        if _says_something(further):
+            spec = shortened(rival.family.spec, 40)
+            yield f"The best {spec} metric beats its own family's best by {_span(further)}×."
+
+
+def _says_something(gain: Gain) -> bool:
+    """A gain that may be nothing, and may be anything, does not."""
+    return gain.upper < math.inf and (gain.lower > 1 or gain.upper < WORTHWHILE)
 
 
 def _rival(found: Conditioning) -> Bracket | None:

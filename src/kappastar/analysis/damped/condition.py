@@ -97,7 +97,8 @@ def estimate_condition(
     root_seconds = 0.0
     if metric.family.is_scalar and floor.is_attained:
         most = least
-    elif give_up == math.inf and ends()[1] > floor.kappa and not budget.expired:
+    elif give_up == math.inf and ends()[1] > _TYPICAL_ROOTS * floor.kappa and not budget.expired:
+        # Here √κ(H) steps of CG see more of the bottom than as many of Lanczos.
         clock = budget.share(1)
         most, root_seconds = _quotient_near(peak, H, metric, floor), clock.seconds
 
@@ -108,7 +109,9 @@ def estimate_condition(
 
     improve(direct, _INVERSE_PAYS * floor.kappa)
     lower, upper = ends()
-    is_affordable = _FIRST_SOLVES * _TYPICAL_ROOTS * root_seconds < budget.left
+    is_affordable = (
+        not budget.expired and _FIRST_SOLVES * _TYPICAL_ROOTS * root_seconds < budget.left
+    )
     if is_affordable and upper > (1 + tol) * lower and lower <= give_up:
         inverse = _Inverse(H, floor.kappa**0.5, _SOLVE_SHARE * tol, budget)
         with suppress(OutOfTime):

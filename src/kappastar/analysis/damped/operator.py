@@ -3,13 +3,14 @@
 import math
 from dataclasses import replace
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
 from kappastar.analysis.best import best
 from kappastar.analysis.damped.compression import Marginals
-from kappastar.analysis.damped.condition import Floor, Products, estimate_condition, peak_of
+from kappastar.analysis.damped.condition import Floor, Peak, Products, estimate_condition, peak_of
 from kappastar.families import ExpFamily, Family, Metric
 from kappastar.linalg.budget import Budget, finished
 from kappastar.solvers.blocks.signs import scrambled_pair
@@ -24,7 +25,9 @@ _CANDIDATE_TOL = 0.05
 _PEAK_SHARE = 0.25
 # The share of all its time for the marginals and their compression.
 _MARGINALS_SHARE = 0.1
-# With time for fewer products than this, `best` would not catch up with the first bracket.
+# With time for fewer products than this, a measurement would end with nothing to show.
+_LEAST_MEASURING = 60
+# With time for fewer than this, `best` would not catch up with the first bracket.
 _LEAST_SEARCH = 4000
 
 
@@ -40,6 +43,7 @@ class DampedOperator:
         seconds: float,
     ) -> None:
         self._C, self._ends, self._rank_limit, self._seed = C, ends, rank_limit, seed
+        self._peaks: WeakKeyDictionary[Metric, Peak] = WeakKeyDictionary()
         self._matrices: dict[float, Products] = {}
         clock = Budget()
         C @ np.ones((C.shape[0], 2))
@@ -53,13 +57,14 @@ class DampedOperator:
         self, metric: Metric, damping: float, tol: float, budget: Budget, give_up: float = math.inf
     ) -> tuple[float, float]:
         rng, (bottom, top) = np.random.default_rng(self._seed), self._ends
-        peak = peak_of(metric, _PEAK_SHARE * tol, budget.share(_PEAK_SHARE), rng)
+        if metric not in self._peaks:
+            self._peaks[metric] = peak_of(metric, _PEAK_SHARE * tol, budget.share(_PEAK_SHARE), rng)
         # Negative curvature counts twice, since its estimate errs high.
         least = max(0.0, damping + min(0.0, 2 * bottom))
         is_attained = least > 0 and self._rank_limit < metric.shape[0]
         floor = Floor(least, is_attained, (top + damping) / (least or bottom + damping))
         H = self.matrix(damping)
-        return estimate_condition(H, metric, peak, floor, tol, budget, rng, give_up)
+        return estimate_condition(H, metric, self._peaks[metric], floor, tol, budget, rng, give_up)
 
     def threshold(
         self,
@@ -80,7 +85,10 @@ class DampedOperator:
             lower = self._lower_bound(family, damping, cutoff)
             least = max(damping, _LEAST_DAMPING * self._ends[1])
             for softening in _SOFTENINGS:
-                if upper <= (1 + tol) * lower or budget.expired:
+                if (
+                    upper <= (1 + tol) * lower
+                    or budget.left <= _LEAST_MEASURING * self._product_seconds
+                ):
                     break
                 candidate = self._marginals.metric(family, softening * least)
                 found = self.condition(candidate, damping, max(tol, _CANDIDATE_TOL), budget, upper)
