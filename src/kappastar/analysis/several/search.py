@@ -26,11 +26,11 @@ from kappastar.solvers.iterate import Iterate, Start
 from kappastar.solvers.kronecker import from_products
 from kappastar.solvers.several.lifted import Lifted
 from kappastar.solvers.several.working_set import working_set
+from kappastar.solvers.several.thin import thin_rounds
 from kappastar.solvers.tasks import on_numpy_threads
 
-# Up to this size Newton steps come first, and all eigenvalues cost less than Lanczos for two.
+# Up to this size Newton steps come first.
 _SMALL_SIZE = 100
-_DIRECT_SIZE = 400
 # Newton steps hold about this many d × d arrays for each matrix.
 _ARRAYS_EACH = 32
 # Each matrix's κ is measured to this share of `tol`. Without a proof, that gets this share of the
@@ -56,7 +56,7 @@ class SeveralSearch(Search):
 
     def __init__(self, given: Named, family: ExpFamily, limits: Limits) -> None:
         self.matrices: Sequence[SPDMatrix] = given.matrices
-        self.names, self.lifted = given.names, Lifted(given.matrices, family)
+        self.names, self.lifted = given.names, Lifted(given, family)
         self._is_single = len(self.matrices) == 1
         super().__init__(self.matrices[0], family, limits)
 
@@ -64,28 +64,39 @@ class SeveralSearch(Search):
         return self.run(self._stages(start))
 
     def _stages(self, start: Start | None) -> Iterator[Stage]:
-        lifted, budget = self.lifted, self.limits.budget
-        asked = self.limits.tol, self.limits.seed, budget
+        limits = self.limits
+        self._prepare(limits.budget)
+        if self._is_single:
+            asked = limits.tol, limits.seed, limits.budget
+            yield from route(self.matrix, self.family, *asked, start, self.latest)
+        else:
+            # As one stage, since a proof at the hand-over would be thrown away.
+            yield Stage("shared metric", self._iterates(start))
+
+    def _prepare(self, budget: Budget) -> None:
         for name, matrix in zip(self.names, self.matrices, strict=True):
             with blaming(name):
                 matrix.prepare(budget)
-        if self._is_single:
-            yield from route(self.matrix, self.family, *asked, start, self.latest)
-            return
-        rng = np.random.default_rng(self.limits.seed)
+
+    def _iterates(self, start: Start | None) -> Iterator[Iterate]:
+        lifted, budget = self.lifted, self.limits.budget
+        asked, rng = (self.limits.tol, self.limits.seed, budget), np.random.default_rng(self.limits.seed)
         first = lifted.mean_baseline(rng, budget) if start is None else start.metric
         assert isinstance(first, FamilyMetric)
         start = Start(lifted.levelled(first, rng, budget), start.witness if start else None)
         dense = self._can_use_dense()
-        if dense and self.family.size <= _SMALL_SIZE:
-            yield Stage("interior point", working_set(lifted, self._entries(), *asked, start))
+        if dense and (self.family.size <= _SMALL_SIZE or any(m.is_operator for m in self.matrices)):
+            yield from working_set(lifted, self._entries(), *asked, start)
             if self.iterations:
                 return
-        iterates = on_numpy_threads(from_products(lifted.matrix, lifted.family, *asked, start))
-        yield Stage("kronecker", self._while_cheaper(iterates) if dense else iterates)
+        if dense and lifted.shared.is_linear:
+            yield from on_numpy_threads(thin_rounds(lifted, *asked, start))
+        else:
+            iterates = on_numpy_threads(from_products(lifted.matrix, lifted.family, *asked, start))
+            yield from self._while_cheaper(iterates) if dense else iterates
         if dense:
             start = Start(self.latest().metric, self.latest().witness(), self.latest().width)
-            yield Stage("interior point", working_set(lifted, self._entries(), *asked, start))
+            yield from working_set(lifted, self._entries(), *asked, start)
 
     def _can_use_dense(self) -> bool:
         family, limits = self.lifted.shared, self.limits
@@ -128,7 +139,9 @@ class SeveralSearch(Search):
         limits = self.limits
         postponed = sum(matrix.postponed_work for matrix in self.matrices)
         budget = limits.for_proof(postponed + self._proof_cost(iterate.metric))
-        if not limits.prove:
+        if limits.prove:
+            self._prepare(budget)  # those that there was no time to factor
+        else:
             budget = budget.share(1, at_least=_GRACE * budget.time_limit)
         estimates = self._estimates(self._shared(iterate.metric), budget)
         each = [
@@ -148,13 +161,9 @@ class SeveralSearch(Search):
 
     def _estimates(self, metric: Metric, budget: Budget) -> list[Iterate]:
         """Each matrix's eigenvalues, under the multiple of the metric that makes the least 1."""
-        rng, found = np.random.default_rng(self.limits.seed), []
-        for i, (name, matrix) in enumerate(zip(self.names, self.matrices, strict=True)):
-            share = budget.share(1 / (len(self.matrices) - i))
-            with blaming(name):
-                if self.limits.prove and not budget.expired:
-                    matrix.prepare(share)
-                found.append(_measured(matrix, metric, self.limits.tol, rng, share))
+        assert isinstance(metric, FamilyMetric)
+        rng = np.random.default_rng(self.limits.seed)
+        found = self.lifted.measured(metric, _ERROR_SHARE * self.limits.tol, rng, budget)
         least = min(own.bottom for own in found)
         metric = metric.scaled(least)
         return [Iterate(metric, own.bottom / least, own.top / least, own.accuracy) for own in found]
@@ -166,19 +175,6 @@ class SeveralSearch(Search):
                 matrix, own.metric, *ends, limits.tol, budget, factorise=limits.prove, rescale=False
             )
         return _unproved(own)
-
-
-def _measured(
-    matrix: SPDMatrix, metric: Metric, tol: float, rng: np.random.Generator, budget: Budget
-) -> Iterate:
-    if matrix.size <= _DIRECT_SIZE and not budget.expired:
-        assert isinstance(metric, FamilyMetric)
-        if (opening := Opening(matrix, metric, budget)).is_resolved:
-            return opening.iterate
-    extremes = Extremes(Framed(matrix, metric, budget), rng).settle(_ERROR_SHARE * tol, budget)
-    if extremes.is_singular:
-        raise seen_not_definite()
-    return Iterate(metric, *extremes.ends())
 
 
 def _unproved(own: Iterate) -> UpperEnd:

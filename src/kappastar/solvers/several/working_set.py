@@ -29,7 +29,7 @@ from kappastar.solvers.several.cones import cut_columns, entered, least_worst
 from kappastar.solvers.several.lifted import Lifted
 
 # The set starts with this many matrices, and each time grows by between these two factors.
-FIRST_COUNT, _LEAST_GROWTH, _MOST_GROWTH = 8, 1.25, 4
+_FIRST_COUNT, _LEAST_GROWTH, _MOST_GROWTH = 8, 1.25, 4
 # A cold start has K this many times the worst κ. A bracket narrower than the second is warm.
 _COLD_ROOM, _WARM_WIDTH = 2.0, 0.3
 # A warm start that stalls without this gain in the width is followed by a cold one.
@@ -128,12 +128,10 @@ class _WorkingSet:
 
     def _measure(self, metric: FamilyMetric) -> None:
         self._openings = [Opening(matrix, metric, self._budget) for matrix in self._entries]
-        ends = [opening.iterate for opening in self._openings]
-        worst = max(ends, key=lambda end: end.upper)
-        if worst.upper < self._best.upper and all(o.is_resolved for o in self._openings):
-            member = self._lifted.member(metric, [end.bottom for end in ends])
-            top = worst.top / worst.bottom
-            self._best = replace(self._best, metric=member, top=top, accuracy=worst.accuracy)
+        if all(opening.is_resolved for opening in self._openings):
+            found = self._lifted.iterate([opening.iterate for opening in self._openings])
+            if found.upper < self._best.upper:
+                self._best = replace(found, lower=self._best.lower, witness=self._best.witness)
 
     def _kappas(self) -> Array:
         return np.array([opening.iterate.upper for opening in self._openings])
@@ -148,7 +146,7 @@ class _WorkingSet:
         outside = [int(i) for i in np.argsort(-kappas, kind="stable") if i not in self._members]
         wanted = count + int((kappas[outside] >= level).sum())
         most = _MOST_GROWTH * count if count else len(kappas)
-        total = max(min(wanted, most), math.ceil(_LEAST_GROWTH * count), FIRST_COUNT)
+        total = max(min(wanted, most), math.ceil(_LEAST_GROWTH * count), _FIRST_COUNT)
         self._members += outside[: total - count]
 
     def _resume(self, start: Start) -> None:
@@ -197,7 +195,7 @@ class _WorkingSet:
         shared, pairs = self._lifted.shared, list(zip(programs, points, strict=True))
         metrics = [shared.member(program.whole_frame(point)) for program, point in pairs]
         logs = np.array([metric.logdet() for metric in metrics]) / shared.size
-        subset = Lifted([self._entries[i] for i in self._members], shared)
+        subset = self._lifted.among(self._members)
         member = subset.member(metrics[0], np.exp(logs - logs[0]).tolist())
         X, V, Y = map(np.concatenate, zip(*(cut_columns(*pair) for pair in pairs), strict=True))
         return Columns(member, X, V, Y, sum(point.floor_energy for point in points))
