@@ -24,7 +24,15 @@ def steps(options):
     models = {"car, 5 speeds": [control.car(speed) for speed in control.SPEEDS]}
     if options.aircraft:
         models["AFTI-16"] = [control.from_file(options.aircraft, AIRCRAFT_WEIGHTS)]
-    header("Model", "Scaling", "Worst κ", "Guaranteed steps", "Most taken", "Median")
+    header(
+        "Steps of fast gradient",
+        "Model",
+        "Scaling",
+        "Worst κ",
+        "Guaranteed steps",
+        "Most taken",
+        "Median",
+    )
     for model, problems in models.items():
         states = control.random_states(problems[0], 3 if options.quick else 20)
         for name, (g, scales, kappas) in control.scalings(problems)[1].items():
@@ -52,7 +60,16 @@ def timed_best(H, tol):
 def cost(options):
     count, size = (10, 110) if options.quick else (50, 200)
     timed_best(list(perturbed(2, 110, 0.1, 0)), 1e-6)  # loads what is needed
-    header("Spread", "tol", "Status", "Bind", "One (s)", f"{count} (s)", "Ratio")
+    header(
+        f"Size {size}, diagonal",
+        "Spread",
+        "tol",
+        "Status",
+        "Bind",
+        "One (s)",
+        f"{count} (s)",
+        "Ratio",
+    )
     for spread in (0.05, 0.3):
         matrices = list(perturbed(count, size, spread, options.seed))
         for tol in (1e-2, 1e-6):
@@ -72,7 +89,6 @@ def main():
     options = parser.parse_args()
     for name in [options.only] if options.only else tables:
         tables[name](options)
-        print()
 
 
 if __name__ == "__main__":

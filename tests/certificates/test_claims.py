@@ -245,6 +245,47 @@ def test_every_proved_claim_is_true(spec, form, size, check, seed, monkeypatch):
     check(rng, A, options, H, spec.format(half=size // 2, rest=size - 4))
 
 
+def cases_of_several():
+    shareable = FAMILIES[: FAMILIES.index("lowrank:2")]
+    for (i, spec), (j, form) in product(enumerate(shareable), enumerate(FORMS)):
+        usual = [(SPARSE if (i + j) % 12 == 3 else SMALL, 0)] if (i + j) % 3 == 0 else []
+        for size, seed in product((SMALL, SPARSE), range(LONG)) if LONG else usual:
+            name = f"{spec}-{form.__name__}-{size}-{seed}"
+            yield pytest.param(spec, form, size, (i, j, seed), id=name)
+
+
+@pytest.mark.parametrize(("spec", "form", "size", "seed"), list(cases_of_several()))
+def test_every_claim_about_several_matrices_is_true(spec, form, size, seed):
+    """The last matrix takes the form. The others are near it, at other scales, with its options."""
+    rng, spec = np.random.default_rng(seed), spec.format(half=size // 2, rest=size - 4)
+    R = nasty_root(rng, size)
+    A, options, H = form(rng, R)
+    given, matrices, eye = [], [], np.eye(size)
+    for scale in 10 ** rng.uniform(0, 3, 2) * (H.astype(float).trace() / (R * R).sum()) ** 0.5:
+        near = R * scale * np.exp(rng.normal(0, 0.5, (len(R), 1)) + rng.normal(0, 0.2, size))
+        added = options.get("shift", 0.0) * eye
+        B = near if options.get("gram") else near.T @ near - added
+        exactly = exact(B).T @ exact(B) if options.get("gram") else (exact(B) + exact(B).T) / 2
+        given.append(B)
+        matrices.append(exactly + exact(added))
+    given, matrices = [*given, A], [*matrices, H]
+
+    best = ks.best(given, spec, tol=rng.choice([1e-2, 1e-9]), **options)
+    assert best.lower_proved
+    assert best.upper_proved or isinstance(A, sparse.linalg.LinearOperator)
+    spectra = [spectrum(M, frame_of(best.metric)) for M in matrices]
+    worst = max(values[-1] / values[0] for values in spectra)
+    rival = ks.best([M.astype(float) for M in matrices], spec, tol=1e-10).metric
+    assert best.lower <= min(worst, max(kappa(M, frame_of(rival)) for M in matrices))
+    verified = ks.verify(given, best.certificate)
+    for result in [verified, best][: 1 + best.upper_proved]:
+        for values, scale, own in zip(spectra, result.scales, result.kappas, strict=True):
+            assert scale is None or scale <= values[0] <= values[-1] <= mpmath.mpf(own) * scale
+    found = ks.condition(given, best.metric, tol=1e-9, **options)
+    assert found.lower <= worst
+    assert worst <= found.upper or not found.upper_proved
+
+
 # Beside a null space
 
 

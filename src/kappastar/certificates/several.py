@@ -68,13 +68,13 @@ def several_certificate(
     return Certificate(header, base.arrays | evidence)
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, kw_only=True)
 class VerifiedSeveral(Verified):
     """Here κ is the worst over the matrices, and scales[i]·G ⪯ Hᵢ ⪯ kappas[i]·scales[i]·G."""
 
-    names: tuple[str, ...] = ()
-    kappas: tuple[float, ...] = ()
-    scales: tuple[float | None, ...] = ()
+    names: tuple[str, ...]
+    kappas: tuple[float, ...]
+    scales: tuple[float | None, ...]
     """None where no upper end is claimed."""
 
     def to_dict(self) -> dict[str, Any]:

@@ -48,6 +48,12 @@ def described_matrices(
     H: Any, *, gram: bool = False, shift: float = 0.0, triangle: bool = False, diagonal: Any = None
 ) -> Named:
     """Each as an `SPDMatrix`. `diagonal` has an entry for each, which may be None."""
+    shape = getattr(H, "shape", None)
+    if shape and not gram and shape[0] == shape[1] != shape[2]:
+        raise InputError(
+            f"a stack has one matrix after another, but this has shape {tuple(shape)}. "
+            "Put the count first: numpy.moveaxis(stack, -1, 0)"
+        )
     items, names = H if isinstance(H, Named) else (H, [f"H[{i}]" for i in range(len(H))])
     if not names:
         raise InputError("the list of matrices is empty. Give at least one")

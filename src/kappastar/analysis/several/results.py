@@ -13,7 +13,7 @@ from kappastar.results.tables import Grid
 _MOST_LINES = 20
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class SeveralBest(Best):
     """K* is the least worst κ. Where proved: scales[i]·G ⪯ Hᵢ ⪯ kappas[i]·scales[i]·G."""
 
@@ -43,12 +43,12 @@ class SeveralBest(Best):
         )
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class SeveralCondition(Condition):
     """Where proved: lower ≤ the worst κ(G⁻¹Hᵢ) ≤ upper."""
 
-    names: tuple[str, ...] = ()
-    each: tuple[Condition, ...] = ()
+    names: tuple[str, ...]
+    each: tuple[Condition, ...]
 
     @property
     def kappas(self) -> tuple[float, ...]:

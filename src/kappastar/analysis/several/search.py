@@ -13,20 +13,16 @@ from kappastar.certificates.several import prove_joint_cut
 from kappastar.certificates.witnesses import Cut
 from kappastar.families import ExpFamily, FamilyMetric, Metric
 from kappastar.linalg.budget import Budget, OutOfTime
-from kappastar.linalg.definiteness import seen_not_definite
-from kappastar.linalg.extremes import Extremes
-from kappastar.linalg.framed import Framed
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.linalg.memory import memory_limit
 from kappastar.linalg.several import Named, blaming
 from kappastar.solvers.dense.newton import step_cost
-from kappastar.solvers.dense.opening import Opening
 from kappastar.solvers.dense.threshold import hand_over_work
 from kappastar.solvers.iterate import Iterate, Start
 from kappastar.solvers.kronecker import from_products
 from kappastar.solvers.several.lifted import Lifted
-from kappastar.solvers.several.working_set import working_set
 from kappastar.solvers.several.thin import thin_rounds
+from kappastar.solvers.several.working_set import working_set
 from kappastar.solvers.tasks import on_numpy_threads
 
 # Up to this size Newton steps come first.
@@ -80,7 +76,10 @@ class SeveralSearch(Search):
 
     def _iterates(self, start: Start | None) -> Iterator[Iterate]:
         lifted, budget = self.lifted, self.limits.budget
-        asked, rng = (self.limits.tol, self.limits.seed, budget), np.random.default_rng(self.limits.seed)
+        asked, rng = (
+            (self.limits.tol, self.limits.seed, budget),
+            np.random.default_rng(self.limits.seed),
+        )
         first = lifted.mean_baseline(rng, budget) if start is None else start.metric
         assert isinstance(first, FamilyMetric)
         start = Start(lifted.levelled(first, rng, budget), start.witness if start else None)

@@ -10,13 +10,13 @@ import numpy as np
 
 from kappastar.families import Diagonal, ExpFamily, FamilyMetric, Kronecker, Metric
 from kappastar.linalg.budget import Budget, finished
+from kappastar.linalg.definiteness import seen_not_definite
+from kappastar.linalg.extremes import Extremes
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.linalg.several import Named, Stacked, blaming
 from kappastar.solvers.dense.opening import Opening
 from kappastar.solvers.iterate import Iterate
-from kappastar.linalg.definiteness import seen_not_definite
-from kappastar.linalg.extremes import Extremes
 
 # Up to this size all eigenvalues cost less than Lanczos takes for two.
 _DIRECT_SIZE = 400

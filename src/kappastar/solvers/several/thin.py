@@ -20,10 +20,10 @@ from kappastar.solvers.multipliers import Multipliers, witness_columns
 from kappastar.solvers.several.lifted import Lifted
 
 # Each matrix has this many columns, or its share of the second number if that is more.
-_COLUMNS, _COLUMNS_IN_ALL = 4, 48
+_COLUMNS, _COLUMNS_IN_ALL = 8, 48
 # A measurement costs about a dozen rounds. The first follows this many, and each wait is longer.
 _FIRST_ROUNDS, _GROWTH = 36, 1.45
-# The metric rings, so what is measured is a running mean that gives the newest this share.
+# With the bound's momentum the metric rings, so what is measured is a running mean that gives the newest this share.
 _NEWEST_SHARE = 0.15
 # A measurement's error and the loss in balancing, as shares of `tol`. Newton steps do the finest.
 _ERROR_SHARE, _LOSS_SHARE, _FINEST = 0.1, 0.05, 1e-3
@@ -60,7 +60,7 @@ def thin_rounds(
     is_patient = True
     for rounds in count(1):
         before = budget.seconds
-        columns = finished(multipliers.round())
+        columns = finished(multipliers.round(for_bound=True))
         mean = mean.towards(lifted.shared_part(multipliers.metric), _NEWEST_SHARE)
         is_last = budget.left < 2 * (budget.seconds - before)
         if rounds >= next_look or is_last:
