@@ -23,7 +23,7 @@ from problems import covariance, elasticity, mass
 from sparse import header, row
 
 import kappastar as ks
-from kappastar.io.gallery import diffusion
+from kappastar.io.gallery import fibre_sheet
 
 TIGHT = 1e-6
 RACES = ("bcsstk06", "nos5", "662_bus", "bcsstk08")
@@ -58,7 +58,7 @@ ELEMENTS = {
     "elasticity 3D": lambda size: elasticity(round((size / 3) ** (1 / 3) + 0.3), 3),
     "beam": lambda size: beam(size // 2),
     "mass": lambda size: mass(round(size**0.5)),
-    "diffusion": lambda size: diffusion(round(size**0.5)),
+    "fibres": lambda size: fibre_sheet(round((size / 2) ** 0.5)),
 }
 
 

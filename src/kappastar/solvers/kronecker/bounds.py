@@ -12,6 +12,7 @@ from kappastar.linalg.budget import Budget, Task
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.solvers.balancing import Columns, LowerBound
+from kappastar.solvers.blocks.signs import scrambled_pair
 from kappastar.solvers.kronecker.compression import FIRST_SIZE, Compression
 from kappastar.solvers.kronecker.descent import Descent
 from kappastar.solvers.kronecker.probes import Responses
@@ -19,7 +20,7 @@ from kappastar.solvers.kronecker.race import Entrant
 from kappastar.solvers.kronecker.samples import resolving_steps, sample_ends
 from kappastar.solvers.multipliers import Multipliers, witness_columns
 
-# With fewer columns balancing all but stalls. From the second number on, G may be good too.
+# Full factors need two columns to be balanced. From the second number on, G may be good too.
 _LEAST_COLUMNS, _AMPLE_COLUMNS, _MOST_COLUMNS = 2, 32, 512
 # V and Y have at most this many numbers each, which with their copies is about 0.5 GB.
 _MOST_NUMBERS = 2**22
@@ -32,8 +33,6 @@ _LEVEL = 0.1
 # Columns from Lanczos are samples of H̃ to this power, and of its inverse. Sharper ones lose
 # directions that take many rounds to regain.
 _SAMPLE_POWER = 8.0
-# The top eigenvector is the sample of this power, from this many steps.
-_TOP_POWER, _TOP_STEPS = 200.0, 12
 # A first measurement takes about this many products times √κ. The first bound may take as many.
 _MEASURING_STEPS = 12
 # A first bound below κ to this power has missed what makes the problem hard.
@@ -128,10 +127,7 @@ class Bounds:
             count = int(np.clip(most * _FIRST_ROUND_WORK / work, _LEAST_COLUMNS, most))
             return rng.standard_normal((size, count)), rng.standard_normal((size, count))
         if self._family.widest_block == 1:
-            # With its signs scrambled, the top eigenvector is balanced and has little curvature.
-            samples = yield from sample_ends(framed, rng.standard_normal(size), _TOP_STEPS)
-            V = np.tile(samples.columns(_TOP_POWER)[0], _LEAST_COLUMNS)
-            return V, V * rng.choice([-1.0, 1.0], V.shape)
+            return (yield from scrambled_pair(framed, rng))
         V, Y = np.empty((2, size, _LEAST_COLUMNS))
         for i in range(_LEAST_COLUMNS):
             steps = resolving_steps(framed, leader.extremes.ratio)
