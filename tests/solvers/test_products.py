@@ -256,6 +256,14 @@ def test_a_start_from_a_nearby_matrix_halves_the_work(rng, form, change):
     assert warm_work <= cold_work / 2
 
 
+def test_columns_are_added_when_two_cannot_close_the_bracket(rng):
+    H, family = random_spd(rng, 60, 5.0), Kronecker(2, 30)
+    exact = ks.best(H, family, tol=1e-4)
+    iterates = from_products(spd_matrix(aslinearoperator(H)), family, 2e-3, 0)
+    close = next(iterate for iterate in iterates if iterate.lower >= 0.995 * exact.lower)
+    assert close.witness().X.shape[1] > 2
+
+
 def test_a_start_from_an_unrelated_matrix_does_no_harm(from_products_only, rng):
     other, H = planted(rng, (6, 8), 50.0), planted(rng, (6, 8), 5.0)
     start = ks.best(other, "kron:6x8")

@@ -163,12 +163,13 @@ class _Stages:
     def _work(self) -> float:
         return self._budget.work - self._earlier_work
 
-    def _width(self) -> float:
+    def _width(self, extremes: Extremes | None = None) -> float:
         """In log κ, by the Ritz values, which are usually far better than their error bounds."""
-        return max(math.log(self._race.leader.extremes.ratio / self._bounds.best.value), 0.0)
+        ratio = (extremes or self._race.best.extremes).ratio
+        return max(math.log(ratio / self._bounds.best.value), 0.0)
 
-    def _stage_error(self) -> float:
-        return min(max(_ERROR_SHARE * self._width(), _FINEST), _COARSEST)
+    def _stage_error(self, extremes: Extremes | None = None) -> float:
+        return min(max(_ERROR_SHARE * self._width(extremes), _FINEST), _COARSEST)
 
     def _last_error(self) -> float:
         return max(self._tol / 4, min(_LAST_ERROR_SHARE * math.expm1(self._width()), _COARSEST))
@@ -178,8 +179,8 @@ class _Stages:
 
     def _is_measured(self, extremes: Extremes) -> bool:
         """To within the goal if that is in reach, and otherwise to a share of the bracket."""
-        in_reach = self._width() < (1 - _ERROR_SHARE) * math.log1p(self._goal)
-        error = _FINEST if in_reach else self._stage_error()
+        in_reach = self._width(extremes) < (1 - _ERROR_SHARE) * math.log1p(self._goal)
+        error = _FINEST if in_reach else self._stage_error(extremes)
         return extremes.error <= (_SHARP if self._meets_goal(extremes) else error)
 
     def _has_stalled(self, widths: list[float]) -> bool:
