@@ -40,7 +40,7 @@ class Lifted:
 
     def among(self, members: Sequence[int]) -> "Lifted":
         """The problem of these matrices alone."""
-        matrices, names = ([items[i] for i in members] for items in (self.matrices, self.names))
+        matrices, names = [self.matrices[i] for i in members], [self.names[i] for i in members]
         return Lifted(Named(matrices, names), self.shared)
 
     def measured(

@@ -23,7 +23,7 @@ from kappastar.solvers.several.lifted import Lifted
 _COLUMNS, _COLUMNS_IN_ALL = 8, 48
 # A measurement costs about a dozen rounds. The first follows this many, and each wait is longer.
 _FIRST_ROUNDS, _GROWTH = 36, 1.45
-# With the bound's momentum the metric rings, so what is measured is a running mean that gives the newest this share.
+# The metric rings, so what is measured is a running mean that gives the newest this share.
 _NEWEST_SHARE = 0.15
 # A measurement's error and the loss in balancing, as shares of `tol`. Newton steps do the finest.
 _ERROR_SHARE, _LOSS_SHARE, _FINEST = 0.1, 0.05, 1e-3
