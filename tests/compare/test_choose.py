@@ -149,10 +149,10 @@ def test_a_rough_kernel_gets_a_frame_and_a_smooth_one_a_rank(rng, length, kind):
 
 def test_a_trial_counts_what_cg_counts(rng):
     matrix = described_matrix(diffusion(25, contrast=1))
-    trial = Trial(matrix, ks.fit(matrix, "diagonal"), 1e-8, rng, keep=False)
-    early, count = trial.extend(12, prior=1), jacobi_steps(matrix.entries)
+    trial = Trial(matrix, ks.fit(matrix, "diagonal"), 1e-8, rng)
+    early, count = trial.extend(12), jacobi_steps(matrix.entries)
     assert early.low / 2 < count < 2 * early.high
-    assert trial.extend(1000, prior=1).expected == pytest.approx(count, rel=0.1)
+    assert trial.extend(1000).expected == pytest.approx(count, rel=0.1)
 
 
 def test_it_takes_the_input_options_of_best(rng):

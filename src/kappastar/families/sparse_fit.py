@@ -73,7 +73,7 @@ class FrameFitter:
             return search + entries * capacity * cost(entries=16, flops=5 * entries)
         degree = min(self._entries.nnz / self.size, capacity)
         candidates = np.minimum(capacity, degree / 2 * (1 + entries**0.6))
-        step = cost(numbers=10, entries=4 * degree + 5 * candidates, flops=entries * candidates)
+        step = cost(numbers=14, entries=5 * degree + 7 * candidates, flops=entries * candidates)
         return cost(numbers=6) + (0.5 + entries) * step
 
     def _parts(self, width: int, least_gain: float, budget: Budget) -> list[Output]:

@@ -114,6 +114,6 @@ def _check_cheaply(matrix: SPDMatrix) -> None:
         if matrix.diagonal is None:
             return
     assert matrix.diagonal is not None
-    on_constants = (matrix @ np.ones(matrix.size)).sum()
-    if on_constants <= _ZERO_ROUNDINGS * UNIT_ROUNDOFF * matrix.diagonal.sum():
+    terms = matrix.entries.data if matrix.is_sparse else matrix @ np.ones(matrix.size)
+    if terms.sum() <= _ZERO_ROUNDINGS * UNIT_ROUNDOFF * matrix.diagonal.sum():
         _ = matrix.solve

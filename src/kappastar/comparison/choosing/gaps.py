@@ -25,6 +25,8 @@ _INDEPENDENT = 1e-2
 # The frame stores a shrinking factor as its difference from 1, which loses anything smaller.
 _LEAST_FACTOR = 128 * UNIT_ROUNDOFF
 _MOST_RANK = 200
+# What is left has no outliers for CG to gain from, and takes this much longer than is usual.
+_EVEN_SPECTRUM = 1.25
 # The eigenvectors of a longer run's tridiagonal matrix would take more than a second.
 _MOST_STEPS = 3_000
 # A gap is a fall in κ by the first factor from one rank to the next, and by the second in all.
@@ -49,7 +51,7 @@ def corrections(request: Request, option: Option, storage: float) -> Iterator[Op
     applying = option.apply + cost(calls=0.5) + ranks * cost(entries=size)
     set_ups = cost(calls=30, numbers=run.steps * size) + ranks**2 * cost(flops=30 * size)
     set_ups += ranks * (request.product + 2 * option.apply + cost(flops=2 * run.steps * size))
-    iterations = iterations_for(kappas, request.rtol)
+    iterations = _EVEN_SPECTRUM * iterations_for(kappas, request.rtol)
     best = int(np.argmin(set_ups + request.solves * iterations * (request.product + applying)))
     window = float(values[low[best]]), float(values[-1 - high[best]])
     rank = int(ranks[best])
@@ -71,8 +73,8 @@ def rank_of_gap(kappas: Array) -> int:
 
 def rank_of_outliers(matrix: SPDMatrix, metric: Metric, most: int, steps: int, seed: int) -> int:
     """The same from one trial, which sees a repeated eigenvalue only once."""
-    trial = Trial(matrix, metric, UNIT_ROUNDOFF**0.75, np.random.default_rng(seed), keep=False)
-    trial.extend(min(steps, _MOST_STEPS), prior=1)
+    trial = Trial(matrix, metric, UNIT_ROUNDOFF**0.75, np.random.default_rng(seed))
+    trial.extend(min(steps, _MOST_STEPS))
     values, at_bottom, at_top = _outliers(trial.run)
     kappas = [
         min(

@@ -16,8 +16,8 @@ from kappastar.linalg.factor import analysed
 from kappastar.linalg.fill import Fill, predict
 from kappastar.linalg.matrix import SPDMatrix
 
-# A predicted factor is nearly always within this factor of its true size.
-FILL_DOUBT = 2.5
+# A predicted factor is usually within this factor of its true size.
+FILL_DOUBT = 2.0
 # Sweeps of partial traces, or for an operator the products, that a Kronecker baseline takes.
 _KRONECKER_SWEEPS, _PROBING_PRODUCTS = 3, 60
 # Blocks wider than this are slower to apply than the frames that match them.
@@ -145,10 +145,10 @@ def clusters(request: Request) -> Iterator[Option]:
         )
 
 
-def kronecker(request: Request, plain: Forecast) -> Iterator[Option]:
-    """The Kronecker product whose shape the rows of H show, if they show one."""
+def kronecker(request: Request, plain: Forecast, allowance: float = math.inf) -> Iterator[Option]:
+    """The Kronecker product whose shape the rows of H show, if `allowance` pays for looking."""
     matrix, size = request.matrix, request.matrix.size
-    shape = kronecker_shape(matrix, request.storage, request.rng)
+    shape = kronecker_shape(matrix, request.storage, request.rng, allowance)
     if shape is None:
         return
     family, sides = Kronecker(shape.rows, shape.columns), shape.rows + shape.columns
@@ -158,7 +158,7 @@ def kronecker(request: Request, plain: Forecast) -> Iterator[Option]:
         set_up += min(size, 10 * _PROBING_PRODUCTS) * (request.product + apply)
     else:
         set_up += cost(numbers=12 * matrix.entries.nnz if matrix.is_sparse else 1.5 * size**2)
-    forecast = Forecast.about(plain.expected ** (0.4 + 0.6 * shape.misfit))
+    forecast = Forecast.about(plain.expected ** (0.4 + 0.8 * shape.misfit))
     build = partial(family.baseline, matrix, request.seed, request.budget)
     yield Option(family.spec, family.storage, set_up, apply, forecast, build)
 

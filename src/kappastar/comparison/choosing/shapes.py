@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kappastar.linalg.arrays import Array, Indices
+from kappastar.linalg.budget import cost
 from kappastar.linalg.matrix import SPDMatrix
 
 _ROWS = 6
@@ -36,12 +37,15 @@ def shapes_within(size: int, storage: float) -> list[tuple[int, int]]:
     return list(dict.fromkeys(shape for p, q in fitting for shape in ((p, q), (q, p))))
 
 
-def kronecker_shape(matrix: SPDMatrix, storage: float, rng: np.random.Generator) -> Shape | None:
+def kronecker_shape(
+    matrix: SPDMatrix, storage: float, rng: np.random.Generator, allowance: float = math.inf
+) -> Shape | None:
     size = matrix.size
     # A factor that outgrows H itself could not be fitted from it, nor applied as quickly.
     entries = matrix.entries.nnz if matrix.is_sparse else min(size**2 / 8, 300 * size)
     candidates = shapes_within(size, min(storage, entries))
-    if not candidates:
+    each = cost(calls=2, numbers=8 * _ROWS * (entries / size if matrix.is_sparse else size))
+    if not candidates or cost(calls=8, numbers=_ROWS * size) + each * len(candidates) > allowance:
         return None
     chosen = rng.integers(size, size=_ROWS)
     values = _unit_rows(matrix, chosen)

@@ -50,17 +50,25 @@ class Trial:
     """A solve that can be resumed, as Lanczos, whose coefficients give CG's residuals."""
 
     def __init__(
-        self, matrix: SPDMatrix, metric: Metric, rtol: float, rng: np.random.Generator, keep: bool
+        self,
+        matrix: SPDMatrix,
+        metric: Metric,
+        rtol: float,
+        rng: np.random.Generator,
+        *,
+        prior: float = 1.0,
+        keep: bool = False,
     ) -> None:
-        self._matrix, self._rtol = matrix, rtol
+        """The `prior` count of iterations stands for as long as the steps cannot refute it."""
+        self._matrix, self._rtol, self._prior = matrix, rtol, prior
         start = rng.random(matrix.size) - 0.5
         if matrix.diagonal is not None:
             start *= np.sqrt(matrix.diagonal)
         self.run = Krylov(matrix.__matmul__, start, inner=metric.solve, keep=keep)
         self.is_finished = False
 
-    def extend(self, steps: int, prior: float) -> Forecast:
-        """Take up to so many more steps. `prior` stands for as long as they cannot refute it.
+    def extend(self, steps: int) -> Forecast:
+        """Take up to so many more steps.
 
         Raises `numpy.linalg.LinAlgError` if they show that H is not positive definite.
         """
@@ -75,9 +83,9 @@ class Trial:
             return Forecast.about(_PER_UNKNOWN * self._matrix.size + run.steps, 1)
         if self.is_finished:
             return Forecast.about(run.steps, 1)
-        return self._forecast(values, prior)
+        return self._forecast(values)
 
-    def _forecast(self, values: Array, prior: float) -> Forecast:
+    def _forecast(self, values: Array) -> Forecast:
         steps, kappa = self.run.steps, float(values[-1] / values[0])
         done = math.log(self.run.residual) / math.log(self._rtol)
         by_rate = _MOST_OVER_KAPPA * iterations_for(kappa, self._rtol)
@@ -85,7 +93,7 @@ class Trial:
         earlier = self.run.ritz_values(steps // 2)
         growth = math.log2(kappa * earlier[0] / earlier[-1]) / 2
         openness = _ramp(growth, *_GROWTH) * _ramp(math.sqrt(kappa) / steps, *_REACH)
-        expected = by_rate * max(prior / by_rate, _NARROW) ** (0.9 * openness)
+        expected = by_rate * max(self._prior / by_rate, _NARROW) ** (0.9 * openness)
         low = min(by_rate, iterations_for(kappa, self._rtol)) / _NARROW
         high = expected * (_NARROW + (_WIDE - _NARROW) * openness)
         most = max(_PER_UNKNOWN * self._matrix.size, 2 * steps)

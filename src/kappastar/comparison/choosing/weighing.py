@@ -18,8 +18,10 @@ _PRICE_OF_REGRET = 0.1
 # A gamble, such as a whole trial in search of a gap, may cost this share of the best total, and all
 # of them together three times that.
 _STAKE, _STAKES = 0.08, 3
-# An option with no forecast seldom wins, so it gets only this share of a stake.
+# Clustered blocks, and a Kronecker shape for a sparse H, seldom win. They get this much of a stake.
 _LONG_ODDS = 0.15
+# A correction must promise to bring the total down to this share, or its own trial eats the gain.
+_LEAST_SAVING = 0.85
 # Nothing beats Jacobi where all of its solves together take fewer iterations than this: a frame
 # costs twenty of them or more, and halves the rest at best.
 _FEW_ITERATIONS = 50
@@ -124,8 +126,8 @@ class Weighing:
         self.options += frames.options()
         self.options += offers.clusters(request)
         stake = _STAKE * self.total(self.best)
-        if stake > cost(calls=20, numbers=10 * size):
-            self.options += offers.kronecker(request, self._shared)
+        odds = _LONG_ODDS if request.matrix.is_sparse else 1.0
+        self.options += offers.kronecker(request, self._shared, odds * stake)
         if not request.matrix.is_sparse:
             self.options += offers.pivoted(request, stake / 2, frames.least_variance)
 
@@ -142,7 +144,8 @@ class Weighing:
             apply = built.cost() if option.forecast is None else option.apply
             option.spec, option.storage, option.metric = built.family.name, built.storage, built
             built = replace(option, set_up=0.0, paid=option.paid + option.set_up, apply=apply)
-        if isinstance(built.metric, CorrectedMetric):
+        is_bold = 2 * self.total(built) < self.total(self.best)
+        if is_bold and isinstance(built.metric, CorrectedMetric):
             # If it gains little, it has met repeated eigenvalues, and its own trial will show them.
             self._promising = built
         self.options.append(built)
@@ -194,12 +197,13 @@ class Weighing:
     def _extend(self, option: Option, steps: int) -> None:
         request = self.request
         assert option.metric is not None
-        if option.trial is None:
-            keep = request.solves * _STAKE >= 1
-            option.trial = Trial(request.matrix, option.metric, request.rtol, request.rng, keep)
         if option.forecast is None:
             option.forecast = Forecast.about(self.iterations(self.best))
-        found, forecast = option.trial.extend(steps, self.iterations(option)), option.forecast
+        if option.trial is None:
+            given = request.matrix, option.metric, request.rtol, request.rng
+            keep = request.solves * _STAKE >= 1
+            option.trial = Trial(*given, prior=self.iterations(option), keep=keep)
+        found, forecast = option.trial.extend(steps), option.forecast
         forecast.low, forecast.expected, forecast.high = (
             max(value - option.offset, value / 2) / option.slope
             for value in (found.low, found.expected, found.high)
@@ -207,11 +211,13 @@ class Weighing:
         if option.trial.is_finished:
             option.forecast, option.slope, option.offset = found, 1.0, 0.0
             if option.trial.run.room:
-                self.options += corrections(request, option, request.storage)
-                self._make_room_for_rank(option)
+                self._use_gap(option)
 
-    def _make_room_for_rank(self, option: Option) -> None:
-        """Where a metric leaves no storage for the gap that it shows, look to a smaller one."""
+    def _use_gap(self, option: Option) -> None:
+        """Offer a correction. If the metric leaves no storage for one, look to a smaller metric."""
+        worth = _LEAST_SAVING * self.total(option)
+        offered = corrections(self.request, option, self.request.storage)
+        self.options += [corrected for corrected in offered if self.total(corrected) < worth]
         for wanted in corrections(self.request, option, math.inf):
             room = self.request.storage - (wanted.storage - option.storage)
             if room < option.storage and 2 * self.total(wanted) < self.total(self.best):
