@@ -11,7 +11,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import warnings
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
@@ -100,7 +99,9 @@ def capped(H, prepare, cap):
     """The same in a child process, which can be stopped inside compiled code."""
 
     def child():
-        warnings.simplefilter("ignore")
+        # A rival that breaks down says so at length, and simply counts as the cap.
+        for stream in (1, 2):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         sender.send(measured(H, prepare))
 
     context = get_context("fork")

@@ -64,7 +64,7 @@ class FrameFitter:
         gains[np.arange(width + 1) < part.lengths[:, None]] = part.gains
         return gains
 
-    def row_cost(self, entries: Any, width: int) -> Any:
+    def row_cost(self, entries: float, width: int) -> float:
         """The work of a row with this many entries beside the diagonal, in a frame of `width`."""
         capacity = self._capacity(width)
         if self.is_dense:
@@ -72,7 +72,7 @@ class FrameFitter:
             search = cost(entries=1.5 * self.size, numbers=30 * capacity)
             return search + entries * capacity * cost(entries=16, flops=5 * entries)
         degree = min(self._entries.nnz / self.size, capacity)
-        candidates = np.minimum(capacity, degree / 2 * (1 + entries**0.6))
+        candidates = min(capacity, degree / 2 * (1 + entries**0.6))
         step = cost(numbers=14, entries=5 * degree + 7 * candidates, flops=entries * candidates)
         return cost(numbers=6) + (0.5 + entries) * step
 

@@ -143,8 +143,9 @@ def _is_singular(H: Any, solve: Solve, root_diagonal: Array) -> bool:
         if not np.isfinite(vector).all():
             return True
     vector /= root_diagonal * scipy.linalg.norm(vector)
-    noise = UNIT_ROUNDOFF * (abs(vector) @ (abs(H) @ abs(vector)))
-    return bool(vector @ (H @ vector) <= _SINGULAR_ROUNDINGS * noise)
+    roundings = vector @ (H @ vector) / (_SINGULAR_ROUNDINGS * UNIT_ROUNDOFF)
+    # On a unit diagonal the sum on the right is at most d, which nearly always settles it.
+    return bool(roundings <= len(vector) and roundings <= abs(vector) @ (abs(H) @ abs(vector)))
 
 
 def spectral_range(H: Any) -> tuple[float, float]:

@@ -136,7 +136,7 @@ def checked_square(
     """
     entries = real_entries(matrix, name, borrow=borrow)
     check_square(entries.shape, name)
-    symmetric, skew = symmetrised(entries)
+    symmetric, skew = symmetrised(entries, compiled=borrow)
     if symmetric is not entries and triangle and _is_triangular(entries):
         off_diagonal = entries - scipy.sparse.diags_array(entries.diagonal())
         return (_in_storage_order(entries + off_diagonal.T),) * 2

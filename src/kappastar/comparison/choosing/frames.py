@@ -38,7 +38,7 @@ class Frames:
         self._fitter, size = FrameFitter(request.matrix), request.matrix.size
         work_per_row = request.solves * plain.expected * request.product / size
         self._rungs = [rung for rung in _LADDER if rung[0] * work_per_row >= _REACH] or _LADDER[:1]
-        count = min(size, int(np.clip(_SAMPLED_SHARE * size, _LEAST_ROWS, _MOST_ROWS)))
+        count = min(size, max(_LEAST_ROWS, int(_SAMPLED_SHARE * size)), _MOST_ROWS)
         # One from each stretch of the rows, at random so as not to follow the period of a mesh.
         rows = ((np.arange(count) + request.rng.random(count)) * (size / count)).astype(np.intp)
         least_gain, width = self._rungs[-1]
@@ -73,20 +73,21 @@ class Frames:
 
     def _option(self, least_gain: float, width: int) -> Option:
         request, size = self._request, self._request.matrix.size
-        taken = self._weakest[:, :width] > least_gain
-        entries, share = taken.sum(axis=1), size / len(taken)
-        storage = size + share * float(entries.sum())
-        mean_log = float(np.vdot(self._logs[:, :width], taken)) / len(taken)
+        weakest, rows = self._weakest[:, :width], len(self._weakest)
+        taken = weakest > least_gain
+        entries = np.add.reduce(taken, 1).tolist()
+        storage = size + size * sum(entries) / rows
+        # A row's work grows faster than its entries, and about as their square.
+        typical = math.sqrt(sum(count * count for count in entries) / rows)
+        mean_log = float(np.add.reduce(self._logs[:, :width], None, where=taken)) / rows
         # Rows that the width cuts short are as good as those of a higher threshold.
-        threshold = float(np.maximum(self._weakest[:, :width][:, -1], least_gain).sum()) / len(
-            taken
-        )
+        threshold = sum(np.maximum(weakest[:, -1], least_gain).tolist()) / rows
         gain = 1 + _GAIN * mean_log**0.75 * threshold**-0.25
         last_steps = -_LAST_STEPS_PER_DIGIT * math.log10(request.rtol)
         return Option(
-            f"sparse:{entries.max()}",
+            f"sparse:{max(entries)}",
             storage,
-            cost(calls=6) + share * float(self._fitter.row_cost(entries, width).sum()),
+            cost(calls=6) + size * self._fitter.row_cost(typical, width),
             frame_cost(size, storage),
             self._plain,
             partial(self._fitter.frame, width, least_gain, request.budget),

@@ -16,6 +16,8 @@ from kappastar.linalg.factor import analysed
 from kappastar.linalg.fill import Fill, predict
 from kappastar.linalg.matrix import SPDMatrix
 
+# Before any trial, κ is taken to be this times d, as is the mean for hard meshes and structures.
+_KAPPA_PER_UNKNOWN = 6
 # A predicted factor is usually within this factor of its true size.
 FILL_DOUBT = 2.0
 # Sweeps of partial traces, or for an operator the products, that a Kronecker baseline takes.
@@ -71,15 +73,13 @@ class Request:
 def simplest(request: Request) -> Option:
     """Jacobi where its diagonal is known and fits, and otherwise no preconditioner."""
     matrix, size = request.matrix, request.matrix.size
-    # The iterations on a mesh in two dimensions, which is the usual hard case.
-    forecast = Forecast.about(iterations_for(size, request.rtol) * 1.3)
+    forecast = Forecast.about(iterations_for(_KAPPA_PER_UNKNOWN * size, request.rtol))
     if matrix.diagonal is None or size > request.storage:
-        option = Option.of(Scalar(size).unit(), forecast)
+        metric, storage = Scalar(size).unit(), 1
     else:
         scaling = 1 / np.sqrt(matrix.diagonal)
-        option = Option.of(Diagonal(size).member([scaling.reshape(-1, 1, 1)]), forecast)
-    option.apply = _scaling_cost(size)
-    return option
+        metric, storage = Diagonal(size).member([scaling.reshape(-1, 1, 1)]), size
+    return Option(metric.family.spec, storage, 0.0, _scaling_cost(size), forecast, metric=metric)
 
 
 def estimated_scaling(request: Request, plain: Forecast) -> Iterator[Option]:

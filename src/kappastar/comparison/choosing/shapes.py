@@ -41,11 +41,13 @@ def kronecker_shape(
     matrix: SPDMatrix, storage: float, rng: np.random.Generator, allowance: float = math.inf
 ) -> Shape | None:
     size = matrix.size
+    if (allowance := allowance - cost(calls=8, numbers=_ROWS * size)) < 0:
+        return None
     # A factor that outgrows H itself could not be fitted from it, nor applied as quickly.
     entries = matrix.entries.nnz if matrix.is_sparse else min(size**2 / 8, 300 * size)
     candidates = shapes_within(size, min(storage, entries))
     each = cost(calls=2, numbers=8 * _ROWS * (entries / size if matrix.is_sparse else size))
-    if not candidates or cost(calls=8, numbers=_ROWS * size) + each * len(candidates) > allowance:
+    if not candidates or each * len(candidates) > allowance:
         return None
     chosen = rng.integers(size, size=_ROWS)
     values = _unit_rows(matrix, chosen)

@@ -19,7 +19,7 @@ _SHARE_OF_BOUND, _PER_UNKNOWN = 0.8, 2
 # the bottom of the spectrum. Until then √κ grows in step with them and is about their number, and
 # the rate falls ever further. These ranges of log₂ of its growth over a doubling of the steps, and
 # of its ratio to the steps, divide the two cases on 25 meshes, structures and graphs.
-_GROWTH, _REACH = (0.4, 0.9), (0.45, 0.95)
+_GROWTH, _REACH = (0.4, 0.9), (0.45, 1.05)
 # A residual can rise for long. Its rate then counts as no more than this many times κ's forecast.
 _MOST_OVER_KAPPA = 4.0
 # How far out a forecast may be: while κ still grows, and afterwards.

@@ -77,7 +77,9 @@ class Weighing:
             few, best = request.solves * _FEW_ITERATIONS * self._step(self.plain), self.best
             if best.metric is None and self.total(best) < few and self._settles(best):
                 return
-        self._extend(self.plain, FIRST_STEPS)
+        # Smaller still, a first trial costs as much as the frame that it might have saved.
+        if not (is_small and matrix.is_sparse and request.product < cost(calls=1.8)):
+            self._extend(self.plain, FIRST_STEPS)
         if request.solves * self._shared.expected < _FEW_ITERATIONS:
             return
         if matrix.is_operator:
