@@ -23,6 +23,7 @@ import scipy.linalg
 import scipy.sparse as sp
 import systems
 from rivals import RIVALS, RTOL, operator, through_cg
+from threadpoolctl import threadpool_limits
 
 import kappastar as ks
 from kappastar.io import read_matrix
@@ -47,8 +48,9 @@ FRESH = {
     "smoothing spline": lambda: systems.smoothing_spline(50_000),
 }
 KERNELS = [("Matérn 3/2", 0.3, 1e-4), ("Gaussian", 0.08, 1e-3), ("Gaussian", 0.3, 1e-3)]
+THREAD_COLUMNS = "set-up, one", "set-up, all", "100 iterations, one", "100 iterations, all"
 # A rival is stopped after this many seconds, or twice our time if that is more, and counts as that.
-CAP = 6.0
+CAP = 5.0
 # Runs are repeated up to this many times, while they have taken less than these seconds.
 REPEATS, REPEAT_SECONDS = 7, 0.4
 # A solve whose true residual is this far above the tolerance has failed, and counts as the cap.
@@ -217,7 +219,7 @@ def first_call(suite):
     columns = "choice", "first ever (compiles)", "first in a process", "second"
     header("The first call, with the import of kappastar (ms)", "matrix", *columns)
     with tempfile.TemporaryDirectory() as folder:
-        for name, room in (("bcsstk14", 20), ("bcsstk14", math.inf), ("wathen100", 20)):
+        for name, room in (("bcsstk14", 20), ("bcsstk18", math.inf)):
             H, path = suite.matrix(name), Path(folder, "H.npz")
             sp.save_npz(path, H)
             command = [sys.executable, "-c", FIRST_CALL, path, str(room * H.shape[0])]
@@ -315,10 +317,11 @@ def planted(suite):
 
 
 def scaling(suite):
-    sides = (30, 100) if suite.quick else (100, 316, 1000)
+    sides = (30, 100) if suite.quick else (70, 220, 700)
     header(
         "Set-up for each nonzero (ns)", "family", "dense row", *(f"d = {n * n:,}" for n in sides)
     )
+    ks.fit(diffusion(200), "cluster:2")  # compiles
     for place in (None, 0, 0.5, 1):
         matrices = [systems.with_dense_row(diffusion(side), place) for side in sides]
         for spec in ("sparse:8", "cluster:8"):
@@ -330,9 +333,23 @@ def scaling(suite):
             row(spec, {None: "none", 0: "first", 0.5: "middle", 1: "last"}[place], *cells)
 
 
+def threads(suite):
+    header("A frame on one thread and on all (ms)", "matrix", "family", *THREAD_COLUMNS)
+    H = suite.matrix("bcsstk14" if suite.quick else "gridgena")
+    for spec in ("sparse:4", "sparse:8", "sparse:16"):
+
+        def prepare(H, spec=spec):
+            return through_cg(H, ks.fit(H, spec).aspreconditioner(), cap=100)
+
+        with threadpool_limits(1):
+            one = measured(H, prepare)
+        many = measured(H, prepare)
+        row(f"d = {H.shape[0]:,}", spec, *(1e3 * run[k] for k in (0, 1) for run in (one, many)))
+
+
 SECTIONS = {
     section.__name__.replace("_", "-"): section
-    for section in (ten, uncapped, fresh, first_call, kernels, kronecker, planted, scaling)
+    for section in (ten, uncapped, fresh, first_call, kernels, kronecker, planted, scaling, threads)
 }
 
 
