@@ -111,6 +111,16 @@ def mass(side):
     return sp.csr_array((local.ravel(), (rows.ravel(), columns.ravel())))
 
 
+def simplex_mass(nodes, dimensions):
+    """The mass matrix of linear elements on random points. Jacobi's κ is at most dimensions + 2."""
+    points = np.random.default_rng(0).random((nodes, dimensions))
+    cells = Delaunay(points).simplices
+    volumes = abs(np.linalg.det(points[cells[:, 1:]] - points[cells[:, :1]]))
+    local = volumes[:, None, None] * (1 + np.eye(dimensions + 1))
+    rows, columns = np.broadcast_arrays(cells[:, :, None], cells[:, None, :])
+    return sp.csr_array((local.ravel(), (rows.ravel(), columns.ravel())))
+
+
 # Name: how to build the matrix, and the families to try on it.
 PROBLEMS = {
     "diffusion 100²": (lambda: diffusion(100), ["diagonal", "block:4"]),

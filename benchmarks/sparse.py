@@ -1,31 +1,23 @@
-"""The factored solver on large problems, at the default tolerance of 1%, proof included.
-
-Times are on the wall clock, since a proof runs its two factorisations side by side. PyAMG is
-needed for `cg`. CVXOPT and cholespy, which both wrap CHOLMOD, join `libraries` if installed.
-"""
+"""Diagonal and block families on sparse matrices, to 1%, proof included, on the wall clock."""
 
 import argparse
 import csv
 import time
-from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
-from importlib.util import find_spec
-from multiprocessing import get_context
 from pathlib import Path
-from statistics import geometric_mean
+from unittest import mock
 
 import numpy as np
-import qdldl
 import scipy.sparse as sp
-from problems import PROBLEMS, elasticity
-from scipy.sparse.linalg import LinearOperator, cg, splu
+from problems import PROBLEMS, mass, simplex_mass
+from scipy.sparse.linalg import LinearOperator
 
 import kappastar as ks
 from kappastar.io import read_matrix
 from kappastar.io.gallery import diffusion
 
 BLOCK_CASES = ["bcsstk06", "bcsstk08", "bcsstk14"]
-QUICK_SIZE, CG_TOLERANCE, CG_STEPS = 1100, 1e-8, 50_000
+QUICK_SIZE = 1100
 
 
 def header(title, *names):
@@ -136,131 +128,55 @@ def operators(matrices):
             row(name, given, bracket(result), f"{honesty:.4f}", f"{products:,}", seconds)
 
 
-def with_qdldl(H):
-    return qdldl.Solver(sp.triu(H, format="csc"), upper=True)
+def crowded(matrices):
+    header("Crowded spectra", "Problem", "Size", "Status", "Proved bracket", "Seconds")
+    cases = {name: partial(matrices.matrix, name) for name in matrices.among(["wathen100"])}
+    scale = 10 if matrices.quick else 1
+    cases["bilinear mass"] = partial(mass, 250 // scale)
+    cases["triangles' mass"] = partial(simplex_mass, 40_000 // scale**2, 2)
+    cases["tetrahedra's mass"] = partial(simplex_mass, 8_000 // scale, 3)
+    for name, build in cases.items():
+        H = build()
+        result, seconds = timed(ks.best, H)
+        row(name, f"{H.shape[0]:,}", result.status, bracket(result), seconds)
 
 
-def with_superlu(H):
-    options = {"SymmetricMode": True}
-    return splu(H.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options=options)
-
-
-def with_cvxopt(H):
-    from cvxopt import cholmod, spmatrix
-
-    lower = sp.tril(H, format="coo")
-    A = spmatrix(lower.data, lower.row.astype(np.int64), lower.col.astype(np.int64))
-    cholmod.numeric(A, cholmod.symbolic(A))
-
-
-def with_cholespy(H):
-    from cholespy import CholeskySolverD, MatrixType
-
-    indices = H.indptr.astype(np.int32), H.indices.astype(np.int32)
-    CholeskySolverD(H.shape[0], *indices, H.data, MatrixType.CSR)
-
-
-def libraries(matrices):
-    known = {
-        "qdldl": with_qdldl,
-        "scipy": with_superlu,
-        "cvxopt": with_cvxopt,
-        "cholespy": with_cholespy,
-    }
-    installed = {module: factor for module, factor in known.items() if find_spec(module)}
-    header("Seconds for one factorisation", "Matrix", *installed, "Entries: qdldl", "SuperLU")
-    for name in matrices.among(["bcsstk08", "bcsstk18", "wathen100", "gridgena", "G2_circuit"]):
-        factors, seconds = zip(
-            *(timed(f, matrices.matrix(name)) for f in installed.values()), strict=True
-        )
-        row(name, *seconds, f"{factors[0].factors()[0].nnz:,}", f"{factors[1].nnz:,}")
-
-
-def first_call(build):
-    H = build()
-    began = time.perf_counter()
-    result = ks.best(H)
-    seconds = time.perf_counter() - began
-    # Unlike getrusage, this does not inherit the peak of the process that started this one.
-    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
-    gigabytes = 1024 * int(status["VmHWM"].split()[0]) / 1e9
-    one = timed(with_qdldl, H)[1]
-    return f"{H.shape[0]:,}", result.status, bracket(result), seconds, one, seconds / one, gigabytes
-
-
-def growth(matrices):
+def starts(matrices):
     header(
-        "The first call in a new process",
-        *("Problem", "Size", "Status", "Proved bracket", "Seconds"),
-        *("One factorisation", "Multiple", "Peak GB"),
+        "Steps after each row's scale has changed by about 1%",
+        *("Matrix", "No start", "From the earlier answer", "From its metric alone"),
     )
-    names = matrices.among(["bcsstk08", "bcsstk18", "G2_circuit"])
-    cases = [(name, partial(read_matrix, matrices.path(name))) for name in names]
-    sides = [100] if matrices.quick else [100, 178, 316, 562, 1000]
-    cases += [(f"diffusion {side}²", partial(diffusion, side)) for side in sides]
-    if not matrices.quick:
-        cases.append(("elasticity 708²", partial(elasticity, 708)))
-    for name, build in cases:
-        with ProcessPoolExecutor(1, get_context("spawn")) as process:
-            row(name, *process.submit(first_call, build).result())
+    for name in matrices.among(["bcsstk06", "nos5", "bcsstk08", "bcsstk14", "bcsstk18"]):
+        H, earlier = matrices.matrix(name), matrices.best(name, "diagonal")[0]
+        S = sp.diags_array(1 + np.random.default_rng(0).standard_normal(H.shape[0]) / 100)
+        changed = H + S @ H @ S
+        row(name, *(ks.best(changed, start=s).iterations for s in (None, earlier, earlier.metric)))
 
 
-def cg_steps(H, b, M):
-    steps = []
-    options = {"rtol": CG_TOLERANCE, "maxiter": CG_STEPS}
-    _, failed = cg(H, b, M=M, callback=lambda _: steps.append(1), **options)
-    return np.inf if failed else len(steps)
+def singular(matrices):
+    header("A Neumann problem and its Dirichlet twin", "Problem", "Status", "Bracket", "Seconds")
+    H = diffusion(32 if matrices.quick else 317)
+    neumann = H - sp.diags_array(H.sum(axis=1))
+    cases = {"Dirichlet": partial(ks.best, H)}
+    cases["Dirichlet, by factorisation"] = partial(without_dominance, H)
+    cases["Neumann"] = partial(ks.best, neumann, nullspace="constant")
+    for name, solve in cases.items():
+        result, seconds = timed(solve)
+        row(name, result.status, bracket(result), seconds)
 
 
-def multigrid(H):
-    import pyamg
-
-    indices = H.indices.astype(np.int32), H.indptr.astype(np.int32)
-    return pyamg.smoothed_aggregation_solver(sp.csr_matrix((H.data, *indices))).aspreconditioner()
-
-
-def solves(matrices):
-    header(
-        f"CG to a residual of {CG_TOLERANCE:g}: steps, and seconds as set-up + solve",
-        *("Matrix", "Jacobi", "Best diagonal", "PyAMG", "Jacobi s", "Best diagonal s", "PyAMG s"),
-        "Solves to repay the search",
-    )
-    ratios = []
-    for name in matrices.references:
-        H = matrices.matrix(name)
-        b = H @ np.random.default_rng(0).standard_normal(H.shape[0])
-        best, search = matrices.best(name, "diagonal")
-        preconditioners, set_up = zip(
-            timed(lambda H: sp.diags_array(1 / H.diagonal()), H),
-            (sp.diags_array(1 / best.metric.factors), search),
-            timed(multigrid, H),
-            strict=True,
-        )
-        steps, seconds = zip(*(timed(cg_steps, H, b, M) for M in preconditioners), strict=True)
-        # A step costs the same with either diagonal, and counting is steadier than a clock.
-        saved = seconds[0] * (1 - steps[1] / steps[0])
-        row(
-            name,
-            *(f"{count:,}" if count < np.inf else "fails" for count in steps),
-            *(f"{first:.2g} + {second:.2g}" for first, second in zip(set_up, seconds, strict=True)),
-            f"{search / saved:,.0f}" if saved > 0 else "never",
-        )
-        if max(steps[:2]) < np.inf:
-            ratios.append(steps[1] / steps[0])
-    print(
-        f"\nThe best diagonal takes fewer steps than Jacobi on {sum(r < 1 for r in ratios)} of "
-        f"{len(ratios)} matrices and more on {sum(r > 1 for r in ratios)}: "
-        f"{geometric_mean(ratios):.2f} times as many in the geometric mean."
-    )
+def without_dominance(H):
+    with mock.patch("kappastar.certificates.widening.Widening._by_dominance", return_value=None):
+        return ks.best(H)
 
 
 SECTIONS = {
     "references": references,
     "generated": generated,
     "operators": operators,
-    "libraries": libraries,
-    "growth": growth,
-    "cg": solves,
+    "crowded": crowded,
+    "starts": starts,
+    "singular": singular,
 }
 
 
@@ -271,6 +187,7 @@ def main():
     parser.add_argument("--quick", action="store_true", help="small problems only")
     options = parser.parse_args()
     matrices = Collection(options.data, options.quick)
+    ks.best(mass(150))  # loads the compiled kernels, which the first row would otherwise pay for
     for name in options.only:
         SECTIONS[name](matrices)
 
