@@ -74,13 +74,13 @@ def thin_factors(
         X, Y = yield from known.paced(scrambled_pair(Framed(scaled, scaled.unscaling), rng))
         known.offer_pair(*(scaled.carried(family.identity(), V) for V in (X, Y)))
         yield known.iterate()
-    yield from _rounds(scaled, known, ascent(), 0 if start else _FIRST_WAIT)
+    yield from _rounds(scaled, known, ascent(), is_resumed=start is not None)
 
 
 def _rounds(
-    scaled: Scaled, known: Incumbents, ascent: Ascent, next_round: int
+    scaled: Scaled, known: Incumbents, ascent: Ascent, *, is_resumed: bool
 ) -> Iterator[Iterate]:
-    """`next_round` is the first after which a candidate is measured."""
+    next_round = _FIRST_WAIT
     budget, patience, top_lags, next_work = scaled.budget, _Patience(), False, 0.0
     for rounds in count(1):
         if known.refuted:
@@ -96,6 +96,7 @@ def _rounds(
             yield from known.paced(known.offer_identity())
 
         due = budget.work >= next_work and rounds >= next_round * (2 if climbing else 1)
+        due |= is_resumed and rounds <= _FIRST_WAIT  # the answer is then near
         if known.width > known.goal and (due or rounds >= patience.deadline):
             before = budget.work
             yield from known.paced(known.settle_bound())
