@@ -111,7 +111,7 @@ class _Stages:
             yield from bounds.open(race.holder)  # often no diagonal gains on the identity
         guess = yield from self._family.first_guess(self._matrix, self._rng, self._budget)
         yield from race.enter([guess])
-        probed = yield from responses(self._family, plain, self._rng)
+        probed = yield from responses(self._family, plain, self._rng, race.leader.extremes.ratio)
         yield from race.enter(probed.starts())
         yield from bounds.open(race.leader, probed)
         yield from race.settle(self._is_measured)
