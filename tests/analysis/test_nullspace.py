@@ -171,6 +171,7 @@ def test_condition_of_a_metric_and_of_a_preconditioner(form):
         found = ks.condition(form(H), nullspace="constant", **given)
         assert found.lower * (1 - 1e-9) <= exact <= found.upper * (1 + 1e-9) <= 1.011 * found.lower
         assert found.proved == ("G" in given and form is not aslinearoperator)
+        assert found.lower_proved == found.upper_proved
 
 
 def test_the_verdict_of_reach():
@@ -214,6 +215,18 @@ def test_refusals(H, option, cause):
         ks.best(H, nullspace=option)
 
 
+@pytest.mark.parametrize("weight", [1e-8, 1e-90])
+def test_a_weak_row_is_not_overlooked_beside_a_constant(weight):
+    B = np.diff(np.eye(8), axis=0)
+    B[-1, -2:] = -weight, 3 * weight
+    H = B.T @ B
+    with pytest.raises(ks.InputError, match="does not annihilate the constant"):
+        ks.best(H, nullspace="constant")
+    found = ks.condition(H, H.diagonal(), nullspace="auto")
+    values = np.linalg.svdvals(B / np.linalg.norm(B, axis=0)) ** 2
+    assert found.lower <= values[0] / values[-1] == pytest.approx(found.upper, rel=0.01)
+
+
 def test_a_definite_matrix_has_nothing_to_leave_out():
     assert ks.best(diffusion(5), nullspace="auto").upper == ks.best(diffusion(5)).upper
 
@@ -244,6 +257,20 @@ def test_forged_evidence_fails(rng):
     ]:
         with pytest.raises(ks.ProofError):
             ks.verify(H, certificate)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_true_eigenvalue_is_not_passed_off_as_zero(sign):
+    H = np.eye(8) - 1 / 8
+    proof = ks.best(H, nullspace="constant").certificate
+    loose = {"sandwich": {"floor": 0.55, "ceiling": 2.0}, "claim": {"lower": 1.0, "upper": 5.0}}
+    forged = ks.Certificate(proof.header | loose | {"witness": None}, proof.arrays)
+    assert ks.verify(H, forged).null_residual < 1e-13
+    with pytest.raises(ks.ProofError, match="does not annihilate"):
+        ks.verify(H + sign * 1e-2 / 8, forged)
+    verified = ks.verify(H + sign * 1e-5 / 8, forged)
+    assert 1e-5 < verified.null_residual < 1e-4
+    assert "moved it by at most" in str(verified)
 
 
 def test_a_singular_frame_is_no_metric():

@@ -169,7 +169,8 @@ def _of_entries(matrix: SPDMatrix, G: SPDMatrix, limits: Limits) -> tuple[Bracke
     # The frame only approximates G, so the bracket widens by their own proved mismatch.
     mismatch = limits.upper_end(G, metric, 1.0, 1.0, 0.0)
     ends = max(1.0, found.lower / mismatch.value), found.upper * mismatch.value
-    return Bracket(*ends, mismatch.proved, mismatch.proved and found.upper_proved), stop
+    proved = mismatch.proved and found.lower_proved, mismatch.proved and found.upper_proved
+    return Bracket(*ends, *proved), stop
 
 
 def _of_large(matrix: SPDMatrix, G: SPDMatrix, limits: Limits) -> tuple[Bracket, Stop]:
@@ -185,7 +186,7 @@ def _of_large(matrix: SPDMatrix, G: SPDMatrix, limits: Limits) -> tuple[Bracket,
     ends = extremes.ends()
     found = prove_pencil(matrix, G, *ends, vectors, limits.tol, budget, factorise=limits.prove)
     if matrix.null is not None:  # whose lower end needs a frame
-        found = replace(found, lower=extremes.ratio, lower_proved=False)
+        found = replace(found, lower=min(extremes.ratio, found.upper), lower_proved=False)
     return found, stop
 
 

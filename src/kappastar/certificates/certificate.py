@@ -11,7 +11,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from kappastar.checker.claims import check
+from kappastar.checker.claims import as_recorded, check
+from kappastar.checker.enclosure import projection_change
 from kappastar.checker.failure import ProofError
 from kappastar.checker.header import LATEST_VERSION, check_header
 from kappastar.errors import InputError
@@ -154,12 +155,15 @@ class Verified(Printable):
     verdict: Verdict | None = None
     nullity: int = 0
     """How many directions the certificate's null basis leaves out."""
+    null_residual: float | None = None
+    """At most how far that moved the matrix, at a unit diagonal; None for an operator."""
 
     def to_dict(self) -> dict[str, Any]:
         names = ("kind", "lower", "upper", "gram", "shift", "triangle", "target", "verdict")
         distance = None if self.distance is None else self.distance.ends
         plain = {name: getattr(self, name) for name in names}
-        return {**plain, "family": self.family.spec, "distance": distance, "nullity": self.nullity}
+        null = {"nullity": self.nullity, "null_residual": self.null_residual}
+        return {**plain, "family": self.family.spec, "distance": distance, **null}
 
     def __str__(self) -> str:
         lines = [
@@ -190,6 +194,9 @@ class Verified(Printable):
                 f"κ is that of the nonzero spectrum: the certificate's null basis, of dimension "
                 f"{self.nullity:,}, was projected off the matrix."
             )
+        if self.null_residual is not None:
+            moved = format_bound(self.null_residual, 1, 2)
+            lines.append(f"At a unit diagonal, that moved it by at most {moved}.")
         if self.operator:
             lines.append("This assumes that the operator is symmetric and its products accurate.")
         return "\n".join(lines)
@@ -219,6 +226,7 @@ def verify(H: Any, certificate: Certificate | str | PathLike[str]) -> Verified:
     header, gram, triangle = certificate.header, certificate.gram, certificate.triangle
     matrix = described_matrix(H, gram=gram, triangle=triangle)
     check(matrix.source, header, certificate.arrays)
+    given = as_recorded(matrix.source, header, certificate.arrays)
     claim, target, distance = header["claim"], None, None
     if certificate.kind == "distance":
         target = float(claim["target"])
@@ -237,5 +245,6 @@ def verify(H: Any, certificate: Certificate | str | PathLike[str]) -> Verified:
         target,
         distance,
         None if target is None else verdict_of(claim),
-        nullity=(header.get("nullspace") or {"dimension": 0})["dimension"],
+        nullity=given.nullity,
+        null_residual=projection_change(given) if given.nullity and not given.is_operator else None,
     )

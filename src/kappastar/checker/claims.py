@@ -23,8 +23,13 @@ def check(A: Any, header: Data, arrays: Data) -> None:
     check_header(header)
     require(header["kind"] != "several", "it is for a list of matrices")
     with reading_certificate():
-        null = stored_null_basis(header, arrays, A.shape[1])
-        _check(Given(A, bool(header["gram"]), float(header["shift"]), null), header, arrays)
+        _check(as_recorded(A, header, arrays), header, arrays)
+
+
+def as_recorded(A: Any, header: Data, arrays: Data) -> Given:
+    """The matrix that the certificate speaks of."""
+    null = stored_null_basis(header, arrays, A.shape[1])
+    return Given(A, bool(header["gram"]), float(header["shift"]), null)
 
 
 @contextmanager

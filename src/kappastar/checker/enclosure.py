@@ -22,6 +22,8 @@ from kappastar.checker.rounding import Array, dot, down, gamma, row_dots, up
 # What we assume of an operator: under any diagonal scaling, its products are good to this many of
 # its epsilons, and its norm is at most this many times the power method's estimate.
 OPERATOR_ROUNDINGS, OPERATOR_NORM = 64, 1e6
+# A claim about P·H·P would mislead if P took out more than single precision's rounding can explain.
+_LARGEST_PROJECTION = 1e-3
 
 
 class Enclosure(NamedTuple):
@@ -89,10 +91,18 @@ def for_products(given: Given, parts: list[FramePart]) -> Enclosure:
     return (applied if given.is_operator or all(map(is_scaling, parts)) else formed)(given, parts)
 
 
+def projection_change(given: Given) -> float:
+    """At least ‖P·H·P − H‖, with the diagonal of H scaled to 1."""
+    with np.errstate(all="ignore"):
+        return float(_before_framing(given, [])[2])
+
+
 def _in_range(enclosure: Enclosure) -> Enclosure:
     # Inside this range, underflow in all that follows is far below the 1% in `gamma`.
     scale = enclosure.scale
     require(1e-50 <= scale.min() <= scale.max() <= 1e50, "H̃ has a bad diagonal")
+    is_null = not enclosure.nullity or enclosure.error < _LARGEST_PROJECTION
+    require(is_null, f"H does not annihilate the null basis: the residual is {enclosure.error:.2g}")
     require(enclosure.product_error < 1, "rounding swamps the matrix in this frame")
     return enclosure
 

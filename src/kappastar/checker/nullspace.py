@@ -63,7 +63,7 @@ class NullBasis(NamedTuple):
         # For many dense vectors, norms lose far less than magnitudes do.
         R, length = R + rounding(Z), 1 + self.skew
         framed_Z = length * np.sqrt(x.max() * forwards(np.ones(len(x))).max())
-        by_norms = framed_Z * (2 * np.linalg.norm(forwards(R)) + framed_Z * np.linalg.norm(R))
+        by_norms = framed_Z * (2 * _norm(forwards(R)) + framed_Z * _norm(R))
         return 1.01 * min(by_rows, length**3 * by_norms + 1e-100)
 
     def within_blocks(self, slot: Any) -> Any:
@@ -74,6 +74,12 @@ class NullBasis(NamedTuple):
         blocks, starts = block_of[support.indices], support.indptr[:-1]
         least, most = np.minimum.reduceat(blocks, starts), np.maximum.reduceat(blocks, starts)
         return np.bincount(least[(least == most) & (least >= 0)], minlength=len(slot))
+
+
+def _norm(magnitudes: Array) -> float:
+    """Safe from underflow: a residual may be too small to square, and the frame magnifies it."""
+    largest = magnitudes.max()
+    return largest * np.linalg.norm(magnitudes / largest) if largest > 0 else largest
 
 
 def stored_null_basis(header: Data, arrays: Data, size: int) -> NullBasis | None:

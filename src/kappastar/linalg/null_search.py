@@ -23,6 +23,8 @@ _ZERO_ROUNDINGS = 100
 _CLEAR_GAP = 1e3
 # A residual up to this power of the precision is rounding: 2e-11 in double, and 2e-5 in single.
 _RESIDUAL_EXPONENT = 0.68
+# Assembly may lose digits on a weak row, but not so many that this share of the row is left over.
+_ROW_RESIDUAL = 1e-3
 # Up to this size a dense eigensolver takes a few seconds.
 _DENSE_SIZE = 2000
 # The first block of inverse iteration holds the six rigid motions. Each step gains the whole gap.
@@ -82,7 +84,13 @@ def _residuals(matrix: "SPDMatrix", Z: Any) -> Array:
     found, uncancelled = (np.sqrt((M * M).sum(axis=0)) for M in (H @ Z, abs(H) @ abs(Z)))
     if not scipy.sparse.issparse(Z):  # A computed basis has noise on every row.
         uncancelled += matrix.precision ** (1 - _RESIDUAL_EXPONENT) * _ZERO_ROUNDINGS * abs(H).max()
-    return found / np.where(uncancelled > 0, uncancelled, 1)
+        return found / np.where(uncancelled > 0, uncancelled, 1)
+    # These are the constants of all components. A norm alone would overlook their weak rows.
+    ones, sizes = np.ones(matrix.size), abs(H).sum(axis=1)
+    by_row = abs(H @ ones) / np.where(sizes > 0, sizes, 1)
+    worst_row = ((Z != 0) * by_row[:, None]).max(axis=0).toarray().ravel()
+    by_norm = found / np.where(uncancelled > 0, uncancelled, 1)
+    return np.where(worst_row > _ROW_RESIDUAL, worst_row, by_norm)
 
 
 def _checked(matrix: "SPDMatrix", null: NullSpace) -> NullSpace:
