@@ -120,7 +120,7 @@ def _found(matrix: "SPDMatrix") -> NullSpace | None:
     # A graph may have thousands of components, so their constants are taken out first.
     residuals = _residuals(matrix, NullSpace.of_labels(labels + 1, "auto").basis)
     is_null = residuals <= _ZERO_ROUNDINGS * matrix.precision
-    labels = (np.cumsum(is_null) * is_null)[labels]
+    labels = np.where(is_null, np.cumsum(is_null), 0)[labels]
     constants = NullSpace.of_labels(labels, "auto") if is_null.any() else None
     diagonal = np.where(matrix.diagonal > 0, matrix.diagonal, 1.0)
     if constants is not None:
