@@ -106,6 +106,11 @@ def joined(parts: Sequence[Chains]) -> Chains:
     )
 
 
+def may_be_own(name: str) -> bool:
+    """Whether a column of this name is left out if it counts."""
+    return name in _COUNTERS or name.endswith("__")
+
+
 def _is_own(name: str, column: Any) -> bool:
     """A parameter may be called `draw` or `chain`, but then it does not count."""
     if name not in _COUNTERS or name.endswith("__"):

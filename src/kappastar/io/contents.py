@@ -1,8 +1,10 @@
 """What a reader is asked for, what it gives back, and how one array is chosen among several."""
 
 import enum
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import scipy.sparse as sp
@@ -26,9 +28,26 @@ class Wanted(enum.Enum):
     DRAWS = enum.auto()
 
 
+@dataclass(frozen=True)
+class Labelling:
+    """Whether numbers in a table's first row and first column are labels; None if not said."""
+
+    header: bool | None = None
+    index: bool | None = None
+
+
+UNSAID = Labelling()
+
+
 class Contents(NamedTuple):
     values: Stored  # Boolean if the file gives only the positions of the entries
     column_names: tuple[str, ...] | None = None
+    doubts: tuple[str, ...] = ()  # where the file can be read in another way, and how to ask
+
+
+def warn_of(doubts: Iterable[str], file: object) -> None:
+    for doubt in doubts:
+        warnings.warn(f"{file}: {doubt}", stacklevel=3)
 
 
 def choose(

@@ -12,7 +12,7 @@ import numpy as np
 from kappastar.errors import InputError
 from kappastar.io import cmdstan, numpy_files
 from kappastar.io.chains import Chains, from_sites, from_table, joined
-from kappastar.io.contents import Wanted
+from kappastar.io.contents import UNSAID, Labelling, Wanted, warn_of
 from kappastar.io.formats import decompressed, naming, parse_contents, read_bytes
 from kappastar.io.read import FilePath, as_dense, as_real
 from kappastar.linalg.arrays import Array
@@ -31,17 +31,24 @@ class DrawsOnFile(Draws):
     chains: Chains | None = None
 
 
-def read_draws(paths: FilePath | Sequence[FilePath], *, key: str | None = None) -> Draws:
+def read_draws(
+    paths: FilePath | Sequence[FilePath],
+    *,
+    key: str | None = None,
+    header: bool | None = None,
+    index: bool | None = None,
+) -> Draws:
     """Read a sampler's draws from one file, or from one file for each chain.
 
     A file holds an array (draws × parameters, or chains × draws × parameters), an .npz with an
     array for each site, a table, or CmdStan's CSV, whose comments, warm-up draws and sampler
-    columns are left out. Columns without names are called x1, x2 and so on.
+    columns are left out. Columns without names are called x1, x2 and so on. `header` and `index`
+    are as for `read_matrix`.
     """
     files = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     if not files:
         raise InputError("no file of draws was given. Give one, or one for each chain.")
-    parts = [_read_file(path, key) for path in files]
+    parts = [_read_file(path, key, Labelling(header, index)) for path in files]
     for path, part in zip(files, parts, strict=True):
         if (part.labels, part.is_stan_diagnostic) != (parts[0].labels, parts[0].is_stan_diagnostic):
             raise InputError(
@@ -54,10 +61,10 @@ def read_draws(paths: FilePath | Sequence[FilePath], *, key: str | None = None) 
     return draws
 
 
-def _read_file(path: FilePath, key: str | None) -> Chains:
+def _read_file(path: FilePath, key: str | None, said: Labelling) -> Chains:
     with naming(path):
         data = decompressed(read_bytes(Path(path)))
-        chains = (None if key else _sites(data)) or _table(Path(path).name, data, key)
+        chains = (None if key else _sites(data)) or _table(path, data, key, said)
         if not np.isfinite(chains.values).all():
             row, column = np.argwhere(~np.isfinite(chains.values))[0]
             raise InputError(
@@ -67,8 +74,9 @@ def _read_file(path: FilePath, key: str | None) -> Chains:
         return chains
 
 
-def _table(name: str, data: bytes, key: str | None) -> Chains:
-    stored, names = parse_contents(name, data, key, Wanted.DRAWS)
+def _table(path: FilePath, data: bytes, key: str | None, said: Labelling = UNSAID) -> Chains:
+    stored, names, doubts = parse_contents(Path(path).name, data, key, Wanted.DRAWS, said)
+    warn_of(doubts, path)
     values = as_dense(as_real(stored))
     if values.ndim not in (1, 2, 3):
         raise InputError(

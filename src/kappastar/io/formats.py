@@ -13,7 +13,7 @@ from typing import IO, Any
 
 from kappastar.errors import InputError
 from kappastar.io import harwell_boeing, limits, matlab, matrix_market, numpy_files, tables
-from kappastar.io.contents import Contents, Wanted, choose, reading, refuse_key
+from kappastar.io.contents import UNSAID, Contents, Labelling, Wanted, choose, reading, refuse_key
 
 _COMPRESSIONS: dict[bytes, tuple[str, Callable[[BytesIO], Any]]] = {
     b"\x1f\x8b": ("gzip", gzip.open),
@@ -26,11 +26,20 @@ _UNREAD = {
     ),
     (b"\x89HDF",): "it is an HDF5 file, which is not read. Save the array as .npy or .mtx.",
     (b"\xd0\xcf\x11\xe0",): "it is a spreadsheet or other Office file. Export the sheet as CSV.",
+    # PETSc's numbers for a matrix and a vector, in 32 and in 64 bits.
+    tuple(kind.to_bytes(size) for kind in (1211216, 1211214) for size in (4, 8)): (
+        "it is a PETSc binary file, which does not say what type its numbers have. Write it with "
+        "the viewer :H.mtx:ascii_matrixmarket, or load it by PetscBinaryIO and save it from SciPy."
+    ),
+    (b"PAR1\x15", b"ARROW1"): "it is a Parquet or Arrow file. Save the table as CSV or .npy.",
+    (b"X\n\0\0", b"RDX2\n", b"RDX3\n"): "it is R's own format. Use write.csv or Matrix::writeMM.",
+    (b"CDF\x01", b"CDF\x02"): "it is a NetCDF file, which is not read. Save the array as .npy.",
+    (b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf"): "it is packed by Zstandard or 7-Zip. Unpack it first.",
     (b"version https://git-lfs",): "it is a Git LFS pointer, not the data. Run `git lfs pull`.",
 }
 _TAR_MARK = slice(257, 262)
 _HEAD_BYTES = 4096  # where a text format's banner must lie
-_CHUNK_BYTES = 2**24
+_CHUNK_BYTES = 2**22
 
 
 @contextmanager
@@ -42,11 +51,15 @@ def naming(path: str | os.PathLike[str]) -> Iterator[None]:
         raise InputError(f"cannot use {path}: {error}") from error.__cause__
 
 
-def read_contents(path: Path, key: str | None, wanted: Wanted) -> Contents:
-    return parse_contents(path.name, read_bytes(path), key, wanted)
+def read_contents(
+    path: Path, key: str | None, wanted: Wanted, said: Labelling = UNSAID
+) -> Contents:
+    return parse_contents(path.name, read_bytes(path), key, wanted, said)
 
 
-def parse_contents(name: str, data: bytes, key: str | None, wanted: Wanted) -> Contents:
+def parse_contents(
+    name: str, data: bytes, key: str | None, wanted: Wanted, said: Labelling = UNSAID
+) -> Contents:
     data = decompressed(data)
     if data[_TAR_MARK] == b"ustar":
         name, data = _tar_member(data, key, wanted)
@@ -64,7 +77,7 @@ def parse_contents(name: str, data: bytes, key: str | None, wanted: Wanted) -> C
         return Contents(matlab.read(data, key, wanted))
     refuse_key(key)
     try:
-        return _read_text(data, wanted)
+        return _read_text(data, wanted, said)
     except UnicodeDecodeError as error:
         raise _not_text() from error
 
@@ -82,11 +95,16 @@ def read_bytes(path: Path) -> bytes:
         raise InputError(f"{error.strerror}. Check the file and its permissions.") from error
 
 
-def _read_within_limit(stream: IO[bytes]) -> bytes:
-    data = BytesIO()
+def _read_within_limit(stream: IO[bytes], packed: int | None = None) -> bytes:
+    """`packed` is the size of the compressed file, if the stream unpacks one."""
+    data, promised = BytesIO(), 0
     while chunk := stream.read(_CHUNK_BYTES):
+        if packed and not data.tell() and chunk.startswith(numpy_files.NPY_MARK):
+            promised = numpy_files.promised_bytes(chunk)  # a dense array may well be mostly zeros
         data.write(chunk)
         limits.check_bytes(data.tell())
+        if packed:
+            limits.check_unpacked(data.tell() - promised, packed)
     return data.getvalue()
 
 
@@ -94,7 +112,7 @@ def decompressed(data: bytes) -> bytes:
     for mark, (kind, open_compressed) in _COMPRESSIONS.items():
         if data.startswith(mark):
             with reading(kind), open_compressed(BytesIO(data)) as stream:
-                return _read_within_limit(stream)
+                return _read_within_limit(stream, len(data))
     return data
 
 
@@ -124,10 +142,11 @@ def _only(paths: list[PurePosixPath]) -> str | None:
     return str(paths[0]) if len(paths) == 1 else None
 
 
-def _read_text(data: bytes, wanted: Wanted) -> Contents:
+def _read_text(data: bytes, wanted: Wanted, said: Labelling) -> Contents:
     if b"\0" in data:
         raise _not_text()
-    text = TextIOWrapper(BytesIO(data), encoding="utf-8-sig")
+    # The exchange formats are ASCII but for comments and titles, which nothing reads.
+    text = TextIOWrapper(BytesIO(data), encoding="utf-8-sig", errors="replace")
     head = text.read(_HEAD_BYTES)
     text.seek(0)
     if matrix_market.recognises(head):
@@ -139,7 +158,7 @@ def _read_text(data: bytes, wanted: Wanted) -> Contents:
             f"it is larger than the limit of {limits.MAX_TABLE_BYTES / 2**20:g} MiB for a table "
             "in text. Save it as .npy, or as Matrix Market if it is sparse."
         )
-    return tables.read(text, wanted)
+    return tables.read(TextIOWrapper(BytesIO(data), encoding="utf-8-sig"), wanted, said)
 
 
 def _not_text() -> InputError:

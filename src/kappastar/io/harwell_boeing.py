@@ -21,6 +21,7 @@ _HEADER = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _FORMAT = re.compile(r"\((?:[^()]|\([^()]*\))*\)")
+_ZERO = re.compile(r"[-+]?[0.]+(E[-+]?\d+)?")
 _SYMMETRIES: dict[str, Symmetry] = {"s": "symmetric", "h": "symmetric", "z": "skew-symmetric"}
 
 
@@ -76,7 +77,8 @@ def _sections(header: re.Match[str], body: str, counts: list[int]) -> list[Array
         start += line_count
     if len(lines) > start and not any(line_counts[len(counts) :]):
         raise ValueError("it has more lines than its header promises")
-    if len(lines) == start and body.endswith(lines[-1]):
+    is_unended = len(lines) == start and body.endswith(lines[-1])
+    if is_unended and len(" ".join(section).split()) <= counts[-1]:
         _check_last_field(lines[-1], formats[len(counts) - 1])
     return sections
 
@@ -94,9 +96,9 @@ def _numbers(lines: list[str], count: int, layout: str) -> Array:
         return numbers
     reader = FortranRecordReader(layout)
     fields = [field for line in lines for field in reader.read(line.rstrip()) if field is not None]
-    if len(fields) != count:
+    if len(fields) < count or any(fields[count:]):  # zeros may pad the last line
         raise ValueError(f"a section in the format {layout} has {len(fields)} numbers, not {count}")
-    return np.array(fields, dtype=float)
+    return np.array(fields[:count], dtype=float)
 
 
 def _spaced_numbers(lines: list[str], count: int, layout: str) -> Array | None:
@@ -105,8 +107,10 @@ def _spaced_numbers(lines: list[str], count: int, layout: str) -> Array | None:
     This is many times as fast as reading by the format, which can imply a decimal point or,
     with a P, scale a number that has no exponent.
     """
-    text = " ".join(lines).upper().replace("D", "E")
-    fields, layout = text.split(), layout.upper()
+    fields, layout = " ".join(lines).upper().replace("D", "E").split(), layout.upper()
+    if all(map(_ZERO.fullmatch, fields[count:])):
+        del fields[count:]
+    text = " ".join(fields)
     marks = "" if "I" in layout else ".E" if "P" in layout else "."
     if len(fields) != count or any(text.count(mark) != count for mark in marks):
         return None

@@ -14,6 +14,8 @@ MAX_SIDE = 50_000_000
 MAX_EMPTY_ROWS = 1_000_000
 # A table is held cell by cell while its layout is worked out, at many times its size.
 MAX_TABLE_BYTES = 256 * 2**20
+# Real matrices pack to a fiftieth at best. Any table that could be read may pass this ratio.
+MAX_PACKING = 200
 
 
 def check_bytes(size: int) -> None:
@@ -21,6 +23,14 @@ def check_bytes(size: int) -> None:
         raise InputError(
             f"it is larger than the limit of {MAX_BYTES / 2**30:g} GiB, once unpacked. "
             "Load it yourself and pass the matrix to the Python functions."
+        )
+
+
+def check_unpacked(size: int, packed: int) -> None:
+    if size > max(MAX_TABLE_BYTES, MAX_PACKING * packed):
+        raise InputError(
+            f"its {packed:,} bytes unpack to over {MAX_TABLE_BYTES / 2**20:g} MiB, past the limit "
+            f"of {MAX_PACKING} times its size. If it is sound, unpack it first."
         )
 
 
@@ -35,9 +45,9 @@ def check_shape(shape: Sequence[int], entries: int | None = None) -> None:
         )
 
 
-def check_filled(shape: Sequence[int], entries: int) -> None:
+def check_filled(shape: Sequence[int], entries: int, *, may_be_vector: bool = True) -> None:
     """Refuse a sparse matrix that is far larger than its entries could fill, even if mirrored."""
-    is_vector = math.prod(shape) == max(shape)
+    is_vector = may_be_vector and math.prod(shape) == max(shape)
     if not is_vector and max(shape) - 2 * entries > MAX_EMPTY_ROWS:
         raise InputError(
             f"it promises a {describe_shape(shape)} matrix, but stores so few entries "

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from io import BytesIO
 
 import numpy as np
@@ -10,7 +11,7 @@ import scipy.sparse as sp
 
 from kappastar.errors import InputError
 from kappastar.io import limits
-from kappastar.io.contents import Stored, Wanted, choose, reading
+from kappastar.io.contents import Shape, Stored, Wanted, choose, reading
 
 _BYTE_ORDER_MARK = slice(126, 128)
 
@@ -30,7 +31,8 @@ def read(data: bytes, key: str | None, wanted: Wanted) -> Stored:
     with reading(".mat"), warnings.catch_warnings():
         # SciPy only warns of a variable that it cannot read, or of two with one name.
         warnings.simplefilter("error", UserWarning)
-        for _, shape, kind in scipy.io.whosmat(BytesIO(data)):
+        warnings.filterwarnings("ignore", 'Duplicate variable name "None"')  # MATLAB's objects
+        for _, shape, kind in _declared(data):
             limits.check_shape(shape, 0 if kind in ("sparse", "logical") else None)
         variables = scipy.io.loadmat(BytesIO(data), spmatrix=False)
         arrays = {
@@ -42,6 +44,16 @@ def read(data: bytes, key: str | None, wanted: Wanted) -> Stored:
     shapes = {name: array.shape for name, array in arrays.items()}
     usual = "Problem.b" if wanted is Wanted.VECTOR else "Problem.A"
     return arrays[choose(shapes, key, wanted, usual)]
+
+
+def _declared(data: bytes) -> Iterator[tuple[str, Shape, str]]:
+    """The name, shape and class of each variable but MATLAB's objects, on which `whosmat` fails."""
+    try:
+        yield from scipy.io.whosmat(BytesIO(data))
+    except TypeError:
+        for _, variable in scipy.io.matlab.varmats_from_mat(BytesIO(data)):
+            with suppress(TypeError):
+                yield from scipy.io.whosmat(variable)
 
 
 def _arrays(name: str, value: object) -> Iterator[tuple[str, Stored]]:

@@ -18,6 +18,7 @@ NPY_MARK = b"\x93NUMPY"
 ZIP_MARKS = (b"PK\x03\x04", b"PK\x05\x06")
 METRIC_MARK = "kappastar_metric"  # the member of a metric file that holds its format version
 _SPARSE_MEMBERS = {"format", "shape", "data"}
+_INDEX_MEMBERS = (("indices", "indptr"), ("row", "col"))
 
 
 class Header(NamedTuple):
@@ -42,6 +43,13 @@ class Archive:
         with reading(".npz"):
             _check(self.headers[name])
             return npy.read_array(self._zip.open(f"{name}.npy"), allow_pickle=False)
+
+
+def promised_bytes(head: bytes) -> int:
+    """The size of the array in the .npy file that starts so, if it is within the limits."""
+    header = _header(BytesIO(head))
+    _check(header)
+    return math.prod(header.shape) * header.dtype.itemsize
 
 
 def read_npy(data: bytes, key: str | None) -> Stored:
@@ -72,6 +80,8 @@ def read_npz(data: bytes, key: str | None, wanted: Wanted) -> Stored:
     if archive.headers.keys() >= _SPARSE_MEMBERS:
         refuse_key(key)
         return _read_sparse(archive, data)
+    if key is None and any(archive.headers.keys() >= {"data", *pair} for pair in _INDEX_MEMBERS):
+        return _from_parts(archive, wanted)
     shapes = {name: header.shape for name, header in archive.headers.items()}
     return archive[choose(shapes, key, wanted)]
 
@@ -82,6 +92,27 @@ def _read_sparse(archive: Archive, data: bytes) -> Stored:
             _check(header)
         limits.check_shape(archive["shape"].tolist(), math.prod(archive.headers["data"].shape))
         return sp.load_npz(BytesIO(data))
+
+
+def _from_parts(archive: Archive, wanted: Wanted) -> Stored:
+    """A sparse matrix whose arrays were given to `numpy.savez` under SciPy's names."""
+    remedy = "Save the matrix by scipy.sparse.save_npz."
+    if "shape" not in archive.headers:
+        raise InputError(f"it holds the arrays of a sparse matrix, but not its shape. {remedy}")
+    with reading("sparse .npz"):
+        shape = tuple(archive["shape"].tolist())
+        entries = math.prod(archive.headers["data"].shape)
+        limits.check_shape(shape, entries)
+        limits.check_filled(shape, entries)
+        if "indptr" not in archive.headers:
+            return sp.coo_array((archive["data"], (archive["row"], archive["col"])), shape=shape)
+        parts = archive["data"], archive["indices"], archive["indptr"]
+        matrix = (sp.csr_array if len(parts[2]) == shape[0] + 1 else sp.csc_array)(parts, shape)
+        matrix.check_format(full_check=True)
+        # H or one of its triangles means the same either way; A does not.
+        if wanted is not Wanted.SQUARE and shape[0] == shape[1] and (matrix != matrix.T).nnz:
+            raise InputError(f"it does not say whether it is stored by rows or columns. {remedy}")
+        return matrix
 
 
 def _header(stream: IO[bytes]) -> Header:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from kappastar.errors import InputError
 from kappastar.io import limits
-from kappastar.io.contents import Stored, Wanted, complex_error, reading
+from kappastar.io.contents import Labelling, Stored, Wanted, complex_error, reading, warn_of
 from kappastar.io.formats import naming, read_contents
 from kappastar.io.limits import describe_shape
 from kappastar.linalg.arrays import Array
@@ -19,7 +19,14 @@ FilePath: TypeAlias = str | os.PathLike[str]
 Matrix: TypeAlias = NDArray[np.floating[Any]] | sp.csr_array
 
 
-def read_matrix(path: FilePath, *, key: str | None = None, gram: bool = False) -> Matrix:
+def read_matrix(
+    path: FilePath,
+    *,
+    key: str | None = None,
+    gram: bool = False,
+    header: bool | None = None,
+    index: bool | None = None,
+) -> Matrix:
     """Read a matrix from a file of any supported format, or raise `InputError`.
 
     The result is sparse if the file is, float32 if the file is, and float64 otherwise. Symmetry
@@ -27,10 +34,22 @@ def read_matrix(path: FilePath, *, key: str | None = None, gram: bool = False) -
 
     `key` names the matrix in a file that holds several. `gram` says that it is the A of AᵀA: it
     may then be rectangular, and a file with a pattern but no values stands for a matrix of ones.
+    `header` and `index` say whether numbers in a table's first row and first column are labels.
+    Where that is in doubt and not said, there is a warning or an error.
     """
+    matrix, doubts = load_matrix(path, key, gram, Labelling(header, index))
+    warn_of(doubts, path)
+    return matrix
+
+
+def load_matrix(
+    path: FilePath, key: str | None, gram: bool, said: Labelling
+) -> tuple[Matrix, tuple[str, ...]]:
+    """The matrix, and the doubts about how it was read."""
     wanted = Wanted.RECTANGULAR if gram else Wanted.SQUARE
     with naming(path):
-        return as_matrix(read_contents(Path(path), key, wanted).values, gram=gram)
+        contents = read_contents(Path(path), key, wanted, said)
+        return as_matrix(contents.values, gram=gram), contents.doubts
 
 
 def as_matrix(values: Stored, *, gram: bool = False) -> Matrix:
@@ -39,6 +58,8 @@ def as_matrix(values: Stored, *, gram: bool = False) -> Matrix:
             "it holds only a pattern: where the entries lie, but not their values. Use a file "
             "with values, or --gram to work on AᵀA with a one for each entry of A."
         )
+    if not isinstance(values, np.ndarray):
+        limits.check_filled(values.shape, values.nnz, may_be_vector=False)
     values = as_real(values)
     if values.ndim == 3:
         raise InputError(

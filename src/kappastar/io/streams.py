@@ -19,7 +19,7 @@ from kappastar.errors import InputError
 from kappastar.io.contents import reading
 from kappastar.io.formats import naming
 from kappastar.io.output import atomic_path
-from kappastar.io.read import read_matrix
+from kappastar.io.read import Matrix, as_dense, read_matrix
 
 _FORMS = "a stack of shape (T, d, d) saved by numpy.save, or a folder of matrix files"
 _OBSERVATION_FORMS = (
@@ -30,22 +30,31 @@ _WHOLE, _DECIMAL = re.compile(r"(\d+)"), re.compile(r"(\d+(?:\.\d+)?)")
 
 
 def read_stream(
-    path: str | os.PathLike[str], *, gram: bool = False
+    path: str | os.PathLike[str],
+    *,
+    gram: bool = False,
+    header: bool | None = None,
+    index: bool | None = None,
 ) -> Sequence[Any] | NDArray[Any]:
     """The matrices of a stream, each read from disk when it is used.
 
     A folder's files come in natural order, so that H2 is before H10. Hidden files are skipped.
-    With `gram`, the matrices may be rectangular.
+    With `gram`, the matrices may be rectangular. `header` and `index` are as for `read_matrix`.
     """
-    return _opened(path, _FORMS, partial(_stack, gram=gram), rectangular=gram)
+    read_round = partial(read_matrix, gram=gram, header=header, index=index)
+    return _opened(path, _FORMS, partial(_stack, gram=gram), read_round)
 
 
-def read_observations(path: str | os.PathLike[str]) -> Sequence[Any] | NDArray[Any]:
+def read_observations(
+    path: str | os.PathLike[str], *, header: bool | None = None, index: bool | None = None
+) -> Sequence[Any] | NDArray[Any]:
     """The rows of a table, or the batches in an .npy stack or in the files of a folder."""
+    read_table = partial(read_matrix, gram=True, header=header, index=index)
     if Path(path).is_file() and Path(path).suffix.lower() != ".npy":
-        table = read_matrix(path, gram=True)
-        return np.asarray(table if isinstance(table, np.ndarray) else table.toarray())
-    return _opened(path, _OBSERVATION_FORMS, _observations, rectangular=True)
+        table = read_table(path)
+        with naming(path):
+            return table if isinstance(table, np.ndarray) else as_dense(table)
+    return _opened(path, _OBSERVATION_FORMS, _observations, read_table)
 
 
 @contextmanager
@@ -88,13 +97,12 @@ def _opened(
     path: str | os.PathLike[str],
     forms: str,
     read_file: Callable[[Path], NDArray[Any]],
-    *,
-    rectangular: bool,
+    read_round: Callable[[Path], Matrix],
 ) -> Sequence[Any] | NDArray[Any]:
     place = Path(path)
     with naming(path):
         try:
-            stream = _Folder(place, rectangular) if place.is_dir() else read_file(place)
+            stream = _Folder(place, read_round) if place.is_dir() else read_file(place)
         except OSError as error:
             raise InputError(f"{error.strerror}. Give {forms}.") from error
         if len(stream) == 0:
@@ -103,8 +111,8 @@ def _opened(
 
 
 class _Folder(Sequence[Any]):
-    def __init__(self, folder: Path, gram: bool) -> None:
-        self._gram = gram
+    def __init__(self, folder: Path, read_round: Callable[[Path], Matrix]) -> None:
+        self._read_round = read_round
         files = (p for p in folder.iterdir() if p.is_file() and not p.name.startswith("."))
         self._files = sorted(files, key=partial(_natural, _WHOLE))
         for first, second in pairwise(self._files):
@@ -118,7 +126,7 @@ class _Folder(Sequence[Any]):
         return len(self._files)
 
     def __getitem__(self, index: Any) -> Any:
-        return read_matrix(self._files[index], gram=self._gram)
+        return self._read_round(self._files[index])
 
 
 def _natural(number: re.Pattern[str], path: Path) -> tuple[list[Any], str]:

@@ -3,16 +3,16 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
 
 import numpy as np
 
 from kappastar.errors import InputError
-from kappastar.io import cmdstan, numerals
-from kappastar.io.contents import Contents, Wanted
-from kappastar.io.labels import Row, strip_labels
+from kappastar.io import chains, cmdstan, doubts, numerals
+from kappastar.io.contents import Contents, Labelling, Wanted
+from kappastar.io.labels import CellRow, Stripped, strip_labels
 from kappastar.linalg.arrays import Array
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")  # in order of preference; " " is any run of white space
@@ -24,14 +24,15 @@ _COMMENT = re.compile(r"\s*(%|#(?!N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?|NULL!|#+[,;
 _OCTAVE_TYPE = "# type: "
 
 
-def read(text: Iterable[str], wanted: Wanted) -> Contents:
+def read(text: Iterable[str], wanted: Wanted, said: Labelling) -> Contents:
     lines = _data_lines(text, wanted)
     if wanted is Wanted.VECTOR and lines:
         with suppress(ValueError):  # a bare column of numbers, perhaps millions, needs no layout
             return Contents(np.array([line for _, line in lines], dtype=float))
     separator = _separator([line for _, line in lines])
     rows = [_split(number, line, separator) for number, line in lines]
-    rows, names = strip_labels(_without_margin([row for row in rows if row.cells]), wanted)
+    table = strip_labels(_without_margin([row for row in rows if row.cells]), wanted, said)
+    rows = table.rows
     if wanted is Wanted.SQUARE:
         _fill_blank_triangle(rows)
     _check_widths(rows)
@@ -39,9 +40,7 @@ def read(text: Iterable[str], wanted: Wanted) -> Contents:
     cells = ((row.line, cell) for row in rows for cell in row.cells)
     mark = numerals.decimal_mark(cells, point_is_usual=separator != ";")
     values = np.array([_numbers(row, mark) for row in rows])
-    if wanted in (Wanted.SQUARE, Wanted.RECTANGULAR):
-        _refuse_triplets(values, wanted)
-    return Contents(values, names)
+    return Contents(values, table.names, tuple(_doubts(values, table, wanted, said)))
 
 
 def _data_lines(text: Iterable[str], wanted: Wanted) -> list[cmdstan.Line]:
@@ -79,7 +78,7 @@ def _separator(lines: list[str]) -> str:
     )
 
 
-def _numeric_share(row: Row) -> float:
+def _numeric_share(row: CellRow) -> float:
     """The share of numbers in the cells after the first, which may be a name and counts little."""
     first, *rest = [cell for cell in row.cells if cell] or [""]
     mangled = not (numerals.is_number(first) or numerals.is_name(first))
@@ -87,7 +86,7 @@ def _numeric_share(row: Row) -> float:
     return share + _FIRST_CELL_WEIGHT * numerals.is_number(first)
 
 
-def _split(number: int, line: str, separator: str) -> Row:
+def _split(number: int, line: str, separator: str) -> CellRow:
     if separator == " ":
         line = " ".join(line.split())
     try:
@@ -98,10 +97,10 @@ def _split(number: int, line: str, separator: str) -> Row:
     span = len(cells)
     while cells and not cells[-1]:
         cells.pop()
-    return Row(number, cells, span, quoted=line.startswith('"') and not line.endswith('"'))
+    return CellRow(number, cells, span, quoted=line.startswith('"') and not line.endswith('"'))
 
 
-def _without_margin(rows: list[Row]) -> list[Row]:
+def _without_margin(rows: list[CellRow]) -> list[CellRow]:
     """Drop the empty columns to the left of a table that does not start in column A."""
     if all(row.cells[0] for row in rows):
         return rows
@@ -114,7 +113,7 @@ def _without_margin(rows: list[Row]) -> list[Row]:
     return rows
 
 
-def _fill_blank_triangle(rows: list[Row]) -> None:
+def _fill_blank_triangle(rows: list[CellRow]) -> None:
     """Write zeros in a triangle that is wholly blank, so that --triangle can mirror the other."""
     size = len(rows)
     if all(len(row.cells) == i + 1 for i, row in enumerate(rows)):
@@ -125,7 +124,7 @@ def _fill_blank_triangle(rows: list[Row]) -> None:
             row.cells[:i] = ["0"] * i
 
 
-def _check_widths(rows: list[Row]) -> None:
+def _check_widths(rows: list[CellRow]) -> None:
     width = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
     model = next(row for row in rows if len(row.cells) == width)
     for row in rows:
@@ -140,14 +139,15 @@ def _check_widths(rows: list[Row]) -> None:
             )
 
 
-def _refuse_text_column(rows: list[Row]) -> None:
+def _refuse_text_column(rows: list[CellRow]) -> None:
     if len(rows) == 1:
         return
     for i, cell in enumerate(rows[0].cells):
         if all(numerals.is_name(row.cells[i]) for row in rows):
             raise InputError(
                 f"column {rows[0].dropped + i + 1} holds text, such as {cell[:40]!r}. Delete it: "
-                "only the first column may hold text, as a different name for each row."
+                "only the first column may hold text, as a name for each row (with --index, if "
+                "names repeat)."
             )
 
 
@@ -155,7 +155,7 @@ def _values(count: int) -> str:
     return "1 value" if count == 1 else f"{count} values"
 
 
-def _numbers(row: Row, mark: numerals.DecimalMark | None) -> Array:
+def _numbers(row: CellRow, mark: numerals.DecimalMark | None) -> Array:
     """The row's numbers; with no mark, either will do."""
     if mark == ".":
         try:
@@ -166,26 +166,22 @@ def _numbers(row: Row, mark: numerals.DecimalMark | None) -> Array:
     for i, cell in enumerate(row.cells):
         value = numerals.parse(cell, mark or ("," if "," in cell else "."))
         if value is None:
-            raise numerals.not_a_number(cell, f"line {row.line}, column {row.dropped + i + 1}")
+            error = numerals.not_a_number(cell, f"line {row.line}, column {row.dropped + i + 1}")
+            if i == 0 and numerals.is_name(cell):
+                raise InputError(f"{error} If that line names the columns, give --header.")
+            raise error
         values[i] = value
     return values
 
 
-def _refuse_triplets(values: Array, wanted: Wanted) -> None:
-    """Refuse what looks like a sparse matrix's list of entries, unless it may be a tall A."""
-    count, width = values.shape
-    indices = values[:, :2]
-    if not (count > width == 3 and (indices == np.abs(np.floor(indices))).all()):
-        return
-    banner = "`%%MatrixMarket matrix coordinate real general`"
-    if values[0, 2] == count - 1 and (indices <= indices[0]).all():
-        raise InputError(
-            f"it looks like Matrix Market without its first line. Add {banner}, or the same with "
-            "`symmetric` if one triangle is stored. If it is a table, save it as .npy."
-        )
-    if wanted is Wanted.SQUARE:
-        raise InputError(
-            f"it is {count:,} × 3, not square. If it is a rectangular A, use --gram. If it lists "
-            f"(row, column, value), counting from 1, put two lines above it: {banner}, and then "
-            "the number of rows, columns and entries."
-        )
+def _doubts(values: Array, table: Stripped, wanted: Wanted, said: Labelling) -> Iterator[str]:
+    if said.index is not False and wanted in (Wanted.SQUARE, Wanted.RECTANGULAR):
+        yield from doubts.about_triplets(values, table.names, wanted)
+    if wanted not in (Wanted.RECTANGULAR, Wanted.DRAWS):
+        return  # a label read as data would spoil the shape
+    if said.header is None and table.names is None:
+        yield from doubts.about_first_row(values, table.rows[0].line)
+    name = table.names[0] if table.names else None
+    is_left_out = wanted is Wanted.DRAWS and name is not None and chains.may_be_own(name)
+    if said.index is None and not (table.had_row_names or is_left_out):
+        yield from doubts.about_first_column(values, name)

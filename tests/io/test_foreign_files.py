@@ -1,0 +1,122 @@
+"""Files as other programs leave them, and small files that promise too much."""
+
+import bz2
+import gzip
+import struct
+from io import BytesIO
+
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse as sp
+
+from kappastar.errors import InputError
+from kappastar.io import limits, read_matrix, read_vector
+
+K = [[4.0, 1.0], [1.0, 3.0]]
+BANNER = "%%MatrixMarket matrix coordinate real general\n"
+
+
+def element(kind, payload):
+    return struct.pack("<II", kind, len(payload)) + payload + bytes(-len(payload) % 8)
+
+
+def matlab_string(name):
+    """A `string`, `table` or other object, which MATLAB stores under the opaque class 17."""
+    flags = [element(6, struct.pack("<II", kind, 0)) for kind in (17, 13)]
+    handle = (
+        flags[1] + element(5, struct.pack("<ii", 1, 1)) + element(1, b"") + element(6, bytes(4))
+    )
+    names = b"".join(element(1, text) for text in (name, b"MCOS", b"string"))
+    return element(14, flags[0] + names + element(14, handle))
+
+
+@pytest.mark.parametrize("objects", [1, 2])
+@pytest.mark.parametrize("key", [None, "K"])
+def test_matlab_objects_are_passed_over(write, objects, key):
+    saved = BytesIO()
+    scipy.io.savemat(saved, {"K": K})
+    head, matrix = saved.getvalue()[:128], saved.getvalue()[128:]
+    strings = b"".join(matlab_string(b"label%d" % i) for i in range(objects))
+    for data in head + matrix + strings, head + strings + matrix:
+        assert read_matrix(write(data, "K.mat"), key=key).tolist() == K
+
+
+def boeing(title="K", pointers="  1  3  4", indices="  1  2  2", values="  4.0  1.0  3.0\n"):
+    sizes = f"{3:14}{1:14}{1:14}{1:14}\n{'RSA':14}{2:14}{2:14}{3:14}{0:14}"
+    return f"{title:80}\n{sizes}\n{'(4I3)':16}{'(4I3)':16}(5F5.1)\n{pointers}\n{indices}\n{values}"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        BANNER + "% Jürgen's Träger…\n2 2 4\n1 1 4\n1 2 1\n2 1 1 % µ\n2 2 3\n",
+        boeing(title="Träger"),
+        boeing(values="  4.0  1.0  3.0  0.0\n"),
+        boeing(values="  4.0  1.0  3.0 0"),
+        boeing(values="4.0001.0003.0000.0000.000\n"),
+        boeing(pointers="  1  3  4  0", indices="  1  2  2  0"),
+    ],
+)
+def test_any_bytes_in_a_comment_and_zeros_that_pad_a_line(write, text):
+    assert read_matrix(write(text.encode("cp1252"))).toarray().tolist() == K
+
+
+@pytest.mark.parametrize(
+    "text", [boeing(values="  4.0  1.0  3.0  2.0\n"), BANNER + "1 1 1\n1 1 4\xa05\n"]
+)
+def test_no_such_slack_among_the_numbers(write, text):
+    with pytest.raises(InputError, match=r"4 numbers, not 3|not a number"):
+        read_matrix(write(text.encode("cp1252")))
+
+
+@pytest.mark.parametrize("integers", ["i", "q"])
+def test_petsc_is_named(write, integers):
+    matrix = struct.pack(f">6{integers}d", 1211216, 1, 1, 1, 1, 0, 4.0)
+    for data in matrix, gzip.compress(matrix):
+        with pytest.raises(InputError, match="PETSc"):
+            read_matrix(write(data, "K.mat"))
+    with pytest.raises(InputError, match="PETSc"):
+        read_vector(write(struct.pack(f">2{integers}d", 1211214, 1, 4.0)))
+
+
+def save_parts(path, matrix, *left_out):
+    names = ("row", "col") if matrix.format == "coo" else ("indices", "indptr")
+    kept = {"data", "shape", *names} - set(left_out)
+    np.savez(path, **{name: getattr(matrix, name) for name in kept})
+    return path
+
+
+@pytest.mark.parametrize("form", [sp.csr_array, sp.csc_array, sp.coo_array])
+def test_the_arrays_of_a_sparse_matrix(tmp_path, form):
+    path, A = tmp_path / "K.npz", [[1.0, 0], [2, 3], [0, 4]]
+    assert read_matrix(save_parts(path, form(K))).toarray().tolist() == K
+    assert read_matrix(save_parts(path, form(A)), gram=True).toarray().tolist() == A
+    with pytest.raises(InputError, match="not its shape"):
+        read_matrix(save_parts(path, form(K), "shape"))
+
+
+def test_a_square_a_does_not_show_whether_it_is_stored_by_rows(tmp_path):
+    with pytest.raises(InputError, match="by rows or columns"):
+        read_matrix(save_parts(tmp_path / "A.npz", sp.csc_array(np.tril(K))), gram=True)
+
+
+@pytest.mark.parametrize("sizes", ["1 49000000", "2000000 1", "2000000 2000000"])
+def test_a_size_that_the_entries_cannot_fill(write, sizes):
+    with pytest.raises(InputError, match="empty rows or columns"):
+        read_matrix(write(f"{BANNER}{sizes} 1\n1 1 1\n"), gram=True)
+
+
+def test_a_long_sparse_vector_is_still_read(write):
+    assert read_vector(write(f"{BANNER}2000000 1 1\n7 1 1\n")).nonzero() == ([6],)
+
+
+@pytest.mark.parametrize("pack", [bz2.compress, gzip.compress])
+def test_unpacking_stops_long_before_the_limit_on_a_file(write, monkeypatch, pack):
+    monkeypatch.setattr(limits, "MAX_TABLE_BYTES", 2**20)
+    saved = BytesIO()
+    np.save(saved, np.eye(400))
+    assert np.array_equal(read_matrix(write(pack(saved.getvalue()))), np.eye(400))
+    for head, filler in (b"", b"\0"), (BANNER.encode(), b"\n"), (saved.getvalue(), b"\0"):
+        with pytest.raises(InputError, match="200 times its size"):
+            read_matrix(write(pack(head + filler * 2**22)))

@@ -1,0 +1,149 @@
+"""Numbers that label a table's rows or columns are never taken for data in silence."""
+
+import numpy as np
+import pytest
+
+from kappastar.errors import InputError
+from kappastar.io import read_draws, read_matrix, read_stream
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+X = np.random.default_rng(1).standard_normal((12, 4))
+H = X.T @ X
+COUNTS = np.random.default_rng(2).integers(0, 9, (12, 4))
+
+
+def csv(values, head=(), index=None):
+    lines = [",".join(map(repr, row)) for row in values.tolist()]
+    if index is not None:
+        lines = [f"{label},{line}" for label, line in zip(index, lines, strict=True)]
+    return "\n".join([*head, *lines]) + "\n"
+
+
+def read_table(path, **said):
+    return read_matrix(path, gram=True, **said)
+
+
+def read_chain(path, **said):
+    return read_draws(path, **said).values
+
+
+each_reader = pytest.mark.parametrize("read", [read_table, read_chain])
+
+
+@each_reader
+@pytest.mark.parametrize(
+    ("values", "head"),
+    [
+        (X, "2019,2020,2021,2022"),
+        (X, "2,5,7,9"),
+        (X, "30,-4,17,8"),
+        (X, "0.5,1.0,1.5,2.0"),
+        (X[:, :1], "2019"),
+        (COUNTS, "1990,2005,1970,2021"),
+    ],
+)
+def test_a_header_of_numbers(write, read, values, head):
+    path = write(csv(values, [head]))
+    with pytest.warns(UserWarning, match="first row, line 1 .*--header or --no-header"):
+        assert len(read(path)) == 13
+    assert np.array_equal(read(path, header=True), values)
+    assert np.array_equal(read(path, header=False, index=False)[1:], values)
+
+
+@each_reader
+@pytest.mark.parametrize("values", [X, COUNTS])
+@pytest.mark.parametrize(
+    "index",
+    [
+        range(101, 113),
+        [907, 112, 450, 333, 871, 204, 618, 555, 799, 140, 261, 982],
+        [0.25 * step for step in range(12)],
+        [*range(6), *range(6)],
+        sorted(3 * [11, 12, 15, 19]),
+    ],
+)
+def test_a_column_of_numbers(write, read, values, index):
+    path = write(csv(values, ["id,a,b,c,d"], index))
+    with pytest.warns(UserWarning, match="first column, 'id' .*--index or --no-index"):
+        assert read(path).shape == (12, 5)
+    assert np.array_equal(read(path, index=True), values)
+    assert np.array_equal(read(path, index=False)[:, 1:], values)
+
+
+@each_reader
+def test_plain_data_gets_no_remark(write, read, rng):
+    for _ in range(20):
+        values = rng.standard_normal((8, 3))
+        assert np.array_equal(read(write(csv(values))), values)
+    with_intercept = np.c_[np.ones(12), X]
+    assert np.array_equal(read(write(csv(with_intercept))), with_intercept)
+
+
+@pytest.mark.parametrize(
+    ("head", "index"),
+    [
+        ([",5,3,9,1"], [5, 3, 9, 1]),
+        ([",,n,n,m,m", ",,x,y,x,y"], ["n,x", "n,y", "m,x", "m,y"]),
+        ([",,0,0,1,1", ",,0,1,0,1"], ["0,0", "0,1", "1,0", "1,1"]),
+        (["A title", ",,n,n,m,m", ",,x,y,x,y", "node,axis,,,,"], ["n,x", ",y", "m,x", ",y"]),
+        (["node,,7,7,8,8", "axis,,x,y,x,y", "node,axis,,,,"], ["7,x", "7,y", "8,x", "8,y"]),
+        ([",,,0,1,2,3"], ["a,1,x", "a,1,y", "a,2,x", "b,1,x"]),
+        ([",0,0,1,1", ",0,1,0,1"], range(4)),
+        ([",0.5,1.5,2.5,4"], "abcd"),
+    ],
+)
+@pytest.mark.parametrize("gram", [False, True])
+def test_a_blank_corner_means_labels(write, head, index, gram):
+    assert np.array_equal(read_matrix(write(csv(H, head, index)), gram=gram), H)
+
+
+@each_reader
+@pytest.mark.parametrize("index", [[*range(6), *range(6)], 2 * list("abcdef"), X[:, 0].tolist()])
+@pytest.mark.parametrize("head", [",0,1,2,3", ",a,b,c,d"])
+def test_an_index_under_a_blank_corner_may_repeat(write, read, head, index):
+    assert np.array_equal(read(write(csv(X, [head], index))), X)
+
+
+@pytest.mark.parametrize("corner", ["", "hertz"])
+def test_labels_that_may_as_well_be_values_need_the_flags(write, corner):
+    path = write(csv(H, [f"{corner},0.5,1.5,2.5,4.5"], [0.5, 1.5, 2.5, 4.5]))
+    with pytest.raises(InputError, match=r"line 1, column 1 .*--header"):
+        read_matrix(path)
+    assert np.array_equal(read_matrix(path, header=True, index=True), H)
+
+
+def test_the_flags_settle_a_count_and_spare_a_header_of_words(write):
+    path = write(csv(X, ["0,1,2,3"]))
+    with pytest.raises(InputError, match="--header"):
+        read_table(path)
+    assert read_table(path, header=False).shape == (13, 4)
+    assert read_chain(path, header=False).shape == (13, 4)
+    assert np.array_equal(read_table(path, header=True), X)
+    assert np.array_equal(read_table(write(csv(X, ["a,b,c,d"])), header=True), X)
+
+
+def test_a_folder_of_tables_takes_the_flags(tmp_path):
+    (tmp_path / "1.csv").write_text(csv(H, ["7,3,9,8"]))
+    assert np.array_equal(read_stream(tmp_path, header=True)[0], H)
+
+
+@pytest.mark.parametrize("head", [[], ["row,col,value"], ["from,to,weight"]])
+@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize("stored", [H, np.tril(H)])
+def test_a_list_of_entries_is_no_table(write, head, first, stored):
+    rows, columns = np.nonzero(stored)
+    places = [f"{i + first},{j + first}" for i, j in zip(rows, columns, strict=True)]
+    path = write(csv(stored[rows, columns, None], head, places))
+    for gram in False, True:
+        with pytest.raises(InputError, match=r"lists \(row, column, value\)") as refusal:
+            read_matrix(path, gram=gram)
+        assert "--gram" not in str(refusal.value)
+    assert read_table(path, header=False, index=False).shape == (len(rows), 3)
+
+
+def test_the_entries_of_a_rectangular_matrix_get_a_remark(write):
+    places = [f"{i},{j}" for i, j in np.ndindex(X.shape)]
+    with pytest.warns(UserWarning, match="was read as") as remarks:
+        read_table(write(csv(X.reshape(-1, 1), ["a,b,c"], places)))
+    assert "may list (row, column, value)" in str(remarks[0].message)
