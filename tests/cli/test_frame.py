@@ -59,6 +59,12 @@ def test_bad_usage(kappastar, line):
         (MemoryError(), 2, "error: out of memory."),
         (ks.ProofError("it fails"), 1, "not proved: it fails\n"),
         (KeyboardInterrupt(), 130, ""),
+        (OSError(28, "No space left"), 2, "error: [Errno 28] No space left"),
+        (RecursionError(), 2, "error: an input is nested too deeply"),
+        (EOFError(), 2, ""),
+        (SystemExit(1), 2, ""),
+        (ZeroDivisionError(), 3, "Traceback"),
+        (GeneratorExit(), 3, "Traceback"),
     ],
 )
 def test_exit_statuses(kappastar, monkeypatch, error, status, message):
@@ -106,7 +112,7 @@ def test_an_ascii_terminal_still_gets_the_answer(monkeypatch):
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding="ascii"))
     assert cli.main(["reach", "--help"]) == 0
     terminal.say("κ")
-    assert sys.stdout.buffer.getvalue().endswith(b"\\u03ba\n")
+    assert sys.stdout.buffer.getvalue().endswith(b"kappa\n")
 
 
 def test_progress_in_a_terminal_keeps_markup_as_text(monkeypatch, capsys):

@@ -26,12 +26,14 @@ from kappastar.results.bracket import Bracket
 from kappastar.results.json import strict_json
 from kappastar.results.printable import Printable
 from kappastar.results.rounding import format_bound, format_bracket
+from kappastar.results.spelling import legible
 
 FORMAT = "kappastar-certificate"
 
 Verdict = Literal["reachable", "unreachable", "undecided"]
 
 
+@legible
 @dataclass(frozen=True, eq=False)
 class Certificate:
     """A claim about a matrix and the evidence for it. Only `verify` says whether it holds."""

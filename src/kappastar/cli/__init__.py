@@ -5,14 +5,15 @@ it needs when it runs.
 """
 
 import importlib
-import io
 import sys
+import traceback
 from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
 import kappastar as ks
+from kappastar.cli.process import command_surroundings, leave_threads_behind
 from kappastar.cli.terminal import note
 from kappastar.errors import InputError, MissingExtraError
 
@@ -25,33 +26,52 @@ COMMANDS: list[str] = [
     "verify",
     "reach",
     "track",
-    # commands
     "reproduce",
 ]
 
 PROOF_FAILED = 1
 BAD_INPUT = 2
+INTERNAL_ERROR = 3
+INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command and return its exit status. Typer turns Ctrl-C into 130."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # A terminal that cannot show κ should still get the answer.
-        sys.stdout.reconfigure(errors="backslashreplace")
+    """Run a command, by default this process's own, and return its exit status."""
+    with command_surroundings():
+        status = _run(arguments)
+    if status == INTERRUPTED and arguments is None:
+        leave_threads_behind(status)
+    return status
+
+
+def _run(arguments: Sequence[str] | None) -> int:
     try:
         _application()(args=arguments, prog_name="kappastar")
     except SystemExit as stop:
-        return int(stop.code or 0)
-    except (InputError, MissingExtraError) as error:
+        # Typer exits with 1 for a closed pipe or an end of file, but that status is a proof's.
+        return INTERRUPTED if stop.code == INTERRUPTED else BAD_INPUT if stop.code else 0
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except (InputError, MissingExtraError, OSError) as error:
         note(f"error: {error}")
         return BAD_INPUT
     except MemoryError as error:
         cause = f" ({error})" if str(error) else ""
         note(f"error: out of memory{cause}. Try a smaller family, a looser --tol, or more memory.")
         return BAD_INPUT
-    except ks.ProofError as error:
-        note(f"not proved: {error}")
-        return PROOF_FAILED
+    except RecursionError:
+        note("error: an input is nested too deeply. Check that it is the right file or spec.")
+        return BAD_INPUT
+    except BaseException as error:
+        # The checker's module is asked for only if it is loaded: a broken install may be the error.
+        checker = sys.modules.get("kappastar.checker")
+        if checker and isinstance(error, checker.ProofError):
+            note(f"not proved: {error}")
+            return PROOF_FAILED
+        for line in traceback.format_exc().splitlines():
+            note(line)
+        note("error: this is a fault in kappastar or its install. Please report the lines above.")
+        return INTERNAL_ERROR
     return 0
 
 

@@ -9,6 +9,7 @@ from typer import Option
 
 import kappastar as ks
 from kappastar.cli import options
+from kappastar.cli.inputs import matrix_in
 from kappastar.cli.outputs import Delivery
 
 
@@ -34,6 +35,8 @@ def best(
     triangle: options.Triangle = False,
     nullspace: options.NullSpace = None,
     key: options.Key = None,
+    header: options.Header = None,
+    index: options.Index = None,
     seed: options.Seed = 0,
     as_json: options.Json = False,
 ) -> None:
@@ -41,9 +44,7 @@ def best(
 
     Prints a bracket for K*, the least condition number that a metric of the family can reach.
     """
-    from kappastar.io import read_matrix
-
-    H = read_matrix(file, key=key, gram=gram)
+    H = matrix_in(file, key=key, gram=gram, header=header, index=index)
     earlier = None if start is None else _read_start(start)
     delivery = Delivery(out, metric, as_json)
     delivery.check(family, H.shape[1], inputs=[file])

@@ -10,6 +10,7 @@ import kappastar as ks
 from kappastar.cli import BAD_INPUT, options
 from kappastar.cli.comparing import loading_code, run_and_show, save_report
 from kappastar.cli.draws import compare_draw_files
+from kappastar.cli.inputs import matrix_in, note_shape
 from kappastar.cli.outputs import check_outputs
 from kappastar.cli.progress import status_line
 from kappastar.cli.terminal import note, print_json, say
@@ -62,6 +63,8 @@ def compare(
     shift: options.Shift = 0.0,
     triangle: options.Triangle = False,
     key: options.Key = None,
+    header: options.Header = None,
+    index: options.Index = None,
     seed: options.Seed = 0,
     draws: Annotated[
         bool, Option("--draws", help="The files hold a sampler's draws; compare mass matrices.")
@@ -92,13 +95,14 @@ def compare(
     problem = {"gram": gram, "shift": shift, "triangle": triangle, "max_rank": max_rank}
     inputs = {"candidate": candidates, "rhs": rhs}
     for_many = {"out": out, "workers": workers, "scheduler": scheduler}
+    reading = {"key": key, "header": header, "index": index}
     check_outputs([report, inv_metric, out], inputs=[*files, *candidates, rhs])
 
     if draws:
         for_cg = {"rtol": rtol != DEFAULT_RTOL, "max_iterations": max_iterations != DEFAULT_CAP}
         for_cg |= {"solves": solves != 1, "storage": storage is not None, "no_proof": no_proof}
         _refuse(problem | inputs | for_many | for_cg, "has no meaning with --draws; leave it out")
-        compare_draw_files(files, key, search, inv_metric, report, as_json)
+        compare_draw_files(files, reading, search, inv_metric, report, as_json)
         return
     _refuse({"inv_metric": inv_metric}, "is for a sampler's draws; add --draws")
     settings = search | problem | {"rtol": rtol, "max_iterations": max_iterations}
@@ -106,9 +110,11 @@ def compare(
     if len(files) > 1 or out or scheduler:
         for_one = inputs | {"report": report}
         _refuse(for_one, "is for one matrix; give one FILE, without --out or --scheduler")
-        _compare_files(files, settings | {"key": key, "out": out}, workers, scheduler, as_json)
+        _compare_files(files, settings | reading | {"out": out}, workers, scheduler, as_json)
     else:
-        _compare_one(files[0] if files else None, key, candidates, rhs, settings, report, as_json)
+        _compare_one(
+            files[0] if files else None, reading, candidates, rhs, settings, report, as_json
+        )
 
 
 def _refuse(given: dict[str, Any], reason: str) -> None:
@@ -119,21 +125,21 @@ def _refuse(given: dict[str, Any], reason: str) -> None:
 
 def _compare_one(
     file: Path | None,
-    key: str | None,
+    reading: dict[str, Any],
     candidates: list[Path],
     rhs: Path | None,
     settings: dict[str, Any],
     report: Path | None,
     as_json: bool,
 ) -> None:
-    from kappastar.io import gallery, read_matrix, read_metric, read_vector
+    from kappastar.io import gallery, read_metric, read_vector
 
     if file is None:
-        _refuse({"key": key}, "chooses a matrix in a file; give the FILE too")
+        _refuse(reading, "says how to read a file; give the FILE too")
         H, name, loading = gallery.example(), "the built-in example", "ks.io.gallery.example()"
     else:
-        reading = {"key": key, "gram": settings["gram"]}
-        H, name = read_matrix(file, **reading), file.name
+        reading = reading | {"gram": settings["gram"]}
+        H, name = matrix_in(file, **reading), file.name
         loading = loading_code("read_matrix", str(file), reading)
     distinct = len({path.name for path in candidates}) == len(candidates)
     metrics = {path.name if distinct else str(path): read_metric(path) for path in candidates}
@@ -151,10 +157,12 @@ def _compare_files(
     scheduler: str | None,
     as_json: bool,
 ) -> None:
-    from kappastar.comparison.executors import open_executor
+    from kappastar.comparison.executors import open_executor, workers_for
 
     if not files:
         raise InputError("--out and --scheduler are for a collection. Give one FILE or more.")
+    if scheduler is None:
+        workers = min(workers, len(files)) if workers else workers_for(len(files))
     out, done = settings["out"], []
     try:
         with (
@@ -165,6 +173,8 @@ def _compare_files(
             def arrived(outcome: "ks.FileOutcome") -> None:
                 done.append(outcome)
                 update(f"{len(done)} of {len(files)} files done")
+                if outcome.shape and not outcome.resumed:
+                    note_shape(outcome.file, outcome.shape)
                 if outcome.error:
                     note(f"error: {outcome}")
                 elif not as_json and not outcome.resumed:

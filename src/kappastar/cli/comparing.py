@@ -11,7 +11,8 @@ from kappastar.errors import Interrupted
 
 def loading_code(reader: str, source: object, keywords: dict[str, Any]) -> str:
     """The Python expression that reads what the command read."""
-    given = [f"{name}={value!r}" for name, value in keywords.items() if value]
+    said = {name: value for name, value in keywords.items() if value is not None}
+    given = [f"{name}={value!r}" for name, value in said.items() if value or name != "gram"]
     return f"ks.io.{reader}({', '.join([repr(source), *given])})"
 
 

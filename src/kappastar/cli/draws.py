@@ -6,12 +6,13 @@ from typing import Any
 
 import kappastar as ks
 from kappastar.cli.comparing import loading_code, run_and_show, save_report
+from kappastar.cli.inputs import note_shape
 from kappastar.cli.terminal import note
 
 
 def compare_draw_files(
     files: list[Path],
-    key: str | None,
+    reading: dict[str, Any],
     search: dict[str, Any],
     out: Path | None,
     report: Path | None,
@@ -19,7 +20,10 @@ def compare_draw_files(
 ) -> None:
     from kappastar.io import read_draws
 
-    result = run_and_show(partial(ks.compare_draws, read_draws(files, key=key), **search), as_json)
+    draws = read_draws(files, **reading)
+    source = files[0] if len(files) == 1 else f"{len(files)} files"
+    note_shape(source, draws.values.shape, "draws × parameters")
+    result = run_and_show(partial(ks.compare_draws, draws, **search), as_json)
     if out:
         result.save_inv_metric(out)
         note(
@@ -28,4 +32,4 @@ def compare_draw_files(
         )
         if doubt := result.winner.sites.doubt_for_stan:
             note(doubt)
-    save_report(result, report, loading_code("read_draws", list(map(str, files)), {"key": key}))
+    save_report(result, report, loading_code("read_draws", list(map(str, files)), reading))

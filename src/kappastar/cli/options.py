@@ -19,6 +19,14 @@ Key = Annotated[
     str | None,
     Option("--key", metavar="NAME", help="Which matrix to read, if the file holds several."),
 ]
+Header = Annotated[
+    bool | None,
+    Option("--header/--no-header", help="Numbers in a table's first row are labels, or are data."),
+]
+Index = Annotated[
+    bool | None,
+    Option("--index/--no-index", help="Numbers in a table's first column are labels, or are data."),
+]
 Gram = Annotated[bool, Option("--gram", help="The file holds a rectangular A; work on AᵀA.")]
 Shift = Annotated[float, Option("--shift", metavar="X", help="Add X·I to the matrix.")]
 Triangle = Annotated[

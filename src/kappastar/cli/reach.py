@@ -8,6 +8,7 @@ from typer import Option
 
 import kappastar as ks
 from kappastar.cli import options
+from kappastar.cli.inputs import matrix_in
 from kappastar.cli.outputs import Delivery
 
 
@@ -31,6 +32,8 @@ def reach(
     triangle: options.Triangle = False,
     nullspace: options.NullSpace = None,
     key: options.Key = None,
+    header: options.Header = None,
+    index: options.Index = None,
     seed: options.Seed = 0,
     as_json: options.Json = False,
 ) -> None:
@@ -39,9 +42,9 @@ def reach(
     Prints the verdict and, for a reachable target, a bracket for the distance from the start to
     the nearest metric of the family that reaches it. --metric saves that metric.
     """
-    from kappastar.io import read_matrix, read_metric
+    from kappastar.io import read_metric
 
-    H = read_matrix(file, key=key, gram=gram)
+    H = matrix_in(file, key=key, gram=gram, header=header, index=index)
     G = None if start is None else read_metric(start)
     delivery = Delivery(out, metric, as_json)
     delivery.check(family, H.shape[1], inputs=[file, start])

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, Protocol
 
 from kappastar.errors import InputError
@@ -38,7 +39,8 @@ def say(text: str) -> None:
 
 def note(text: str) -> None:
     """Print a remark that is no part of the answer, on one line whatever names it holds."""
-    print(plain(text), file=sys.stderr, flush=True)
+    with suppress(OSError):  # A closed terminal must not cost the user the files.
+        print(plain(text), file=sys.stderr, flush=True)
 
 
 def print_json(document: object) -> None:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from kappastar.cli.options import Gram, Json, Shift, Triangle
+from kappastar.cli.inputs import note_shape
+from kappastar.cli.options import Gram, Header, Index, Json, Shift, Triangle
 from kappastar.cli.outputs import check_outputs
 from kappastar.cli.progress import status_line
 from kappastar.cli.terminal import note, show
@@ -72,6 +73,8 @@ def track(
     gram: Gram = False,
     triangle: Triangle = False,
     covariances: Covariances = False,
+    header: Header = None,
+    index: Index = None,
     hindsight: Hindsight = True,
     out: Out = None,
     as_json: Json = False,
@@ -79,17 +82,21 @@ def track(
     """Play a metric before each round's data arrives, and compare it with simple rules."""
     from kappastar import online
     from kappastar.io.streams import stack_writer
+    from kappastar.online.tracking.report import items_in
 
     check_outputs([out], inputs=[stream])
     if out is not None and out.suffix != ".npy":
         raise InputError(f"the metrics are saved in NumPy's format, so end {out} with .npy")
     if out is not None and out.resolve().parent == stream.resolve():
         raise InputError(f"{out} would become part of the stream. Save it outside {stream}")
+    form = {"gram": gram, "triangle": triangle, "covariances": covariances}
+    items = items_in(stream, header, index, loss=loss, **form)
+    note_shape(stream, (len(items), *items[0].shape), "rounds first")
     with _report_if_interrupted(out, as_json), ExitStack() as stack:
         save = stack.enter_context(stack_writer(out)) if out else None
         status = stack.enter_context(status_line("tracking"))
         report = online.track(
-            stream,
+            items,
             family,
             loss=loss,
             learner=learner,

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 import kappastar as ks
 from kappastar.cli import options
+from kappastar.cli.inputs import matrix_in
 from kappastar.cli.progress import status_line
 from kappastar.cli.terminal import show
 
@@ -24,6 +25,8 @@ def verify(
         bool, Option("--triangle", help="Fail unless the proof is for a mirrored triangle.")
     ] = False,
     key: options.Key = None,
+    header: options.Header = None,
+    index: options.Index = None,
     as_json: options.Json = False,
 ) -> None:
     """Check a certificate against its matrix.
@@ -31,8 +34,6 @@ def verify(
     Give the original file: any --gram, --shift and --triangle that the certificate records are
     applied again. The exit status is 1 if a claim is not proved.
     """
-    from kappastar.io import read_matrix
-
     certificate = ks.load_certificate(proof)
     demands = {"gram": gram or None, "shift": shift, "triangle": triangle or None}
     for name, demanded in demands.items():
@@ -43,6 +44,6 @@ def verify(
                 f"Drop --{name} to check what it does claim."
             )
     with status_line("verifying"):
-        H = read_matrix(file, key=key, gram=certificate.gram)
+        H = matrix_in(file, key=key, gram=certificate.gram, header=header, index=index)
         verified = ks.verify(H, certificate)
     show(verified, as_json=as_json)

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import BrokenExecutor, Executor, Future, as_completed
+from concurrent.futures import Executor, Future, as_completed
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
@@ -13,17 +13,19 @@ from typing import Any
 from kappastar.analysis.search import Limits
 from kappastar.comparison.choosing.choose import check_rtol, checked_solves, checked_storage
 from kappastar.comparison.compare import compare
-from kappastar.comparison.executors import open_executor
+from kappastar.comparison.executors import describe_failure, open_executor, workers_for
 from kappastar.comparison.ledger import Ledger
 from kappastar.comparison.rows import Row
 from kappastar.comparison.system import DEFAULT_CAP
 from kappastar.errors import InputError
 from kappastar.families import parse_family
-from kappastar.io import read_matrix
-from kappastar.io.read import FilePath
+from kappastar.io.contents import Labelling, warn_of
+from kappastar.io.read import FilePath, load_matrix
+from kappastar.results.spelling import legible
 from kappastar.results.tables import plain
 
 
+@legible
 @dataclass(frozen=True)
 class FileOutcome:
     """One file's comparison as plain data, or the reason why there is none."""
@@ -35,6 +37,10 @@ class FileOutcome:
     error: str | None = None
     resumed: bool = False
     """Whether an earlier run did the work."""
+    shape: Sequence[int] | None = None
+    """Of the matrix in the file."""
+    doubts: Sequence[str] = field(default=(), repr=False)
+    """Where the file could be read in another way. Each is also a warning."""
 
     @property
     def summary(self) -> str:
@@ -58,6 +64,8 @@ def compare_files(
     out: FilePath | None = None,
     executor: Executor | None = None,
     key: str | None = None,
+    header: bool | None = None,
+    index: bool | None = None,
     rtol: float = 1e-8,
     max_iterations: int = DEFAULT_CAP,
     max_rank: int | None = None,
@@ -80,13 +88,14 @@ def compare_files(
         local processes, for which a script needs the `if __name__ == "__main__"` guard.
     progress: called with each outcome as it arrives. The list returned is in the order given.
 
-    The other options are those of `compare`, and `time_limit` is for each file.
+    The other options are those of `compare` and `io.read_matrix`. `time_limit` is for each file.
     """
     Limits(tol, time_limit, seed)  # Refuses bad values now, not once for each file.
     check_rtol(rtol)
     if families is not None:
         families = [families] if isinstance(families, str) else [str(spec) for spec in families]
     settings: dict[str, Any] = {"families": families, "key": key, "max_rank": max_rank}
+    settings |= {"header": header, "index": index}
     settings |= {"gram": gram, "shift": shift, "triangle": triangle}
     settings |= {"rtol": rtol, "max_iterations": max_iterations}
     settings |= {"tol": tol, "time_limit": time_limit, "seed": seed}
@@ -99,7 +108,11 @@ def compare_files(
     files = {os.path.realpath(path): os.fspath(path) for path in given}
     stamps = {location: _stamp(location) for location in files}
     ledger = None if out is None else Ledger(Path(out), settings | changed)
-    report = progress or (lambda outcome: None)
+
+    def report(outcome: FileOutcome) -> None:
+        warn_of(outcome.doubts, outcome.file)
+        if progress:
+            progress(outcome)
 
     outcomes: dict[str, FileOutcome] = {}
     if ledger:
@@ -110,7 +123,7 @@ def compare_files(
         ledger.begin(redone=files.keys() - outcomes.keys())
     waiting = {location: file for location, file in files.items() if location not in outcomes}
     with ExitStack() as stack:
-        executor = executor or stack.enter_context(open_executor())
+        executor = executor or stack.enter_context(open_executor(workers=workers_for(len(waiting))))
         # Dask would take a keyword such as `key` for its own, so they are bound beforehand.
         work = partial(_compare_file, **settings, **goal)
         jobs = {executor.submit(work, *file): file for file in waiting.items()}
@@ -142,18 +155,22 @@ def _as_they_finish(
             outcome = job.result()
         except InputError as error:
             outcome = FileOutcome(file, error=str(error).removeprefix(f"cannot use {location}: "))
-        except (BrokenExecutor, MemoryError):
-            reason = "its worker died or ran out of memory. Run again with fewer workers"
-            outcome = FileOutcome(file, error=reason)
         except Exception as error:  # Whatever went wrong, the other files must still be done.
-            outcome = FileOutcome(file, error=f"{type(error).__name__}: {error}")
+            outcome = FileOutcome(file, error=describe_failure(error))
         yield location, outcome
 
 
 def _compare_file(
-    location: str, file: str, *, families: list[str] | None, key: str | None, **options: Any
+    location: str,
+    file: str,
+    *,
+    families: list[str] | None,
+    key: str | None,
+    header: bool | None,
+    index: bool | None,
+    **options: Any,
 ) -> FileOutcome:
-    H = read_matrix(location, key=key, gram=options["gram"])
+    H, doubts = load_matrix(location, key, options["gram"], Labelling(header, index))
     misfits = list(_misfits(families or [], H.shape[1]))
     if families and misfits:
         families = [spec for spec in families if spec not in {row.name for row in misfits}]
@@ -161,7 +178,7 @@ def _compare_file(
             raise InputError(misfits[0].error)
     comparison = compare(H, families, name=file, **options)
     comparison = replace(comparison, rows=(*comparison.rows, *misfits))
-    return FileOutcome(file, comparison.to_dict(), str(comparison))
+    return FileOutcome(file, comparison.to_dict(), str(comparison), shape=H.shape, doubts=doubts)
 
 
 def _misfits(specs: Sequence[str], size: int) -> Iterator[Row]:

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import signal
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
 from concurrent.futures import ThreadPoolExecutor as Threads
@@ -15,8 +16,11 @@ from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-from kappastar.errors import InputError, require
+from kappastar.comparison.cluster import SchedulerLost, open_cluster
+from kappastar.errors import InputError
 from kappastar.families.base import whole_number
+from kappastar.linalg.allotment import allotted_bytes, allotted_cores
+from kappastar.linalg.memory import plan_on
 
 T = TypeVar("T")
 
@@ -30,19 +34,35 @@ def open_executor(
 ) -> Iterator[Executor]:
     """An executor on `workers` local processes, or on the Dask cluster at address `scheduler`.
 
-    By default there is a process for each core. The processes share the cores' BLAS threads, and
+    By default there is a process for each core. The processes share the cores and the memory, and
     end when the block fails or this process dies. They are spawned, so a job must be an importable
     function, and a script needs the usual `if __name__ == "__main__"` guard.
     """
     if scheduler is None:
-        count = _cores() if workers is None else whole_number(workers, "the number of workers")
+        count = (
+            allotted_cores() if workers is None else whole_number(workers, "the number of workers")
+        )
         opened = _local(count)
     elif workers is None:
-        opened = _cluster(scheduler)
+        opened = open_cluster(scheduler, _CONNECT_SECONDS)
     else:
         raise InputError("a Dask cluster has its own workers: give workers or scheduler, not both")
     with opened as executor:
         yield executor
+
+
+def workers_for(jobs: int) -> int:
+    """No more workers than jobs, since each has only its share of the cores and the memory."""
+    return max(1, min(jobs, allotted_cores()))
+
+
+def describe_failure(error: BaseException) -> str:
+    """Why an executor gave no result for a job."""
+    if isinstance(error, SchedulerLost):
+        return str(error)
+    if isinstance(error, BrokenExecutor | MemoryError):
+        return "its worker died or ran out of memory. Run again with fewer workers"
+    return f"{type(error).__name__}: {str(error) or 'the executor gave up its job'}"
 
 
 class _Processes(Executor):
@@ -83,7 +103,7 @@ def _local(count: int) -> Iterator[Executor]:
     # Forking a process whose BLAS has started its threads can deadlock.
     context = multiprocessing.get_context("spawn")
     lifeline, our_end = context.Pipe(duplex=False)
-    settings = (max(1, _cores() // count), lifeline)
+    settings = (max(1, allotted_cores() // count), allotted_bytes() / count, lifeline)
     pool = _Processes(count, lambda: ProcessPoolExecutor(1, context, _start_worker, settings))
     with lifeline, our_end, pool:
         try:
@@ -94,9 +114,11 @@ def _local(count: int) -> Iterator[Executor]:
             raise
 
 
-def _start_worker(threads: int, lifeline: Connection) -> None:
+def _start_worker(threads: int, memory: float, lifeline: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
     threading.Thread(target=_exit_when_closed, args=(lifeline,), daemon=True).start()
+    plan_on(memory)
+    warnings.formatwarning = lambda message, *_, **__: f"note: {message}\n"
     importlib.import_module("scipy.linalg")  # A BLAS must be loaded before it can be limited.
     for library in ThreadpoolController().lib_controllers:
         library.set_num_threads(min(threads, library.num_threads))
@@ -108,30 +130,3 @@ def _exit_when_closed(lifeline: Connection) -> None:
         lifeline.poll(None)
     finally:
         os._exit(1)
-
-
-def _cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
-@contextmanager
-def _cluster(address: str) -> Iterator[Executor]:
-    distributed = require("distributed", "dask")
-    try:
-        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"cannot reach a Dask scheduler at {address} ({error}). Start one with "
-            "`dask scheduler`, and give the address that it prints"
-        ) from None
-    with client:
-        # Jobs read files and measure time, so Dask must not reuse an earlier result.
-        executor = client.get_executor(pure=False)
-        try:
-            yield executor
-        except BaseException:
-            executor.shutdown(wait=False)
-            raise
-        executor.shutdown()

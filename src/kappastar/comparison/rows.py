@@ -10,6 +10,7 @@ from kappastar.analysis.results import ConditionBracket
 from kappastar.comparison.cg import CGRun
 from kappastar.errors import InputError
 from kappastar.families import Family, Metric
+from kappastar.results.spelling import legible
 
 Role = Literal["baseline", "best", "candidate"]
 Maker = Literal["baseline", "best", "fit", "choose", "pyamg"]
@@ -22,6 +23,7 @@ class Goal(NamedTuple):
     storage: float = math.inf
 
 
+@legible
 @dataclass(frozen=True, kw_only=True)
 class Row:
     """One preconditioner on one matrix: its κ, and what CG made of it.

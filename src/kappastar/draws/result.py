@@ -13,6 +13,7 @@ from kappastar.families import Family, Metric
 from kappastar.io import atomic_path
 from kappastar.io.read import FilePath
 from kappastar.results.json import strict_json
+from kappastar.results.spelling import legible
 from kappastar.results.tables import Grid, NamedRows, Table, counted, estimate, shortened
 
 BASELINE = "variances"
@@ -26,6 +27,7 @@ _DISAGREEMENT = 4.0
 _DOUBLING = 2.0
 
 
+@legible
 @dataclass(frozen=True)
 class DrawsRow:
     """One kind of inverse mass matrix. Both figures are estimates."""

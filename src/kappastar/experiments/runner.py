@@ -21,11 +21,13 @@ from kappastar.experiments.study import Row, Study, Table
 from kappastar.io.output import atomic_path, check_writable
 from kappastar.report.style import save_figure, styled_figure
 from kappastar.results.json import strict_json
+from kappastar.results.spelling import legible
 
 _FORMAT_VERSION = 1
 _FIGURE_INCHES = (10.0, 4.2)
 
 
+@legible
 @dataclass(frozen=True)
 class Outcome:
     """One finished study."""

@@ -20,10 +20,12 @@ from kappastar.linalg.budget import cost
 from kappastar.linalg.framed import Frame
 from kappastar.linalg.operator import SymmetricOperator
 from kappastar.linalg.singular import log_eigenpairs
+from kappastar.results.spelling import legible
 
 _SMALL_BLOCK = 32
 
 
+@legible
 class Metric(ABC):
     """An SPD matrix G ≈ H. `G @ x` multiplies by it, and `G.solve(b)` applies G⁻¹."""
 

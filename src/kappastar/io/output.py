@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,8 +37,8 @@ def _scratch_beside(path: Path) -> Iterator[tuple[Path, Path]]:
         target = Path(os.path.realpath(path))
         _check_target(path, target)
         scratch = target.with_name(f".kappastar-{secrets.token_hex(8)}{path.suffix}")
-        scratch.touch(exist_ok=False)
         try:
+            scratch.touch(exist_ok=False)
             yield scratch, target
         finally:
             scratch.unlink(missing_ok=True)
@@ -50,8 +51,12 @@ def _scratch_beside(path: Path) -> Iterator[tuple[Path, Path]]:
 def _check_target(path: Path, target: Path) -> None:
     if not target.parent.is_dir():
         raise InputError(f"cannot write {path}: there is no folder {path.parent}. Create it first.")
-    if target.exists() and not target.is_file():
-        kind = "a folder" if target.is_dir() else "not an ordinary file"
+    try:
+        mode = target.stat().st_mode  # From Python 3.14, `exists` hides that a name is too long.
+    except FileNotFoundError:
+        return
+    if not stat.S_ISREG(mode):
+        kind = "a folder" if stat.S_ISDIR(mode) else "not an ordinary file"
         raise InputError(f"cannot write {path}: it is {kind}. Give the name of a file.")
-    if target.exists() and not os.access(target, os.W_OK):
+    if not os.access(target, os.W_OK):
         raise InputError(f"cannot write {path}: it is read-only. Choose another name.")

@@ -32,8 +32,3 @@ def interruptible(call: Callable[[], _Result], work: float) -> _Result:
     while not wait([future], timeout=0.1).done:  # Windows hears no Ctrl-C in an endless wait
         pass
     return future.result()
-
-
-def has_abandoned_call() -> bool:
-    """Whether leaving Python in the ordinary way would wait for one."""
-    return any(thread.name == _THREAD_NAME for thread in threading.enumerate())

@@ -14,6 +14,8 @@ from typing import Literal
 import scipy.linalg  # noqa: F401  (a BLAS must be loaded before it can be found)
 from threadpoolctl import ThreadpoolController
 
+from kappastar.linalg.allotment import allotted_cores
+
 # Fewer multiplications than this do not repay starting threads.
 _LEAST_SHARED_WORK = 5e7
 # Each thread holds its own temporaries, so more would outgrow the estimates of memory.
@@ -28,7 +30,8 @@ def quiet_blas(package: Literal["numpy", "scipy"]) -> AbstractContextManager[obj
 def thread_count() -> int:
     """How many threads our own loops may use: no more than the user lets a BLAS use."""
     libraries = _all_blas().lib_controllers
-    return min(_MOST_THREADS, max((library.num_threads for library in libraries), default=1))
+    allowed = max((library.num_threads for library in libraries), default=1)
+    return min(_MOST_THREADS, allotted_cores(), allowed)
 
 
 def share_out(task: Callable[[int], None], items: Iterable[int], work: float) -> None:

@@ -21,9 +21,11 @@ from kappastar.errors import InputError
 from kappastar.families import Diagonal, DirectSum, Family, FamilyMetric, Full, Metric, parse_family
 from kappastar.linalg.budget import cost
 from kappastar.numpyro.adaptation import Adaptation, Window
+from kappastar.results.spelling import legible
 from kappastar.results.tables import shortened
 
 
+@legible
 @dataclass(frozen=True)
 class Adapted:
     """What one chain's warm-up chose."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kappastar.results.rounding import format_bracket
+from kappastar.results.spelling import legible
 
 Status = Literal["converged", "estimated", "upper_only", "stalled", "time_limit", "interrupted"]
 """Why a computation stopped."""
@@ -16,6 +17,7 @@ _STANDINGS = {
 }
 
 
+@legible
 @dataclass(frozen=True)
 class Bracket:
     """The interval from `lower` to `upper`. An end that is not proved is an estimate."""

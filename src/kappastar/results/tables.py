@@ -9,6 +9,8 @@ from decimal import Decimal
 from html import escape
 from typing import Protocol, TypeVar, overload
 
+from kappastar.results.spelling import spelt_out
+
 _WIDTH = 80
 _GAP = "  "
 _NO_BREAK = "\N{NO-BREAK SPACE}"
@@ -24,7 +26,7 @@ class Grid:
     """How many columns, from the left, hold words. The others hold numbers, and align right."""
 
     def __str__(self) -> str:
-        lines = [self.header, *([plain(cell) for cell in line] for line in self.lines)]
+        lines = [[spelt_out(plain(cell)) for cell in line] for line in (self.header, *self.lines)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         lines.insert(1, ["-" * width for width in widths])
         return "\n".join(self._aligned(line, widths) for line in lines)
@@ -162,7 +164,7 @@ def shortened(text: str, width: int = 24) -> str:
 
 def _wrapped(text: str) -> str:
     # A no-break space keeps a time with its unit. `plain` leaves none of the user's in the text.
-    glued = re.sub(r"(?<=\d) (?=m?s\b)", _NO_BREAK, plain(text))
+    glued = re.sub(r"(?<=\d) (?=m?s\b)", _NO_BREAK, spelt_out(plain(text)))
     wrapped = textwrap.fill(
         glued, _WIDTH, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False
     )

@@ -131,6 +131,8 @@ def track(
     hindsight: bool = True,
     on_round: Callable[[FamilyMetric, float], None] | None = None,
     progress: Callable[[str], None] | None = None,
+    header: bool | None = None,
+    index: bool | None = None,
     **options: Any,
 ) -> TrackReport:
     """Run a `Tracker`, which takes the `options`, over a stream, and compare it with baselines.
@@ -138,10 +140,11 @@ def track(
     The stream is any iterable of the tracker's items, or the path of a file or a folder. The best
     fixed metric needs `hindsight`, and a stream that can be read again: a path, an array or a
     sequence. `on_round` is told each metric played, and its loss, and `progress` a line of status.
-    Ctrl-C raises `Interrupted`, with the report of the rounds so far.
+    `header` and `index` are those of `io.read_matrix`. Ctrl-C raises `Interrupted`, with the report
+    of the rounds so far.
     """
     if isinstance(stream, str | os.PathLike):
-        stream = _items_in(stream, **options)
+        stream = items_in(stream, header, index, **options)
     if not isinstance(stream, Iterable):
         raise InputError("a stream is an iterable of matrices, or the path of a stack or a folder")
     stored = cast(Sequence[Any], stream) if isinstance(stream, Sequence | np.ndarray) else None
@@ -164,12 +167,14 @@ def track(
         raise Interrupted(report) from None
 
 
-def _items_in(path: str | os.PathLike[str], **options: Any) -> Sequence[Any] | NDArray[Any]:
+def items_in(
+    path: str | os.PathLike[str], header: bool | None, index: bool | None, **options: Any
+) -> Sequence[Any] | NDArray[Any]:
     """The items of the file or folder, in the form that a tracker with these options takes."""
     holds_matrices = any(options.get(name) for name in ("covariances", "gram", "triangle"))
     if options.get("loss") == "likelihood" and not holds_matrices:
-        return read_observations(path)
-    return read_stream(path, gram=options.get("gram", False))
+        return read_observations(path, header=header, index=index)
+    return read_stream(path, gram=options.get("gram", False), header=header, index=index)
 
 
 def _rounds(
