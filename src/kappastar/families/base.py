@@ -73,6 +73,11 @@ class ExpFamily(Family):
     # What it answers for itself
 
     @property
+    def kronecker_factors(self) -> tuple["ExpFamily", ...]:
+        """The families of which it is the Kronecker product; itself alone if it is none."""
+        return (self,)
+
+    @property
     def is_exact(self) -> bool:
         return len(self.slots) == 1 and self.widest_block == self.size
 
@@ -141,6 +146,13 @@ class ExpFamily(Family):
     def metric_from(self, arrays: Arrays) -> "FamilyMetric":
         shapes = [(slot.count, slot.size, slot.size) for slot in self.slots]
         return self.member([stored(arrays, f"frame_{i}", shape) for i, shape in enumerate(shapes)])
+
+    def metric_from_factors(self, arrays: Arrays) -> "FamilyMetric":
+        from kappastar.families.metrics import FamilyMetric
+
+        shapes = [(slot.count, slot.size, slot.size) for slot in self.slots]
+        stacks = [stored(arrays, f"factor_{i}", shape) for i, shape in enumerate(shapes)]
+        return FamilyMetric.from_stacks(self, stacks)
 
     # Members
 

@@ -64,6 +64,10 @@ class Kronecker(_Composite):
         self.size = prod(self.shape)
 
     @property
+    def kronecker_factors(self) -> tuple[ExpFamily, ...]:
+        return tuple(self.parts)
+
+    @property
     def spec(self) -> str:
         for kind, name in ((Full, "kron"), (Diagonal, "kron-diag")):
             if all(isinstance(part, kind) for part in self.parts):

@@ -131,6 +131,10 @@ class LowRankMetric(CorrectedMetric):
         return cls(family, diagonal**-0.5, basis, values**-0.5 - 1)
 
     @property
+    def factor_arrays(self) -> dict[str, Any]:
+        return dict(zip(("diagonal", "basis", "values"), self.factors, strict=True))
+
+    @property
     def factors(self) -> tuple[Array, Array, Array]:
         return self.scaling**-2, *super().factors[1:]
 

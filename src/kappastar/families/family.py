@@ -148,6 +148,10 @@ class Family(ABC):
         """The inverse of `Metric.arrays`. It trusts nothing in them, and ignores other names."""
         raise InputError(f"a member of the family {self} cannot be stored")
 
+    def metric_from_factors(self, arrays: Arrays) -> "Metric":
+        """The inverse of `Metric.factor_arrays`, for the families of files of version 1."""
+        raise NotImplementedError
+
     @property
     def file_version(self) -> int:
         """The first version of the stored files that can hold a member."""

@@ -15,6 +15,8 @@ from kappastar.linalg.budget import Budget
 from kappastar.linalg.eigenpairs import LIVE_BLOCKS
 from kappastar.linalg.matrix import SPDMatrix
 
+_ORTHONORMAL_TO = 1e-8
+
 
 class Corrected(Family):
     """W (I + U(Λ − I)Uᵀ) Wᵀ, with W Wᵀ in the `base` family, `rank` columns in U, and Λ > 0."""
@@ -103,6 +105,15 @@ class Corrected(Family):
             scaling = stored(arrays, "scaling", (self.base.storage,))
             return LowRankMetric(self, scaling, basis, correction)
         return CorrectedMetric(self, self.base.metric_from(arrays), basis, correction)
+
+    def metric_from_factors(self, arrays: Arrays) -> LowRankMetric:
+        diagonal, values = stored(arrays, "diagonal", (None,)), stored(arrays, "values", (None,))
+        basis = stored(arrays, "basis", (self.size, len(values)))
+        if not ((diagonal > 0).all() and (values > 0).all()):
+            raise ValueError("its diagonal and values are not all positive")
+        if not np.allclose(basis.T @ basis, np.eye(len(values)), rtol=0, atol=_ORTHONORMAL_TO):
+            raise ValueError("its basis is not orthonormal")
+        return LowRankMetric.from_factors(self, (diagonal, basis, values))
 
 
 class _OfScaling(Corrected):

@@ -99,6 +99,11 @@ class Metric(ABC):
         """The operator G⁻¹, which is what SciPy's solvers call M."""
         return SymmetricOperator(self.family.size, self.solve)
 
+    @property
+    def factor_arrays(self) -> dict[str, Any]:
+        """G's factors by name, as a file of version 1 holds them."""
+        raise NotImplementedError
+
     def __repr__(self) -> str:
         size = self.family.size
         return f"<{size} × {size} {self.family} metric in {self.storage} numbers>"
@@ -138,6 +143,10 @@ class FamilyMetric(Metric):
         if not isinstance(family, ExpFamily):
             family = _named(family, factors)
         return cls.from_stacks(family, family.stacks_of(factors))
+
+    @property
+    def factor_arrays(self) -> dict[str, Any]:
+        return {f"factor_{i}": stack for i, stack in enumerate(self.stacks)}
 
     @classmethod
     def from_stacks(cls, family: ExpFamily | str, stacks: Stacks) -> "FamilyMetric":

@@ -10,7 +10,7 @@ import scipy.io
 import scipy.sparse as sp
 
 from kappastar.errors import InputError
-from kappastar.families import Corrected, ExpFamily, Family, FamilyMetric, LowRankMetric, Metric
+from kappastar.families import Family, Metric
 from kappastar.families.family import stored
 from kappastar.families.specs import family_from_data
 from kappastar.io import limits
@@ -24,7 +24,6 @@ FORMAT_VERSION = 2
 # About 300 MB of text. A metric with few entries in each row may pass it, as H itself must have.
 _MAX_WRITTEN_ENTRIES = 10_000_000
 _FEW_PER_ROW = 10
-_ORTHONORMAL_TO = 1e-8
 # Factors that another machine computes from the same frame differ by less than this.
 _SAME_FACTORS = 1e-9
 
@@ -77,13 +76,7 @@ def _members(metric: Metric) -> dict[str, Any]:
     """Version 1 holds G's factors, and the frame beside them; version 2 holds only the frame."""
     family = metric.family
     members = {METRIC_MARK: family.file_version, "family": json.dumps(family.to_data())}
-    return members | metric.arrays | (_factors(metric) if family.file_version == 1 else {})
-
-
-def _factors(metric: Metric) -> dict[str, Any]:
-    if isinstance(metric, FamilyMetric):
-        return {f"factor_{i}": stack for i, stack in enumerate(metric.stacks)}
-    return dict(zip(("diagonal", "basis", "values"), metric.factors, strict=True))
+    return members | metric.arrays | (metric.factor_arrays if family.file_version == 1 else {})
 
 
 def _from_members(archive: Archive) -> Metric:
@@ -103,14 +96,9 @@ def _from_members(archive: Archive) -> Metric:
     # Rounding G's factors can change a nearly singular metric, so the frame they came from is used.
     with suppress(InputError, np.linalg.LinAlgError), np.errstate(all="ignore"):
         exact = family.metric_from(arrays)
-        if all(_agree(stored(arrays, name, A.shape), A) for name, A in _factors(exact).items()):
+        if all(_agree(stored(arrays, name, A.shape), A) for name, A in exact.factor_arrays.items()):
             return exact
-    if isinstance(family, Corrected):
-        return _low_rank_metric(arrays, family)
-    assert isinstance(family, ExpFamily)
-    shapes = [(slot.count, slot.size, slot.size) for slot in family.slots]
-    stacks = [stored(arrays, f"factor_{i}", shape) for i, shape in enumerate(shapes)]
-    return FamilyMetric.from_stacks(family, stacks)
+    return family.metric_from_factors(arrays)
 
 
 def _agree(first: Any, second: Any) -> bool:
@@ -119,13 +107,3 @@ def _agree(first: Any, second: Any) -> bool:
         roots = np.sqrt(np.einsum("caa->ca", second))
         scale = roots[:, :, None] * roots[:, None, :]
     return bool((abs(first - second) <= _SAME_FACTORS * scale).all())
-
-
-def _low_rank_metric(arrays: dict[str, Any], family: Corrected) -> LowRankMetric:
-    diagonal, values = stored(arrays, "diagonal", (None,)), stored(arrays, "values", (None,))
-    basis = stored(arrays, "basis", (family.size, len(values)))
-    if not ((diagonal > 0).all() and (values > 0).all()):
-        raise ValueError("its diagonal and values are not all positive")
-    if not np.allclose(basis.T @ basis, np.eye(len(values)), rtol=0, atol=_ORTHONORMAL_TO):
-        raise ValueError("its basis is not orthonormal")
-    return LowRankMetric.from_factors(family, (diagonal, basis, values))

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.linalg
 
 from kappastar.errors import InputError
-from kappastar.families import Diagonal, Family, FamilyMetric
+from kappastar.families import Diagonal, Family, FamilyMetric, Metric
 from kappastar.families.base import blockwise
 from kappastar.families.slots import Stacks
 from kappastar.families.specs import parse_exp_family
@@ -44,7 +44,7 @@ def _log_spectrum(H: Any, G: Any, H_name: str, G_name: str) -> Array:
 
 
 def _is_diagonal(matrix: Any, name: str) -> bool:
-    return is_vector(matrix, name) or isinstance(getattr(matrix, "family", None), Diagonal)
+    return is_vector(matrix, name) or (isinstance(matrix, Metric) and matrix.family.is_diagonal)
 
 
 def meets(logs: Array, target: float) -> bool:

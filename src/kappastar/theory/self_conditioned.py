@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kappastar.errors import InputError
-from kappastar.families import ExpFamily, Family, FamilyMetric, Kronecker
+from kappastar.families import ExpFamily, Family, FamilyMetric
 from kappastar.families.base import whole_number
 from kappastar.families.slots import Stacks
 from kappastar.families.specs import parse_exp_family
@@ -177,7 +177,7 @@ def _clip(family: ExpFamily, frame: Stacks, target: float) -> _Clipped:
 
 def _factor_slots(family: ExpFamily) -> list[slice]:
     """The slots of each Kronecker factor; κ(G) is the product of the factors' own."""
-    parts = family.parts if isinstance(family, Kronecker) else (family,)
+    parts = family.kronecker_factors
     if not all(part.is_linear for part in parts):
         raise InputError(
             f"{family} has a Kronecker product inside a sum or another product, so its "
