@@ -23,6 +23,9 @@ def reproduce(
         Option("--config", metavar="FILE.toml", help="Settings to use in place of the defaults."),
     ] = None,
     plots: Annotated[bool, Option(help="Draw the plots, which needs the plot extra.")] = True,
+    plot_format: Annotated[
+        str, Option("--plot-format", metavar="png|svg|pdf", help="The kind of file for the plots.")
+    ] = "png",
     workers: Annotated[
         int | None, Option("--workers", metavar="N", min=1, help="How many processes to use.")
     ] = None,
@@ -37,7 +40,7 @@ def reproduce(
 ) -> None:
     """Run the papers' experiments, and write their tables and plots.
 
-    Each study writes NAME.csv, NAME.png, and NAME.json with its settings, seeds and versions.
+    Each study writes NAME.csv, a plot, and NAME.json with its settings, seeds and versions.
     """
     from kappastar.comparison.executors import open_executor
     from kappastar.experiments import configuration, runner
@@ -54,7 +57,7 @@ def reproduce(
     if out is None:
         raise InputError("give the folder for the results, as in --out results")
     configuration.load_configuration(config)
-    runner.prepare(out, studies, plots=plots)
+    runner.prepare(out, studies, plot_format if plots else None)
 
     outcomes = []
     with open_executor(workers=workers, scheduler=scheduler) as executor:
@@ -66,6 +69,7 @@ def reproduce(
                     config=config,
                     executor=executor,
                     plots=plots,
+                    plot_format=plot_format,
                     progress=lambda name, done, total: update(f"{name}: {done} of {total} tasks"),
                 )
             if not as_json:

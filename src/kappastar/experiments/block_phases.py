@@ -8,7 +8,7 @@ import numpy as np
 from kappastar import theory
 from kappastar.experiments.instances import coupled_blocks
 from kappastar.experiments.plotting import plain_ticks
-from kappastar.experiments.study import Row, Study, Table
+from kappastar.experiments.study import Measurement, Measurements, Study
 from kappastar.families import Blocks
 from kappastar.linalg.arrays import Array
 from kappastar.report.style import BLUE, GREY, ORANGE, VERMILION
@@ -31,7 +31,7 @@ def measure(
     first_size: int,
     second_size: int,
     condition: float,
-) -> Iterator[Row]:
+) -> Iterator[Measurement]:
     sizes = (first_size, second_size)
     H, family = coupled_blocks(rng, sizes, condition, coupling), Blocks(sizes)
     E = theory.sandwich(H, theory.block_jacobi_bounds(H, family).metric, family)
@@ -57,7 +57,7 @@ def sandwich_violation(H: Array, sandwich: theory.Sandwich, target: float) -> fl
     return float(max(0.0, -least) / np.linalg.norm(H, 2))
 
 
-def summarise(table: Table) -> dict[str, Any]:
+def summarise(table: Measurements) -> dict[str, Any]:
     primal, dual = table.where(witness="primal"), table.where(witness="dual")
     return {
         "primal witnesses": len(primal),
@@ -68,7 +68,7 @@ def summarise(table: Table) -> dict[str, Any]:
     }
 
 
-def draw(figure: "Figure", table: Table) -> None:
+def draw(figure: "Figure", table: Measurements) -> None:
     axes = figure.subplots()
     for witness, rows in table.groups("witness"):
         label, colour, marker = _MARKS[witness]

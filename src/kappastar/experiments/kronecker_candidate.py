@@ -8,10 +8,10 @@ import numpy as np
 import kappastar as ks
 from kappastar import theory
 from kappastar.experiments.instances import distorted, kronecker_metric, with_condition
-from kappastar.experiments.plotting import band, plain_ticks
-from kappastar.experiments.study import Row, Study, Table
+from kappastar.experiments.plotting import band, explain_bands, plain_ticks
+from kappastar.experiments.study import Measurement, Measurements, Study
 from kappastar.families import Kronecker
-from kappastar.report.style import GREY
+from kappastar.report.style import BLUE, GREEN, GREY, PURPLE, VERMILION
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -28,7 +28,7 @@ def measure(
     rows: int,
     columns: int,
     condition: float,
-) -> Iterator[Row]:
+) -> Iterator[Measurement]:
     family = Kronecker(rows, columns)
     G = kronecker_metric(rng, rows, columns, condition)
     H = distorted(G, with_condition(rng, family.size, distortion))
@@ -49,7 +49,7 @@ def measure(
     }
 
 
-def summarise(table: Table) -> dict[str, Any]:
+def summarise(table: Measurements) -> dict[str, Any]:
     return {
         "instances": len(table),
         "the candidate passes": table["candidate_passes"].sum(),
@@ -60,20 +60,35 @@ def summarise(table: Table) -> dict[str, Any]:
     }
 
 
-def draw(figure: "Figure", table: Table) -> None:
+def draw(figure: "Figure", table: Measurements) -> None:
     left, right = figure.subplots(1, 2, sharex=True)
-    band(left, table, "distortion", "candidate_condition", label="the candidate")
-    band(left, table, "distortion", "identity_condition", label="the identity")
+    band(left, table, "distortion", "candidate_condition", color=BLUE, label="the candidate")
+    band(left, table, "distortion", "identity_condition", color=VERMILION, label="the identity")
     left.axhline(table["target"][0], color=GREY, linestyle="--", label="target K")
     left.set(title="Condition numbers", ylabel="κ(G⁻¹H)", yscale="log")
     plain_ticks(left.yaxis)
-    band(right, table, "distortion", "candidate_bound", label="to the candidate")
-    band(right, table, "distortion", "distance_upper", label="shortest among Kronecker metrics")
-    band(right, table, "distortion", "full_distance", label="shortest among all metrics")
+    band(right, table, "distortion", "candidate_bound", color=BLUE, label="to the candidate")
+    band(
+        right,
+        table,
+        "distortion",
+        "distance_upper",
+        color=GREEN,
+        label="shortest among Kronecker metrics",
+    )
+    band(
+        right,
+        table,
+        "distortion",
+        "full_distance",
+        color=PURPLE,
+        label="shortest among all metrics",
+    )
     right.set(title="Distances to the target, where finite for every seed", ylabel="distance")
     for axes in (left, right):
         axes.set(xlabel="distortion: κ of H relative to the candidate")
-        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18))
+        explain_bands(axes)
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=2)
 
 
 STUDY = Study(

@@ -9,8 +9,8 @@ import kappastar as ks
 from kappastar import theory
 from kappastar.errors import InputError
 from kappastar.experiments.instances import distorted, kronecker_metric, with_spectrum
-from kappastar.experiments.plotting import band
-from kappastar.experiments.study import Row, Study, Table
+from kappastar.experiments.plotting import band, explain_bands
+from kappastar.experiments.study import Measurement, Measurements, Study
 from kappastar.families import Kronecker
 from kappastar.linalg.arrays import Array, expm, logm
 
@@ -33,7 +33,7 @@ def measure(
     columns: int,
     condition: float,
     tol: float,
-) -> Iterator[Row]:
+) -> Iterator[Measurement]:
     family = Kronecker(rows, columns)
     G = kronecker_metric(rng, rows, columns, condition)
     H = distorted(G, with_spectrum(rng, _eigenvalues(spectrum, family.size, distortion)))
@@ -64,7 +64,7 @@ def _eigenvalues(spectrum: str, size: int, distortion: float) -> Array:
     raise InputError(f'a spectrum is "spread" or "spiked", not {spectrum!r}')
 
 
-def summarise(table: Table) -> dict[str, Any]:
+def summarise(table: Measurements) -> dict[str, Any]:
     excess = table["projection_excess"]
     return {
         "instances": len(table),
@@ -75,7 +75,7 @@ def summarise(table: Table) -> dict[str, Any]:
     }
 
 
-def draw(figure: "Figure", table: Table) -> None:
+def draw(figure: "Figure", table: Measurements) -> None:
     groups = dict(table.groups("spectrum"))
     panels = figure.subplots(1, len(groups), squeeze=False)[0]
     for axes, (spectrum, rows) in zip(panels, groups.items(), strict=True):
@@ -84,7 +84,8 @@ def draw(figure: "Figure", table: Table) -> None:
             band(axes, rows, "distortion", f"{name}_excess", label=label, linestyle=line)
         axes.set(title=f"A {spectrum} distortion", xlabel="κ of the distortion", xscale="log")
         axes.set(ylabel="κ(G⁻¹H) / K*", ylim=(1, None))
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    explain_bands(panels[0])
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
 
 
 STUDY = Study(

@@ -7,8 +7,8 @@ import numpy as np
 
 from kappastar import theory
 from kappastar.experiments.instances import require_room
-from kappastar.experiments.plotting import band
-from kappastar.experiments.study import Row, Study, Table
+from kappastar.experiments.plotting import band, explain_bands
+from kappastar.experiments.study import Measurement, Measurements, Study
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -23,7 +23,9 @@ _CURVES = {
 }
 
 
-def measure(*, rng: np.random.Generator, mismatch: float, rows: int, columns: int) -> Iterator[Row]:
+def measure(
+    *, rng: np.random.Generator, mismatch: float, rows: int, columns: int
+) -> Iterator[Measurement]:
     require_room(_NUMBERS_PER_ENTRY * rows * columns)
     additive = rng.standard_normal((rows, 1)) + rng.standard_normal(columns)
     noise = theory.double_centring(rng.standard_normal((rows, columns)))
@@ -38,7 +40,7 @@ def measure(*, rng: np.random.Generator, mismatch: float, rows: int, columns: in
     }
 
 
-def summarise(table: Table) -> dict[str, Any]:
+def summarise(table: Measurements) -> dict[str, Any]:
     worst = table.where(mismatch=table["mismatch"].max())
     return {
         "largest mismatch": table["mismatch"].max(),
@@ -46,12 +48,13 @@ def summarise(table: Table) -> dict[str, Any]:
     }
 
 
-def draw(figure: "Figure", table: Table) -> None:
+def draw(figure: "Figure", table: Measurements) -> None:
     axes = figure.subplots()
     for column, label in _CURVES.items():
         band(axes, table, "mismatch", column, label=label)
-    axes.set(title="Median and range over the seeds", ylabel="width, log κ")
+    axes.set(ylabel="width, log κ")
     axes.set(xlabel="norm of the double-centring residual")
+    explain_bands(axes)
     figure.legend(loc="outside right upper")
 
 

@@ -7,15 +7,17 @@ import numpy as np
 
 from kappastar import theory
 from kappastar.experiments.instances import require_room
-from kappastar.experiments.plotting import band
-from kappastar.experiments.study import Row, Study, Table
+from kappastar.experiments.plotting import band, explain_bands
+from kappastar.experiments.study import Measurement, Measurements, Study
 from kappastar.report.style import GREY
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def measure(*, rng: np.random.Generator, size: int, spread: float, target: float) -> Iterator[Row]:
+def measure(
+    *, rng: np.random.Generator, size: int, spread: float, target: float
+) -> Iterator[Measurement]:
     require_room(size**2)
     with np.errstate(over="ignore"):  # The next line refuses an overflow in plain words.
         eigenvalues = np.exp(spread * rng.laplace(size=size))
@@ -32,7 +34,7 @@ def measure(*, rng: np.random.Generator, size: int, spread: float, target: float
         }
 
 
-def summarise(table: Table) -> dict[str, Any]:
+def summarise(table: Measurements) -> dict[str, Any]:
     runs = [rows for _, rows in table.groups("seed")]
     return {
         "largest rise in width from one rank to the next": max(
@@ -44,9 +46,10 @@ def summarise(table: Table) -> dict[str, Any]:
     }
 
 
-def draw(figure: "Figure", table: Table) -> None:
+def draw(figure: "Figure", table: Measurements) -> None:
     left, right = figure.subplots(1, 2, sharex=True)
-    band(left, table, "rank", "width", label="median and range over the seeds")
+    band(left, table, "rank", "width", color="black", label="least width")
+    explain_bands(left)
     left.axhline(np.log(table["target"][0]), color=GREY, linestyle="--", label="log of the target")
     left.set(title="Reachable width", xlabel="rank", ylabel="log κ")
     for seed, rows in table.groups("seed"):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.optimize import brentq
 
-from kappastar.experiments.study import Row, Study, Table
+from kappastar.experiments.study import Measurement, Measurements, Study
 from kappastar.linalg.arrays import Array
 from kappastar.manifolds import Hyperbolic
 from kappastar.report.style import BLUE, GREY, VERMILION
@@ -36,12 +36,12 @@ def gauge(x: Array) -> float:
     )
 
 
-def _row(curve: str, time: float, x: Array, **more: float) -> Row:
+def _row(curve: str, time: float, x: Array, **more: float) -> Measurement:
     across, height = _PLANE.to_half_space(x)
     return {"curve": curve, "time": time, "across": across, "height": height, **more}
 
 
-def measure(*, points: int) -> Iterator[Row]:
+def measure(*, points: int) -> Iterator[Measurement]:
     ends = [_PLANE.from_half_space(point) for point in _BOUNDARY_PAIR]
     shrunken = [_scaled(_SHRINK, x) for x in ends]
     start, end = (_PLANE.from_half_space(point) for point in _GAUGE_PAIR)
@@ -55,18 +55,18 @@ def measure(*, points: int) -> Iterator[Row]:
         yield _row("gauge", time, x, gauge=gauge(x))
 
 
-def _middle(table: Table, curve: str, column: str) -> float:
+def _middle(table: Measurements, curve: str, column: str) -> float:
     values = table.where(curve=curve)[column]
     return float(values[len(values) // 2])
 
 
-def _above_chord(table: Table) -> tuple[Array, Array]:
+def _above_chord(table: Measurements) -> tuple[Array, Array]:
     rows = table.where(curve="gauge")
     time, values = rows["time"], rows["gauge"]
     return time, values - ((1 - time) * values[0] + time * values[-1])
 
 
-def summarise(table: Table) -> dict[str, Any]:
+def summarise(table: Measurements) -> dict[str, Any]:
     excess = _above_chord(table)[1]
     return {
         "height of the midpoint of two points of 0.9K": _middle(table, "chord", "height"),
@@ -76,7 +76,7 @@ def summarise(table: Table) -> dict[str, Any]:
     }
 
 
-def draw(figure: "Figure", table: Table) -> None:
+def draw(figure: "Figure", table: Measurements) -> None:
     left, right = figure.subplots(1, 2)
     edge, small, chord = (table.where(curve=c) for c in ("boundary", "shrunken boundary", "chord"))
     floor = small["height"].min()

@@ -8,8 +8,8 @@ import numpy as np
 
 from kappastar import online
 from kappastar.errors import InputError
-from kappastar.experiments.plotting import band, plain_ticks
-from kappastar.experiments.study import Row, Study, Table
+from kappastar.experiments.plotting import band, explain_bands, plain_ticks
+from kappastar.experiments.study import Measurement, Measurements, Study
 from kappastar.linalg.arrays import Array
 from kappastar.manifolds import Hyperbolic
 
@@ -65,7 +65,7 @@ def _learner(guarantee: str, domain: online.Domain, horizon: int, reach: float, 
 
 def measure(
     *, space: str, guarantee: str, horizon: int, anchors: int, rng: np.random.Generator
-) -> Iterator[Row]:
+) -> Iterator[Measurement]:
     """Each round's loss is the distance, or half its square, to one of a few anchors at random."""
     domain = _domain(space, guarantee)
     points = _anchors(domain, anchors, rng)
@@ -88,7 +88,7 @@ def measure(
     }
 
 
-def slope(table: Table, column: str) -> float:
+def slope(table: Measurements, column: str) -> float:
     """The power of the horizon that fits the means over the seeds."""
     points = np.array([(T, rows[column].mean()) for T, rows in table.groups("horizon")])
     if len(points) < 2 or points.min() <= 0:
@@ -97,7 +97,7 @@ def slope(table: Table, column: str) -> float:
     return float(np.polyfit(horizons, means, 1)[0])
 
 
-def summarise(table: Table) -> dict[str, Any]:
+def summarise(table: Measurements) -> dict[str, Any]:
     summary: dict[str, Any] = {}
     for space, in_space in table.groups("space"):
         for guarantee, rows in in_space.groups("guarantee"):
@@ -113,7 +113,7 @@ def summarise(table: Table) -> dict[str, Any]:
     return summary
 
 
-def draw(figure: "Figure", table: Table) -> None:
+def draw(figure: "Figure", table: Measurements) -> None:
     spaces = list(table.groups("space"))
     figure.set_size_inches(11, 3.6 * len(spaces) + 0.4)
     for panels, (space, in_space) in zip(
@@ -128,6 +128,7 @@ def draw(figure: "Figure", table: Table) -> None:
             plain_ticks(axes.xaxis)
             plain_ticks(axes.yaxis)
             axes.set_title(_SPACES[space])
+            explain_bands(axes)
             axes.legend(title="fitted slope", loc="center left", bbox_to_anchor=(1, 0.5))
 
 

@@ -5,14 +5,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kappastar.errors import require
-from kappastar.experiments.study import Table
+from kappastar.experiments.study import Measurements
+from kappastar.report.style import GREY
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.axis import Axis
 
+_SHADE = 0.18
 
-def band(axes: "Axes", table: Table, x: str, y: str, **style: Any) -> None:
+
+def band(axes: "Axes", table: Measurements, x: str, y: str, **style: Any) -> None:
     """Draw the median of y over the seeds against x, and shade its range.
 
     An x at which some y is infinite or missing is left out.
@@ -24,7 +27,13 @@ def band(axes: "Axes", table: Table, x: str, y: str, **style: Any) -> None:
     )
     positions, lowest, middle, highest = np.reshape(points, (-1, 4)).T
     (line,) = axes.plot(positions, middle, **{"marker": "o", "markersize": 3, **style})
-    axes.fill_between(positions, lowest, highest, color=line.get_color(), alpha=0.18, linewidth=0)
+    axes.fill_between(positions, lowest, highest, color=line.get_color(), alpha=_SHADE, linewidth=0)
+
+
+def explain_bands(axes: "Axes") -> None:
+    """Give the shading an entry in the legend that is made next."""
+    label = "range over the seeds,\nabout their median"
+    axes.fill_between([], [], color=GREY, alpha=_SHADE, linewidth=0, label=label)
 
 
 def plain_ticks(axis: "Axis") -> None:

@@ -4,7 +4,7 @@ import csv
 import os
 import platform
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import BrokenExecutor, Executor
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
@@ -14,16 +14,18 @@ from typing import Any
 
 import numpy as np
 
+from kappastar.comparison.executors import describe_failure
 from kappastar.errors import InputError, require
 from kappastar.experiments.configuration import load_configuration
 from kappastar.experiments.registry import STUDIES
-from kappastar.experiments.study import Row, Study, Table
+from kappastar.experiments.study import Measurement, Measurements, Study
 from kappastar.io.output import atomic_path, check_writable
 from kappastar.report.style import save_figure, styled_figure
 from kappastar.results.json import strict_json
 from kappastar.results.spelling import legible
 
 _FORMAT_VERSION = 1
+_PLOT_FORMATS = ("png", "svg", "pdf")
 _FIGURE_INCHES = (10.0, 4.2)
 
 
@@ -34,7 +36,7 @@ class Outcome:
 
     name: str
     title: str
-    table: Table
+    table: Measurements
     summary: Mapping[str, Any]
     files: tuple[Path, ...]
 
@@ -56,23 +58,25 @@ def reproduce(
     config: str | os.PathLike[str] | None = None,
     executor: Executor | None = None,
     plots: bool = True,
+    plot_format: str = "png",
     progress: Callable[[str, int, int], None] | None = None,
 ) -> list[Outcome]:
     """Run the named studies, or all, and write NAME.csv, NAME.png and NAME.json into `out`.
 
     `config` is a TOML file whose settings replace the shipped ones. The tasks run on `executor`,
     or in this process; the results are the same. `progress` is told the study's name, the tasks
-    done and the tasks in all.
+    done and the tasks in all. `plot_format` may also be "svg" or "pdf".
     """
     studies = select(names)
     configuration = load_configuration(config)
-    folder = prepare(out, studies, plots=plots)
+    drawn = plot_format if plots else None
+    folder = prepare(out, studies, drawn)
     outcomes = []
     for study in studies:
         settings = configuration[study.name]
         seeds = configuration["seeds"] if study.random else []
         table = _sweep(study, settings, seeds, executor, progress)
-        outcomes.append(_write(study, table, folder, {"seeds": seeds, "settings": settings}, plots))
+        outcomes.append(_write(study, table, folder, {"seeds": seeds, "settings": settings}, drawn))
     return outcomes
 
 
@@ -84,9 +88,11 @@ def select(names: str | Sequence[str] | None) -> list[Study]:
     return [STUDIES[name] for name in dict.fromkeys(wanted)]
 
 
-def prepare(out: str | os.PathLike[str], studies: Sequence[Study], *, plots: bool) -> Path:
+def prepare(out: str | os.PathLike[str], studies: Sequence[Study], plot_format: str | None) -> Path:
     """Make the folder, and fail now for what would otherwise fail after the work is done."""
-    if plots:
+    if plot_format is not None:
+        if plot_format not in _PLOT_FORMATS:
+            raise InputError(f"plots are drawn as {', '.join(_PLOT_FORMATS)}, not {plot_format!r}")
         require("matplotlib.figure", "plot")
     folder = Path(out)
     try:
@@ -96,13 +102,13 @@ def prepare(out: str | os.PathLike[str], studies: Sequence[Study], *, plots: boo
             f"cannot make the folder {folder}: {error.strerror}. Choose another place"
         ) from None
     for study in studies:
-        for path in _files(study, folder, plots):
+        for path in _files(study, folder, plot_format):
             check_writable(path)
     return folder
 
 
-def _files(study: Study, folder: Path, plots: bool) -> tuple[Path, ...]:
-    return tuple(folder / f"{study.name}.{kind}" for kind in ("csv", "json", "png")[: 2 + plots])
+def _files(study: Study, folder: Path, plot_format: str | None) -> tuple[Path, ...]:
+    return tuple(folder / f"{study.name}.{kind}" for kind in ("csv", "json", plot_format) if kind)
 
 
 def _sweep(
@@ -111,11 +117,11 @@ def _sweep(
     seeds: Sequence[int],
     executor: Executor | None,
     progress: Callable[[str, int, int], None] | None,
-) -> Table:
+) -> Measurements:
     axes = {name: settings[name] for name in study.sweep} | ({"seed": seeds} if seeds else {})
     tasks = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
     run = partial(_run_task, study.measure, settings)
-    results: Iterator[list[Row]] = executor.map(run, tasks) if executor else map(run, tasks)
+    results: Iterator[list[Measurement]] = executor.map(run, tasks) if executor else map(run, tasks)
     rows = []
     try:
         for done, result in enumerate(results, start=1):
@@ -124,10 +130,14 @@ def _sweep(
                 progress(study.name, done, len(tasks))
     except InputError as error:
         raise InputError(f"the settings of {study.name} do not work: {error}") from None
-    return Table(rows)
+    except BrokenExecutor as error:
+        raise InputError(f"{study.name} was not finished: {describe_failure(error)}") from error
+    return Measurements(rows)
 
 
-def _run_task(measure: Callable[..., Any], settings: Mapping[str, Any], task: Row) -> list[Row]:
+def _run_task(
+    measure: Callable[..., Any], settings: Mapping[str, Any], task: Measurement
+) -> list[Measurement]:
     arguments = {**settings, **task}
     if "seed" in task:
         # Tasks with one seed share their random numbers, so that a curve follows one instance.
@@ -135,14 +145,16 @@ def _run_task(measure: Callable[..., Any], settings: Mapping[str, Any], task: Ro
     return [{**task, **_plain(row)} for row in measure(**arguments)]
 
 
-def _plain(row: Row) -> dict[str, Any]:
+def _plain(row: Measurement) -> dict[str, Any]:
     return {
         key: value.item() if isinstance(value, np.generic) else value for key, value in row.items()
     }
 
 
-def _write(study: Study, table: Table, folder: Path, inputs: Row, plots: bool) -> Outcome:
-    files = _files(study, folder, plots)
+def _write(
+    study: Study, table: Measurements, folder: Path, inputs: Measurement, plot_format: str | None
+) -> Outcome:
+    files = _files(study, folder, plot_format)
     with atomic_path(files[0]) as path, path.open("w", encoding="utf-8", newline="") as stream:
         writer = csv.DictWriter(stream, list({key: None for row in table.rows for key in row}))
         writer.writeheader()
@@ -153,11 +165,11 @@ def _write(study: Study, table: Table, folder: Path, inputs: Row, plots: bool) -
         "study": study.name,
         **inputs,
         "summary": summary,
-        "versions": _versions(plots),
+        "versions": _versions(plot_format is not None),
     }
     with atomic_path(files[1]) as path:
         path.write_text(strict_json(record, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
-    if plots:
+    if plot_format:
         with styled_figure(size=_FIGURE_INCHES) as (figure, _):
             figure.clear()  # A study lays out its own panels.
             figure.suptitle(study.title)

@@ -9,9 +9,10 @@ import numpy as np
 from kappastar import theory
 from kappastar.experiments.block_phases import sandwich_violation
 from kappastar.experiments.instances import coupled_blocks, coupled_pair, require_room
-from kappastar.experiments.study import Row, Study, Table
+from kappastar.experiments.study import Measurement, Measurements, Study
 from kappastar.families import Blocks
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
+from kappastar.report.style import GREY
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -28,7 +29,7 @@ def measure(
     grid_step: float,
     size: int,
     condition: float,
-) -> Iterator[Row]:
+) -> Iterator[Measurement]:
     H = coupled_pair(anisotropy, coupling * rng.uniform(0.5, 1))
     for target in targets:
         formula = theory.diagonal_distance_2x2(H, target)
@@ -69,14 +70,14 @@ def _grid_distance(H: Array, target: float, step: float) -> float:
     return float(np.abs(feasible).min(initial=math.inf)) / math.sqrt(2)
 
 
-def summarise(table: Table) -> dict[str, Any]:
+def summarise(table: Measurements) -> dict[str, Any]:
     errors = {
         f"largest error, {check}": rows["error"].max() for check, rows in table.groups("check")
     }
     return {"finite 2 × 2 distances": np.isfinite(table["formula"]).sum(), **errors}
 
 
-def draw(figure: "Figure", table: Table) -> None:
+def draw(figure: "Figure", table: Measurements) -> None:
     left, right = figure.subplots(1, 2)
     for seed, rows in table.where(check=_FORMULA).groups("seed"):
         (line,) = left.plot(rows["target"], rows["formula"], linewidth=1, label=f"seed {seed}")
@@ -85,11 +86,17 @@ def draw(figure: "Figure", table: Table) -> None:
     left.legend()
     checks = dict(table.groups("check"))
     for place, rows in enumerate(checks.values()):
-        errors = rows["error"][rows["error"] < math.inf]
-        right.semilogx(errors.clip(UNIT_ROUNDOFF), np.full(len(errors), place), "o", alpha=0.5)
+        # Where the formula and the grid are both infinite, they agree but measure no error.
+        errors = rows["error"][np.isfinite(rows["error"]) & ~np.isinf(rows["formula"])]
+        right.semilogx(
+            errors.clip(UNIT_ROUNDOFF), np.full(len(errors), place), "o", color=GREY, alpha=0.5
+        )
     right.set_yticks(range(len(checks)), list(checks))
+    unreachable = len(table.where(formula=math.inf, grid=math.inf))
     right.set(
-        title="Errors", xlabel="error (zero is drawn at 1e-16)", ylim=(-0.5, len(checks) - 0.5)
+        title=f"Errors, without {unreachable} targets that both call unreachable",
+        xlabel="error (zero is drawn at 1e-16)",
+        ylim=(-0.5, len(checks) - 0.5),
     )
 
 

@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Row: TypeAlias = Mapping[str, Any]
+Measurement: TypeAlias = Mapping[str, Any]
 """Numbers, truth values and short labels, by column. None stands for "not computed"."""
 
 
 @dataclass(frozen=True)
-class Table:
-    rows: list[Row]
+class Measurements:
+    rows: list[Measurement]
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -29,10 +29,10 @@ class Table:
         values = (row.get(column) for row in self.rows)
         return np.array([np.nan if value is None else value for value in values])
 
-    def where(self, **wanted: Any) -> "Table":
-        return Table([row for row in self.rows if wanted.items() <= row.items()])
+    def where(self, **wanted: Any) -> "Measurements":
+        return Measurements([row for row in self.rows if wanted.items() <= row.items()])
 
-    def groups(self, column: str) -> Iterator[tuple[Any, "Table"]]:
+    def groups(self, column: str) -> Iterator[tuple[Any, "Measurements"]]:
         """Each value of the column, in order of first appearance, with its rows."""
         for value in dict.fromkeys(row[column] for row in self.rows):
             yield value, self.where(**{column: value})
@@ -44,13 +44,13 @@ class Study:
     title: str
     sweep: tuple[str, ...]
     """The settings whose lists are crossed. Each combination, with each seed, is one task."""
-    measure: Callable[..., Iterable[Row]]
+    measure: Callable[..., Iterable[Measurement]]
     """One task: a module-level function that takes every setting, and `rng`, by keyword.
 
     It gets single values for the swept settings. Those and the seed are added to its rows.
     """
-    summarise: Callable[[Table], Mapping[str, Any]]
+    summarise: Callable[[Measurements], Mapping[str, Any]]
     """A few headline figures, by a label that is fit to print."""
-    draw: Callable[["Figure", Table], None]
+    draw: Callable[["Figure", Measurements], None]
     random: bool = True
     """Whether `measure` takes `rng`. If not, it runs once and not for each seed."""
