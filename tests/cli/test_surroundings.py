@@ -16,7 +16,7 @@ from kappastar.results.spelling import spelt_out
 
 @pytest.fixture
 def years(kappastar, rng):
-    X = rng.standard_normal((30, 3))
+    X = rng.standard_normal((60, 3))
     np.savetxt("X.csv", X, delimiter=",", header="2019,2020,2021", comments="")
     return X
 
@@ -35,9 +35,10 @@ def test_every_command_says_what_it_read_and_takes_the_flags(kappastar, years, l
     doubtful, settled = kappastar(f"{line} --json"), kappastar(f"{line} --json --header")
     remark, shape = doubtful.err.splitlines()
     assert remark.startswith("note: X.csv: its first row, line 1 (2019, 2020, 2021)")
-    assert shape.startswith("Read X.csv: 31 × 3")
-    assert settled.err.startswith("Read X.csv: 30 × 3")
+    assert shape.startswith("Read X.csv as 61 × 3")
+    assert settled.err.startswith("Read X.csv as 60 × 3")
     assert doubtful.json != settled.json
+    assert kappastar(f"{line} --header").out.endswith(settled.err)
 
 
 def test_a_proof_is_for_the_table_as_it_was_read(kappastar, years):
@@ -52,7 +53,7 @@ def test_a_collection_brings_its_workers_remarks_home(years):
         with pytest.warns(UserWarning, match="X.csv: its first row"):
             ks.compare_files("X.csv", "scalar", gram=True, executor=pool)
         (outcome,) = ks.compare_files("X.csv", "scalar", gram=True, header=True, executor=pool)
-    assert (outcome.shape, outcome.doubts) == ((30, 3), ())
+    assert (outcome.shape, outcome.doubts) == ((60, 3), ())
 
 
 def test_sigterm_is_ctrl_c(kappastar, monkeypatch):

@@ -23,7 +23,7 @@ def breaks(old, new):
     for position, (name, kind, default) in enumerate(old):
         if name not in now:
             yield f"{name} is gone"
-        elif kind != "KEYWORD_ONLY" and now[name][:2] != (position, kind):
+        elif kind not in ("KEYWORD_ONLY", "VAR_KEYWORD") and now[name][:2] != (position, kind):
             yield f"{name} has moved"
         elif default not in ("required", now[name][2]):
             yield f"{name} has another default"

@@ -9,8 +9,8 @@ from typer import Option
 
 import kappastar as ks
 from kappastar.cli import options
-from kappastar.cli.inputs import matrix_in
 from kappastar.cli.outputs import Delivery
+from kappastar.cli.terminal import show_shape
 
 
 def best(
@@ -44,7 +44,9 @@ def best(
 
     Prints a bracket for K*, the least condition number that a metric of the family can reach.
     """
-    H = matrix_in(file, key=key, gram=gram, header=header, index=index)
+    from kappastar.io import read_matrix
+
+    H = read_matrix(file, key=key, gram=gram, header=header, index=index)
     earlier = None if start is None else _read_start(start)
     delivery = Delivery(out, metric, as_json)
     delivery.check(family, H.shape[1], inputs=[file])
@@ -52,6 +54,7 @@ def best(
     solve = partial(solve, start=earlier, prove=not no_proof)
     solve = partial(solve, nullspace=options.null_space(nullspace))
     delivery.run(family, partial(solve, tol=tol, time_limit=time_limit, seed=seed))
+    show_shape(file, H.shape, as_json)
 
 
 def _read_start(path: Path) -> Any:

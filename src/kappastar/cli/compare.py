@@ -10,10 +10,9 @@ import kappastar as ks
 from kappastar.cli import BAD_INPUT, options
 from kappastar.cli.comparing import loading_code, run_and_show, save_report
 from kappastar.cli.draws import compare_draw_files
-from kappastar.cli.inputs import matrix_in, note_shape
 from kappastar.cli.outputs import check_outputs
 from kappastar.cli.progress import status_line
-from kappastar.cli.terminal import note, print_json, say
+from kappastar.cli.terminal import note, print_json, say, show_shape
 from kappastar.errors import InputError
 
 DEFAULT_RTOL, DEFAULT_CAP = 1e-8, 10_000
@@ -132,14 +131,14 @@ def _compare_one(
     report: Path | None,
     as_json: bool,
 ) -> None:
-    from kappastar.io import gallery, read_metric, read_vector
+    from kappastar.io import gallery, read_matrix, read_metric, read_vector
 
     if file is None:
         _refuse(reading, "says how to read a file; give the FILE too")
         H, name, loading = gallery.example(), "the built-in example", "ks.io.gallery.example()"
     else:
         reading = reading | {"gram": settings["gram"]}
-        H, name = matrix_in(file, **reading), file.name
+        H, name = read_matrix(file, **reading), file.name
         loading = loading_code("read_matrix", str(file), reading)
     distinct = len({path.name for path in candidates}) == len(candidates)
     metrics = {path.name if distinct else str(path): read_metric(path) for path in candidates}
@@ -147,6 +146,8 @@ def _compare_one(
     result = run_and_show(
         partial(ks.compare, H, candidates=metrics, rhs=vector, name=name, **settings), as_json
     )
+    if file is not None:
+        show_shape(file, H.shape, as_json)
     save_report(result, report, loading)
 
 
@@ -174,7 +175,7 @@ def _compare_files(
                 done.append(outcome)
                 update(f"{len(done)} of {len(files)} files done")
                 if outcome.shape and not outcome.resumed:
-                    note_shape(outcome.file, outcome.shape)
+                    show_shape(outcome.file, outcome.shape, as_json)
                 if outcome.error:
                     note(f"error: {outcome}")
                 elif not as_json and not outcome.resumed:

@@ -6,8 +6,7 @@ from typing import Any
 
 import kappastar as ks
 from kappastar.cli.comparing import loading_code, run_and_show, save_report
-from kappastar.cli.inputs import note_shape
-from kappastar.cli.terminal import note
+from kappastar.cli.terminal import note, show_shape
 
 
 def compare_draw_files(
@@ -21,9 +20,9 @@ def compare_draw_files(
     from kappastar.io import read_draws
 
     draws = read_draws(files, **reading)
-    source = files[0] if len(files) == 1 else f"{len(files)} files"
-    note_shape(source, draws.values.shape, "draws × parameters")
     result = run_and_show(partial(ks.compare_draws, draws, **search), as_json)
+    source = files[0] if len(files) == 1 else f"{len(files)} files"
+    show_shape(source, draws.values.shape, as_json, "draws × parameters")
     if out:
         result.save_inv_metric(out)
         note(

@@ -8,8 +8,8 @@ from typer import Option
 
 import kappastar as ks
 from kappastar.cli import options
-from kappastar.cli.inputs import matrix_in
 from kappastar.cli.outputs import Delivery
+from kappastar.cli.terminal import show_shape
 
 
 def reach(
@@ -42,9 +42,9 @@ def reach(
     Prints the verdict and, for a reachable target, a bracket for the distance from the start to
     the nearest metric of the family that reaches it. --metric saves that metric.
     """
-    from kappastar.io import read_metric
+    from kappastar.io import read_matrix, read_metric
 
-    H = matrix_in(file, key=key, gram=gram, header=header, index=index)
+    H = read_matrix(file, key=key, gram=gram, header=header, index=index)
     G = None if start is None else read_metric(start)
     delivery = Delivery(out, metric, as_json)
     delivery.check(family, H.shape[1], inputs=[file, start])
@@ -53,3 +53,4 @@ def reach(
     delivery.run(
         family, partial(solve, tol=tol, time_limit=time_limit, seed=seed, prove=not no_proof)
     )
+    show_shape(file, H.shape, as_json)

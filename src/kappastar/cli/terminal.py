@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -22,6 +22,14 @@ def show(result: Result, *, as_json: bool) -> None:
         print_json(result.to_dict())
     else:
         say(str(result))
+
+
+def show_shape(source: object, shape: Sequence[int], as_json: bool, axes: str = "") -> None:
+    """End an answer with the shape that was read, in which a label taken for data would show."""
+    from kappastar.io.limits import describe_shape
+
+    line = f"Read {source} as {describe_shape(shape)}{axes and f' ({axes})'}."
+    (note if as_json else say)(plain(line))
 
 
 def say(text: str) -> None:

@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from kappastar.cli.inputs import note_shape
 from kappastar.cli.options import Gram, Header, Index, Json, Shift, Triangle
 from kappastar.cli.outputs import check_outputs
 from kappastar.cli.progress import status_line
-from kappastar.cli.terminal import note, show
+from kappastar.cli.terminal import note, show, show_shape
 from kappastar.errors import InputError, Interrupted
 
 if TYPE_CHECKING:
@@ -91,7 +90,6 @@ def track(
         raise InputError(f"{out} would become part of the stream. Save it outside {stream}")
     form = {"gram": gram, "triangle": triangle, "covariances": covariances}
     items = items_in(stream, header, index, loss=loss, **form)
-    note_shape(stream, (len(items), *items[0].shape), "rounds first")
     with _report_if_interrupted(out, as_json), ExitStack() as stack:
         save = stack.enter_context(stack_writer(out)) if out else None
         status = stack.enter_context(status_line("tracking"))
@@ -111,6 +109,7 @@ def track(
             progress=status,
         )
     show(report, as_json=as_json)
+    show_shape(stream, (len(items), *items[0].shape), as_json, "rounds first")
 
 
 def _dense(metric: "Metric") -> "Array":

@@ -7,9 +7,8 @@ from typer import Argument, Option
 
 import kappastar as ks
 from kappastar.cli import options
-from kappastar.cli.inputs import matrix_in
 from kappastar.cli.progress import status_line
-from kappastar.cli.terminal import show
+from kappastar.cli.terminal import show, show_shape
 
 
 def verify(
@@ -34,6 +33,8 @@ def verify(
     Give the original file: any --gram, --shift and --triangle that the certificate records are
     applied again. The exit status is 1 if a claim is not proved.
     """
+    from kappastar.io import read_matrix
+
     certificate = ks.load_certificate(proof)
     demands = {"gram": gram or None, "shift": shift, "triangle": triangle or None}
     for name, demanded in demands.items():
@@ -44,6 +45,7 @@ def verify(
                 f"Drop --{name} to check what it does claim."
             )
     with status_line("verifying"):
-        H = matrix_in(file, key=key, gram=certificate.gram, header=header, index=index)
+        H = read_matrix(file, key=key, gram=certificate.gram, header=header, index=index)
         verified = ks.verify(H, certificate)
     show(verified, as_json=as_json)
+    show_shape(file, H.shape, as_json)
