@@ -226,6 +226,14 @@ def test_bad_matrices_are_named(ask, given, message):
         ask(given)
 
 
+@pytest.mark.parametrize("spec", ["diagonal", "kron:15x20"])
+def test_an_operator_that_proves_indefinite_later_is_named(spec):
+    good, bad = near_each_other(2, 300)
+    bad -= 1.01 * np.linalg.eigvalsh(bad)[0] * np.eye(300)
+    with pytest.raises(ks.InputError, match=r"H\[1\]: .* not positive definite"):
+        ks.best([good, aslinearoperator(bad)], spec)
+
+
 @pytest.mark.parametrize("spec", ["lowrank:1", "diagonal+lowrank:1", "sparse:1", "cholesky"])
 def test_other_families_are_refused(spec):
     with pytest.raises(ks.InputError, match="several matrices cannot share"):

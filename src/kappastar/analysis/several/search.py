@@ -11,29 +11,29 @@ from kappastar.analysis.search import Limits, Search, Stop
 from kappastar.certificates.prover import LowerEnd, UpperEnd, proof_cost, prove_upper
 from kappastar.certificates.several import prove_joint_cut
 from kappastar.certificates.witnesses import Cut
+from kappastar.errors import InputError
 from kappastar.families import ExpFamily, FamilyMetric, Metric
 from kappastar.linalg.budget import Budget, OutOfTime
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.linalg.memory import memory_limit
 from kappastar.linalg.several import Named, blaming
-from kappastar.solvers.dense.newton import step_cost
-from kappastar.solvers.dense.threshold import hand_over_work
 from kappastar.solvers.iterate import Iterate, Start
 from kappastar.solvers.kronecker import from_products
 from kappastar.solvers.several.lifted import Lifted
-from kappastar.solvers.several.thin import thin_rounds
+from kappastar.solvers.several.thin import is_newton_due, thin_rounds
 from kappastar.solvers.several.working_set import working_set
 from kappastar.solvers.tasks import on_numpy_threads
 
 # Up to this size Newton steps come first.
 _SMALL_SIZE = 100
+# Wider blocks need so many columns that the multipliers are no longer thin.
+_WIDEST_THIN = 16
 # Newton steps hold about this many d × d arrays for each matrix.
 _ARRAYS_EACH = 32
 # Each matrix's κ is measured to this share of `tol`. Without a proof, that gets this share of the
 # time limit more.
 _ERROR_SHARE, _GRACE = 0.1, 0.4
-# With time for fewer Newton steps than this, first-order steps make better use of it.
-_USEFUL_STEPS = 4
+_STAGE = "shared metric"
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,7 @@ class SeveralSearch(Search):
     def __init__(self, given: Named, family: ExpFamily, limits: Limits) -> None:
         self.matrices: Sequence[SPDMatrix] = given.matrices
         self.names, self.lifted = given.names, Lifted(given, family)
+        self._asked = limits.tol, limits.seed, limits.budget
         self._is_single = len(self.matrices) == 1
         super().__init__(self.matrices[0], family, limits)
 
@@ -60,42 +61,60 @@ class SeveralSearch(Search):
         return self.run(self._stages(start))
 
     def _stages(self, start: Start | None) -> Iterator[Stage]:
-        limits = self.limits
-        self._prepare(limits.budget)
+        lifted, asked, budget = self.lifted, self._asked, self.limits.budget
+        self._prepare(budget)
         if self._is_single:
-            asked = limits.tol, limits.seed, limits.budget
             yield from route(self.matrix, self.family, *asked, start, self.latest)
-        else:
+            return
+        rng = np.random.default_rng(self.limits.seed)
+        first = lifted.mean_baseline(rng, budget) if start is None else start.metric
+        assert isinstance(first, FamilyMetric)
+        start = Start(lifted.levelled(first, rng, budget), start.witness if start else None)
+        if self._can_use_dense():
             # As one stage, since a proof at the hand-over would be thrown away.
-            yield Stage("shared metric", self._iterates(start))
+            yield Stage(_STAGE, self._ending_in_newton_steps(start))
+            return
+        if lifted.shared.is_linear and lifted.shared.widest_block <= _WIDEST_THIN:
+            rounds = thin_rounds(lifted, *asked, start, before_newton=False)
+            yield Stage(_STAGE, on_numpy_threads(rounds))
+            start = self._handed_over()
+        yield Stage(_STAGE, self._from_products(start))
 
     def _prepare(self, budget: Budget) -> None:
         for name, matrix in zip(self.names, self.matrices, strict=True):
             with blaming(name):
                 matrix.prepare(budget)
 
-    def _iterates(self, start: Start | None) -> Iterator[Iterate]:
-        lifted, budget = self.lifted, self.limits.budget
-        asked, rng = (
-            (self.limits.tol, self.limits.seed, budget),
-            np.random.default_rng(self.limits.seed),
-        )
-        first = lifted.mean_baseline(rng, budget) if start is None else start.metric
-        assert isinstance(first, FamilyMetric)
-        start = Start(lifted.levelled(first, rng, budget), start.witness if start else None)
-        dense = self._can_use_dense()
-        if dense and (self.family.size <= _SMALL_SIZE or any(m.is_operator for m in self.matrices)):
+    def _ending_in_newton_steps(self, start: Start) -> Iterator[Iterate]:
+        lifted, asked, (tol, _, budget) = self.lifted, self._asked, self._asked
+        if self.family.size <= _SMALL_SIZE or any(matrix.is_operator for matrix in self.matrices):
             yield from working_set(lifted, self._entries(), *asked, start)
             if self.iterations:
                 return
-        if dense and lifted.shared.is_linear:
-            yield from on_numpy_threads(thin_rounds(lifted, *asked, start))
+        if lifted.shared.is_linear:
+            yield from on_numpy_threads(thin_rounds(lifted, *asked, start, before_newton=True))
         else:
-            iterates = on_numpy_threads(from_products(lifted.matrix, lifted.family, *asked, start))
-            yield from self._while_cheaper(iterates) if dense else iterates
-        if dense:
-            start = Start(self.latest().metric, self.latest().witness(), self.latest().width)
-            yield from working_set(lifted, self._entries(), *asked, start)
+            began = budget.work
+            for iterate in self._from_products(start):
+                yield iterate
+                if is_newton_due(lifted, len(self.matrices), iterate, tol, began, budget):
+                    break
+        yield from working_set(lifted, self._entries(), *asked, self._handed_over())
+
+    def _from_products(self, start: Start) -> Iterator[Iterate]:
+        lifted = self.lifted
+        try:
+            yield from on_numpy_threads(
+                from_products(lifted.matrix, lifted.family, *self._asked, start)
+            )
+        except InputError:
+            # That solver sees one matrix. Measured apart, the one at fault is named.
+            self._estimates(lifted.shared_part(start.metric), self.limits.budget)
+            raise
+
+    def _handed_over(self) -> Start:
+        latest = self.latest()
+        return Start(latest.metric, latest.witness(), latest.width)
 
     def _can_use_dense(self) -> bool:
         family, limits = self.lifted.shared, self.limits
@@ -108,15 +127,6 @@ class SeveralSearch(Search):
             with blaming(name):
                 entries.append(with_entries(matrix))
         return entries
-
-    def _while_cheaper(self, iterates: Iterator[Iterate]) -> Iterator[Iterate]:
-        budget, family, count = self.limits.budget, self.lifted.shared, len(self.matrices)
-        began, step = budget.work, step_cost(family, count)
-        for iterate in iterates:
-            yield iterate
-            due = hand_over_work(family, self.latest().width, self.limits.tol) / step_cost(family)
-            if budget.work - began > due * step and budget.affords(_USEFUL_STEPS * step):
-                return
 
     def _shared(self, metric: Metric) -> Metric:
         return metric if self._is_single else self.lifted.shared_part(metric)
