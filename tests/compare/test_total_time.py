@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.sparse as sp
 from scipy.sparse.linalg import cg, splu
 from support import kappa
@@ -142,3 +143,35 @@ def test_the_flags_reach_the_advice(capsys):
     assert "7 solves (--solves), in at most 200 numbers" in words
     assert "Use Jacobi" in words
     assert main(["compare", "--storage", "0"]) == 2
+
+
+@pytest.fixture
+def laplacian():
+    """Two meshes that do not touch."""
+    H = sp.block_diag([gallery.diffusion(side, contrast=100) for side in (9, 6)], format="csr")
+    return H - sp.diags_array(H.sum(axis=1))
+
+
+@pytest.mark.parametrize("options", [{}, {"storage": 600}, {"storage": 1500, "solves": 500}])
+def test_choose_serves_a_consistent_singular_system(laplacian, rng, options):
+    b = laplacian @ rng.standard_normal(117)
+    for H, nullspace in ((laplacian, "constant"), (laplacian.toarray(), "auto")):
+        M = ks.choose(H, nullspace=nullspace, **options).aspreconditioner()
+        x, info = cg(H, b, M=M, rtol=1e-10, maxiter=30)
+        assert info == 0
+        np.testing.assert_allclose(H @ x, b, atol=1e-8 * abs(b).max())
+
+
+def test_compare_works_beside_a_null_space(laplacian):
+    result = ks.compare(laplacian, nullspace="constant", rhs=np.arange(117.0), tol=0.1)
+    assert all(row.cg.converged for row in result)
+    for name in ("diagonal", "sparse:4", "cholesky"):
+        row = result[name]
+        values = scipy.linalg.eigvalsh(laplacian.toarray(), row.metric.toarray())[2:]
+        assert row.lower <= values[-1] / values[0] <= row.upper
+        exec(recipe(result, row, None), {"H": laplacian, "b": result.system.rhs})
+    words = " ".join(str(pickle.loads(pickle.dumps(result))).split())
+    assert "inconsistent" in words
+    assert "2 null directions" in words
+    with pytest.raises(ks.InputError, match="lies in the null space"):
+        ks.compare(laplacian, nullspace="constant", rhs=np.ones(117))

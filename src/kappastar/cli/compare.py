@@ -61,6 +61,7 @@ def compare(
     gram: options.Gram = False,
     shift: options.Shift = 0.0,
     triangle: options.Triangle = False,
+    nullspace: options.NullSpace = None,
     key: options.Key = None,
     header: options.Header = None,
     index: options.Index = None,
@@ -92,7 +93,7 @@ def compare(
     files, candidates = files or [], candidates or []
     search = {"families": families, "tol": tol, "time_limit": time_limit, "seed": seed}
     problem = {"gram": gram, "shift": shift, "triangle": triangle, "max_rank": max_rank}
-    inputs = {"candidate": candidates, "rhs": rhs}
+    inputs = {"candidate": candidates, "rhs": rhs, "nullspace": nullspace}
     for_many = {"out": out, "workers": workers, "scheduler": scheduler}
     reading = {"key": key, "header": header, "index": index}
     check_outputs([report, inv_metric, out], inputs=[*files, *candidates, rhs])
@@ -111,6 +112,7 @@ def compare(
         _refuse(for_one, "is for one matrix; give one FILE, without --out or --scheduler")
         _compare_files(files, settings | reading | {"out": out}, workers, scheduler, as_json)
     else:
+        settings["nullspace"] = options.null_space(nullspace)
         _compare_one(
             files[0] if files else None, reading, candidates, rhs, settings, report, as_json
         )

@@ -18,6 +18,7 @@ from kappastar.families import Family, LowRank
 from kappastar.families.family import whole_number
 from kappastar.linalg.budget import Progress
 from kappastar.linalg.matrix import described_matrix
+from kappastar.linalg.semidefinite import with_null_space
 
 # Someone who names no family is taking a first look, and should not wait without end for it.
 FIRST_LOOK_SECONDS = 600.0
@@ -42,6 +43,7 @@ def compare(
     shift: float = 0.0,
     triangle: bool = False,
     diagonal: Any = None,
+    nullspace: Any = None,
     name: str = "H",
     progress: Callable[[Progress], None] | None = None,
 ) -> Comparison:
@@ -68,6 +70,7 @@ def compare(
     limits = Limits(tol, time_limit, seed, progress, prove)
     goal = Goal(checked_solves(solves), checked_storage(storage))
     matrix = described_matrix(H, gram=gram, shift=shift, triangle=triangle, diagonal=diagonal)
+    matrix = with_null_space(matrix, nullspace)
     if families is None:
         families = first_look(matrix, goal.storage)
     chosen = named_families(families, matrix.size)
@@ -75,6 +78,8 @@ def compare(
     if not chosen and not own:
         raise InputError("there is nothing to compare: name a family, or give a candidate")
     if max_rank is not None:
+        if matrix.null is not None:
+            raise InputError("κ against rank is for a definite matrix. Leave out --max-rank")
         max_rank = min(whole_number(max_rank, "the greatest rank"), matrix.size - 1)
         LowRank(matrix.size, max(max_rank, 1)).check_fits()
     system = checked_system(matrix, rhs, rtol, max_iterations, seed)

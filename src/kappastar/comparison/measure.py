@@ -48,6 +48,8 @@ class Bench:
     matrix: SPDMatrix
     system: LinearSystem
     limits: Limits
+    remarks: dict[str, None] = field(default_factory=dict)
+    """What the searches had to say of H, each once."""
     _baselines: dict[Family, Row] = field(default_factory=dict)
     _runs: list[tuple[CGRun, LinearOperator | None]] = field(default_factory=list)
     _has_given_notice: bool = False
@@ -63,7 +65,7 @@ class Bench:
             fit = partial(self._fitted, family)
             yield from self.metric_row(*self.timed(fit, budget), budget, family)
             return
-        placed, placing = self.timed(lambda matrix, _: family.on(matrix), budget)
+        placed, placing = self.timed(lambda matrix, _: family.on(matrix.definite), budget)
         usual = None
         if not (family.is_scalar or placed.is_exact):
             named = family if placed.baseline_family is placed else placed.baseline_family
@@ -74,12 +76,13 @@ class Bench:
             if stop.result is not None:
                 yield _best_row(family, stop.result, usual, placing)
             raise
+        self.remarks |= dict.fromkeys(found.remarks)
         yield (row := _best_row(family, found, usual, placing))
         yield (row := replace(row, cg=self._solve(family.spec, _inverse(found.metric), budget)))
 
         if family.is_scalar:
             self._baselines.setdefault(family, replace(row, name="none", role="baseline"))
-        if family.is_diagonal:
+        if family.is_diagonal and self.matrix.null is None:
             unknowns = obstruction(self.matrix, found, self.limits.seed, budget)
             yield (row := replace(row, obstruction=unknowns))
         if usual and (usual.upper or math.inf) < found.upper and not budget.expired:
@@ -136,7 +139,7 @@ class Bench:
 
         def set_up(matrix: SPDMatrix, budget: Budget) -> multigrid.Multigrid:
             budget.charge(work)
-            return multigrid.Multigrid(matrix.entries).set_up()
+            return multigrid.Multigrid(matrix.definite.entries).set_up()
 
         self.announce(f"{multigrid.NAME}, starting")
         cycle, seconds = self.timed(set_up, budget)
@@ -215,10 +218,11 @@ class Bench:
     def _bare_matrix(self) -> SPDMatrix:
         bare = replace(self.matrix)
         vars(bare)["entries"] = self.matrix.entries
+        _ = bare.definite.entries
         return bare
 
     def _fitted(self, family: Family, matrix: SPDMatrix, budget: Budget) -> Metric:
-        metric = family.on(matrix).fit(matrix, self.limits.seed, budget)
+        metric = family.on(matrix.definite).fit(matrix.definite, self.limits.seed, budget)
         if budget.expired and not family.is_exact:  # It was cut short, and is not the fit.
             raise OutOfTime
         return _ready(metric)

@@ -51,7 +51,6 @@ class Programme:
         self._is_first_look, self._budget = is_first_look, bench.limits.budget
         self._jacobi = Diagonal(bench.matrix.size)
         self.curves: dict[str, Sequence[float]] = {}
-        self.remarks: list[str] = []
         self._entrants = [self._of_family(family) for family in families]
         if is_first_look and not is_quick_to_factor(bench.matrix, goal.storage):
             self._entrants.append(_Entrant(_blank("choose", "best"), self._chosen_row))
@@ -68,6 +67,10 @@ class Programme:
         """Those that have been begun. Of two with one name, the later stands."""
         begun = (entrant.row for entrant in self._entrants if entrant.row is not None)
         return tuple({(row.name, row.role): row for row in begun}.values())
+
+    @property
+    def remarks(self) -> list[str]:
+        return list(self._bench.remarks)
 
     def run(self) -> None:
         bench, budget = self._bench, self._budget
@@ -120,7 +123,9 @@ class Programme:
         bench, goal = self._bench, self._goal
         bench.announce("choosing")
         options = goal.solves, goal.storage, bench.system.rtol, bench.limits.seed
-        choice, seconds = bench.timed(lambda H, own: chosen_within(own, H, *options), budget)
+        choice, seconds = bench.timed(
+            lambda H, own: chosen_within(own, H.definite, *options), budget
+        )
         if not (choice.metric.family.has_lower_bound or choice.metric.family.is_exact):
             yield from bench.metric_row(choice.metric, seconds, budget)
         elif all(entrant.blank.name != choice.spec for entrant in self._entrants):
@@ -132,7 +137,7 @@ class Programme:
         if self._max_rank is not None:
             self._find_curves(self._max_rank)
             rank = rank_of_gap(np.array(self.curves.get("Jacobi", [1.0])))
-        if not rank and self._is_first_look:
+        if not rank and self._is_first_look and self._bench.matrix.null is None:
             rank = self._rank_from_trial()
         family = DiagonalLowRank(self._bench.matrix.size, rank)
         is_new = all(entrant.blank.family != family for entrant in self._entrants)
@@ -176,7 +181,7 @@ class Programme:
                         bench.matrix, metric, max_rank, limits.tol, limits.seed, share
                     )
                 except InputError as error:
-                    self.remarks.append(f"κ against rank is left out: {error}.")
+                    bench.remarks[f"κ against rank is left out: {error}."] = None
                     return
                 self.curves[label] = curve.tolist()
 

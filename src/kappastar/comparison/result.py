@@ -66,6 +66,7 @@ class Comparison(NamedRows[Row]):
             "size": self.matrix.size,
             "gram": self.matrix.gram,
             "shift": self.matrix.shift,
+            "nullity": 0 if self.matrix.null is None else self.matrix.null.dimension,
             "tol": self.tol,
             "seed": self.seed,
             "rhs": self.system.rhs_origin,

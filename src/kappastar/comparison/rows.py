@@ -91,7 +91,9 @@ class Row:
 
     @property
     def lacks_lower_bound(self) -> bool:
-        return self.role == "best" and self.family is not None and not self.family.has_lower_bound
+        if self.role != "best" or self.family is None:
+            return False
+        return self.status == "upper_only" or not self.family.has_lower_bound
 
     def total(self, solves: int) -> float:
         """The seconds for set-up and so many runs of CG; infinite if there was no run."""

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy.linalg import norm
 from scipy.sparse.linalg import LinearOperator
 
 from kappastar.comparison.cg import LinearSystem
@@ -15,6 +16,8 @@ from kappastar.linalg.matrix import SPDMatrix
 
 # Rounding lets CG run far past d iterations, so the cap does not depend on d.
 DEFAULT_CAP = 10_000
+# A projection that leaves this share of a vector has left only its rounding.
+_NOTHING_LEFT = 1e-14
 _PANDAS_HEADER = ". If its first 0 is the header that pandas writes, save it with header=False"
 
 
@@ -27,12 +30,26 @@ def checked_system(
     if operator is None:
         operator = LinearOperator((matrix.size,) * 2, matrix.__matmul__, dtype=np.float64)
     if rhs is None:
-        gaussian = np.random.default_rng(seed).standard_normal(matrix.size)
-        return LinearSystem(operator, gaussian, float(rtol), cap, f"Gaussian with seed {seed}")
-    vector, origin = _checked_rhs(matrix, rhs)
-    if not vector.any():
-        raise InputError("the right-hand side is zero, so CG has nothing to do. Give another")
-    return LinearSystem(operator, vector, float(rtol), cap, origin, matrix.diagonal)
+        vector = np.random.default_rng(seed).standard_normal(matrix.size)
+        origin = f"Gaussian with seed {seed}"
+    else:
+        vector, origin = _checked_rhs(matrix, rhs)
+    length = norm(vector)
+    if matrix.null is not None:
+        vector = vector - (outside := matrix.null.projector(vector))
+        if rhs is None:
+            origin += ", less its part in the null space"
+        elif norm(outside) > rtol * length:
+            origin += (
+                f", less its part in the null space ({norm(outside) / length:.2g} of its length): "
+                "as given, the system is inconsistent, and CG would not converge"
+            )
+    if norm(vector) <= _NOTHING_LEFT * length:
+        where = "is zero" if not length else "lies in the null space"
+        raise InputError(f"the right-hand side {where}, so CG has nothing to do. Give another")
+    # Penalty rows can hide the error only behind a right-hand side that is large on them.
+    diagonal = None if rhs is None else matrix.diagonal
+    return LinearSystem(operator, vector, float(rtol), cap, origin, diagonal)
 
 
 def _checked_rhs(matrix: SPDMatrix, rhs: Any) -> tuple[Array, str]:

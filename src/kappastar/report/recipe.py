@@ -50,6 +50,9 @@ def _preconditioner(comparison: Comparison, winner: Row) -> list[str]:
         arguments += f", seed={comparison.seed}"
     if winner.role == "baseline":
         return [f"M = ks.baseline({arguments}).aspreconditioner()  # {winner.name}"]
-    if winner.made_by in ("fit", "choose"):
+    null = comparison.matrix.null
+    if null is not None:
+        arguments += f", nullspace={'null_basis' if null.origin == 'given' else repr(null.origin)}"
+    if winner.made_by == "choose" or (winner.made_by == "fit" and null is None):
         return [f"M = ks.{winner.made_by}({arguments}).aspreconditioner()"]
     return [f"M = ks.best({arguments}, tol={comparison.tol!r}).aspreconditioner()"]

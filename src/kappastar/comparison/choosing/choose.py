@@ -17,6 +17,7 @@ from kappastar.linalg.budget import Budget
 from kappastar.linalg.definiteness import check_symmetric
 from kappastar.linalg.matrix import SPDMatrix, described_matrix
 from kappastar.linalg.memory import memory_limit
+from kappastar.linalg.semidefinite import with_null_space
 
 # An option needs about this many bytes for each number that it stores, while it is being built.
 _BYTES_PER_NUMBER = 24
@@ -35,6 +36,7 @@ def choose(
     shift: float = 0.0,
     triangle: bool = False,
     diagonal: Any = None,
+    nullspace: Any = None,
 ) -> Choice:
     """The metric with which set-up and `solves` runs of CG should take the least time.
 
@@ -55,6 +57,8 @@ def choose(
     # The result holds nothing of H, so a copy would only cost time.
     options = {"gram": gram, "shift": shift, "triangle": triangle, "diagonal": diagonal}
     matrix = described_matrix(H, **options, borrow=True)
+    # A metric for H with its null space pinned down serves every consistent system.
+    matrix = with_null_space(matrix, nullspace).definite
     return chosen_within(budget, matrix, solves, room, float(rtol), seed)
 
 
