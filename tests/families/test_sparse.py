@@ -169,3 +169,14 @@ def test_bad_input(spec):
         ks.fit(aslinearoperator(diffusion(50)), spec)
     with pytest.raises(ks.InputError, match="as in"):
         ks.fit(chain, spec[:-2])
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_the_product_in_two_halves_is_the_same_on_any_threads(rng, monkeypatch, threads):
+    metric, x = ks.fit(random_sparse(rng, 301), "sparse:5"), rng.standard_normal(301)
+    monkeypatch.setattr("kappastar.families.sparse._LEAST_HALVED", 0)
+    alone = metric.solve(x)
+    monkeypatch.setattr("kappastar.linalg.rows._LEAST_SHARE", 1)
+    with threadpool_limits(threads):
+        np.testing.assert_array_equal(metric.solve(x), alone)
+    np.testing.assert_allclose(alone, metric.factors.T @ (metric.factors @ x))
