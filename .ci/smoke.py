@@ -8,6 +8,7 @@ import scipy.io
 import kappastar as ks
 from kappastar.checker.factoring import metis
 from kappastar.cli import main
+from kappastar.linalg.factor import analysed, factorise
 
 H = ks.io.gallery.example()
 scipy.io.mmwrite("H.mtx", H)
@@ -27,6 +28,11 @@ for line in (
 ):
     assert main(line.split()) == 0, line
 
-# Only a large matrix would lead to METIS: here it orders a path of three nodes.
+# Small matrices do without the compiled factorisation and METIS, so these are asked for by name.
+H = ks.io.gallery.diffusion(30)
+analysis = analysed(H, compiled=True)
+assert analysis.method == "multifrontal"
+solve = factorise(H, analysis=analysis)
+assert np.allclose(solve(H @ np.ones(H.shape[0])), 1)
 order = metis.dissect(np.array([0, 1, 3, 4]), np.array([1, 0, 2, 1]), np.ones(3))
 assert sorted(order) == [0, 1, 2]

@@ -1,12 +1,13 @@
 import csv
 import json
+from concurrent.futures import BrokenExecutor, Executor, Future
 
 import numpy as np
 import pytest
 
 from kappastar import InputError
 from kappastar.cli import main
-from kappastar.experiments import reproduce
+from kappastar.experiments import STUDIES, reproduce
 
 SMALL = """
 seeds = [3, 4]
@@ -150,3 +151,44 @@ def test_a_bad_folder_is_refused(config, capsys):
     assert main(["reproduce", "sanity"]) == 2
     assert main(["reproduce", "sanity", "--out", str(config)]) == 2
     assert "cannot make the folder" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("kind", "mark"), [("svg", b"<?xml"), ("pdf", b"%PDF")])
+def test_plots_as_vector_graphics(tmp_path, kind, mark):
+    (outcome,) = reproduce(tmp_path, "diagonal-gap", plot_format=kind)
+    assert outcome.files[2].name == f"diagonal-gap.{kind}"
+    assert outcome.files[2].read_bytes().startswith(mark)
+    with pytest.raises(InputError, match="png, svg, pdf"):
+        reproduce(tmp_path, "diagonal-gap", plot_format="csv")
+
+
+def test_what_the_plots_show(run):
+    def panels(name):
+        figure = pytest.importorskip("matplotlib.figure").Figure()
+        STUDIES[name].draw(figure, run(name, plots=False).table)
+        return figure.axes
+
+    formula_errors = panels("sanity")[1].lines[0].get_xdata()
+    assert len(formula_errors) == 2  # the other two targets are out of reach
+    assert min(formula_errors) > 1e-6
+
+    left, right = panels("kronecker-candidate")
+    shared = {line.get_color() for line in left.lines} & {line.get_color() for line in right.lines}
+    for line in *left.lines, *right.lines:
+        assert (line.get_color() in shared) == ("the candidate" in line.get_label())
+    assert "range over the seeds" in left.get_legend().get_texts()[-1].get_text()
+
+    edges = panels("diagonal-gap")[0].collections[0].get_coordinates()[:, 0, 1]
+    targets = np.unique(run("diagonal-gap", plots=False).table["target"])
+    assert ((edges[:-1] < targets) & (targets < edges[1:])).all()
+
+
+def test_a_killed_worker_is_one_message(tmp_path):
+    class Killing(Executor):
+        def submit(self, *_):
+            future = Future()
+            future.set_exception(BrokenExecutor())
+            return future
+
+    with pytest.raises(InputError, match="sanity was not finished: its worker died"):
+        reproduce(tmp_path, "sanity", executor=Killing(), plots=False)

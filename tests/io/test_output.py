@@ -1,5 +1,8 @@
 """Writing files: whole or not at all, and metrics that can be read back."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 import pytest
 import scipy.io
@@ -123,3 +126,9 @@ def test_a_huge_dense_file_is_refused_before_there_is_a_metric(tmp_path):
     check_metric_path(tmp_path / "G.mtx", parse_family("block:100", 10_000))
     with pytest.raises(InputError, match=r"end the name in \.mtx"):
         check_metric_path(tmp_path / "G.csv", parse_family("diagonal", 3))
+
+
+def test_an_overlong_name_is_refused_where_pathlib_hides_the_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(Path, "exists", os.path.exists)  # as from Python 3.14
+    with pytest.raises(InputError, match="cannot write"):
+        check_writable(tmp_path / ("x" * 300))
