@@ -214,6 +214,7 @@ def test_version_one_keeps_the_factorisation_that_it_was_made_with(monkeypatch):
 
     class Coarser:
         def __init__(self, plan):
+            self.method = plan.method
             self.inertia = lambda *given: (found := plan.inertia(*given))._replace(
                 error=1e4 * found.error
             )

@@ -4,6 +4,8 @@ import json
 import math
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -13,14 +15,14 @@ import numpy as np
 
 from kappastar.checker.claims import as_recorded, check
 from kappastar.checker.enclosure import projection_change
-from kappastar.checker.failure import ProofError
+from kappastar.checker.failure import ProofError, TooLarge
 from kappastar.checker.header import LATEST_VERSION, check_header
 from kappastar.errors import InputError
 from kappastar.families import Family, Metric
 from kappastar.families.specs import family_from_data
 from kappastar.io import atomic_path
 from kappastar.linalg.matrix import described_matrix
-from kappastar.linalg.memory import require_memory
+from kappastar.linalg.memory import memory_limit, require_memory
 from kappastar.linalg.several import is_several
 from kappastar.results.bracket import Bracket
 from kappastar.results.json import strict_json
@@ -29,6 +31,7 @@ from kappastar.results.rounding import format_bound, format_bracket
 from kappastar.results.spelling import legible
 
 FORMAT = "kappastar-certificate"
+_MORE_MEMORY = "Verify it on a larger machine"
 
 Verdict = Literal["reachable", "unreachable", "undecided"]
 
@@ -128,7 +131,7 @@ def _read_archive(file: Any, name: str) -> dict[str, Any]:
     try:
         with zipfile.ZipFile(file) as archive:
             unpacked = sum(member.file_size for member in archive.infolist())
-            require_memory(unpacked, f"reading {name}", "Verify it on a larger machine")
+            require_memory(unpacked, f"reading {name}", _MORE_MEMORY)
             return {
                 member.removesuffix(".npy"): np.lib.format.read_array(archive.open(member))
                 for member in archive.namelist()
@@ -213,6 +216,18 @@ def verdict_of(claim: dict[str, Any]) -> Verdict:
     return "unreachable" if unreachable else "undecided"
 
 
+@contextmanager
+def checking_memory() -> Iterator[float]:
+    """The bytes that the checker may use. Needing more is no fault of the proof."""
+    try:
+        yield memory_limit()
+    except TooLarge as error:
+        require_memory(error.needed_bytes, error.job, _MORE_MEMORY)
+        raise
+    except MemoryError:
+        raise InputError(f"checking the certificate ran out of memory. {_MORE_MEMORY}") from None
+
+
 def verify(H: Any, certificate: Certificate | str | PathLike[str]) -> Verified:
     """Check a certificate against the original matrix; raise `ProofError` unless it all holds.
 
@@ -227,7 +242,8 @@ def verify(H: Any, certificate: Certificate | str | PathLike[str]) -> Verified:
         return verify_several(H, certificate)
     header, gram, triangle = certificate.header, certificate.gram, certificate.triangle
     matrix = described_matrix(H, gram=gram, triangle=triangle)
-    check(matrix.source, header, certificate.arrays)
+    with checking_memory() as most_bytes:
+        check(matrix.source, header, certificate.arrays, most_bytes)
     given = as_recorded(matrix.source, header, certificate.arrays)
     claim, target, distance = header["claim"], None, None
     if certificate.kind == "distance":

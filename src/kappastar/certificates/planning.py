@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from kappastar.certificates.weights import looks_balanced, step_cost
+from kappastar.checker.enclosure import framed_entries
 from kappastar.checker.factoring import Analysis, TooCostly, analyse
 from kappastar.checker.frames import base_of, base_parts, is_scaling, stored_correction
 from kappastar.checker.placement import place
@@ -22,8 +23,6 @@ from kappastar.linalg.memory import memory_limit
 DENSE_FRAME_LIMIT = 2500
 # Forming T H Tᵀ and factoring a side of it hold about six copies, of 12 bytes an entry.
 _BYTES_PER_ENTRY = 72
-# The fill of T H Tᵀ is judged from this many of its rows.
-_SAMPLED_ROWS = 64
 # The work of forming an entry, in an iteration's passes: by scaling, and by sparse products.
 _SCALING_PASSES, _FORMING_PASSES = 8, 20
 # H's ordering is tried on a pattern with up to this many times its nonzeros.
@@ -60,7 +59,7 @@ def approach_to(matrix: SPDMatrix, family: dict[str, Any], arrays: Any) -> Appro
             return None if is_large else approach_with(matrix, size**2)
     parts, H = base_parts(family, arrays), matrix.entries
     is_scaled = all(map(is_scaling, parts))
-    nonzeros = H.nnz if is_scaled else _framed_entries(parts[0].matrix, H)
+    nonzeros = H.nnz if is_scaled else framed_entries(parts, H)
     approach = approach_with(matrix, nonzeros, 0 if correction is None else len(correction.c))
     is_bordered = correction is not None
     return approach and Approach(approach.fill, is_bordered, is_scaled and not is_bordered)
@@ -87,14 +86,6 @@ def approach_with(matrix: SPDMatrix, nonzeros: float, border: int = 0) -> Approa
 
 def _own_fill(matrix: SPDMatrix) -> Fill:
     return predict(matrix.entries) if matrix.solve is None else matrix.solve.fill
-
-
-def _framed_entries(T: Any, H: Any) -> float:
-    size = H.shape[0]
-    if not issparse(T):
-        return size**2
-    rows = np.random.default_rng(0).integers(size, size=_SAMPLED_ROWS)
-    return (T @ (T[rows] @ H).T).nnz * size / _SAMPLED_ROWS
 
 
 def expected_cost(matrix: SPDMatrix, approach: Approach, *, factorise: bool) -> float:

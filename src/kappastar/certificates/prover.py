@@ -230,6 +230,8 @@ def prove_pencil(
     proved is the estimate.
     """
     given, ratio = given_of(matrix), max(top / bottom, 1.0)
+    if G.is_operator:
+        return Bracket(ratio, ratio * (1 + accuracy) ** 2, False, False)
     (x, y), unit = vectors, 2.0 ** round(math.log2(bottom) / 2)
     lower, upper = 1.0, math.inf
     with suppress(ProofError), np.errstate(all="ignore"):

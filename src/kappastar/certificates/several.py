@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kappastar.certificates.certificate import Certificate, Verified
+from kappastar.certificates.certificate import Certificate, Verified, checking_memory
 from kappastar.certificates.prover import (
     LowerEnd,
     UpperEnd,
@@ -95,7 +95,9 @@ def verify_several(H: Any, certificate: Certificate) -> VerifiedSeveral:
     gram, triangle = certificate.gram, certificate.triangle
     matrices, names = described_matrices(H if is_several(H) else [H], gram=gram, triangle=triangle)
     header = certificate.header
-    scales = check_several([matrix.source for matrix in matrices], header, certificate.arrays)
+    sources = [matrix.source for matrix in matrices]
+    with checking_memory() as most_bytes:
+        scales = check_several(sources, header, certificate.arrays, most_bytes)
     return VerifiedSeveral(
         certificate.kind,
         certificate.family,

@@ -18,12 +18,15 @@ from kappastar.checker.placement import family_size
 from kappastar.checker.upper import upper_end
 
 
-def check(A: Any, header: Data, arrays: Data) -> None:
-    """Raise `ProofError` unless every claim in the header holds for the user's matrix A."""
+def check(A: Any, header: Data, arrays: Data, most_bytes: float = math.inf) -> None:
+    """Raise `ProofError` unless every claim in the header holds for the user's matrix A.
+
+    Raise `TooLarge` if finding out would take more than `most_bytes` of memory.
+    """
     check_header(header)
     require(header["kind"] != "several", "it is for a list of matrices")
     with reading_certificate():
-        _check(as_recorded(A, header, arrays), header, arrays)
+        _check(as_recorded(A, header, arrays)._replace(most_bytes=most_bytes), header, arrays)
 
 
 def as_recorded(A: Any, header: Data, arrays: Data) -> Given:

@@ -29,9 +29,16 @@ class HalfSpace(NamedTuple):
         return down(math.exp(down(down(self.offset - up(rho * self.log_condition)) / (1 + rho))))
 
 
-def cut(enclosure: Enclosure, placement: Placement, claim: Data, X: Array, Y: Array) -> HalfSpace:
+def cut(
+    enclosure: Enclosure,
+    placement: Placement,
+    claim: Data,
+    X: Array,
+    Y: Array,
+    most_bytes: float = math.inf,
+) -> HalfSpace:
     """Q ∝ YYᵀ and P ∝ VVᵀ, where V is the computed H̃X, whatever its rounding."""
-    bounds = sandwich(enclosure, claim, float(claim.get("margin", 0)))
+    bounds = sandwich(enclosure, claim, float(claim.get("margin", 0)), most_bytes)
     require(bounds.floor > 0, "rounding hides whether the matrix is positive definite")
     (_, top_energy, V), (_, bottom_energy, _) = enclosure.energy(X), enclosure.energy(Y)
     V_total, Y_total, columns = _total_square(V), _total_square(Y), max(X.shape[1], Y.shape[1])

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sparse
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
-from kappastar.checker.failure import require
+from kappastar.checker.failure import require, require_room
 from kappastar.checker.frames import FramePart, is_scaling
 from kappastar.checker.given import (
     Given,
@@ -24,6 +24,10 @@ from kappastar.checker.rounding import Array, dot, down, gamma, row_dots, up
 OPERATOR_ROUNDINGS, OPERATOR_NORM = 64, 1e6
 # A claim about P·H·P would mislead if P took out more than single precision's rounding can explain.
 _LARGEST_PROJECTION = 1e-3
+# Forming a symmetric product holds at least three copies of it.
+_BYTES_TO_FORM = 24
+# The fill of T H Tᵀ is judged from this many of its rows.
+_SAMPLED_ROWS = 64
 
 
 class Enclosure(NamedTuple):
@@ -65,6 +69,8 @@ def formed(given: Given, parts: list[FramePart]) -> Enclosure:
     if given.is_operator:
         return _of_operator(given, parts, dense=True)
     H, scale, error, norm = _before_framing(given, parts)
+    if sparse.issparse(H) and given.most_bytes < _BYTES_TO_FORM * given.size**2:
+        _require_room_for(framed_entries(parts, H), given, "T H Tᵀ")
     A = _congruence(H, parts)
     product_error = error + gamma(most_nonzeros_in_a_row(A)) * _row_sums(A, [], scale)
     return _in_range(Enclosure(A, scale, error, product_error, norm, given.nullity))
@@ -97,6 +103,22 @@ def projection_change(given: Given) -> float:
         return float(_before_framing(given, [])[2])
 
 
+def framed_entries(parts: list[FramePart], H: Any) -> float:
+    """About how many entries `formed` stores, for a sparse H."""
+    size, frames = parts[-1].matrix.shape[0], [part.matrix for part in parts]
+    if not all(map(sparse.issparse, frames)):
+        return size**2
+    rows = np.random.default_rng(0).integers(size, size=_SAMPLED_ROWS)
+    sample = sparse.eye_array(size, format="csr")[rows]
+    for factor in (*reversed(frames), H, *(T.T for T in frames)):
+        sample = sample @ factor
+    return sample.nnz * size / _SAMPLED_ROWS
+
+
+def _require_room_for(entries: float, given: Given, name: str) -> None:
+    require_room(_BYTES_TO_FORM * entries, given.most_bytes, f"forming {name} for the certificate")
+
+
 def _in_range(enclosure: Enclosure) -> Enclosure:
     # Inside this range, underflow in all that follows is far below the 1% in `gamma`.
     scale = enclosure.scale
@@ -110,6 +132,8 @@ def _in_range(enclosure: Enclosure) -> Enclosure:
 def _before_framing(given: Given, parts: list[FramePart]) -> tuple[Any, Array, float, float]:
     """H as computed, S, the error of H̃ once the frame is applied, and a bound on its norm."""
     source, size = by_content(given.A), given.size
+    if given.gram:
+        _require_room_for(most_nonzeros_in_a_row(source) ** 2, given, "AᵀA")
     H = source.T @ source if given.gram else source
     H = H.tocsr() if sparse.issparse(H) else H
     scale = np.sqrt(abs(H.diagonal()) + abs(given.shift))

@@ -15,6 +15,19 @@ class NotDefinite(ProofError):
         self.side = side
 
 
+class TooLarge(Exception):
+    """A check would not fit in the memory allowed. That says nothing of the claim."""
+
+    def __init__(self, job: str, needed_bytes: float) -> None:
+        super().__init__(job, needed_bytes)
+        self.job, self.needed_bytes = job, needed_bytes
+
+
+def require_room(needed_bytes: float, most_bytes: float, job: str) -> None:
+    if needed_bytes > most_bytes:
+        raise TooLarge(job, needed_bytes)
+
+
 def require(condition: Any, failure: str) -> None:
     """Conditions are always written so that a NaN fails them."""
     if not condition:

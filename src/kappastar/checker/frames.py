@@ -30,6 +30,9 @@ class Correction(NamedTuple):
 
     def as_part(self) -> FramePart:
         size, rank = self.U.shape
+        # What underflows in Uᵀx is multiplied by U·c, which must not dwarf the factor itself.
+        in_range = (abs(self.c) < 1e10) | (abs(self.U).max(axis=0) > 1e-10)
+        require(in_range.all(), "the correction is out of range")
 
         def plus_identity(left: Array, right: Array) -> Any:
             product = aslinearoperator(left) @ aslinearoperator(right.T)

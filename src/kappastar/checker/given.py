@@ -18,6 +18,8 @@ class Given(NamedTuple):
     shift: float = 0.0
     null: NullBasis | None = None
     """With it, H stands for P·H·P, where P projects off this basis."""
+    most_bytes: float = math.inf
+    """The memory that checking a claim about it may take."""
 
     @property
     def size(self) -> int:

@@ -56,7 +56,7 @@ def _diagonal_pair(given: Given, family: Data, claim: Data, arrays: Data) -> flo
 def _cut(given: Given, family: Data, claim: Data, arrays: Data) -> HalfSpace:
     placement = place(family)
     enclosure = formed(given, _witness_frame(placement, arrays, given.size, formed=True))
-    return cut(enclosure, placement, claim, *witness_columns(arrays, given.size))
+    return cut(enclosure, placement, claim, *witness_columns(arrays, given.size), given.most_bytes)
 
 
 def _thin_cut(given: Given, family: Data, _: Data, arrays: Data) -> float:
@@ -75,7 +75,9 @@ def _restricted_cut(given: Given, family: Data, claim: Data, arrays: Data) -> fl
     T, parts = reduce(np.kron, wide), [{"kind": "full", "size": len(T)} for T in wide]
     enclosure = formed(given, [FramePart(T, abs(T) + 1e-200, given.size + len(wide))])
     small = place({"kind": "kronecker", "parts": parts})
-    return cut(enclosure, small, claim, *witness_columns(arrays, len(T))).threshold()
+    return cut(
+        enclosure, small, claim, *witness_columns(arrays, len(T)), given.most_bytes
+    ).threshold()
 
 
 def _ritz(given: Given, family: Data, _: Data, arrays: Data) -> float:

@@ -10,7 +10,8 @@ import scipy.sparse as sparse
 from kappastar.checker.arrays import Data
 from kappastar.checker.enclosure import Enclosure
 from kappastar.checker.factoring import Analysis, Inertia, Watch, analyse
-from kappastar.checker.failure import NotDefinite, require
+from kappastar.checker.factoring.simplicial import BYTES_PER_ENTRY
+from kappastar.checker.failure import NotDefinite, require, require_room
 from kappastar.checker.rounding import Array, down, gamma, up
 
 Side: TypeAlias = Literal["floor", "ceiling"]
@@ -69,6 +70,15 @@ class Sides(ABC):
         """`order` may be any permutation of H's rows."""
         return analyse(self._pattern(), order, self.border, watch, method, uses=len(SIDES))
 
+    def plan_within(self, most_bytes: float, order: Any = None, method: Any = None) -> Analysis:
+        """Raises `TooLarge`. The simplicial method can only count a factor by making it."""
+        plan, job = self.plan(order), "the certificate's factorisation"
+        if plan.method == "multifrontal" and method == "simplicial":
+            require_room(BYTES_PER_ENTRY * plan.entries, most_bytes, job)
+        elif plan.method != "simplicial":  # which is only chosen for a small factor
+            require_room(plan.peak_bytes(), most_bytes, job)
+        return plan if method is None else self.plan(order, method=method)
+
     def prove(
         self, plan: Analysis, side: Side, value: float, margin: Any = 0.0, watch: Watch = None
     ) -> SideBound:
@@ -109,9 +119,11 @@ class FramedSides(Sides):
         return SideBound(down(value - uncovered), rounding)
 
 
-def sandwich(enclosure: Enclosure, claim: Data, margin: Any = 0.0) -> Sandwich:
+def sandwich(
+    enclosure: Enclosure, claim: Data, margin: Any = 0.0, most_bytes: float = math.inf
+) -> Sandwich:
     """Both sides for H̃, with a margin on the floor."""
     sides = FramedSides(enclosure)
-    plan = sides.plan()
+    plan = sides.plan_within(most_bytes)
     floor = sides.prove(plan, "floor", float(claim["floor"]), margin)
     return Sandwich(floor.value, sides.prove(plan, "ceiling", float(claim["ceiling"])).value)

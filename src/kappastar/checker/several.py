@@ -32,12 +32,15 @@ EVIDENCE = ("margin", "floor_weights", "ceiling_weights", "elimination_order")
 """The arrays that matrix i has for itself, as `NAME_i`. None of them is part of the metric."""
 
 
-def check_several(sources: Sequence[Any], header: Data, arrays: Data) -> list[float | None]:
+def check_several(
+    sources: Sequence[Any], header: Data, arrays: Data, most_bytes: float = math.inf
+) -> list[float | None]:
     """Raise `ProofError` unless every claim holds. Returns each matrix's scale cᵢ, if proved."""
     check_header(header)
     require(header["kind"] == "several", f"it is for one matrix, not a list of {len(sources)}")
     with reading_certificate():
-        givens = [Given(A, bool(header["gram"]), float(header["shift"])) for A in sources]
+        gram, shift = bool(header["gram"]), float(header["shift"])
+        givens = [Given(A, gram, shift, most_bytes=most_bytes) for A in sources]
         return _check_all(givens, header, arrays)
 
 

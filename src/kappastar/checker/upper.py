@@ -75,7 +75,7 @@ def upper_end(
     if sides.proof in proofs:
         ordered = "elimination_order" in arrays
         order = stored_permutation(arrays, "elimination_order", given.size) if ordered else None
-        plan = sides.plan(order, method=method)
+        plan = sides.plan_within(given.most_bytes, order, method)
     bounds = []
     for side in SIDES:
         value, name = float(claim[side]), MARGINS[side]

@@ -35,6 +35,10 @@ class CorrectedMetric(Metric):
     family: "Corrected"
 
     def __init__(self, family: "Corrected", base: Metric, basis: Array, correction: Array) -> None:
+        # A file or a proof reads the base's arrays as those of the family's own base.
+        is_own = base.family is family.base or base.family == family.base
+        if not (is_own or isinstance(self, LowRankMetric)):
+            raise InputError(f"{family} needs a {family.base} metric as its base, not {base!r}")
         self.family = family
         self.base = base
         self.basis = basis
@@ -42,7 +46,10 @@ class CorrectedMetric(Metric):
 
     @cached_property
     def _stretch(self) -> "_Stretch":
-        return _Stretch.of(self.basis, self.correction)
+        stretch = _Stretch(np.ascontiguousarray(self.basis.T), np.diag(self.correction))
+        if (stretch.spectrum[1] == -1).any():
+            raise InputError("the metric's correction is singular: it removes a whole direction")
+        return stretch
 
     @cached_property
     def _frame(self) -> "_CorrectedFrame":
@@ -50,7 +57,8 @@ class CorrectedMetric(Metric):
 
     @property
     def factors(self) -> tuple[Any, Array, Array]:
-        return self.base.factors, self._stretch.rows.T, (1 + self._stretch.gains) ** -2
+        basis, gains = self._stretch.spectrum
+        return self.base.factors, basis, (1 + gains) ** -2
 
     @property
     def storage(self) -> int:
@@ -91,11 +99,12 @@ class CorrectedMetric(Metric):
     @cached_property
     def _inverse_update(self) -> "_Stretch | None":
         """G⁻¹ less the base's inverse. Applying that takes half the passes that Tᵀ T does."""
-        rows, gains = self._stretch.rows, self._stretch.gains
+        stretch, gains = self._stretch, self._stretch.spectrum[1]
         if not gains.size or ((1 + gains) ** 2).min() * _LARGEST_IN_ONE_PASS < 1:
             return None
-        images = self.base.whiten(rows.T, transpose=True)
-        return _Stretch(np.ascontiguousarray(images.T), gains * (2 + gains))
+        images = self.base.whiten(stretch.rows.T, transpose=True)
+        squared = stretch.core @ (2 * np.eye(gains.size) + stretch.gram @ stretch.core)
+        return _Stretch(np.ascontiguousarray(images.T), squared)
 
 
 class LowRankMetric(CorrectedMetric):
@@ -148,28 +157,35 @@ class LowRankMetric(CorrectedMetric):
 
 @dataclass(frozen=True)
 class _Stretch:
-    """I + Qᵀ·diag(gains)·Q. Q is held by rows, which makes both passes over it contiguous."""
+    """I + Qᵀ·core·Q. Q is held by rows, which makes both passes over it contiguous."""
 
     rows: Array
-    gains: Array
+    core: Array
 
-    @classmethod
-    def of(cls, basis: Array, correction: Array) -> "_Stretch":
-        """I + U·diag(correction)·Uᵀ with orthonormal rows, so that its inverse has the same."""
-        if _skewness(basis) > _ORTHONORMAL:
-            Q, R = np.linalg.qr(basis)
-            correction, rotation = np.linalg.eigh((R * correction) @ R.T)
-            basis = Q @ rotation
-        if (correction == -1).any():
-            raise InputError("the metric's correction is singular: it removes a whole direction")
-        return cls(np.ascontiguousarray(basis.T), correction)
+    @cached_property
+    def gram(self) -> Array:
+        gram, eye = self.rows @ self.rows.T, np.eye(len(self.rows))
+        return gram if abs(gram - eye).max(initial=0) > _ORTHONORMAL else eye
+
+    @cached_property
+    def spectrum(self) -> tuple[Array, Array]:
+        """Orthonormal columns and their gains, for a diagonal core.
+
+        No product uses them: orthogonalising loses small entries that a strong gain may need.
+        """
+        if np.array_equal(self.gram, np.eye(len(self.rows))):
+            return self.rows.T, self.core.diagonal()
+        Q, R = np.linalg.qr(self.rows.T)
+        gains, rotation = np.linalg.eigh(R @ self.core @ R.T)
+        return Q @ rotation, gains
 
     @cached_property
     def inverse(self) -> "_Stretch":
-        return _Stretch(self.rows, -self.gains / (1 + self.gains))
+        capacitance = np.eye(len(self.rows)) + self.core @ self.gram
+        return _Stretch(self.rows, -np.linalg.solve(capacitance, self.core))
 
     def added(self, X: Array) -> Array:
-        return self.rows.T @ (self.gains * (self.rows @ X).T).T
+        return self.rows.T @ (self.core @ (self.rows @ X))
 
     def __matmul__(self, X: Array) -> Array:
         return X + self.added(X)

@@ -26,7 +26,7 @@ from kappastar.checker.factoring.interface import (
 from kappastar.checker.factoring.workers import watched
 
 # A value and an index of 8 bytes each, in qdldl's arrays, in the copy it hands out, and in SciPy's.
-_BYTES_PER_ENTRY = 48
+BYTES_PER_ENTRY = 48
 
 
 class SimplicialFactor(Factor):
@@ -102,7 +102,7 @@ class Simplicial(Analysis):
         return float((self._structure()[1].astype(float) ** 2).sum())
 
     def peak_bytes(self, keep: bool = False) -> int:
-        return _BYTES_PER_ENTRY * self.entries
+        return BYTES_PER_ENTRY * self.entries
 
     def _padded(self, M: Any) -> Any:
         """M with the whole pattern stored, so that qdldl gives every matrix the same order."""
