@@ -5,7 +5,7 @@ from support import random_spd
 
 from kappastar.comparison.first_look import (
     default_families,
-    kronecker_shape,
+    kronecker_spec,
     natural_block_size,
 )
 from kappastar.io import gallery
@@ -39,7 +39,7 @@ def test_a_kronecker_shape_is_found_in_its_own_order(rng, rows, columns):
 
 def test_no_kronecker_shape_is_seen_where_there_is_none(rng):
     for H in (random_spd(rng, 60), np.diag(rng.random(60)), np.eye(60), -np.eye(60)):
-        assert kronecker_shape(H) is None
+        assert kronecker_spec(described_matrix(H)) is None
 
 
 def test_a_large_matrix_gets_only_the_cheapest_families():

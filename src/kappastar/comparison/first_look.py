@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from kappastar.comparison.choosing.options import FILL_DOUBT
-from kappastar.comparison.choosing.shapes import shapes_within
-from kappastar.families import Family, Kronecker, parse_family
-from kappastar.families.baseline import baseline
-from kappastar.linalg.arrays import Array, Indices
+from kappastar.comparison.choosing.shapes import kronecker_shape
+from kappastar.families import Family, parse_family
+from kappastar.linalg.arrays import Indices
 from kappastar.linalg.budget import cost
 from kappastar.linalg.fill import predict
 from kappastar.linalg.matrix import SPDMatrix
@@ -32,8 +31,6 @@ _CLUSTER, _FRAME_WIDTH = 8, 4
 _QUICK_FACTOR = cost(calls=200)
 # Past this size, or this many numbers stored for each unknown, a Kronecker search is no first look.
 _LARGEST_KRONECKER, _KRONECKER_STORAGE = 1_000, 5
-# A true shape leaves a small share of Jacobi's misfit, and one that fits by chance nearly all.
-_KRONECKER_SHARE = 1 / 3
 
 
 def named_families(given: Iterable[str | Family] | str | Family, size: int) -> list[Family]:
@@ -72,33 +69,23 @@ def default_families(matrix: SPDMatrix) -> list[str]:
     specs = ["scalar", "diagonal"]
     if not matrix.is_operator and size >= 2 * (block or _PLAIN_BLOCK):
         specs.append(f"block:{block or _PLAIN_BLOCK}")
-    if not (matrix.is_sparse or matrix.is_operator) and (kron := kronecker_shape(matrix.entries)):
+    if kron := kronecker_spec(matrix):
         specs.append(kron)
     if size >= 4 * _RANK:
         specs.append(f"diagonal+lowrank:{_RANK}")
     return specs
 
 
-def kronecker_shape(H: Array) -> str | None:
-    """The spec of a two-factor Kronecker family that fits a dense matrix far better than Jacobi.
-
-    A baseline G has tr(G⁻¹H) = d, so log det G − log det H is twice its Gaussian divergence from
-    H. That takes one Cholesky factorisation for all the shapes, and no eigenvalues.
-    """
-    size = len(H)
-    if size > _LARGEST_KRONECKER:
+def kronecker_spec(matrix: SPDMatrix) -> str | None:
+    """The two-factor Kronecker family that the rows of a small dense matrix show, if any."""
+    size = matrix.size
+    if matrix.is_sparse or matrix.is_operator or size > _LARGEST_KRONECKER:
         return None
-    shapes = shapes_within(size, min(_KRONECKER_STORAGE * size, size**2 / 16))
-    families = [Kronecker(*shape) for shape in shapes]
-    try:
-        exact = 2 * np.log(np.linalg.cholesky(H).diagonal()).sum()
-        fits = {family.spec: baseline(family, H).logdet() for family in families}
-    except np.linalg.LinAlgError:  # The check of definiteness, which comes next, will say why.
+    if matrix.entries.diagonal().min() <= 0:  # The check of definiteness, next, will say why.
         return None
-    best = min(fits, key=fits.__getitem__, default=None)
-    jacobi = np.log(H.diagonal()).sum() - exact
-    is_clear = best and jacobi > 1 and fits[best] - exact <= _KRONECKER_SHARE * jacobi
-    return best if is_clear else None
+    storage = min(_KRONECKER_STORAGE * size, size**2 / 16)
+    shape = kronecker_shape(matrix, storage, np.random.default_rng(0))
+    return None if shape is None else f"kron:{shape.rows}x{shape.columns}"
 
 
 def natural_block_size(H: Any) -> int | None:

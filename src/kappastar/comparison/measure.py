@@ -17,6 +17,7 @@ from kappastar.analysis.search import Limits
 from kappastar.comparison import multigrid
 from kappastar.comparison.candidates import Candidate
 from kappastar.comparison.cg import CGRun, LinearSystem
+from kappastar.comparison.choosing.options import short_spec
 from kappastar.comparison.obstruction import obstruction
 from kappastar.comparison.rows import Row
 from kappastar.errors import Interrupted
@@ -95,7 +96,7 @@ class Bench:
     ) -> Iterator[Row]:
         """For a metric that no search improves on: the fit of `family`, or else `choose`'s."""
         usual = self.baseline_row(metric.family.baseline_family, _part(budget, 1 / 2))
-        name = family.spec if family else metric.family.spec
+        name = family.spec if family else short_spec(metric.family)
         row = Row(
             name=name,
             role="best",

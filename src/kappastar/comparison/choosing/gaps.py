@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from kappastar.comparison.choosing.options import Option, Request
+from kappastar.comparison.choosing.options import Option, Request, short_spec
 from kappastar.comparison.choosing.trial import Forecast, Trial, iterations_for
 from kappastar.families import CorrectedMetric, Metric
 from kappastar.families.lowrank import with_correction
@@ -56,7 +56,7 @@ def corrections(request: Request, option: Option, storage: float) -> Iterator[Op
     window = float(values[low[best]]), float(values[-1 - high[best]])
     rank = int(ranks[best])
     yield Option(
-        with_correction(option.metric.family, rank).name,
+        short_spec(with_correction(option.metric.family, rank)),
         option.storage + rank * (size + 1),
         float(set_ups[best]),
         float(applying[best]),

@@ -9,7 +9,7 @@ import numpy as np
 
 from kappastar.comparison.choosing.shapes import kronecker_shape
 from kappastar.comparison.choosing.trial import Forecast, Trial, iterations_for
-from kappastar.families import Cluster, Diagonal, Kronecker, Metric, Scalar
+from kappastar.families import Cluster, Corrected, Diagonal, Family, Kronecker, Metric, Scalar
 from kappastar.families.pivoted import pivoted_cholesky, pivoted_cost
 from kappastar.linalg.budget import Budget, cost, finished
 from kappastar.linalg.factor import analysed
@@ -68,6 +68,13 @@ class Request:
     @cached_property
     def rng(self) -> np.random.Generator:
         return np.random.default_rng(self.seed)
+
+
+def short_spec(family: Family) -> str:
+    """The spec by which it was asked for, and not the index lists of its clustered blocks."""
+    if isinstance(family, Corrected):
+        return family.spec.replace(family.base.spec, family.base.name)
+    return family.name
 
 
 def simplest(request: Request) -> Option:

@@ -144,7 +144,8 @@ class Weighing:
             return None
         if not isinstance(built, Option):
             apply = built.cost() if option.forecast is None else option.apply
-            option.spec, option.storage, option.metric = built.family.name, built.storage, built
+            option.spec = offers.short_spec(built.family)
+            option.storage, option.metric = built.storage, built
             built = replace(option, set_up=0.0, paid=option.paid + option.set_up, apply=apply)
         is_bold = 2 * self.total(built) < self.total(self.best)
         if is_bold and isinstance(built.metric, CorrectedMetric):
