@@ -10,11 +10,11 @@ from typer import Option
 import kappastar as ks
 from kappastar.cli import options
 from kappastar.cli.outputs import Delivery
-from kappastar.cli.terminal import show_shape
+from kappastar.cli.several import Matrices, MatrixFiles
 
 
 def best(
-    file: options.MatrixFile,
+    files: MatrixFiles,
     family: options.Family,
     tol: options.Tol = options.DEFAULT_TOL,
     time_limit: options.TimeLimit = None,
@@ -43,18 +43,17 @@ def best(
     """Find the best metric of a family, and prove it.
 
     Prints a bracket for K*, the least condition number that a metric of the family can reach.
+    For several matrices, that is the worst of theirs.
     """
-    from kappastar.io import read_matrix
-
-    H = read_matrix(file, key=key, gram=gram, header=header, index=index)
+    given = Matrices(files, key, gram, header, index)
     earlier = None if start is None else _read_start(start)
     delivery = Delivery(out, metric, as_json)
-    delivery.check(family, H.shape[1], inputs=[file])
-    solve = partial(ks.best, H, family, gram=gram, shift=shift, triangle=triangle)
+    delivery.check(family, given.size, inputs=files)
+    solve = partial(ks.best, given.H, family, gram=gram, shift=shift, triangle=triangle)
     solve = partial(solve, start=earlier, prove=not no_proof)
     solve = partial(solve, nullspace=options.null_space(nullspace))
     delivery.run(family, partial(solve, tol=tol, time_limit=time_limit, seed=seed))
-    show_shape(file, H.shape, as_json)
+    given.show_shapes(as_json)
 
 
 def _read_start(path: Path) -> Any:

@@ -8,11 +8,12 @@ from typer import Argument, Option
 import kappastar as ks
 from kappastar.cli import options
 from kappastar.cli.progress import status_line
-from kappastar.cli.terminal import show, show_shape
+from kappastar.cli.several import Matrices, MatrixFiles
+from kappastar.cli.terminal import show
 
 
 def verify(
-    file: options.MatrixFile,
+    files: MatrixFiles,
     proof: Annotated[
         Path, Argument(metavar="PROOF.npz", help="The certificate that `best` or `reach` saved.")
     ],
@@ -33,8 +34,6 @@ def verify(
     Give the original file: any --gram, --shift and --triangle that the certificate records are
     applied again. The exit status is 1 if a claim is not proved.
     """
-    from kappastar.io import read_matrix
-
     certificate = ks.load_certificate(proof)
     demands = {"gram": gram or None, "shift": shift, "triangle": triangle or None}
     for name, demanded in demands.items():
@@ -45,7 +44,7 @@ def verify(
                 f"Drop --{name} to check what it does claim."
             )
     with status_line("verifying"):
-        H = read_matrix(file, key=key, gram=certificate.gram, header=header, index=index)
-        verified = ks.verify(H, certificate)
+        given = Matrices(files, key, certificate.gram, header, index)
+        verified = ks.verify(given.H, certificate)
     show(verified, as_json=as_json)
-    show_shape(file, H.shape, as_json)
+    given.show_shapes(as_json)

@@ -35,6 +35,14 @@ def _axes(item: Any) -> int:
     return getattr(item, "ndim", 0)
 
 
+def check_stack(shape: tuple[int, ...], gram: bool) -> None:
+    if not gram and shape[0] == shape[1] != shape[2]:
+        raise InputError(
+            f"a stack has one matrix after another, but this has shape {shape}. "
+            "Put the count first: numpy.moveaxis(stack, -1, 0)"
+        )
+
+
 @contextmanager
 def blaming(name: str) -> Iterator[None]:
     """Say which matrix an error is about."""
@@ -48,12 +56,8 @@ def described_matrices(
     H: Any, *, gram: bool = False, shift: float = 0.0, triangle: bool = False, diagonal: Any = None
 ) -> Named:
     """Each as an `SPDMatrix`. `diagonal` has an entry for each, which may be None."""
-    shape = getattr(H, "shape", None)
-    if shape and not gram and shape[0] == shape[1] != shape[2]:
-        raise InputError(
-            f"a stack has one matrix after another, but this has shape {tuple(shape)}. "
-            "Put the count first: numpy.moveaxis(stack, -1, 0)"
-        )
+    if hasattr(H, "shape"):
+        check_stack(tuple(H.shape), gram)
     items, names = H if isinstance(H, Named) else (H, [f"H[{i}]" for i in range(len(H))])
     if not names:
         raise InputError("the list of matrices is empty. Give at least one")
