@@ -122,7 +122,7 @@ def test_the_true_structure_is_chosen_from_fewer_draws_than_parameters(rng, memb
     covariance = member(rng)
     found = refit(*gaussian(rng, covariance, 80), np.zeros(80), default_families([shape]), 0.0)
     assert found.family.to_data()["kind"] == kind
-    assert kappa(covariance, found.metric.toarray()) < 4
+    assert kappa(covariance, found.metric.toarray()) < 2
 
 
 def test_a_dearer_metric_is_chosen_only_for_a_dear_gradient(rng):

@@ -135,13 +135,18 @@ def test_unmixed_chains_are_flagged_whatever_their_order(rng):
 
 
 @pytest.mark.parametrize(
-    "constrain", [np.exp, np.abs, lambda x: -np.exp(x), lambda x: np.tanh(2 + x)]
+    "constrain", [np.square, np.abs, lambda x: -abs(x), lambda x: np.tanh(2 + x)]
 )
 def test_draws_that_crowd_against_a_limit_are_refused(rng, constrain):
     draws = {"a": rng.standard_normal(1000), "b": constrain(rng.standard_normal(1000))}
     with pytest.raises(InputError, match="'b' crowd against"):
         ks.compare_draws(draws, [])
     assert ks.compare_draws(draws, [], unconstrained=True).names == ("a", "b")
+
+
+def test_the_steep_tail_of_a_log_scale_is_no_limit(rng):
+    scales = np.geomspace(0.1, 1.5, 60)
+    assert ks.compare_draws(np.log(abs(scales * rng.standard_normal((1000, 60)))), []).draws == 1000
 
 
 def test_likely_constraints_are_named(rng):
@@ -199,6 +204,7 @@ def test_stans_own_metric_gives_constrained_draws_away(rng, tmp_path):
     with pytest.raises(InputError, match="variance of 's' is far"):
         compared(columns, [1, 0.01])
     assert compared(columns, [1.2, 20]).names == ("mu", "s")
+    assert compared(columns, [1.2, 20, 3]).names == ("mu", "s")  # a column was cut out
 
 
 @pytest.mark.parametrize("method", ["optimize", "variational", "pathfinder"])

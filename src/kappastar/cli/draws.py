@@ -17,6 +17,7 @@ def compare_draw_files(
     report: Path | None,
     as_json: bool,
 ) -> None:
+    from kappastar.draws.result import stan_arguments
     from kappastar.io import read_draws
 
     draws = read_draws(files, **reading)
@@ -25,10 +26,7 @@ def compare_draw_files(
     show_shape(source, draws.values.shape, as_json, "draws × parameters")
     if out:
         result.save_inv_metric(out)
-        note(
-            f"Wrote {out}. In CmdStan, use `sample adapt init_buffer=0 window=0 algorithm=hmc "
-            f"metric={result.winner.stan_metric} metric_file={out}`, which keeps the metric."
-        )
+        note(f"Wrote {out}. In CmdStan, use: {stan_arguments(result.winner, out)}")
         if doubt := result.winner.sites.doubt_for_stan:
             note(doubt)
     save_report(result, report, loading_code("read_draws", list(map(str, files)), reading))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.special import chdtri
 
 from kappastar.draws.checks import Sample, listed
 from kappastar.draws.constraints import SURE
@@ -19,7 +20,7 @@ _SKEWNESS, _KURTOSIS = 0.5, 0.6
 
 def unmixed(sample: Sample) -> Iterator[str]:
     r_hat, effective = sample.mixing
-    if (apart := np.flatnonzero(r_hat > _HIGHEST_R_HAT)).size:
+    if (apart := np.flatnonzero(r_hat > max(_HIGHEST_R_HAT, _chance_r_hat(sample)))).size:
         yield (
             f"The chains have not mixed: split R-hat is up to {r_hat.max():.2f}, for "
             f"{listed(sample.names, apart[np.argsort(-r_hat[apart])])}. Run them for longer, and "
@@ -30,6 +31,12 @@ def unmixed(sample: Sample) -> Iterator[str]:
             f"The effective sample size of {sample.names[effective.argmin()]!r} is only about "
             f"{effective.min():.0f}, so the widest directions may have gone unseen."
         )
+
+
+def _chance_r_hat(sample: Sample) -> float:
+    """What the worst parameter would pass once in a hundred runs of independent draws."""
+    freedom, length = 2 * len(sample.chains) - 1, min(map(len, sample.chains)) // 2
+    return math.sqrt(1 + chdtri(freedom, 0.01 / (2 * len(sample.names))) / (freedom * length))
 
 
 def not_gaussian(sample: Sample, metric: Metric, divergences: int) -> Iterator[str]:
@@ -57,4 +64,4 @@ def _is_far(values: Array, effective: float) -> Array:
     skewness, kurtosis = (squares * standard).mean(axis=0), (squares**2).mean(axis=0) - 3
     error = SURE * math.sqrt(6 / effective)
     # The sample kurtosis has twice that standard error, and a long tail of its own.
-    return (abs(skewness) > max(_SKEWNESS, error)) | (abs(kurtosis) > _KURTOSIS + 3 * error)
+    return (abs(skewness) > max(_SKEWNESS, error)) | (abs(kurtosis) > _KURTOSIS + 4 * error)

@@ -21,7 +21,10 @@ _STANS_RIDGE, _MISMATCH = 1e-5, 4.0
 # A limit, and the side of it on which scales, probabilities and correlations lie.
 _WALLS = ((0, 1), (0, -1), (1, -1), (-1, 1))
 # If this many independent draws should have crossed a limit and none did, it is not by chance.
-_MISSING = 12
+_MISSING = 25
+# The first percentile's distance over the fifth's is 1/5 at a wall. It is nearer 1/2 for a steep
+# tail, such as a log scale has, that happens to end there.
+_CROWDED = 0.35
 _SCALE = re.compile(
     r"(?i)(?!.*(log|raw))(.*_)?(sigma|tau|scale|sd|var|variance|precision)(?![a-z])"
 )
@@ -33,7 +36,7 @@ def refuse_stans_size(sample: Sample, metrics: Sequence[StanMetric]) -> None:
     """Stan's own metric has an entry for each unconstrained parameter."""
     size = len(sample.names)
     for metric in metrics:
-        if len(metric.variances) != size:
+        if len(metric.variances) < size:
             raise InputError(
                 f"there are {size:,} columns, but Stan's own metric in the file is for "
                 f"{len(metric.variances):,} parameters. So these are constrained values, with "
@@ -43,7 +46,8 @@ def refuse_stans_size(sample: Sample, metrics: Sequence[StanMetric]) -> None:
 
 def refuse_stans_variances(sample: Sample, metrics: Sequence[StanMetric]) -> None:
     """Each entry of Stan's own metric is about the variance of an unconstrained parameter."""
-    if adapted := [metric.variances for metric in metrics if metric.is_adapted]:
+    whole = [metric for metric in metrics if len(metric.variances) == len(sample.names)]
+    if adapted := [metric.variances for metric in whole if metric.is_adapted]:
         ratios = (sample.values.var(axis=0) + _STANS_RIDGE) / np.median(adapted, axis=0)
         # Heavy tails and unmixed chains upset a variance too, but seldom keep to one sign.
         one_sided = (sample.values.min(axis=0) > 0) | (sample.values.max(axis=0) < 0)
@@ -64,10 +68,10 @@ def refuse_bounded(sample: Sample) -> None:
         if not inside.size:
             continue
         distances = side * (sample.values[:, inside] - limit)
-        near, middle = np.quantile(distances, [ndtr(-1), 0.5], axis=0)
+        first, fifth, near, middle = np.quantile(distances, [0.01, 0.05, ndtr(-1), 0.5], axis=0)
         share = ndtr(-middle / np.maximum(middle - near, np.finfo(float).eps * middle))
         effective = np.minimum(sample.mixing.effective[inside], len(distances))
-        if (walled := inside[share * effective > _MISSING]).size:
+        if (walled := inside[(share * effective > _MISSING) & (first < _CROWDED * fifth)]).size:
             raise InputError(
                 f"the draws of {listed(sample.names, walled)} crowd against {limit} and never "
                 f"cross it, so they are constrained. {_UNCONSTRAIN}"

@@ -7,17 +7,19 @@ diagonal, and so defines it for any number of pairs.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-import scipy.linalg
 
 from kappastar.draws.coupling import correlated_blocks
 from kappastar.draws.pairs import Pairs
 from kappastar.draws.shrinkage import principal_axes
 from kappastar.errors import InputError
-from kappastar.families import Diagonal, ExpFamily, Family, FamilyMetric, Metric
+from kappastar.families import ExpFamily, Family, FamilyMetric, Metric
+from kappastar.families.base import blockwise
 from kappastar.families.cluster import Cluster
 from kappastar.families.lowrank import Corrected, with_correction
 from kappastar.families.slots import Slot
@@ -67,34 +69,48 @@ class Fitter:
         base, rank = self._base(base_of(family), ridge), rank_of(family)
         if not isinstance(family, Corrected):
             return base
-        key = base, max(SEARCHED_DIRECTIONS, 2 * rank)
+        key = base, _width(rank)
         if key not in self._subspaces:
             self._subspaces[key] = _Subspace(*key, self.pairs, self.budget)
         return self._subspaces[key].corrected(rank, ridge)
 
     def fit_jointly(self, family: Family, ridge: float) -> Metric:
-        """Like `fit`, but a diagonal and its correction are fitted in turn until they settle.
+        """Like `fit`, but a base and its correction are fitted in turn until they settle.
 
-        Alone, the diagonal takes on part of each long direction, which no low rank can undo.
+        Alone, the base takes on part of each long direction, which no low rank can undo.
         """
         metric, rank = self.fit(family, ridge), rank_of(family)
-        # A higher rank would leave too little of the pairs to fit the diagonal to.
-        if not (0 < 4 * rank <= self.pairs.count and base_of(family).is_diagonal):
+        # A higher rank would leave too little of the pairs to fit the base to.
+        if not 0 < 4 * rank <= self.pairs.count:
             return metric
-        base, whitened = self._base(base_of(family), ridge), self.pairs.whitened(metric)
+        least = self._divergence(metric)
         for _ in range(_MOST_SWEEPS):
             if self.budget.expired:
                 break
-            rest = _member(Diagonal(family.size), whitened, ridge)
-            base = FamilyMetric(base.family, [base.frame[0] * rest.frame[0]])
-            subspace = _Subspace(base, max(SEARCHED_DIRECTIONS, 2 * rank), self.pairs, self.budget)
-            trial, before = subspace.corrected(rank, ridge), whitened.divergence()
-            whitened = self.pairs.whitened(trial)
-            if whitened.divergence() < before:
+            trial = min(self._sweep(metric, rank, ridge), key=self._divergence)
+            before, least = least, self._divergence(trial)
+            if least < before:
                 metric = trial
-            if whitened.divergence() > (1 - _SETTLED) * before:
+            if least > (1 - _SETTLED) * before:
                 break
         return metric
+
+    def _sweep(self, metric: Any, rank: int, ridge: float) -> Iterator[Metric]:
+        """Refit the base to what the metric leaves, and then the correction in two ways."""
+        rest = _member(metric.base.family, self.pairs.whitened(metric), ridge)
+        base = FamilyMetric(rest.family, blockwise(np.matmul, rest.frame, metric.base.frame))
+        yield _Subspace(base, _width(rank), self.pairs, self.budget).corrected(rank, ridge)
+        # Where the base is right, a draw and its gradient cancel. What is left shows the axes far
+        # more sharply than either does.
+        pairs = self.pairs.whitened(base)
+        left = pairs.X - np.sign(np.vdot(pairs.X, pairs.G)) * pairs.G
+        basis = principal_axes(left.T)[:, :rank]
+        if basis.size:
+            axes, logs = _spectrum_within(basis, pairs, ridge)
+            yield with_correction(base.family, rank).member(base, axes, np.expm1(-logs / 2))
+
+    def _divergence(self, metric: Metric) -> float:
+        return self.pairs.whitened(metric).divergence()
 
     def _blocks(self, width: int) -> ExpFamily:
         """Draws show the blocks with a long direction, and gradients those with a stiff one."""
@@ -194,17 +210,22 @@ class _Subspace:
             return np.eye(size)
         self.budget.charge(cost(flops=4 * size * count * min(size, count)))
         leading = [principal_axes(A.T)[:, : self.width // 2] for A in (self.pairs.X, self.pairs.G)]
-        return scipy.linalg.qr(np.hstack(leading), mode="economic")[0]
-
-    @cached_property
-    def _covariances(self) -> tuple[Array, Array]:
-        X, G = self._basis.T @ self.pairs.X, self._basis.T @ self.pairs.G
-        return X @ X.T, G @ G.T
+        return principal_axes(np.hstack(leading).T)
 
     def _spectrum(self, ridge: float) -> _Spectrum:
         self.budget.charge(cost(calls=5, flops=50 * self._basis.shape[1] ** 3))
-        _, scales, axes = np.linalg.svd(_mean_frame(*self._covariances, ridge))
-        logs = -2 * np.log(scales)
+        axes, logs = _spectrum_within(self._basis, self.pairs, ridge)
         bulk = float(np.median(logs))
         order = np.argsort(-abs(logs - bulk), kind="stable")
-        return _Spectrum(math.exp(bulk), self._basis @ axes[order].T, np.exp(logs[order] - bulk))
+        return _Spectrum(math.exp(bulk), axes[:, order], np.exp(logs[order] - bulk))
+
+
+def _spectrum_within(basis: Array, pairs: Pairs, ridge: float) -> tuple[Array, Array]:
+    """The axes and log eigenvalues of the fit among matrices that are I outside these columns."""
+    X, G = basis.T @ pairs.X, basis.T @ pairs.G
+    _, scales, axes = np.linalg.svd(_mean_frame(X @ X.T, G @ G.T, ridge))
+    return basis @ axes.T, -2 * np.log(scales)
+
+
+def _width(rank: int) -> int:
+    return max(SEARCHED_DIRECTIONS, 2 * rank)

@@ -10,13 +10,15 @@ import scipy.linalg
 from kappastar.analysis.best import best
 from kappastar.draws.checks import Sample
 from kappastar.draws.fisher import Fitter, check_pair_fit
-from kappastar.draws.pairs import smaller_gram
 from kappastar.draws.result import BASELINE, DrawsRow
 from kappastar.draws.selection import CrossValidation, step_cost
 from kappastar.draws.shrinkage import shrunk_covariance, shrunk_spectrum
 from kappastar.families import Diagonal, Family, FamilyMetric, Full, Metric
 from kappastar.linalg.arrays import Array, Indices
 from kappastar.linalg.budget import Budget
+
+# Fitted κ decides nothing, so this many pairs will do. Its work grows with their cube.
+_MOST_MEASURED = 250
 
 
 class Judge(ABC):
@@ -106,6 +108,6 @@ class PairsJudge(Judge):
         return shrunk_spectrum(metric.unwhiten(self.sample.gradients[rows].T, transpose=True).T)
 
     def _fitted_kappa(self, metric: Metric) -> float:
-        pairs = self.fitters[-1].pairs.whitened(metric)
-        tops = (np.linalg.eigvalsh(smaller_gram(A))[-1] for A in (pairs.X, pairs.G))
-        return max(float(math.prod(tops)), 1.0)
+        rows = slice(None, None, math.ceil(len(self.sample.values) / _MOST_MEASURED))
+        variances = self.sample.pairs(rows).whitened(metric).variances()
+        return float(variances.max() / variances.min())

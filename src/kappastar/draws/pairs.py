@@ -64,10 +64,10 @@ class Pairs:
         root of Σλ⁻², over the eigenvalues λ of the covariance. Traces alone would overlook one bad
         direction among a thousand.
         """
-        variances = self._variances()
+        variances = self.variances()
         return math.sqrt(variances.max() * np.linalg.norm(1 / variances))
 
-    def _variances(self) -> Array:
+    def variances(self) -> Array:
         """The spectrum λ of the covariance, from that of X Xᵀ − G Gᵀ, which is λ − 1/λ.
 
         Near a good metric the two terms have the same sampling noise, and it cancels. Alone, either
@@ -83,11 +83,11 @@ class Pairs:
     def stiffness(self) -> float:
         """(Σλ⁻²)^¼ from the gradients alone, without the bias of a small sample."""
         squares = np.einsum("ij,ij->j", self.G, self.G)
-        between = np.sum(smaller_gram(self.G) ** 2) - squares @ squares
+        between = np.sum(_smaller_gram(self.G) ** 2) - squares @ squares
         least = squares.sum() ** 2 / self.size
         return float(max(between * self.count / max(self.count - 1, 1), least) ** 0.25)
 
 
-def smaller_gram(A: Array) -> Array:
+def _smaller_gram(A: Array) -> Array:
     """A Aᵀ or AᵀA, which share their nonzero eigenvalues."""
     return A @ A.T if len(A) < A.shape[1] else A.T @ A

@@ -23,8 +23,9 @@ HEADER = ("inverse mass matrix", "storage", "fitted κ", "held-out κ")
 WORTHWHILE_GAIN = 2.0
 # Held-out κ exceeds fitted κ by less than this on well-mixed draws, even on a few dozen.
 _DISAGREEMENT = 4.0
-# NUTS doubles a trajectory until it turns, so its steps can be off by this factor either way.
-_DOUBLING = 2.0
+# NUTS doubles a trajectory until it turns, which can halve the gain. A near-perfect metric adds to
+# it, since successive draws then lie on opposite sides of the mean.
+_LEAST_GAIN, _MOST_GAIN = 0.5, 3.0
 
 
 @legible
@@ -125,8 +126,8 @@ class DrawsComparison(NamedRows[DrawsRow]):
         ratios = [a / b for a, b in zip(self.rows[0].steps, self.winner.steps, strict=True)]
         if self.winner is self.rows[0] or not ratios:
             return None
-        low = min(ratios) / _DOUBLING
-        return min(low, 1.0) if self.cautions else low, max(ratios) * _DOUBLING
+        low = _LEAST_GAIN * min(ratios)
+        return min(low, 1.0) if self.cautions else low, _MOST_GAIN * max(ratios)
 
     @property
     def advice(self) -> str:
@@ -189,7 +190,7 @@ class DrawsComparison(NamedRows[DrawsRow]):
         if self.gain:
             low, high = (_figure(end, 2) for end in self.gain)
             yield (
-                f"For each gradient, expect anything up to {high} times the effective draws."
+                f"For each gradient, expect anything from no gain to {high} times the draws."
                 if self.cautions
                 else f"For each gradient, expect {low} to {high} times the effective draws."
             )
@@ -221,6 +222,12 @@ def title(comparison: DrawsComparison) -> str:
     shape = f"{comparison.draws:,} draws in {counted(len(comparison.names), 'dimension')}"
     chains = f", from {comparison.chains:,} chains" * (comparison.chains > 1)
     return shape + chains + ", with gradients" * comparison.has_gradients
+
+
+def stan_arguments(row: DrawsRow, path: FilePath) -> str:
+    """CmdStan's arguments to keep a saved metric, while it still adapts the step size."""
+    metric = f"metric={row.stan_metric} metric_file={path}"
+    return f"sample adapt init_buffer=0 window=0 algorithm=hmc {metric}"
 
 
 def figures(row: DrawsRow) -> tuple[str, str, str]:

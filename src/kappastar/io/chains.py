@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,7 @@ class Chains:
     stan_metrics: tuple[StanMetric, ...] = ()
     remarks: tuple[str, ...] = ()
 
-    @property
+    @cached_property
     def labels(self) -> tuple[str, ...]:
         return self.names or tuple(f"x{number + 1}" for number in range(self.values.shape[1]))
 

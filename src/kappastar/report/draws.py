@@ -4,7 +4,7 @@ from itertools import chain, cycle
 from typing import Any
 
 from kappastar.draws import result as draws
-from kappastar.draws.result import BASELINE, DrawsComparison, DrawsRow
+from kappastar.draws.result import BASELINE, DrawsComparison, stan_arguments
 from kappastar.report.charts import covering_axes
 from kappastar.report.style import COLOURS, GREY
 from kappastar.report.svg import Chart, Series
@@ -21,20 +21,25 @@ def about_draws(comparison: DrawsComparison, loading: str | None) -> dict[str, A
         "lines": [(row.name, draws.figures(row), row is winner) for row in comparison],
         "notes": draws.notes(comparison),
         "charts": [held_out_chart(comparison)],
-        "code": draws_recipe(winner, loading),
+        "code": _recipe(comparison, loading),
     }
 
 
-def draws_recipe(winner: DrawsRow, loading: str | None) -> str:
-    """Python that fits the winning inverse mass matrix again, and saves it for Stan."""
+def _recipe(comparison: DrawsComparison, loading: str | None) -> str:
+    """Python that fits the winning inverse mass matrix again, and hands it to a sampler."""
+    winner = comparison.winner
     families = [] if winner.name == BASELINE else [winner.name]
+    is_on_file = winner.sites and winner.sites.is_stans_order
+    gradients = ", gradients=gradients" if comparison.has_gradients and not is_on_file else ""
     lines = [
         "import kappastar as ks",
         "",
         f"draws = {loading}" if loading else "# draws are your draws.",
-        f"row = ks.compare_draws(draws, {families!r})[{winner.name!r}]",
-        "inverse_mass = row.metric.toarray()",
-        f"# For CmdStan: metric={winner.stan_metric} metric_file=metric.json",
+        f"row = ks.compare_draws(draws, {families!r}{gradients})[{winner.name!r}]",
+        "# NumPyro: NUTS(model, **row.for_numpyro())",
+        "# BlackJAX: blackjax.nuts(log_density, step_size, **row.for_blackjax())",
+        "# CmdStanPy: model.sample(data, **row.for_cmdstanpy())",
+        f"# CmdStan: {stan_arguments(winner, 'metric.json')}",
         'row.save_inv_metric("metric.json")',
     ]
     return "\n".join(lines)
