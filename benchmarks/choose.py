@@ -22,6 +22,7 @@ import problems
 import scipy.linalg
 import scipy.sparse as sp
 import systems
+from measuring import header, row, timed
 from rivals import RIVALS, RTOL, operator, through_cg
 from threadpoolctl import threadpool_limits
 
@@ -65,17 +66,6 @@ class Run(NamedTuple):
 
     def total(self, solves=1):
         return self.set_up + solves * self.solve
-
-
-def header(title, *names):
-    print(f"\n### {title}\n")
-    row(*names)
-    row(*["---"] * len(names))
-
-
-def row(*cells):
-    texts = (f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells)
-    print("|", " | ".join(texts), "|", flush=True)
 
 
 def milliseconds(seconds):
@@ -325,11 +315,7 @@ def scaling(suite):
     for place in (None, 0, 0.5, 1):
         matrices = [systems.with_dense_row(diffusion(side), place) for side in sides]
         for spec in ("sparse:8", "cluster:8"):
-            cells = []
-            for H in matrices:
-                began = time.perf_counter()
-                ks.fit(H, spec)
-                cells.append(round(1e9 * (time.perf_counter() - began) / H.nnz))
+            cells = [round(1e9 * timed(ks.fit, H, spec)[1] / H.nnz) for H in matrices]
             row(spec, {None: "none", 0: "first", 0.5: "middle", 1: "last"}[place], *cells)
 
 

@@ -10,7 +10,6 @@ import csv
 import resource
 import shutil
 import subprocess
-import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -18,9 +17,9 @@ from statistics import geometric_mean, median
 
 import numpy as np
 import scipy.sparse
+from measuring import header, row, timed
 from peers import PEERS, jacobi_scaled
 from problems import covariance, elasticity, mass
-from sparse import header, row
 
 import kappastar as ks
 from kappastar.io.gallery import fibre_sheet
@@ -70,13 +69,10 @@ def read(data, name):
 
 
 def timed_best(H, family, tol, repeats=1, **options):
-    seconds = []
-    for _ in range(repeats):
-        began = time.perf_counter()
-        best = ks.best(H, family, tol=tol, **options)
-        seconds.append(time.perf_counter() - began)
+    runs = [timed(ks.best, H, family, tol=tol, **options) for _ in range(repeats)]
+    best = runs[0][0]
     ks.verify(H, best.certificate)
-    return best, median(seconds)
+    return best, median(seconds for _, seconds in runs)
 
 
 def references(options):

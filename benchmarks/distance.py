@@ -5,10 +5,10 @@ share of the way, in log κ, from the family's threshold to the start's own cond
 """
 
 import argparse
-import time
 from pathlib import Path
 
 import numpy as np
+from measuring import header, row, timed
 from problems import covariance, kernel, random_gram
 
 import kappastar as ks
@@ -39,11 +39,6 @@ def cases(data, quick):
             yield "494_bus", ks.io.read_matrix(path), "diagonal"
 
 
-def timed(function, *arguments, **options):
-    started = time.perf_counter()
-    return function(*arguments, **options), time.perf_counter() - started
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="?", type=Path, help="the folder that holds matrices/")
@@ -51,8 +46,8 @@ def main():
     options = parser.parse_args()
     for _, H, family in cases(None, quick=True):  # Imports and compilation are not timed.
         ks.best(H, family, tol=TOLERANCE)
-    print("| Matrix | Family | Share | Threshold, s | Distance, s | Ratio | Width | Status |")
-    print("|---|---|---|---|---|---|---|---|")
+    columns = "Share", "Threshold, s", "Distance, s", "Ratio", "Width", "Status"
+    header("A distance beside a threshold", "Matrix", "Family", *columns)
     for name, H, family in cases(options.data, options.quick):
         best, threshold_seconds = timed(ks.best, H, family, tol=TOLERANCE)
         room = np.ptp(ks.theory.log_spectrum(H)) - np.log(best.upper)
@@ -61,11 +56,8 @@ def main():
             reach, seconds = timed(ks.reach, H, family, target, tol=TOLERANCE)
             bracket = reach.distance
             width = f"{1 - bracket.lower / bracket.upper:.1e}" if bracket else "none"
-            print(
-                f"| {name} | {family} | {share} | {threshold_seconds:.2f} | {seconds:.2f} | "
-                f"{seconds / threshold_seconds:.2f} | {width} | {reach.status} |",
-                flush=True,
-            )
+            times = threshold_seconds, seconds, seconds / threshold_seconds
+            row(name, family, share, *times, width, reach.status)
 
 
 if __name__ == "__main__":

@@ -7,11 +7,11 @@ Collection) and `learning/digits_hessian.npz`. Times are on the wall clock, and 
 """
 
 import argparse
-import time
 from functools import reduce
 from pathlib import Path
 
 import numpy as np
+from measuring import header, row, timed
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 import kappastar as ks
@@ -28,22 +28,6 @@ class Counted(LinearOperator):
     def _matmat(self, X):
         self.products += X.shape[1]
         return self.times(X)
-
-
-def timed(function, *args, **options):
-    began = time.perf_counter()
-    return function(*args, **options), time.perf_counter() - began
-
-
-def row(*cells):
-    texts = (f"{cell:.5g}" if isinstance(cell, float) else str(cell) for cell in cells)
-    print("|", " | ".join(texts), "|", flush=True)
-
-
-def header(title, *names):
-    print(f"\n### {title}\n")
-    row(*names)
-    row(*["---"] * len(names))
 
 
 def arpack_threshold(H):
@@ -73,7 +57,7 @@ def low_rank(data, quick):
             trust = "proved" if best.upper_proved else "estimated"
             lower = best.lower if best.lower_proved else "none"
             about = Path(name).stem, H.shape[0], kind
-            row(*about, lower, best.upper, trust, f"{seconds:.2f}", *peer)
+            row(*about, lower, best.upper, trust, f"{seconds:.2f}", *peer, digits=5)
 
 
 def rotated(rng, values):
@@ -163,7 +147,7 @@ def entries(data, quick):
         H = build(*shape)
         best, seconds = timed(ks.best, H, spec(shape))
         results = best.lower, best.upper, f"{seconds:.2f}", best.status
-        row(name, spec(shape), float(np.linalg.cond(H)), *results)
+        row(name, spec(shape), float(np.linalg.cond(H)), *results, digits=5)
 
 
 def products(data, quick):
@@ -182,7 +166,7 @@ def products(data, quick):
     ]:
         best, seconds = timed(ks.best, H, family, tol=tol, time_limit=time_limit)
         ends = best.lower, best.upper, f"{best.upper / best.lower:.2f}"
-        row(name, family, tol, optimum, *ends, H.products, f"{seconds:.1f}", best.status)
+        row(name, family, tol, optimum, *ends, H.products, f"{seconds:.1f}", best.status, digits=5)
 
 
 SECTIONS = {section.__name__: section for section in (low_rank, entries, products)}

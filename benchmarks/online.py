@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import streams
+from measuring import cpu_timed, header, row
 from threadpoolctl import threadpool_limits
 
 from kappastar import online
@@ -24,21 +25,6 @@ ANCHORS = 8
 # The tracker's constants were chosen on other seeds of the first four kinds, and never on the rest.
 DEVELOPED_ON = streams.steady, streams.wandering, streams.jumping, streams.rotating
 FRESH = streams.bursting, streams.mixed_units, streams.seasonal, streams.factors
-
-
-def header(title, *columns):
-    print(f"\n### {title}\n")
-    row(*columns)
-    print("|---" * len(columns) + "|")
-
-
-def row(*cells):
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def timed(function, *arguments, **options):
-    started = time.process_time()
-    return function(*arguments, **options), time.process_time() - started
 
 
 def away(space, x, distance, rng):
@@ -102,7 +88,7 @@ def rounds(quick):
         best = online.best_fixed_point(domain, losses, tol=1e-5, budget=50 if quick else 5000)
         times, regrets = [], []
         for learner in online.SeparationLearner(domain), online.ProjectedGradientDescent(domain):
-            run, seconds = timed(online.play, learner, losses)
+            run, seconds = cpu_timed(online.play, learner, losses)
             times.append(1e3 * seconds / T)
             regrets.append(run.values.sum() - best.value)
         figures = *times, times[1] / times[0], *regrets, regrets[0] / regrets[1], best.gap
@@ -209,7 +195,7 @@ def reports(quick, emg):
         ("block:4", "condition", "drift"),
     ]:
         stream = emg[: 40 if quick else None]
-        report, seconds = timed(online.track, stream, family, loss=loss, learner=learner)
+        report, seconds = cpu_timed(online.track, stream, family, loss=loss, learner=learner)
         means = report.mean_loss, *(report.baselines[key] for key in keys)
         row(family, loss, learner, *(f"{mean:.3f}" for mean in means), f"{seconds:.1f}")
 

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 import scipy.sparse
+from measuring import timed
 
 THREADS = 2
 # Multiples of Jacobi's κ. Only the run that succeeds is timed.
@@ -51,10 +52,9 @@ def write_sdpa_problem(H, path):
     path.write_text("\n".join(lines) + "\n")
 
 
-def timed(command, folder, limit):
-    began = time.perf_counter()
-    subprocess.run(command, cwd=folder, capture_output=True, timeout=limit, check=False)
-    return time.perf_counter() - began
+def seconds_of(command, folder, limit):
+    options = {"cwd": folder, "capture_output": True, "timeout": limit, "check": False}
+    return timed(subprocess.run, command, **options)[1]
 
 
 def sdpa(H, tol, limit):
@@ -75,7 +75,7 @@ def sdpa_from(start, H, tol, limit):
         write_sdpa_problem(H, folder / "problem")
         (folder / "parameters").write_text("".join(f"{x}\n" for x in parameters + formats))
         options = ["-ds", "problem", "-o", "answer", "-p", "parameters", "-numThreads"]
-        seconds = timed(["sdpa", *options, str(THREADS)], folder, limit)
+        seconds = seconds_of(["sdpa", *options, str(THREADS)], folder, limit)
         listed = re.search(r"xVec = \s*\{(.*?)\}", (folder / "answer").read_text())[1]
     return Answer(seconds, reached(H, np.array(listed.split(","), dtype=float)[:-1]))
 
@@ -85,7 +85,7 @@ def csdp(H, tol, limit):
         folder = Path(name)
         write_sdpa_problem(H, folder / "problem")
         (folder / "param.csdp").write_text(f"axtol={tol}\natytol={tol}\nobjtol={tol}\n")
-        seconds = timed(["csdp", "problem", "answer"], folder, limit)
+        seconds = seconds_of(["csdp", "problem", "answer"], folder, limit)
         return Answer(seconds, reached(H, np.loadtxt(folder / "answer", max_rows=1)[:-1]))
 
 

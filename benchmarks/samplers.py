@@ -22,6 +22,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.infer
 from jax.flatten_util import ravel_pytree
+from measuring import header, row
 from posteriors import FRESH, NEED_DATA, POSTERIORS
 
 jax.config.update("jax_enable_x64", True)
@@ -185,12 +186,11 @@ def efficiency(records, kind="bulk"):
 
 def print_table(title, records, cell):
     samplers = [s for s in SAMPLERS if any(r["sampler"] == s for r in records)]
-    print(f"\n{title}\n\n| Posterior | d | {' | '.join(samplers)} |")
-    print("|---" * (len(samplers) + 2) + "|")
+    header(title, "Posterior", "d", *samplers)
     for name, group in by("posterior", records).items():
         found = by("sampler", group)
         cells = [cell(found[s]) if s in found else "" for s in samplers]
-        print(f"| {name} | {group[0]['size']:,} | {' | '.join(cells)} |")
+        row(name, f"{group[0]['size']:,}", *cells)
 
 
 def by(key, records):

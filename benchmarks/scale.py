@@ -7,7 +7,6 @@ peak memory is read from /proc, so this runs on Linux.
 """
 
 import argparse
-import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial, reduce
 from importlib.util import find_spec
@@ -17,10 +16,10 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import scipy.sparse as sp
+from measuring import best_of_three, bracket, header, row, timed
 from problems import elasticity, second_difference
 from scipy.ndimage import gaussian_filter
 from scipy.sparse.linalg import splu
-from sparse import bracket, header, row, timed
 
 import kappastar as ks
 from kappastar.io.gallery import diffusion
@@ -150,8 +149,8 @@ def libraries(quick):
         B = np.random.default_rng(0).standard_normal((H.shape[0], 8))
         for library, (module, prepare) in LIBRARIES.items():
             if find_spec(module):
-                (entries, solve), seconds = timed(prepare(H))
-                solves = [1e3 * timed(solve, right)[1] for right in (B[:, 0].copy(), B)]
+                (entries, solve), seconds = best_of_three(prepare(H))
+                solves = [1e3 * best_of_three(solve, right)[1] for right in (B[:, 0].copy(), B)]
                 measured[library] = seconds, f"{entries():,}", *solves
         for library, (seconds, *rest) in measured.items():
             row(name, library, seconds, seconds / measured["CHOLMOD"][0], *rest)
@@ -169,10 +168,7 @@ def with_best(H):
 
 def measure(path, prepare):
     """Seconds, peak gigabytes, and what `best` found."""
-    job = prepare(sp.load_npz(path))
-    began = time.perf_counter()
-    result = job()
-    seconds = time.perf_counter() - began
+    result, seconds = timed(prepare(sp.load_npz(path)))
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
     gigabytes = 1024 * int(status["VmHWM"].split()[0]) / 1e9
     if prepare is not with_best:

@@ -6,11 +6,10 @@ the process's own, with the proof. One matrix is timed as the median over the fi
 
 import argparse
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
-from sparse import header, row
+from measuring import cpu_timed, header, row
 
 import kappastar as ks
 
@@ -51,15 +50,9 @@ def perturbed(count, size, spread, seed):
         yield B.T @ B * 10 ** rng.uniform(-2, 2)
 
 
-def timed_best(H, tol):
-    began = time.process_time()
-    best = ks.best(H, "diagonal", tol=tol)
-    return best, time.process_time() - began
-
-
 def cost(options):
     count, size = (10, 110) if options.quick else (50, 200)
-    timed_best(list(perturbed(2, 110, 0.1, 0)), 1e-6)  # loads what is needed
+    ks.best(list(perturbed(2, 110, 0.1, 0)), tol=1e-6)  # loads what is needed
     header(
         f"Size {size}, diagonal",
         "Spread",
@@ -73,8 +66,8 @@ def cost(options):
     for spread in (0.05, 0.3):
         matrices = list(perturbed(count, size, spread, options.seed))
         for tol in (1e-2, 1e-6):
-            one = np.median([timed_best(H, tol)[1] for H in matrices[:5]])
-            best, every = timed_best(matrices, tol)
+            one = np.median([cpu_timed(ks.best, H, tol=tol)[1] for H in matrices[:5]])
+            best, every = cpu_timed(ks.best, matrices, tol=tol)
             figures = f"{one:.3f}", f"{every:.2f}", f"{every / one:.0f}"
             row(str(spread), f"{tol:g}", best.status, str(len(best.binding)), *figures)
 

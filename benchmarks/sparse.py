@@ -2,13 +2,13 @@
 
 import argparse
 import csv
-import time
 from functools import cache, partial
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import scipy.sparse as sp
+from measuring import best_of_three, bracket, header, row
 from problems import PROBLEMS, mass, simplex_mass
 from scipy.sparse.linalg import LinearOperator
 
@@ -18,35 +18,6 @@ from kappastar.io.gallery import diffusion
 
 BLOCK_CASES = ["bcsstk06", "bcsstk08", "bcsstk14"]
 QUICK_SIZE = 1100
-
-
-def header(title, *names):
-    print(f"\n### {title}\n")
-    row(*names)
-    row(*["---"] * len(names))
-
-
-def row(*cells):
-    print(
-        "|",
-        " | ".join(f"{c:.3g}" if isinstance(c, float) else str(c) for c in cells),
-        "|",
-        flush=True,
-    )
-
-
-def timed(function, *arguments, **options):
-    """The result and the seconds it took: the best of three, if it is quick."""
-    times = []
-    while len(times) < 3 and sum(times) < 1:
-        began = time.perf_counter()
-        result = function(*arguments, **options)
-        times.append(time.perf_counter() - began)
-    return result, min(times)
-
-
-def bracket(result):
-    return f"{result.lower:.6g} to {result.upper:.6g}"
 
 
 class Collection:
@@ -62,7 +33,7 @@ class Collection:
                 if not quick or int(entry["n"]) <= QUICK_SIZE
             }
         self.matrix = cache(lambda name: sp.csr_array(read_matrix(self.path(name))))
-        self.best = cache(lambda name, family: timed(ks.best, self.matrix(name), family))
+        self.best = cache(lambda name, family: best_of_three(ks.best, self.matrix(name), family))
 
     def path(self, name):
         return self.folder / self.references[name]["file"]
@@ -97,7 +68,7 @@ def generated(matrices):
     for name, (build, families) in list(PROBLEMS.items())[: 1 if matrices.quick else None]:
         H = build()
         for family in families:
-            result, seconds = timed(ks.best, H, family)
+            result, seconds = best_of_three(ks.best, H, family)
             row(name, f"{H.shape[0]:,}", family, result.status, bracket(result), seconds)
 
 
@@ -122,7 +93,7 @@ def operators(matrices):
     for name in matrices.among(["bcsstk06", "bcsstk08", "bcsstk14", "bcsstk18"]):
         H = matrices.matrix(name)
         for diagonal in (H.diagonal(), None):
-            (result, products), seconds = timed(from_products, H, diagonal)
+            (result, products), seconds = best_of_three(from_products, H, diagonal)
             honesty = result.upper / ks.condition(H, result.metric, tol=2e-5).upper
             given = "no" if diagonal is None else "yes"
             row(name, given, bracket(result), f"{honesty:.4f}", f"{products:,}", seconds)
@@ -137,7 +108,7 @@ def crowded(matrices):
     cases["tetrahedra's mass"] = partial(simplex_mass, 8_000 // scale, 3)
     for name, build in cases.items():
         H = build()
-        result, seconds = timed(ks.best, H)
+        result, seconds = best_of_three(ks.best, H)
         row(name, f"{H.shape[0]:,}", result.status, bracket(result), seconds)
 
 
@@ -161,7 +132,7 @@ def singular(matrices):
     cases["Dirichlet, by factorisation"] = partial(without_dominance, H)
     cases["Neumann"] = partial(ks.best, neumann, nullspace="constant")
     for name, solve in cases.items():
-        result, seconds = timed(solve)
+        result, seconds = best_of_three(solve)
         row(name, result.status, bracket(result), seconds)
 
 

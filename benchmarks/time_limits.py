@@ -12,8 +12,8 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import scipy.sparse as sp
+from measuring import header, row
 from problems import covariance, elasticity, grid
-from sparse import header, row
 
 LIMIT, PATIENCE = 3, 60
 MATRICES = {
