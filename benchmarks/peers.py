@@ -96,7 +96,9 @@ def through_cvxpy(solver):
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             scipy.sparse.save_npz(folder / "H.npz", H)
-            timed([sys.executable, str(Path(__file__).resolve()), solver, str(tol)], folder, limit)
+            seconds_of(
+                [sys.executable, str(Path(__file__).resolve()), solver, str(tol)], folder, limit
+            )
             if not (folder / "answer.npy").exists():
                 return Answer(np.inf, np.inf)
             seconds, *diagonal = np.load(folder / "answer.npy")
