@@ -58,6 +58,8 @@ SOLVERS: dict[str, Solver] = {
 class Stage:
     name: str
     iterates: Iterable[Iterate]
+    hands_over: bool = False
+    """Whether the next stage begins at this one's last metric."""
 
 
 def route(
@@ -95,7 +97,7 @@ def route(
         yield Stage(name, iterates)
         return
     assert isinstance(family, ExpFamily)
-    yield Stage(name, _while_cheaper(iterates, family, tol, budget, latest))
+    yield Stage(name, _while_cheaper(iterates, family, tol, budget, latest), hands_over=True)
     start = Start(latest().metric, latest().witness(), latest().width)
     yield Stage(_DENSE, interior_point(matrix, family, tol, seed, budget, start))
 

@@ -92,7 +92,9 @@ class Limits:
         self, matrix: SPDMatrix, metric: Metric, bottom: float, top: float, accuracy: float
     ) -> UpperEnd:
         """A metric's κ from these estimates: proved, as far as the user wants and H allows."""
-        budget = self.for_proof(proof_cost(matrix, metric, factorise=self.prove))
+        budget = self.budget
+        if budget.time_limit < math.inf:  # Foreseeing the cost takes time itself.
+            budget = self.for_proof(proof_cost(matrix, metric, factorise=self.prove))
         ends = bottom, top, accuracy
         try:
             return prove_upper(matrix, metric, *ends, self.tol, budget, factorise=self.prove)
@@ -175,7 +177,10 @@ class Search:
                     check_below = min(check_below, side_width)
             if self.limits.budget.expired:
                 return "time_limit"
-        self._check()
+        if stage.hands_over and self.unchecked and self.unchecked.width > self.limits.tol:
+            self._check_lower(self.unchecked)
+        else:
+            self._check()
         return "done" if self._is_done() else "stalled"
 
     def _check(self) -> float:
@@ -185,10 +190,7 @@ class Search:
             self.limits.budget.report("proof", self.iterations, iterate.lower, iterate.upper)
             if self.upper is None or not self.upper.proved or iterate.upper < self._checked_upper:
                 self._check_upper(iterate)
-            if iterate.lower > self._checked_lower:
-                lower = self._lower_end(iterate)
-                self._checked_lower = iterate.lower
-                self.lower = max(self.lower, lower, key=lambda end: end.value)
+            self._check_lower(iterate)
             self.unchecked = None
         return self.upper.value / self.lower.value - 1 if self.upper else math.inf
 
@@ -197,6 +199,12 @@ class Search:
 
     def _lower_end(self, iterate: Iterate) -> LowerEnd:
         return prove_lower(self.matrix, self.family, iterate.witness(), self.limits.tol)
+
+    def _check_lower(self, iterate: Iterate) -> None:
+        if iterate.lower > self._checked_lower:
+            lower = self._lower_end(iterate)
+            self._checked_lower = iterate.lower
+            self.lower = max(self.lower, lower, key=lambda end: end.value)
 
     def _check_upper(self, iterate: Iterate) -> None:
         ends = iterate.bottom, iterate.top

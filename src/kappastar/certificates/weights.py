@@ -25,8 +25,8 @@ from kappastar.linalg.product import product_with
 
 # A residual below 1 would do. The rest is room for rounding, here and on other machines.
 _RESIDUAL = 0.75
-# Most unbalanced matrices show it within any patch of this many rows.
-_PATCH = 4096
+# Most unbalanced matrices show it within any patch of the second size, and many within the first.
+_PATCH_ROWS = (32, 4096)
 
 
 class TooSlow(Exception):
@@ -93,12 +93,16 @@ def with_signs(solve: Callable[[Array], Array], signs: Array) -> Callable[[Array
 
 
 def looks_balanced(A: Any, side: Side) -> bool:
-    """Whether a patch from the middle of A is. If not, neither is A."""
-    first = max(0, (A.shape[0] - _PATCH) // 2)
-    rows = A[first : first + _PATCH]
-    # With their neighbours, so that the patch has cycles in any numbering.
-    patch = np.unique(rows.indices[: _PATCH * math.isqrt(_PATCH)])
-    return balancing_signs(A[patch][:, patch], side) is not None
+    """Whether patches from the middle of A are. If not, neither is A."""
+    return all(balancing_signs(_patch(A, rows), side) is not None for rows in _PATCH_ROWS)
+
+
+def _patch(A: Any, rows: int) -> Any:
+    """So many rows with their neighbours, so that it has cycles in any numbering."""
+    first = max(0, (A.shape[0] - rows) // 2)
+    begin, end = A.indptr[[first, min(first + rows, A.shape[0])]]
+    patch = np.unique(A.indices[begin:end][: rows * math.isqrt(rows)])
+    return A[patch][:, patch]
 
 
 def balancing_signs(A: Any, side: Side) -> Array | None:

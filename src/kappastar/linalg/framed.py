@@ -47,6 +47,7 @@ class Framed:
         self.budget: Budget = budget or getattr(matrix, "budget", None) or Budget()
         self._frame = frame.prepared()
         self._formed_product = None if formed is None else product_with(formed)
+        self._product_costs: dict[int, float] = {}
 
     def __matmul__(self, X: Array) -> Array:
         self.budget.charge(self.product_cost(X.size // self.size))
@@ -73,8 +74,10 @@ class Framed:
         return None if Z is None else self._frame.unwhiten(Z, transpose=True)
 
     def product_cost(self, columns: int = 1) -> float:
-        framing = self._frame.cost(columns) if self.formed is None else 0.0
-        return self.matrix.product_cost(columns) + framing
+        if columns not in self._product_costs:
+            framing = self._frame.cost(columns) if self.formed is None else 0.0
+            self._product_costs[columns] = self.matrix.product_cost(columns) + framing
+        return self._product_costs[columns]
 
     def solve_cost(self, columns: int = 1) -> float:
         return self.matrix.solve_cost(columns) + self._frame.cost(columns)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
+from scipy.linalg.blas import dnrm2
 from scipy.linalg.lapack import dptsv, dsterf
 
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array, Indices
@@ -82,7 +83,7 @@ class Krylov:
     def _measured(self, vector: Array) -> tuple[float, Array]:
         """Its length in the inner product, and its image under B."""
         if self._inner is None:
-            return float(scipy.linalg.norm(vector, check_finite=False)), vector
+            return float(dnrm2(vector)), vector
         image = self._inner(vector)
         return max(float(vector @ image), 0.0) ** 0.5, image
 
