@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 
 from kappastar import online
 from kappastar.experiments import online_regret
-from kappastar.experiments.study import Table
+from kappastar.experiments.study import Measurements
 from kappastar.manifolds import SPD
 
 ANCHORS = 8
@@ -209,7 +209,7 @@ def slopes(quick):
     )
     for space, guarantee in product(("hyperbolic", "spd"), online_regret.EXPONENTS):
         measure = partial(online_regret.measure, space=space, guarantee=guarantee, anchors=ANCHORS)
-        table = Table(
+        table = Measurements(
             [
                 {"horizon": T, **result}
                 for T, seed in product(horizons, range(seeds))

@@ -8,7 +8,7 @@ from online_cases import H, at, ball, named
 import kappastar as ks
 from kappastar import online
 from kappastar.experiments import online_regret
-from kappastar.experiments.study import Table
+from kappastar.experiments.study import Measurements
 from kappastar.manifolds import Euclidean, FamilyManifold
 
 
@@ -86,7 +86,7 @@ def test_adaptive_regret_agrees_with_brute_force(rounds, rng):
 
 @pytest.mark.parametrize("guarantee", online_regret.EXPONENTS)
 def test_regret_and_calls_grow_no_faster_than_the_theorems_say(guarantee):
-    table = Table(
+    table = Measurements(
         [
             {"horizon": T, **row}
             for T in (300, 3000)

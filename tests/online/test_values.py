@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from kappastar import online
 from kappastar.experiments import online_counterexamples
-from kappastar.experiments.study import Table
+from kappastar.experiments.study import Measurements
 from kappastar.manifolds import SPD, Hyperbolic
 from kappastar.online.curvature import Constants
 from kappastar.online.domains.ball import _exit_length
@@ -98,7 +98,7 @@ def test_linear_oracle_of_an_spd_ball():
 
 
 def test_the_counterexamples_of_theorems_6_and_7():
-    table = Table(list(online_counterexamples.measure(points=3)))
+    table = Measurements(list(online_counterexamples.measure(points=3)))
     chord, gauge = table.where(curve="chord"), table.where(curve="gauge")
     assert_allclose(chord["across"], [-0.875676708, 0, 0.875676708], atol=1e-9)
     assert_allclose(chord["height"], [1.408738343, 1.658720415, 1.408738343], atol=1e-9)

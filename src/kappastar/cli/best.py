@@ -14,7 +14,7 @@ from kappastar.cli.several import Matrices, MatrixFiles
 
 
 def best(
-    files: MatrixFiles,
+    file: MatrixFiles,
     family: options.Family,
     tol: options.Tol = options.DEFAULT_TOL,
     time_limit: options.TimeLimit = None,
@@ -45,10 +45,10 @@ def best(
     Prints a bracket for K*, the least condition number that a metric of the family can reach.
     For several matrices, that is the worst of theirs.
     """
-    given = Matrices(files, key, gram, header, index)
+    given = Matrices(file, key, gram, header, index)
     earlier = None if start is None else _read_start(start)
     delivery = Delivery(out, metric, as_json)
-    delivery.check(family, given.size, inputs=files)
+    delivery.check(family, given.size, inputs=file)
     solve = partial(ks.best, given.H, family, gram=gram, shift=shift, triangle=triangle)
     solve = partial(solve, start=earlier, prove=not no_proof)
     solve = partial(solve, nullspace=options.null_space(nullspace))

@@ -13,7 +13,7 @@ from kappastar.cli.terminal import show
 
 
 def verify(
-    files: MatrixFiles,
+    file: MatrixFiles,
     proof: Annotated[
         Path, Argument(metavar="PROOF.npz", help="The certificate that `best` or `reach` saved.")
     ],
@@ -44,7 +44,7 @@ def verify(
                 f"Drop --{name} to check what it does claim."
             )
     with status_line("verifying"):
-        given = Matrices(files, key, certificate.gram, header, index)
+        given = Matrices(file, key, certificate.gram, header, index)
         verified = ks.verify(given.H, certificate)
     show(verified, as_json=as_json)
     given.show_shapes(as_json)

@@ -69,6 +69,7 @@ def analysed(
         return analyse(H)
     H, budget = H.tocsr(), budget or Budget()
     fill = predict(H, compiled=compiled)
+    keep = keep or fill.method == "simplicial"  # qdldl holds its factor in any case
     if max(fill.flops / _MOST_FLOPS, 8 * keep * fill.entries / memory_limit()) > _BEYOND_DOUBT:
         return None
     if fill.method == "simplicial" and order is None:

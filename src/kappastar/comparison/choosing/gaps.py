@@ -34,21 +34,33 @@ _STEEP, _WORTH_A_ROW = 3.0, 10.0
 
 
 def corrections(request: Request, option: Option, storage: float) -> Iterator[Option]:
-    """The best number of outliers to move at each end within this storage, if there are any."""
+    """The best number of outliers to move at each end within this storage, if there are any.
+
+    A trial sees a repeated eigenvalue only once. So a metric may hold a correction already, whose
+    vectors then compete with the new ones for the storage.
+    """
     assert option.trial is not None
     assert option.metric is not None
     run, size = option.trial.run, request.matrix.size
-    most = int(min(_MOST_RANK, size / 4, (storage - option.storage) / (size + 1)))
+    base, held = _split(option.metric)
+    most = int(min(_MOST_RANK, size / 4, held.shape[1] + (storage - option.storage) / (size + 1)))
     if most < 1 or not 3 <= run.steps <= min(run.room, _MOST_STEPS):
         return
     values, at_bottom, at_top = _outliers(run)
+    if held.size and at_bottom + at_top:
+        moved = np.einsum("ij,ij->j", held, Framed(request.matrix, base, request.budget) @ held)
+        below = moved[moved < values[min(at_bottom, len(values) - 1)]]
+        above = moved[moved > values[max(0, len(values) - 1 - at_top)]]
+        values = np.sort(np.concatenate([values, below, above]))
+        at_bottom, at_top = at_bottom + len(below), at_top + len(above)
     low, high = np.indices((min(most, at_bottom) + 1, min(most, at_top) + 1)).reshape(2, -1)
     allowed = (low + high <= min(most, len(values) - 1)) & (low + high > 0)
     low, high = low[allowed], high[allowed]
     if not low.size:
         return
     ranks, kappas = low + high, values[-1 - high] / values[low]
-    applying = option.apply + cost(calls=0.5) + ranks * cost(entries=size)
+    added = ranks - held.shape[1]
+    applying = option.apply + cost(calls=0 if held.size else 0.5) + added * cost(entries=size)
     set_ups = cost(calls=30, numbers=run.steps * size) + ranks**2 * cost(flops=30 * size)
     set_ups += ranks * (request.product + 2 * option.apply + cost(flops=2 * run.steps * size))
     iterations = _EVEN_SPECTRUM * iterations_for(kappas, request.rtol)
@@ -56,8 +68,8 @@ def corrections(request: Request, option: Option, storage: float) -> Iterator[Op
     window = float(values[low[best]]), float(values[-1 - high[best]])
     rank = int(ranks[best])
     yield Option(
-        short_spec(with_correction(option.metric.family, rank)),
-        option.storage + rank * (size + 1),
+        short_spec(with_correction(base.family, rank)),
+        option.storage + int(added[best]) * (size + 1),
         float(set_ups[best]),
         float(applying[best]),
         Forecast.about(float(iterations[best])),
@@ -98,6 +110,13 @@ def _outliers(run: Krylov) -> tuple[Array, int, int]:
     return values, at_bottom, at_top
 
 
+def _split(metric: Metric) -> tuple[Metric, Array]:
+    """Its base, and the vectors of its correction."""
+    if isinstance(metric, CorrectedMetric):
+        return metric.base, metric.basis
+    return metric, np.empty((metric.family.size, 0))
+
+
 def _corrected(
     request: Request, metric: Metric, run: Krylov, window: tuple[float, float], rank: int
 ) -> Metric | None:
@@ -105,18 +124,19 @@ def _corrected(
     values, weights = run.quadrature()
     is_outside = (values < window[0] * (1 - _SAME)) | (values > window[1] * (1 + _SAME))
     found = run.ritz_vectors(np.flatnonzero(is_outside & (weights > _LEAST_WEIGHT)))
-    # A second correction takes in the first, which can have seen only one of a repeated eigenvalue.
-    base = metric.base if isinstance(metric, CorrectedMetric) else metric
+    base, held = _split(metric)
     vectors = base.whiten(found)
-    vectors /= np.linalg.norm(vectors, axis=0)
-    if isinstance(metric, CorrectedMetric):
-        vectors, rank = np.hstack([metric.basis, vectors]), rank + metric.basis.shape[1]
+    vectors = np.hstack([held, vectors / np.linalg.norm(vectors, axis=0)])
     squares, rotation = np.linalg.eigh(vectors.T @ vectors)
-    kept = np.flatnonzero(squares > _INDEPENDENT**2)[-rank:]
-    basis = vectors @ (rotation[:, kept] / np.sqrt(squares[kept]))
+    is_new = squares > _INDEPENDENT**2
+    basis = vectors @ (rotation[:, is_new] / np.sqrt(squares[is_new]))
     image = Framed(request.matrix, base, request.budget) @ basis
     values, rotation = np.linalg.eigh(symmetric_part(basis.T @ image))
     if values[0] <= 0:
         return None
-    factors = np.maximum(np.sqrt(np.sqrt(window[0] * window[1]) / values), _LEAST_FACTOR)
-    return with_correction(base.family, len(values)).member(base, basis @ rotation, factors - 1)
+    factors = np.sqrt(np.sqrt(window[0] * window[1]) / values)
+    kept = np.sort(np.argsort(abs(np.log(factors)))[-rank:])
+    correction = np.maximum(factors[kept], _LEAST_FACTOR) - 1
+    return with_correction(base.family, len(kept)).member(
+        base, basis @ rotation[:, kept], correction
+    )
