@@ -165,7 +165,7 @@ def eigenvectors(framed):
 
 OUTWARDS = [0, *np.geomspace(1e-16, 0.1, 31)]
 # From the wrong side of the truth, where only rounding can let a factorisation through.
-ACROSS = [-1e-12, -1e-13, -1e-14, 0, 1e-13, 1e-11, 1e-9, 1e-7, 1e-5, 1e-3, 0.1]
+ACROSS = [*-np.geomspace(1e-12, 1e-15, 7), *OUTWARDS]
 
 
 def tightest(attempt, slacks=OUTWARDS):
@@ -288,10 +288,10 @@ def dominance(rng):
         yield side, sign * tightest(attempt), sign * eigenvalues(H)[end]
 
 
-def random_correction(rng, basis):
+def random_correction(rng, basis, digits=2):
     """Of the two least and the greatest eigenvalue, by a basis that is not quite orthonormal."""
     U = basis[:, [0, 1, -1]] + rng.choice([0, 0, 1e-7]) * rng.standard_normal((SIZE, 3))
-    c = 10 ** (rng.uniform(0, 2, 3) * [1, 1, -1]) - 1
+    c = 10 ** (rng.uniform(0, digits, 3) * [1, 1, -1]) - 1
     return Correction(U, c), np.eye(SIZE) + exact(U) * exact(c) @ exact(U).T
 
 
@@ -308,9 +308,11 @@ def stretch(rng):
 
 def bordered(rng):
     basis = rotation(rng, SIZE)
-    correction, P = random_correction(rng, basis)
+    # The slack of a strong correction would hide the rounding of a cancelling frame.
+    digits, frame_spread = [(2, 1), (0.01, 100)][rng.integers(2)]
+    correction, P = random_correction(rng, basis, digits)
     inner = np.linalg.solve(P.astype(float), basis * rng.uniform(1, 3, SIZE))
-    framed, H = random_framed(rng, rng.choice(LINEAR), inner=inner, frame_spread=1)
+    framed, H = random_framed(rng, rng.choice(LINEAR), inner=inner, frame_spread=frame_spread)
     sides = BorderedSides(framed._replace(A=sparse.csr_array(framed.A)), correction)
     plan, values = sides.plan(method="simplicial"), eigenvalues(P @ H @ P)
     for side, truth, sign in (("floor", values[0], 1), ("ceiling", values[-1], -1)):
@@ -462,7 +464,7 @@ TRIALS = {
     sandwich: 30,
     dominance: 20,
     stretch: 20,
-    bordered: 20,
+    bordered: 40,
     pencil: 20,
     pair: 30,
     ritz: 30,
