@@ -15,9 +15,9 @@ from kappastar.comparison.rows import Goal
 from kappastar.comparison.system import DEFAULT_CAP, checked_system
 from kappastar.errors import InputError, Interrupted
 from kappastar.families import Family, LowRank
-from kappastar.families.family import whole_number
 from kappastar.linalg.budget import Progress
 from kappastar.linalg.matrix import described_matrix
+from kappastar.linalg.scalars import whole_number
 from kappastar.linalg.semidefinite import with_null_space
 
 # Someone who names no family is taking a first look, and should not wait without end for it.

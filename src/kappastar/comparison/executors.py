@@ -18,9 +18,9 @@ from threadpoolctl import ThreadpoolController
 
 from kappastar.comparison.cluster import SchedulerLost, open_cluster
 from kappastar.errors import InputError
-from kappastar.families.base import whole_number
 from kappastar.linalg.allotment import allotted_bytes, allotted_cores
 from kappastar.linalg.memory import plan_on
+from kappastar.linalg.scalars import whole_number
 
 T = TypeVar("T")
 

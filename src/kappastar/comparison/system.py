@@ -10,9 +10,9 @@ from kappastar.comparison.cg import LinearSystem
 from kappastar.comparison.choosing.choose import check_rtol
 from kappastar.comparison.vectors import flattened, is_vector, shape_of
 from kappastar.errors import InputError
-from kappastar.families.base import whole_number
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.matrix import SPDMatrix
+from kappastar.linalg.scalars import whole_number
 
 # Rounding lets CG run far past d iterations, so the cap does not depend on d.
 DEFAULT_CAP = 10_000

@@ -10,11 +10,11 @@ import numpy as np
 import scipy.sparse
 
 from kappastar.families.family import Arrays, Family, SolverName, stored
-from kappastar.families.family import whole_number as whole_number
 from kappastar.families.slots import Layout, Slot, Stacks, Tie
 from kappastar.linalg.arrays import Array, symmetric_part
 from kappastar.linalg.budget import Budget, Task
 from kappastar.linalg.matrix import SPDMatrix
+from kappastar.linalg.scalars import whole_number as whole_number
 
 if TYPE_CHECKING:  # Members and their fits are built on this module, so the methods import them.
     from kappastar.families.metrics import FamilyMetric

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from kappastar.checker.factoring import Analysis
 from kappastar.errors import InputError
 from kappastar.families.base import ExpFamily
-from kappastar.families.family import Arrays, Family, stored, stored_indices, whole_number
+from kappastar.families.family import Arrays, Family, stored, stored_indices
 from kappastar.families.metrics import Metric
 from kappastar.families.simple import Diagonal
 from kappastar.linalg.arrays import Array
@@ -24,6 +24,7 @@ from kappastar.linalg.factor import Factorisation, analysed, factorise
 from kappastar.linalg.fill import Fill, predict
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.linalg.memory import require_memory
+from kappastar.linalg.scalars import whole_number
 
 _Step = TypeVar("_Step", Analysis, Factorisation)
 

@@ -7,12 +7,13 @@ import scipy.sparse
 
 from kappastar.errors import InputError
 from kappastar.families.entries import compressed_rows, read_only, readable_entries
-from kappastar.families.family import Family, SolverName, whole_number
+from kappastar.families.family import Family, SolverName
 from kappastar.families.metrics import Metric
 from kappastar.families.simple import Blocks
 from kappastar.linalg.arrays import Indices
 from kappastar.linalg.budget import Budget
 from kappastar.linalg.matrix import SPDMatrix
+from kappastar.linalg.scalars import whole_number
 
 # Each block offers itself to this many of its neighbours in a round.
 _OFFERS = 4

@@ -7,7 +7,6 @@ A family that is not exp(L) is one file and one line in `specs.KINDS`. It define
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from numbers import Integral
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
@@ -185,12 +184,6 @@ class Family(ABC):
 
     def __repr__(self) -> str:
         return f"<family {self.name} of size {self.size}>"
-
-
-def whole_number(value: Any, name: str, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    return int(value)
 
 
 def stored(arrays: Arrays, name: str, shape: tuple[int | None, ...]) -> Array:

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from kappastar.errors import InputError
-from kappastar.families.family import Family, whole_number
+from kappastar.families.family import Family
 from kappastar.families.metrics import FamilyMetric, Metric
 from kappastar.families.specs import parse_family
 from kappastar.linalg.budget import Budget, OutOfTime
 from kappastar.linalg.matrix import SPDMatrix, described_matrix
 from kappastar.linalg.memory import require_memory
+from kappastar.linalg.scalars import whole_number
 
 # Up to this size the full check of definiteness takes a millisecond or so.
 _CHECKED_SIZE = 200

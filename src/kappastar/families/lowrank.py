@@ -7,13 +7,14 @@ import numpy as np
 from kappastar.errors import InputError
 from kappastar.families.base import ExpFamily
 from kappastar.families.corrections import CorrectedMetric, LowRankMetric
-from kappastar.families.family import Arrays, Family, SolverName, stored, whole_number
+from kappastar.families.family import Arrays, Family, SolverName, stored
 from kappastar.families.metrics import Metric
 from kappastar.families.simple import Diagonal, Scalar
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.budget import Budget
 from kappastar.linalg.eigenpairs import LIVE_BLOCKS
 from kappastar.linalg.matrix import SPDMatrix
+from kappastar.linalg.scalars import whole_number
 
 _ORTHONORMAL_TO = 1e-8
 

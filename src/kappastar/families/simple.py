@@ -7,9 +7,10 @@ import numpy as np
 
 from kappastar.errors import InputError
 from kappastar.families.base import ExpFamily
-from kappastar.families.family import SolverName, whole_number
+from kappastar.families.family import SolverName
 from kappastar.families.slots import Layout, Slot, Stacks
 from kappastar.linalg.arrays import Array, Indices
+from kappastar.linalg.scalars import whole_number
 
 
 class _OneSlot(ExpFamily):

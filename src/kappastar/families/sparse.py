@@ -19,13 +19,14 @@ from scipy.sparse.linalg import splu
 
 from kappastar.errors import InputError
 from kappastar.families.base import ExpFamily
-from kappastar.families.family import Arrays, Family, stored, stored_indices, whole_number
+from kappastar.families.family import Arrays, Family, stored, stored_indices
 from kappastar.families.metrics import Metric
 from kappastar.families.simple import Diagonal
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.budget import Budget, cost
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.linalg.rows import by_rows
+from kappastar.linalg.scalars import whole_number
 
 # From this many entries, a second thread saves more than it takes to wake it.
 _LEAST_HALVED = 300_000

@@ -7,8 +7,8 @@ from itertools import count
 import scipy  # loads scipy.optimize on first use; it is slow to import
 from numpy.typing import ArrayLike
 
-from kappastar.families.base import whole_number
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.scalars import whole_number
 from kappastar.manifolds import Manifold
 from kappastar.manifolds.base import finite_array
 from kappastar.online.domains.base import Domain, feasible_start, require_bounded

@@ -7,8 +7,8 @@ from functools import partial
 from numpy.typing import ArrayLike
 
 from kappastar.errors import InputError
-from kappastar.families.base import whole_number
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.scalars import whole_number
 from kappastar.manifolds.base import positive_number
 from kappastar.online.conditional_gradient import best_vertex, lowest_between
 from kappastar.online.curvature import distortion

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 from kappastar.analysis.reach import reach
 from kappastar.families import Family, FamilyMetric
 from kappastar.families.specs import parse_exp_family
+from kappastar.linalg.scalars import probability
 from kappastar.linalg.spectral import checked_target
 from kappastar.theory.distances import full_distance, log_spectrum, meets, path_length, whole_path
 from kappastar.theory.flow import gradient_flow
-from kappastar.theory.inputs import dense_spd, probability
+from kappastar.theory.inputs import dense_spd
 from kappastar.theory.proxy import loewner_error, proxy_target
 from kappastar.theory.ratios import Accounting, Lengths, chain
 

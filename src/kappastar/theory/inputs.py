@@ -1,7 +1,5 @@
 """Checks on what users give to the functions of this package."""
 
-import math
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -98,15 +96,3 @@ def finite_matrix(values: Any, name: str) -> Array:
     if not np.isfinite(array).all():
         raise InputError(f"{name} holds NaN or infinity. Remove or replace those entries")
     return array.astype(np.float64)
-
-
-def positive(value: float, name: str) -> float:
-    if not isinstance(value, Real) or not 0 < value < math.inf:
-        raise InputError(f"{name} must be a finite number above 0, not {value!r}")
-    return float(value)
-
-
-def probability(value: float, name: str) -> float:
-    if not isinstance(value, Real) or not 0 < value < 1:
-        raise InputError(f"{name} must lie strictly between 0 and 1, not {value!r}")
-    return float(value)

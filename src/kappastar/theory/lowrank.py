@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from kappastar.families.base import whole_number
 from kappastar.linalg import spectral
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.scalars import whole_number
 from kappastar.theory.distances import log_spectrum
 
 

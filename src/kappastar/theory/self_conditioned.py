@@ -13,15 +13,15 @@ import numpy as np
 
 from kappastar.errors import InputError
 from kappastar.families import ExpFamily, Family, FamilyMetric
-from kappastar.families.base import whole_number
 from kappastar.families.slots import Stacks
 from kappastar.families.specs import parse_exp_family
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.scalars import positive, whole_number
 from kappastar.linalg.singular import log_eigenpairs
 from kappastar.linalg.spectral import checked_target, condition_of, narrowest_windows
 from kappastar.solvers.projection import Point
 from kappastar.theory.distances import distance, log_spectrum
-from kappastar.theory.inputs import dense_spd, member_of, positive, size_of
+from kappastar.theory.inputs import dense_spd, member_of, size_of
 from kappastar.theory.nearest import Projection, Status, project, starting_point, status_of
 
 # A residual that has not fallen for this many steps is down to rounding.

@@ -17,10 +17,10 @@ from scipy.sparse.csgraph import connected_components
 
 from kappastar.errors import InputError
 from kappastar.families import ExpFamily, Family
-from kappastar.families.base import whole_number
 from kappastar.families.baseline import baseline
 from kappastar.families.specs import parse_exp_family
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array, Indices
+from kappastar.linalg.scalars import whole_number
 from kappastar.linalg.spectral import checked_target
 from kappastar.theory.inputs import dense_spd
 

@@ -16,6 +16,7 @@ from kappastar.families import Metric
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.budget import Budget, OutOfTime
 from kappastar.linalg.memory import memory_limit
+from kappastar.linalg.scalars import positive
 from kappastar.torch.adapters import NoMetricError, Reading
 from kappastar.torch.brackets import Conditioning
 from kappastar.torch.conditioning import Survey
@@ -99,8 +100,7 @@ def audit(
     Model, optimiser and random state are left as they were, after an error too.
     """
     check_curvature(kind, damping)
-    if not isinstance(tol, Real) or not 0 < tol < math.inf:
-        raise InputError(f"tol must be a finite number above 0, not {tol!r}")
+    positive(tol, "tol")
     if time_limit is not None and not (isinstance(time_limit, Real) and time_limit > 0):
         raise InputError(f"time_limit must be a number of seconds above 0, not {time_limit!r}")
     budget = Budget(time_limit)

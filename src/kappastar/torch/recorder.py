@@ -10,8 +10,8 @@ from torch import nn
 from kappastar import theory
 from kappastar.errors import InputError
 from kappastar.families import FamilyMetric
-from kappastar.families.base import whole_number
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.scalars import whole_number
 from kappastar.linalg.spectral import checked_target
 from kappastar.results.tables import Grid, Table, shortened
 from kappastar.torch.adapters import NotSteppedError

@@ -10,13 +10,13 @@ from kappastar.comparison.choosing.choice import Choice, Weighed
 from kappastar.comparison.choosing.options import Request
 from kappastar.comparison.choosing.weighing import Weighing
 from kappastar.errors import InputError
-from kappastar.families.family import whole_number
 from kappastar.families.fits import diagnosed
 from kappastar.linalg.arrays import UNIT_ROUNDOFF
 from kappastar.linalg.budget import Budget
 from kappastar.linalg.definiteness import check_symmetric
 from kappastar.linalg.matrix import SPDMatrix, described_matrix
 from kappastar.linalg.memory import memory_limit
+from kappastar.linalg.scalars import whole_number
 from kappastar.linalg.semidefinite import with_null_space
 
 # An option needs about this many bytes for each number that it stores, while it is being built.

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import lapack
 
-from kappastar.families.base import whole_number
 from kappastar.linalg.arrays import Array, power, spectral, symmetric_part, whitening
+from kappastar.linalg.scalars import whole_number
 from kappastar.manifolds import SPD, Euclidean
 from kappastar.manifolds.base import finite_array, length
 from kappastar.manifolds.matrices import log_slopes

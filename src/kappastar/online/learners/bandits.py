@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kappastar.errors import InputError
-from kappastar.families.base import whole_number
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.scalars import whole_number
 from kappastar.manifolds.base import finite_array
 from kappastar.online.curvature import distortion, focus
 from kappastar.online.domains.base import Domain, require_separable

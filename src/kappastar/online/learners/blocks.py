@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 
 from kappastar.errors import InputError
-from kappastar.families.base import whole_number
+from kappastar.linalg.scalars import whole_number
 from kappastar.manifolds.base import optional_positive, positive_number
 from kappastar.online.domains.base import Domain
 from kappastar.online.learners.base import Learner, LearnerWarning, follows_paper

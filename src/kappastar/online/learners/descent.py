@@ -5,8 +5,8 @@ from abc import abstractmethod
 from collections.abc import Callable
 
 from kappastar.errors import InputError
-from kappastar.families.base import whole_number
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.scalars import whole_number
 from kappastar.manifolds.base import optional_positive, positive_number
 from kappastar.online.domains.base import Domain, require_separable
 from kappastar.online.learners.base import Learner, follows_paper, warn_if_crawling

@@ -2,8 +2,8 @@
 
 import math
 
-from kappastar.families.family import whole_number
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.scalars import whole_number
 from kappastar.online.domains.base import Domain, require_separable
 from kappastar.online.learners.base import Learner
 from kappastar.online.learners.descent import SHRINK, anytime_distance

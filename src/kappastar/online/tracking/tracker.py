@@ -10,9 +10,9 @@ import numpy as np
 
 from kappastar.errors import InputError
 from kappastar.families import Family, FamilyMetric
-from kappastar.families.base import whole_number
 from kappastar.families.specs import stated_size
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.scalars import whole_number
 from kappastar.manifolds.base import finite_array, optional_positive
 from kappastar.online.domains.ball import Ball
 from kappastar.online.domains.base import Domain

@@ -1,0 +1,25 @@
+"""The checks on a single number that a user gives, such as a count or a tolerance."""
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+from kappastar.errors import InputError
+
+
+def whole_number(value: Any, name: str, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return int(value)
+
+
+def positive(value: float, name: str) -> float:
+    if not isinstance(value, Real) or not 0 < value < math.inf:
+        raise InputError(f"{name} must be a finite number above 0, not {value!r}")
+    return float(value)
+
+
+def probability(value: float, name: str) -> float:
+    if not isinstance(value, Real) or not 0 < value < 1:
+        raise InputError(f"{name} must lie strictly between 0 and 1, not {value!r}")
+    return float(value)
