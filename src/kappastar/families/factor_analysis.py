@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator
 
 from kappastar.families.base import ExpFamily, blockwise, transposed
 from kappastar.families.corrections import CorrectedMetric
@@ -28,6 +27,7 @@ from kappastar.linalg.eigenpairs import Eigenpairs, is_direct, readable
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.lbfgs import lbfgs
 from kappastar.linalg.matrix import SPDMatrix
+from kappastar.linalg.operator import SymmetricOperator
 
 # The relative errors wanted of the eigenvalues that move, and of the next, which need only lose.
 _MOVED_ERROR, _NEXT_ERROR = 1e-4, 0.1
@@ -142,8 +142,8 @@ class FactorAnalysis:
 
     def _fit_of_inverse(self, family: ExpFamily) -> FamilyMetric:
         """The inverse of H⁻¹'s baseline, which is to H = D + UUᵀ as Jacobi is to D − UUᵀ."""
-        matrix, solve = self._matrix, self._matrix.solve
-        inverse = LinearOperator((matrix.size,) * 2, solve, matmat=solve, dtype=np.float64)
+        assert self._matrix.solve is not None
+        inverse = SymmetricOperator(self._matrix.size, self._matrix.solve)
         metric = family.baseline(SPDMatrix(inverse), self._seed, self._budget)
         return family.member(transposed(metric.root))
 

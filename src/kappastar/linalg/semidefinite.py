@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator
 
 from kappastar.checker.factoring import Analysis
 from kappastar.errors import InputError
@@ -15,6 +14,7 @@ from kappastar.linalg.deflated import Deflated
 from kappastar.linalg.matrix import PRODUCTS_PER_ROOT, SPDMatrix
 from kappastar.linalg.null_search import null_space_of, pinned
 from kappastar.linalg.nullspace import NullSpace, Projector
+from kappastar.linalg.operator import SymmetricOperator
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +39,7 @@ class SingularMatrix(SPDMatrix):
             assert self.diagonal is not None
             H = pinned(self.entries, self.null.pins(abs(self.diagonal)), self.diagonal)
             return SPDMatrix(H, precision=self.precision)
-        times = Deflated(self).__matmul__
-        operator = LinearOperator((self.size,) * 2, times, times, times, np.float64, rmatmat=times)
+        operator = SymmetricOperator(self.size, Deflated(self).__matmul__)
         return SPDMatrix(operator, precision=self.precision, known_diagonal=self.diagonal)
 
     def prepare(self, budget: Budget, products_per_root: float = PRODUCTS_PER_ROOT) -> None:

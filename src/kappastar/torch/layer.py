@@ -16,9 +16,10 @@ from kappastar.linalg.budget import Budget, OutOfTime, finished
 from kappastar.linalg.cg import conjugate_gradients
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.matrix import SPDMatrix, described_matrix
+from kappastar.linalg.operator import SymmetricOperator
 from kappastar.torch.brackets import Bracket
 from kappastar.torch.damping import spectral_range
-from kappastar.torch.operators import DENSE_LIMIT, Curvature, damped, restricted, symmetric_operator
+from kappastar.torch.operators import DENSE_LIMIT, Curvature, damped, restricted
 from kappastar.torch.rotated import RotatedMetric
 from kappastar.torch.shapes import Mask, narrowed_metric
 
@@ -86,7 +87,7 @@ class Layer:
     def rotated(self, rotation: Metric, damping: float) -> "Layer":
         """With the C′ for which C′ + damping · I = T (C + damping · I) Tᵀ."""
         H = Framed(self.matrix(np.ones(rotation.shape[0], bool), damping), rotation)
-        turned = H.toarray() if self.is_formed else symmetric_operator(H.size, H.__matmul__)
+        turned = H.toarray() if self.is_formed else SymmetricOperator(H.size, H.__matmul__)
         return replace(self, C=damped(turned, -damping))
 
     def condition(
@@ -160,7 +161,7 @@ class Layer:
 def _restricted_inverse(metric: Metric, kept: Mask) -> LinearOperator:
     """The inverse of a principal submatrix, which that of the inverse nearly is."""
     G, nearly = (restricted(apply, kept).dot for apply in (metric.__matmul__, metric.solve))
-    return symmetric_operator(
+    return SymmetricOperator(
         int(kept.sum()),
         lambda B: finished(conjugate_gradients(G, B, nearly, steps=len(B), rtol=_INNER_RTOL)),
     )

@@ -15,6 +15,7 @@ from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array, symmetric_part
 from kappastar.linalg.budget import Budget, OutOfTime
 from kappastar.linalg.memory import require_memory
+from kappastar.linalg.operator import SymmetricOperator
 from kappastar.torch.isolation import differentiating
 from kappastar.torch.loss import LossFunction, MeanLoss, ParameterKey, Pass
 from kappastar.torch.products import (
@@ -156,12 +157,7 @@ class Curvature(LinearOperator):  # type: ignore[misc]
 def damped(H: Array | LinearOperator, damping: float) -> Array | LinearOperator:
     if isinstance(H, np.ndarray):
         return H + damping * np.eye(len(H))
-    return symmetric_operator(H.shape[0], lambda X: H @ X + damping * X)
-
-
-def symmetric_operator(size: int, apply: Callable[[Array], Array]) -> LinearOperator:
-    """The operator of a function that takes vectors and blocks of columns alike."""
-    return LinearOperator((size, size), apply, apply, apply, np.float64, apply)
+    return SymmetricOperator(H.shape[0], lambda X: H @ X + damping * X)
 
 
 def restricted(apply: Callable[[Array], Array], kept: Mask) -> LinearOperator:
@@ -173,7 +169,7 @@ def restricted(apply: Callable[[Array], Array], kept: Mask) -> LinearOperator:
         padded[indices] = X
         return apply(padded)[indices]
 
-    return symmetric_operator(len(indices), apply if kept.all() else on_kept)
+    return SymmetricOperator(len(indices), apply if kept.all() else on_kept)
 
 
 def _flat(tensors: Sequence[Tensor]) -> Tensor:

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator
 
 from kappastar.families import Metric
 from kappastar.linalg.arrays import Array
@@ -19,6 +18,7 @@ from kappastar.linalg.cg import conjugate_gradients
 from kappastar.linalg.extremes import Extremes
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.matrix import SPDMatrix
+from kappastar.linalg.operator import SymmetricOperator
 
 # Lanczos on the inverse takes some 30 solves of 4·√κ(H) steps, and on G⁻¹H itself 12·√κ steps.
 _INVERSE_PAYS = 100
@@ -60,7 +60,7 @@ class Peak(NamedTuple):
 
 
 def peak_of(metric: Metric, tol: float, budget: Budget, rng: np.random.Generator) -> Peak:
-    G = Products(LinearOperator(metric.shape, metric.__matmul__, dtype=np.float64))
+    G = Products(SymmetricOperator(metric.shape[0], metric.__matmul__))
     ends = Extremes(G, rng, keep_vectors=True)
     while ends.top.error > tol and _improved(ends, budget):
         pass

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator
 
 from kappastar.families import Family, Metric
 from kappastar.linalg.arrays import Array, symmetric_part
@@ -17,6 +16,7 @@ from kappastar.linalg.budget import Budget
 from kappastar.linalg.deflated import Deflated
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.matrix import SPDMatrix
+from kappastar.linalg.operator import SymmetricOperator
 from kappastar.solvers.fitted import measurements
 from kappastar.solvers.iterate import Iterate, Start
 
@@ -60,7 +60,7 @@ def _definite_at(matrix: SPDMatrix, anchor: Metric) -> SPDMatrix:
 
     if matrix.size <= _LARGEST_FORMED and not matrix.is_operator:
         return SPDMatrix(symmetric_part(times(np.eye(matrix.size))), precision=matrix.precision)
-    operator = LinearOperator(anchor.shape, times, times, times, np.float64, rmatmat=times)
+    operator = SymmetricOperator(matrix.size, times)
     definite = SPDMatrix(operator, precision=matrix.precision, known_diagonal=matrix.diagonal)
     vars(definite)["solve"] = deflated.solve and _Inverse(matrix, anchor, deflated.solve)
     return definite
