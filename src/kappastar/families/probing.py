@@ -122,9 +122,7 @@ def _is_settled(norms: NDArray[np.floating]) -> bool:
 
 def _root_of(framed: Framed) -> Callable[[Array], Array]:
     def root_times(z: Array) -> Array:
-        krylov = Krylov(framed.__matmul__, z, keep=True)
-        for _ in range(_ROOT_STEPS):
-            krylov.advance()
+        krylov = Krylov(framed.__matmul__, z, keep=True).advanced(_ROOT_STEPS)
         return np.linalg.norm(z) * krylov.filtered(lambda values: np.sqrt(abs(values)))
 
     return lambda Z: np.hstack([root_times(z) for z in Z.T])

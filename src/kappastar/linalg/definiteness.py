@@ -172,7 +172,4 @@ def _smallest_by_shifting(H: Any, estimate: float, largest: float) -> float:
 
 
 def _ritz_range(apply: Callable[[Array], Array], size: int, steps: int) -> tuple[float, float]:
-    run = Krylov(apply, np.random.default_rng(0).standard_normal(size))
-    for _ in range(steps):
-        run.advance()
-    return run.extremes()
+    return Krylov(apply, np.random.default_rng(0).standard_normal(size)).advanced(steps).extremes()

@@ -186,8 +186,6 @@ def _preconditioned_start(
     vᵀMv ≥ λ/‖H‖, which is sharpest once H has a unit diagonal.
     """
     roots = 1.0 if matrix.diagonal is None else np.sqrt(matrix.diagonal)
-    run = Krylov(lambda x: matrix @ (x / roots) / roots, gaussian)
-    for _ in range(_LEAST_STEPS):
-        run.advance()
+    run = Krylov(lambda x: matrix @ (x / roots) / roots, gaussian).advanced(_LEAST_STEPS)
     start = roots * gaussian
     return start, run.extremes()[1] * float(start @ preconditioner(start)) / matrix.size

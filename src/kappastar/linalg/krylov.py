@@ -80,6 +80,12 @@ class Krylov:
             self._vector, self._previous = residual, self._vector
             self._image = residual if self._inner is None else image / length
 
+    def advanced(self, steps: int) -> "Krylov":
+        """This run, after so many more steps without a pause."""
+        for _ in range(steps):
+            self.advance()
+        return self
+
     def _measured(self, vector: Array) -> tuple[float, Array]:
         """Its length in the inner product, and its image under B."""
         if self._inner is None:
@@ -183,9 +189,7 @@ def ritz_ranges(apply: Callable[[Array], Array], start: Array) -> Iterator[tuple
     """The extreme Ritz values after 4, 8, 12, … steps, ever further apart, until exhaustion."""
     run = Krylov(apply, start)
     while not run.exhausted:
-        for _ in range(max(4, run.steps // 4)):
-            run.advance()
-        yield run.extremes()
+        yield run.advanced(max(4, run.steps // 4)).extremes()
 
 
 def _weight_beyond(distances: Array, lengths: Array) -> float:

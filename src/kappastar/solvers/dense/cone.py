@@ -53,7 +53,7 @@ class Cone:
         """Estimates of the extreme eigenvalues of S⁻¹dS."""
         times = partial(self.family.apply_tangent, dS)
         inner = partial(dense.symmetric_times, self.S_inverse)
-        return _ritz_range(Krylov(times, start, inner=inner), len(start))
+        return _rates(Krylov(times, start, inner=inner), len(start))
 
     def multiplier_rates(self, dX: Array, start: Array) -> tuple[float, float]:
         """Estimates of the extreme eigenvalues of X⁻¹dX."""
@@ -62,10 +62,8 @@ class Cone:
             v = blas.dtrsv(self.X_factor, v, lower=True, trans=1)
             return blas.dtrsv(self.X_factor, dense.symmetric_times(dX, v), lower=True)
 
-        return _ritz_range(Krylov(whitened, start), len(start))
+        return _rates(Krylov(whitened, start), len(start))
 
 
-def _ritz_range(run: Krylov, size: int) -> tuple[float, float]:
-    for _ in range(min(_LANCZOS_STEPS, size)):
-        run.advance()
-    return run.extremes()
+def _rates(run: Krylov, size: int) -> tuple[float, float]:
+    return run.advanced(min(_LANCZOS_STEPS, size)).extremes()
