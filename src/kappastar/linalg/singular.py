@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lapack
 
-from kappastar.linalg.arrays import Array
+from kappastar.linalg.arrays import Array, symmetric_part
 
 # The usual SVD keeps eight digits of singular values this far apart. Further apart, F Fᵀ can only
 # be definite in floating point because it is badly scaled, which the slower Jacobi SVD ignores.
@@ -27,6 +27,12 @@ def log_eigenpairs(factors: Array) -> tuple[Array, Array]:
     for index in map(tuple, np.argwhere(_too_wide(values))):
         vectors[index], values[index] = _jacobi(factors[index])
     return 2 * np.log(values), vectors
+
+
+def log_of_square(factors: Array) -> Array:
+    """log(F Fᵀ) for each F of a stack, without forming the product."""
+    logs, vectors = log_eigenpairs(factors)
+    return symmetric_part((vectors * logs[..., None, :]) @ vectors.mT)
 
 
 def _too_wide(values: Array) -> NDArray[np.bool_]:

@@ -15,7 +15,7 @@ from kappastar.families.slots import Stacks
 from kappastar.families.specs import parse_exp_family
 from kappastar.linalg import spectral
 from kappastar.linalg.arrays import Array, symmetric_part
-from kappastar.linalg.singular import log_eigenpairs, log_eigenvalues
+from kappastar.linalg.singular import log_eigenpairs, log_eigenvalues, log_of_square
 from kappastar.theory.inputs import dense_spd, diagonal_of, is_vector, member_of, root_of, size_of
 
 # A metric built to sit on the edge of a target misses it by rounding half of the time.
@@ -143,9 +143,3 @@ def whole_path(metrics: Iterable[Any], family: str | Family | None) -> list[Any]
 def logarithm(origin: FamilyMetric, end: FamilyMetric) -> Stacks:
     """The tangent Z with end = W·exp(Z)·Wᵀ, where origin = W Wᵀ."""
     return blockwise(lambda T, W: log_of_square(T @ W), origin.frame, end.root)
-
-
-def log_of_square(factors: Array) -> Array:
-    """log(F Fᵀ) for each F of a stack, without forming the product."""
-    logs, vectors = log_eigenpairs(factors)
-    return symmetric_part((vectors * logs[..., None, :]) @ vectors.mT)

@@ -12,10 +12,10 @@ from kappastar.families.baseline import baseline
 from kappastar.families.specs import parse_exp_family
 from kappastar.linalg.arrays import Array, cholesky
 from kappastar.linalg.scalars import positive, whole_number
+from kappastar.linalg.singular import log_of_square
 from kappastar.linalg.spectral import condition_of
 from kappastar.linalg.validation import symmetric_entries
 from kappastar.solvers.projection import Point, descend
-from kappastar.theory.distances import log_of_square
 from kappastar.theory.inputs import dense_spd, member_of, root_of
 
 Status: TypeAlias = Literal["converged", "stalled", "iteration_limit"]

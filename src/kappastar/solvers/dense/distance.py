@@ -12,9 +12,10 @@ from kappastar.families import FamilyMetric
 from kappastar.families.base import blockwise
 from kappastar.families.slots import Stacks
 from kappastar.linalg import dense
-from kappastar.linalg.arrays import Array, logm, symmetric_part
+from kappastar.linalg.arrays import Array
 from kappastar.linalg.budget import Budget
 from kappastar.linalg.matrix import SPDMatrix
+from kappastar.linalg.singular import log_of_square
 from kappastar.linalg.spectral import narrowest_windows
 from kappastar.solvers.dense.bounds import cut_terms, cut_witness
 from kappastar.solvers.dense.newton import (
@@ -122,7 +123,7 @@ class _LeastDistance:
 
     def towards_start(self, frame: Stacks) -> Stacks:
         roots = blockwise(np.matmul, frame, self.start_root)
-        return self.family.traceless([_log_of_square(root) for root in roots])
+        return self.family.traceless([log_of_square(root) for root in roots])
 
     def iterate(self, point: PrimalDual) -> DistanceIterate:
         family, g = self.family, self.towards_start(point.frame)
@@ -145,11 +146,3 @@ class _LeastDistance:
         solve = factor_newton_matrix(self.family, dense.add_to_diagonal(form, 1))
         g = self.family.pack(self.towards_start(point.frame))
         return lambda floor_target, ceiling_target: (solve(ceiling_target - floor_target + g), 0.0)
-
-
-def _log_of_square(root: Array) -> Array:
-    """log(R Rᵀ), without squaring R's condition number."""
-    if root.shape[-1] == 1:
-        return logm(root**2)
-    vectors, values, _ = np.linalg.svd(root)
-    return symmetric_part((vectors * (2 * np.log(values))[:, None, :]) @ vectors.mT)
