@@ -20,12 +20,17 @@ def dominated_pair(family: ExpFamily, frame: Stacks, X: Array, Y: Array) -> Pair
     X, Y = (np.pad(M / np.linalg.norm(M), ((0, 0), (0, columns - M.shape[1]))) for M in (X, Y))
     for slot in family.slots:
         x, y = slot.gather(X), slot.gather(Y)
-        # Four times the checker's own margin: once for each side, and as much again for ours.
-        margin = 4.1 * UNIT_ROUNDOFF * (x.shape[2] + slot.size + 8)
+        margin = domination_margin(x.shape[2], slot.size)
         x, y = (_fit_rows if slot.size == 1 else _fit_blocks)(x, y, margin)
         x[np.einsum("cak,cak->c", y, y) < _NEGLIGIBLE] = 0
         X[slot.rows], Y[slot.rows] = x.reshape(-1, columns), y.reshape(-1, columns)
     return Pair(frame, X, Y)
+
+
+def domination_margin(columns: int, rows: int) -> float:
+    """How far a block XᵢXᵢᵀ must stay below YᵢYᵢᵀ, as a share of the latter's trace."""
+    # Four times the checker's own margin: once for each side, and as much again for ours.
+    return 4.1 * UNIT_ROUNDOFF * (columns + rows + 8)
 
 
 def _fit_rows(x: Array, y: Array, margin: float) -> tuple[Array, Array]:

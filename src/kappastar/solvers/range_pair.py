@@ -7,7 +7,8 @@ import numpy as np
 from kappastar.certificates.witnesses import RangePair
 from kappastar.families import ExpFamily, FamilyMetric
 from kappastar.families.slots import Stacks
-from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array, spectral, whitening
+from kappastar.linalg.arrays import Array, spectral, whitening
+from kappastar.solvers.pair import domination_margin
 
 SPREAD_FROM_JACOBI = 100.0
 """With a null space, κ(J⁻¹G) is at most this, for the family's Jacobi or block Jacobi J.
@@ -41,8 +42,7 @@ def dominated(
     for slot in family.slots:
         x, y = slot.gather(X), slot.gather(Y)
         under, over = x @ x.mT, y @ y.mT
-        # Four times the checker's own margin: once for each side, and as much again for ours.
-        margin = 4.1 * UNIT_ROUNDOFF * (max(x.shape[2], y.shape[2]) + slot.size + 8)
+        margin = domination_margin(max(x.shape[2], y.shape[2]), slot.size)
         gap = margin * np.einsum("caa->c", over)[:, None, None] + 1e-200
         if slot.size == 1:
             excess = under / np.maximum(over - gap, 1e-300)
