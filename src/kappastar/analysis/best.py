@@ -145,12 +145,10 @@ def search_threshold(
 
 def best_of(search: Search, stop: Stop) -> Best:
     lower, upper, limits = search.lower, search.upper, search.limits
-    lower_value, lower_proved = lower.value, search.family.has_lower_bound
+    lower_value, lower_proved = search.last_lower()
     if search.unchecked is not None:  # interrupted before a long proof
         iterate = search.unchecked
         upper = estimated_upper(iterate.metric, iterate.bottom, iterate.top, iterate.accuracy)
-        if iterate.lower > lower_value:
-            lower_value, lower_proved = iterate.lower, False
     if upper is None:
         raise Interrupted(None)
     status = status_of(stop, upper.proved)

@@ -127,6 +127,12 @@ class Search:
         ends = self._corrections.get((iterate.bottom, iterate.top))
         return iterate if ends is None else replace(iterate, bottom=ends[0], top=ends[1])
 
+    def last_lower(self) -> tuple[float, bool]:
+        """The lower end and whether it is proved. Ctrl-C can leave a higher one unchecked."""
+        if self.unchecked is not None and self.unchecked.lower > self.lower.value:
+            return self.unchecked.lower, False
+        return self.lower.value, self.family.has_lower_bound
+
     @property
     def _proved_upper(self) -> float:
         return self.upper.value if self.upper and self.upper.proved else math.inf

@@ -60,11 +60,9 @@ def _joint_cut(start: Any, family: ExpFamily, count: int) -> Cut | None:
 
 def _result(search: SeveralSearch, stop: Stop) -> SeveralBest:
     lower, upper, limits = search.lower, search.upper, search.limits
-    lower_value, lower_proved = lower.value, True
+    lower_value, lower_proved = search.last_lower()
     if (iterate := search.unchecked) is not None:  # interrupted before a long proof
         upper = search.estimate(iterate)
-        if iterate.lower > lower_value:
-            lower_value, lower_proved = iterate.lower, False
     if not isinstance(upper, SharedUpperEnd):
         raise Interrupted(None)
     return SeveralBest(
