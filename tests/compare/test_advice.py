@@ -5,8 +5,8 @@ import pytest
 from kappastar.comparison.advice import sentences, winner
 from kappastar.comparison.cg import CGRun
 from kappastar.comparison.rows import Row
-from kappastar.comparison.wording import rounded
 from kappastar.families import Diagonal
+from kappastar.results.rounding import rounded
 
 
 def advice(rows):

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from kappastar.comparison.choosing.trial import iterations_for
 from kappastar.comparison.rows import Goal, Row
-from kappastar.comparison.wording import kind, listed, phrase, rounded
+from kappastar.comparison.wording import kind, listed, phrase
+from kappastar.results.rounding import rounded
 from kappastar.results.tables import counted, duration
 
 # Timings this close are a tie, which the simpler preconditioner wins.

@@ -1,10 +1,6 @@
 """Names and numbers as a comparison words them."""
 
-from decimal import Decimal
-
 from kappastar.comparison.rows import Row
-from kappastar.results.rounding import format_bound
-from kappastar.results.tables import counted as counted
 from kappastar.results.tables import shortened
 
 INTERRUPTED = "The comparison was interrupted, so this covers only the rows above."
@@ -56,9 +52,3 @@ def is_optimal(row: Row) -> bool:
     if row.role != "best" or row.lacks_lower_bound or not (row.lower and row.upper):
         return False
     return row.upper <= _WIDEST_OPTIMAL * row.lower
-
-
-def rounded(value: float, direction: int, digits: int = 2) -> str:
-    """A bound as it reads in a sentence: rounded down if `direction` is negative, and else up."""
-    number = Decimal(format_bound(value, direction, digits)).normalize()
-    return f"{number:,f}" if number < 10**9 else f"{number:e}".replace("+", "")

@@ -10,6 +10,7 @@ import scipy.sparse
 
 from kappastar.linalg.arrays import Array, Indices
 from kappastar.linalg.factor import factorise
+from kappastar.results.tables import counted
 
 Origin = Literal["given", "constant", "auto"]
 # Up to this many columns, even a sparse basis is quicker to use as a dense one.
@@ -85,6 +86,6 @@ class NullSpace:
         return scipy.linalg.qr(scaled.T, mode="r", pivoting=True)[1][: self.dimension]
 
     def describe(self) -> str:
-        count = f"{self.dimension:,} null direction{'s' * (self.dimension > 1)}"
+        count = counted(self.dimension, "null direction")
         how = {"given": "as given", "constant": "constant on a component", "auto": "found in H"}
         return f"κ is that of the nonzero spectrum, without {count} ({how[self.origin]})."

@@ -13,11 +13,11 @@ from kappastar.families import FamilyMetric
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.scalars import whole_number
 from kappastar.linalg.spectral import checked_target
+from kappastar.results.rounding import compact
 from kappastar.results.tables import Grid, Table, shortened
 from kappastar.torch.adapters import NotSteppedError
 from kappastar.torch.damping import check_definite, spectral_range
 from kappastar.torch.loss import LossFunction, MeanLoss, ParameterKey
-from kappastar.torch.numerals import number
 from kappastar.torch.operators import DENSE_LIMIT, Curvature, check_curvature, damped
 from kappastar.torch.shapes import diagonal_metric
 from kappastar.torch.sources import MetricSource, reading_of, source_name
@@ -150,7 +150,7 @@ class Recorder:
             [
                 shortened(shot.family),
                 str(shot.step),
-                *(number(getattr(shot, column)) for column in columns),
+                *(compact(getattr(shot, column)) for column in columns),
             ]
             for shot in self.snapshots
         ]

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
+from kappastar.results.rounding import compact
 from kappastar.results.tables import Grid, Table, shortened
 from kappastar.torch.brackets import WORTHWHILE, Bracket, Conditioning, Gain
 from kappastar.torch.gains import MARGIN, Gains, Trial
-from kappastar.torch.numerals import number
 from kappastar.torch.rows import AuditRow
 
 _GAINS_HEADER = ("parameter", "metric", "share, 1", "share, 10", "real, 1", "real, 10")
@@ -78,9 +78,9 @@ def _cells(found: Conditioning) -> list[str]:
 
 def _span(bounds: Bracket | Gain) -> str:
     if bounds.upper <= _NARROW * bounds.lower:
-        return number(math.sqrt(bounds.lower * bounds.upper))
+        return compact(math.sqrt(bounds.lower * bounds.upper))
     digits = 3 if bounds.upper < _WIDE * bounds.lower else 2
-    return f"{number(bounds.lower, math.floor, digits)}–{number(bounds.upper, math.ceil, digits)}"
+    return f"{compact(bounds.lower, math.floor, digits)}–{compact(bounds.upper, math.ceil, digits)}"
 
 
 def _sentences(row: AuditRow) -> Iterator[str]:
@@ -115,8 +115,8 @@ def _advice(gains: Gains) -> str:
         "family": "try another family",
     }[gains.advice]
     return (
-        f"{opening}. On average the real loss falls by {number(chosen.decrease)} with "
-        f"{_described(gains.choice, chosen)}, and by {number(present.decrease)} with the "
+        f"{opening}. On average the real loss falls by {compact(chosen.decrease)} with "
+        f"{_described(gains.choice, chosen)}, and by {compact(present.decrease)} with the "
         "optimiser's."
     )
 
@@ -136,7 +136,7 @@ def _disagreement(gains: Gains, found: Conditioning) -> Iterator[str]:
     promised = found.optimizer.lower / tried[name].upper
     if gains.advice == "keep" and promised >= WORTHWHILE:
         yield (
-            f"κ disagrees: it is {number(promised)} times smaller with "
+            f"κ disagrees: it is {compact(promised)} times smaller with "
             f"{_described(name, favourite)}."
         )
     elif found.verdict != "undecided" and chosen.decrease > max(
@@ -144,7 +144,7 @@ def _disagreement(gains: Gains, found: Conditioning) -> Iterator[str]:
     ):
         yield (
             f"κ disagrees: it favours {_described(name, favourite)}, with which the loss falls by "
-            f"{number(favourite.decrease)}."
+            f"{compact(favourite.decrease)}."
         )
 
 
