@@ -11,9 +11,10 @@ import kappastar as ks
 from kappastar.analysis.damped.compression import Marginals
 from kappastar.analysis.damped.operator import DampedOperator
 from kappastar.families import parse_family
+from kappastar.families.narrowing import narrowed_metric
 from kappastar.linalg.budget import Budget
 from kappastar.torch.layer import Layer
-from kappastar.torch.shapes import diagonal_metric, narrowed_metric
+from kappastar.torch.shapes import diagonal_metric
 
 
 def layer_curvature(rng, shape, examples):

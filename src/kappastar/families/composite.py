@@ -1,6 +1,6 @@
 """Families built from other families: Kronecker products and block-diagonal sums."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from math import prod
 from typing import Any
@@ -129,6 +129,15 @@ class DirectSum(_Composite):
         slots = [Slot(indices[slot.indices]) for part, indices in placed for slot in part.slots]
         scales, ties = self._inherited()
         return Layout(tuple(slots), sum(scales, ()), tuple(ties))
+
+
+def kronecker_parts(family: ExpFamily, indices: Indices) -> Iterator[tuple[Kronecker, Indices]]:
+    """The products that the family is or sums, each with those of its `indices` that it has."""
+    if isinstance(family, Kronecker):
+        yield family, indices
+    elif isinstance(family, DirectSum):
+        for part, own in zip(family.parts, family.index_lists, strict=True):
+            yield from kronecker_parts(part, indices[own])
 
 
 def check_depth(depth: int) -> None:

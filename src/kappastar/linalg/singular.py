@@ -1,10 +1,9 @@
 """The log-spectrum of F Fᵀ from the factor F, accurate at its small end however F is scaled."""
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.linalg import lapack
 
-from kappastar.linalg.arrays import Array, symmetric_part
+from kappastar.linalg.arrays import Array, Mask, symmetric_part
 
 # The usual SVD keeps eight digits of singular values this far apart. Further apart, F Fᵀ can only
 # be definite in floating point because it is badly scaled, which the slower Jacobi SVD ignores.
@@ -35,7 +34,7 @@ def log_of_square(factors: Array) -> Array:
     return symmetric_part((vectors * logs[..., None, :]) @ vectors.mT)
 
 
-def _too_wide(values: Array) -> NDArray[np.bool_]:
+def _too_wide(values: Array) -> Mask:
     return values[..., 0] > _WIDEST * values[..., -1]
 
 

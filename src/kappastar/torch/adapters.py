@@ -26,15 +26,11 @@ from kappastar.families import (
     Kronecker,
     Metric,
 )
-from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array, symmetric_part
+from kappastar.families.assembly import product_metric
+from kappastar.families.narrowing import on_any_axis
+from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array, Mask, symmetric_part
 from kappastar.torch.rotated import RotatedMetric
-from kappastar.torch.shapes import (
-    Mask,
-    diagonal_metric,
-    identity_metric,
-    on_any_axis,
-    product_metric,
-)
+from kappastar.torch.shapes import diagonal_metric, identity_metric
 
 Settings: TypeAlias = dict[str, Any]
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from kappastar.errors import InputError
 from kappastar.families import Metric
-from kappastar.linalg.arrays import Array
+from kappastar.linalg.arrays import Array, Mask
 from kappastar.linalg.budget import Budget, OutOfTime
 from kappastar.linalg.memory import memory_limit
 from kappastar.linalg.scalars import positive
@@ -27,7 +27,7 @@ from kappastar.torch.loss import LossFunction, MeanLoss, ParameterKey
 from kappastar.torch.operators import DENSE_LIMIT, Curvature, check_curvature
 from kappastar.torch.results import Audit
 from kappastar.torch.rows import AuditRow
-from kappastar.torch.shapes import Mask, kronecker_family
+from kappastar.torch.shapes import kronecker_family
 from kappastar.torch.shares import Shares
 from kappastar.torch.sources import MetricSource, reading_of, source_name
 from kappastar.torch.trials import contenders, try_metrics

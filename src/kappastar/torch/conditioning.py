@@ -10,12 +10,14 @@ import numpy as np
 
 from kappastar.errors import InputError
 from kappastar.families import Diagonal, ExpFamily, Family, FamilyMetric, Metric
+from kappastar.families.narrowing import narrowed, narrowed_metric
+from kappastar.linalg.arrays import Mask
 from kappastar.linalg.budget import Budget, OutOfTime
 from kappastar.torch.adapters import Reading
 from kappastar.torch.brackets import Bracket, Conditioning
 from kappastar.torch.layer import Layer
 from kappastar.torch.rotated import RotatedMetric
-from kappastar.torch.shapes import Mask, identity_metric, narrowed, narrowed_metric
+from kappastar.torch.shapes import identity_metric
 from kappastar.torch.shares import Shares
 
 # Shares of a round's time. A Kronecker search costs the most, and goes last to get what is left.

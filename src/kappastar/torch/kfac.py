@@ -13,13 +13,13 @@ from torch.overrides import TorchFunctionMode
 
 from kappastar.errors import InputError
 from kappastar.families import FamilyMetric, Full
+from kappastar.families.assembly import product_metric
 from kappastar.linalg.arrays import Array
 from kappastar.torch.adapters import to_array
 from kappastar.torch.isolation import differentiating
 from kappastar.torch.loss import LossFunction, MeanLoss, Pass
 from kappastar.torch.operators import Curvature, check_curvature
 from kappastar.torch.products import noise_like, pullback
-from kappastar.torch.shapes import product_metric
 
 _PROJECTIONS = ("q_proj_weight", "k_proj_weight", "v_proj_weight")
 # A sum this far below its terms is what rounding leaves when they cancel.

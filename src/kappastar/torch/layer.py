@@ -11,7 +11,8 @@ from kappastar.analysis.best import best
 from kappastar.analysis.condition import condition
 from kappastar.analysis.damped.operator import DampedOperator
 from kappastar.families import ExpFamily, Family, FamilyMetric, Metric
-from kappastar.linalg.arrays import Array
+from kappastar.families.narrowing import narrowed_metric
+from kappastar.linalg.arrays import Array, Mask
 from kappastar.linalg.budget import Budget, OutOfTime, finished
 from kappastar.linalg.cg import conjugate_gradients
 from kappastar.linalg.framed import Framed
@@ -21,7 +22,6 @@ from kappastar.torch.brackets import Bracket
 from kappastar.torch.damping import spectral_range
 from kappastar.torch.operators import DENSE_LIMIT, Curvature, damped, restricted
 from kappastar.torch.rotated import RotatedMetric
-from kappastar.torch.shapes import Mask, narrowed_metric
 
 # Without proofs, a matrix is formed only if that takes at most this share of the row's time.
 _FORMING_SHARE = 0.4

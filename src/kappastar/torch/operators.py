@@ -12,7 +12,7 @@ from scipy.sparse.linalg import LinearOperator
 from torch import Tensor, nn
 
 from kappastar.errors import InputError
-from kappastar.linalg.arrays import Array, symmetric_part
+from kappastar.linalg.arrays import Array, Mask, symmetric_part
 from kappastar.linalg.budget import Budget, OutOfTime
 from kappastar.linalg.memory import require_memory
 from kappastar.linalg.operator import SymmetricOperator
@@ -25,7 +25,6 @@ from kappastar.torch.products import (
     noise_like,
     pullback,
 )
-from kappastar.torch.shapes import Mask
 
 # Forming the matrix takes one product for each weight. Past this size the matrix-free solvers
 # need fewer than that, and a dense proof takes minutes.

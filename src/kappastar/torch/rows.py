@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from kappastar.linalg.arrays import Mask
 from kappastar.results.spelling import legible
 from kappastar.torch.brackets import Conditioning, Verdict
 from kappastar.torch.gains import Gains
-from kappastar.torch.shapes import Mask
 
 
 @legible

@@ -8,7 +8,7 @@ import numpy as np
 
 from kappastar.errors import InputError
 from kappastar.families import Diagonal, ExpFamily, Family, Metric
-from kappastar.linalg.arrays import Array
+from kappastar.linalg.arrays import Array, Mask
 from kappastar.linalg.budget import Budget, OutOfTime, finished
 from kappastar.linalg.cg import conjugate_gradients
 from kappastar.linalg.descent import steepest_descent
@@ -19,7 +19,7 @@ from kappastar.torch.gains import Gains, Trial
 from kappastar.torch.layer import Layer
 from kappastar.torch.operators import restricted
 from kappastar.torch.rotated import RotatedMetric
-from kappastar.torch.shapes import Mask, identity_metric
+from kappastar.torch.shapes import identity_metric
 from kappastar.torch.shares import Shares
 
 _STEPS = 10

@@ -1,13 +1,13 @@
 """Metrics and lower bounds for C + λI, from one set of products with C that serves every λ."""
 
-from collections.abc import Iterator
 from functools import reduce
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
 from kappastar.analysis.best import best
-from kappastar.families import DirectSum, ExpFamily, FamilyMetric, Kronecker
+from kappastar.families import ExpFamily, FamilyMetric, Kronecker
+from kappastar.families.composite import kronecker_parts
 from kappastar.linalg.arrays import Array, Indices, symmetric_part
 from kappastar.linalg.budget import Budget
 
@@ -48,7 +48,7 @@ class Marginals:
 
     def lower_bound(self, family: ExpFamily, damping: float, budget: Budget) -> float:
         """No member of the family gives C + damping · I a smaller κ."""
-        products = list(_kronecker_parts(family, np.arange(family.size)))
+        products = list(kronecker_parts(family, np.arange(family.size)))
         if not products:
             return 1.0
         if family not in self._compressions:
@@ -81,14 +81,6 @@ class Marginals:
             image = (self._C @ column)[indices].reshape(part.shape)
             compressed[row] = reduce(lambda T, U: np.tensordot(T, U, (0, 0)), bases, image).ravel()
         return symmetric_part(compressed), small
-
-
-def _kronecker_parts(family: ExpFamily, indices: Indices) -> Iterator[tuple[Kronecker, Indices]]:
-    if isinstance(family, Kronecker):
-        yield family, indices
-    elif isinstance(family, DirectSum):
-        for part, own in zip(family.parts, family.index_lists, strict=True):
-            yield from _kronecker_parts(part, indices[own])
 
 
 def _even_split(shape: tuple[int, ...], total: float) -> list[int]:
