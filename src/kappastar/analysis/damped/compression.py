@@ -1,4 +1,8 @@
-"""Metrics and lower bounds for C + λI, from one set of products with C that serves every λ."""
+"""Metrics and lower bounds for C + λI, from one set of products with C that serves every λ.
+
+The Kronecker solver's compression is taken in a metric's frame, so it holds for one λ only, and it
+needs each factor's whole marginal. This one needs neither, but leaves no witness.
+"""
 
 from functools import reduce
 
@@ -10,6 +14,7 @@ from kappastar.families import ExpFamily, FamilyMetric, Kronecker
 from kappastar.families.composite import kronecker_parts
 from kappastar.linalg.arrays import Array, Indices, symmetric_part
 from kappastar.linalg.budget import Budget
+from kappastar.solvers.kronecker.probes import damped_frame
 
 # The fewest and the most probes. Beyond that, noise is not what limits the metric.
 _PROBES = (8, 48)
@@ -41,9 +46,9 @@ class Marginals:
         overlaps = np.bincount(np.concatenate([slot.indices.ravel() for slot in family.slots]))
         frame = []
         for slot, (values, vectors) in zip(family.slots, self._eigenpairs[family], strict=True):
-            share, largest = 1 / overlaps[slot.indices.flat[0]], values.max() or 1.0
-            factor = np.sqrt(values.clip(0) / largest) * largest ** (share / 2) + damping**share
-            frame.append(vectors.mT / np.sqrt(factor)[..., None])
+            share = 1 / overlaps[slot.indices.flat[0]]
+            scale = (values.max() or 1.0) ** (share / 2)
+            frame.append(damped_frame(values, vectors, damping**share / scale) / np.sqrt(scale))
         return family.member(frame)
 
     def lower_bound(self, family: ExpFamily, damping: float, budget: Budget) -> float:

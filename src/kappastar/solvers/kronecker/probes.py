@@ -7,6 +7,7 @@ import numpy as np
 
 from kappastar.families import ExpFamily, FamilyMetric
 from kappastar.families.slots import Stacks
+from kappastar.linalg.arrays import Array
 from kappastar.linalg.budget import Task
 from kappastar.linalg.extremes import Extremes
 from kappastar.solvers.balancing import overlap
@@ -38,11 +39,15 @@ class Responses:
     def metric(self, softening: float = 1.0) -> FamilyMetric:
         """The marginals' square roots as factors, which share the damping as K-FAC's do."""
         damping = (softening * self.bottom / self.top) ** (1 / overlap(self.family))
-        frame = []
-        for squares, vectors in zip(self.squares, self.vectors, strict=True):
-            relative = np.maximum(squares, 0) / (squares.max() or 1.0)
-            frame.append(vectors.mT * (np.sqrt(relative) + damping)[..., None] ** -0.5)
+        pairs = zip(self.squares, self.vectors, strict=True)
+        frame = [damped_frame(squares, vectors, damping) for squares, vectors in pairs]
         return self.family.member(frame).scaled(self.top)
+
+
+def damped_frame(squares: Array, vectors: Array, damping: float) -> Array:
+    """The frame of √M/‖√M‖ + damping·I, for the marginal M with these eigenpairs."""
+    relative = np.maximum(squares, 0) / (squares.max() or 1.0)
+    return vectors.mT * (np.sqrt(relative) + damping)[..., None] ** -0.5
 
 
 def responses(
