@@ -23,7 +23,7 @@ from kappastar.families.partial_traces import PartialTraces
 from kappastar.families.whitening import converged, entries_for
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array, expm, spectral
 from kappastar.linalg.budget import Budget, Task, cost
-from kappastar.linalg.eigenpairs import Eigenpairs, is_direct, readable
+from kappastar.linalg.eigenpairs import Eigenpairs, is_direct, prepared_for_pairs
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.lbfgs import lbfgs
 from kappastar.linalg.matrix import SPDMatrix
@@ -62,7 +62,9 @@ def average_case_fit(
         return family.member(
             family.base.fit(matrix, seed, budget), np.empty((family.size, 0)), np.empty(0)
         )
-    analysis = FactorAnalysis(readable(matrix, family.rank + 1, budget), family, seed, budget)
+    analysis = FactorAnalysis(
+        prepared_for_pairs(matrix, family.rank + 1, budget), family, seed, budget
+    )
     for _ in analysis.run():
         if budget.expired:
             break
@@ -91,7 +93,7 @@ class Point:
 
 
 class FactorAnalysis:
-    """The matrix has been through `readable`."""
+    """The matrix has been through `prepared_for_pairs`."""
 
     best: Point
 

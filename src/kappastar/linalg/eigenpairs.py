@@ -64,7 +64,7 @@ def spectrum_ends(
     start: tuple[Array, Array] | None = None,
     accuracy: float = 0.0,
 ) -> tuple[Iterator[Eigenpairs], Iterator[Eigenpairs]]:
-    """Ever better pairs at the top and at the bottom. The matrix has been through `readable`.
+    """Ever better pairs at the top and at the bottom. The matrix has been through `prepared_for_pairs`.
 
     Without a factor, its `diagonal` preconditions the bottom end. `start` holds any number of
     vectors near those of each end, and `accuracy` is what will do. Each sequence ends when
@@ -111,7 +111,7 @@ def is_direct(size: int, count: int) -> bool:
     return size <= max(_DIRECT_SIZE, _DIRECT_SIZE_PER_COLUMN * (count + _GUARD_COLUMNS))
 
 
-def readable(matrix: SPDMatrix, count: int, budget: Budget) -> SPDMatrix:
+def prepared_for_pairs(matrix: SPDMatrix, count: int, budget: Budget) -> SPDMatrix:
     """The matrix, dense and factored where that is the cheaper way to `count` pairs at each end.
 
     It refuses a count that the memory or the time limit cannot hold, before any work is done.

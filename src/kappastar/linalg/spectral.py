@@ -33,7 +33,7 @@ def checked_target(target: float) -> float:
     return float(target)
 
 
-def condition_of(width: float) -> float:
+def kappa_of_width(width: float) -> float:
     """The condition number of a log-spectrum of this width; inf past the largest float."""
     with np.errstate(over="ignore"):
         return float(np.exp(width))

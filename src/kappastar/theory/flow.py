@@ -14,7 +14,7 @@ from kappastar.families.base import blockwise
 from kappastar.families.specs import parse_exp_family
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.scalars import probability
-from kappastar.linalg.spectral import checked_target, condition_of
+from kappastar.linalg.spectral import checked_target, kappa_of_width
 from kappastar.manifolds.matrices import log_slopes
 from kappastar.solvers.projection import Point
 from kappastar.theory.inputs import dense_spd, start_in
@@ -150,5 +150,5 @@ def _ended(
     time: float,
     metric_at: Callable[[float], FamilyMetric],
 ) -> Flow:
-    condition, energy = condition_of(point.log_condition), point.distance**2 / 2
+    condition, energy = kappa_of_width(point.log_condition), point.distance**2 / 2
     return Flow(status, float(length), float(time), condition, energy, metric_at)

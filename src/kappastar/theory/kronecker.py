@@ -18,7 +18,7 @@ from kappastar.errors import InputError
 from kappastar.families import FamilyMetric, Kronecker
 from kappastar.families.specs import parse_family
 from kappastar.linalg.arrays import Array
-from kappastar.linalg.spectral import checked_target, condition_of
+from kappastar.linalg.spectral import checked_target, kappa_of_width
 from kappastar.linalg.validation import asymmetry_tolerance, epsilon, symmetric_entries
 from kappastar.theory.inputs import dense_spd, finite_matrix
 
@@ -95,7 +95,7 @@ def double_centring(Y: ArrayLike) -> DoubleCentring:
     residual = _centred(finite_matrix(Y, "the log-spectrum"))
     mismatch = float(np.linalg.norm(residual))
     width = 2 * mismatch**2 / np.abs(residual).sum() if mismatch else 0.0
-    return DoubleCentring(residual, mismatch, condition_of(width))
+    return DoubleCentring(residual, mismatch, kappa_of_width(width))
 
 
 def fixed_basis_threshold(Y: ArrayLike) -> FixedBasis:
@@ -103,7 +103,7 @@ def fixed_basis_threshold(Y: ArrayLike) -> FixedBasis:
     Y = finite_matrix(Y, "the log-spectrum")
     a, b = _narrowest(Y)
     left = Y - a[:, None] - b
-    return FixedBasis(condition_of(np.ptp(left)), (a + left.min(), b))
+    return FixedBasis(kappa_of_width(np.ptp(left)), (a + left.min(), b))
 
 
 def kronecker_spectral_distance(Y: ArrayLike, target: float) -> float:

@@ -13,7 +13,7 @@ from kappastar.families.specs import parse_exp_family
 from kappastar.linalg.arrays import Array, cholesky
 from kappastar.linalg.scalars import positive, whole_number
 from kappastar.linalg.singular import log_of_square
-from kappastar.linalg.spectral import condition_of
+from kappastar.linalg.spectral import kappa_of_width
 from kappastar.linalg.validation import symmetric_entries
 from kappastar.solvers.projection import Point, descend
 from kappastar.theory.inputs import dense_spd, member_of, root_of
@@ -72,8 +72,8 @@ def project(
         best = point if point.residual < best.residual else best
         if best.residual <= tol:
             break
-    status = status_of(best.residual <= tol, len(distances) > limit)
-    metric, condition = FamilyMetric(best.family, best.frame), condition_of(best.log_condition)
+    status = descent_status(best.residual <= tol, len(distances) > limit)
+    metric, condition = FamilyMetric(best.family, best.frame), kappa_of_width(best.log_condition)
     return Projection(metric, best.distance, best.residual, condition, status, tuple(distances))
 
 
@@ -101,7 +101,7 @@ def starting_point(M: Any, family: str | Family, start: Any) -> Point:
     return Point.at(members, cholesky(dense), metric.frame)
 
 
-def status_of(converged: bool, out_of_steps: bool) -> Status:
+def descent_status(converged: bool, out_of_steps: bool) -> Status:
     return "converged" if converged else "iteration_limit" if out_of_steps else "stalled"
 
 

@@ -18,11 +18,11 @@ from kappastar.families.specs import parse_exp_family
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.scalars import positive, whole_number
 from kappastar.linalg.singular import log_eigenpairs
-from kappastar.linalg.spectral import checked_target, condition_of, narrowest_windows
+from kappastar.linalg.spectral import checked_target, kappa_of_width, narrowest_windows
 from kappastar.solvers.projection import Point
 from kappastar.theory.distances import distance, log_spectrum
 from kappastar.theory.inputs import dense_spd, member_of, size_of
-from kappastar.theory.nearest import Projection, Status, project, starting_point, status_of
+from kappastar.theory.nearest import Projection, Status, descent_status, project, starting_point
 
 # A residual that has not fallen for this many steps is down to rounding.
 _PATIENCE = 30
@@ -103,7 +103,7 @@ def project_self_conditioned(
         *bounds,
         best.multiplier,
         best.residual,
-        status_of(best.residual <= tol, steps == limit),
+        descent_status(best.residual <= tol, steps == limit),
     )
 
 
@@ -136,7 +136,7 @@ def diagnose(
         mismatch=nearest.distance,
         lag=distance(nearest.metric, member, up_to_scale=up_to_scale),
         error=float(np.linalg.norm(logs - logs.mean() if up_to_scale else logs)),
-        condition=condition_of(np.ptp(logs)),
+        condition=kappa_of_width(np.ptp(logs)),
         self_conditioning=None
         if self_target is None
         else self_conditioned_distance(nearest.metric, members, self_target),

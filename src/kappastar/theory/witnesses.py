@@ -9,7 +9,7 @@ import numpy as np
 from kappastar.families import Family, FamilyMetric
 from kappastar.families.baseline import baseline
 from kappastar.families.specs import parse_exp_family
-from kappastar.linalg.spectral import checked_target, condition_of
+from kappastar.linalg.spectral import checked_target, kappa_of_width
 from kappastar.theory.distances import distance, log_spectrum, meets
 from kappastar.theory.inputs import dense_spd, member_of, start_in
 
@@ -53,7 +53,7 @@ def sandwich(H: Any, metric: Any, family: str | Family) -> Sandwich:
     H = dense_spd(H)
     member = member_of(parse_exp_family(family, len(H)), metric)
     logs = log_spectrum(H, member)
-    return Sandwich(member.scaled(math.exp(logs[0])), condition_of(np.ptp(logs)))
+    return Sandwich(member.scaled(math.exp(logs[0])), kappa_of_width(np.ptp(logs)))
 
 
 def check_candidate(
@@ -69,7 +69,7 @@ def check_candidate(
     logs = log_spectrum(H, member)
     passes = meets(logs, target)
     bound = distance(origin, member, up_to_scale=True) if passes else math.inf
-    return Candidate(passes, condition_of(np.ptp(logs)), distance(origin, member), bound)
+    return Candidate(passes, kappa_of_width(np.ptp(logs)), distance(origin, member), bound)
 
 
 def block_jacobi_bounds(H: Any, family: str | Family = "diagonal") -> BlockJacobi:
@@ -82,4 +82,4 @@ def block_jacobi_bounds(H: Any, family: str | Family = "diagonal") -> BlockJacob
     logs = log_spectrum(H, metric)
     coupling = float(np.abs(np.expm1(logs)).max())
     bound = (1 + coupling) / (1 - coupling) if coupling < 1 else math.inf
-    return BlockJacobi(metric, condition_of(np.ptp(logs)), coupling, bound)
+    return BlockJacobi(metric, kappa_of_width(np.ptp(logs)), coupling, bound)

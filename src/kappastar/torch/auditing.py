@@ -20,7 +20,7 @@ from kappastar.linalg.scalars import positive
 from kappastar.torch.adapters import NoMetricError, Reading
 from kappastar.torch.brackets import Conditioning
 from kappastar.torch.conditioning import Survey
-from kappastar.torch.damping import check_definite, is_definite, spectral_range
+from kappastar.torch.damping import check_definite, is_definite, undamped_ends
 from kappastar.torch.gains import Gains
 from kappastar.torch.layer import Layer
 from kappastar.torch.loss import LossFunction, MeanLoss, ParameterKey
@@ -131,7 +131,7 @@ def _check_every_hessian(request: _Request, rows: Iterable[Names], budget: Budge
     for names in rows:
         if request.prove or not budget.expired:
             with suppress(OutOfTime):
-                ends[_label(names)] = spectral_range(request.curvature(names))
+                ends[_label(names)] = undamped_ends(request.curvature(names))
     check_definite(ends, request.kind, request.damping)
 
 

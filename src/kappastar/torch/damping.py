@@ -16,7 +16,7 @@ _RANGE_REPORTS = 13
 _NOISE = 1e-13
 
 
-def spectral_range(C: Any, budget: Budget | None = None) -> tuple[float, float]:
+def undamped_ends(C: Any, budget: Budget | None = None) -> tuple[float, float]:
     """The least and greatest eigenvalue, of any sign; for an operator, estimates from inside."""
     if isinstance(C, np.ndarray):
         values = np.linalg.eigvalsh(C)
@@ -33,7 +33,7 @@ def is_definite(ends: tuple[float, float], damping: float) -> bool:
 
 
 def check_definite(ends: Mapping[str, tuple[float, float]], kind: str, damping: float) -> None:
-    """Given each parameter's undamped `spectral_range`, name a damping that mends them all."""
+    """Given each parameter's `undamped_ends`, name a damping that mends them all."""
     failing = {name: pair for name, pair in ends.items() if not is_definite(pair, damping)}
     if not failing:
         return

@@ -19,7 +19,7 @@ from kappastar.linalg.framed import Framed
 from kappastar.linalg.matrix import SPDMatrix, described_matrix
 from kappastar.linalg.operator import SymmetricOperator
 from kappastar.torch.brackets import Bracket
-from kappastar.torch.damping import spectral_range
+from kappastar.torch.damping import undamped_ends
 from kappastar.torch.operators import DENSE_LIMIT, Curvature, damped, restricted
 from kappastar.torch.rotated import RotatedMetric
 
@@ -59,7 +59,7 @@ class Layer:
                 C = operator.toarray(None if prove else budget.share(_FORMING_SHARE))
             except OutOfTime:
                 C = operator
-        ends = spectral_range(C, budget.share(_ENDS_SHARE))
+        ends = undamped_ends(C, budget.share(_ENDS_SHARE))
         return cls(C, ends, operator.rank_limit, seed, prove, budget.time_limit, operator.cutoff)
 
     @property

@@ -16,7 +16,7 @@ from kappastar.linalg.spectral import checked_target
 from kappastar.results.rounding import compact
 from kappastar.results.tables import Grid, Table, shortened
 from kappastar.torch.adapters import NotSteppedError
-from kappastar.torch.damping import check_definite, spectral_range
+from kappastar.torch.damping import check_definite, undamped_ends
 from kappastar.torch.loss import LossFunction, MeanLoss, ParameterKey
 from kappastar.torch.operators import DENSE_LIMIT, Curvature, check_curvature, damped
 from kappastar.torch.shapes import diagonal_metric
@@ -160,7 +160,7 @@ class Recorder:
 
     def _curvature(self, kind: str) -> Array:
         H = Curvature.of(self._loss, self._names, kind).toarray()
-        check_definite({", ".join(self._names): spectral_range(H)}, kind, self._damping)
+        check_definite({", ".join(self._names): undamped_ends(H)}, kind, self._damping)
         return damped(H, self._damping)
 
     def _snapshot(self, metric: FamilyMetric) -> Snapshot:

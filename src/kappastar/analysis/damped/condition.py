@@ -34,7 +34,7 @@ _FIRST_SOLVES = 8
 class Products(SPDMatrix):
     """An operator whose definiteness has been looked at already, with a way to solve or none."""
 
-    inverse: "_Inverse | None" = None
+    inverse: "_InverseByCG | None" = None
 
     @property
     def solve(self) -> Any:
@@ -113,7 +113,7 @@ def estimate_condition(
         not budget.expired and _FIRST_SOLVES * _TYPICAL_ROOTS * root_seconds < budget.left
     )
     if is_affordable and upper > (1 + tol) * lower and lower <= give_up:
-        inverse = _Inverse(H, floor.kappa**0.5, _SOLVE_SHARE * tol, budget)
+        inverse = _InverseByCG(H, floor.kappa**0.5, _SOLVE_SHARE * tol, budget)
         with suppress(OutOfTime):
             runs.append(Extremes(Framed(Products(H.source, inverse=inverse), metric), rng))
             improve(runs[-1], math.inf)
@@ -142,7 +142,7 @@ def _quotient_near(peak: Peak, H: SPDMatrix, metric: Metric, floor: Floor) -> fl
 
 
 @dataclass(frozen=True)
-class _Inverse:
+class _InverseByCG:
     """H⁻¹ by CG, in the place of a factor."""
 
     H: SPDMatrix

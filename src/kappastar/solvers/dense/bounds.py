@@ -25,7 +25,7 @@ _SLACK_SAFETY = 1.25
 _LOSS_SHARE, _LEAST_LOSS = 0.2, 3e-8
 
 
-def eigenvalue_range(point: PrimalDual, rng: np.random.Generator) -> tuple[float, float]:
+def safe_extremes(point: PrimalDual, rng: np.random.Generator) -> tuple[float, float]:
     """Safe estimates of the extreme eigenvalues of H̃, a little inside 1 and K."""
     family = point.floor.family
     identity, probe = family.identity_tangent(), rng.standard_normal(family.size)

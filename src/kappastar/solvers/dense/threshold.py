@@ -20,8 +20,8 @@ from kappastar.solvers.dense.bounds import (
     balanced_cut,
     cut_terms,
     cut_witness,
-    eigenvalue_range,
     full_pair,
+    safe_extremes,
     thin_pair,
 )
 from kappastar.solvers.dense.newton import (
@@ -149,7 +149,7 @@ class _LeastK:
 def _with_better_upper(
     best: Iterate, program: Program, point: PrimalDual, rng: np.random.Generator
 ) -> Iterate:
-    bottom, top = eigenvalue_range(point, rng)
+    bottom, top = safe_extremes(point, rng)
     if top / bottom >= best.upper:
         return best
     frame = program.whole_frame(point)

@@ -16,7 +16,7 @@ from kappastar.families.deflation import Deflation, deflations
 from kappastar.families.factor_analysis import FactorAnalysis
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.budget import Budget, Task, finished
-from kappastar.linalg.eigenpairs import is_direct, readable
+from kappastar.linalg.eigenpairs import is_direct, prepared_for_pairs
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.solvers.iterate import Iterate, Start
 from kappastar.solvers.lowrank.interlacing import iterate_of, start_vectors
@@ -48,7 +48,7 @@ def corrected(
     A start that beats the base's fit takes the place of that search.
     """
     budget, base = budget or Budget(), family.base
-    matrix = readable(matrix, family.rank + 1, budget)
+    matrix = prepared_for_pairs(matrix, family.rank + 1, budget)
     contest = _Contest(matrix, family, tol, np.random.default_rng(seed), budget)
     if not isinstance(base, ExpFamily) or base.is_exact:
         vectors = None if start is None else start_vectors(start)

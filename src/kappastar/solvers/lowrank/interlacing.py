@@ -15,7 +15,7 @@ from kappastar.families import Corrected, CorrectedMetric, Metric, Scalar
 from kappastar.families.deflation import Deflation, deflations, ends_in_frame
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.budget import Budget
-from kappastar.linalg.eigenpairs import is_direct, readable
+from kappastar.linalg.eigenpairs import is_direct, prepared_for_pairs
 from kappastar.linalg.extremes import Extremes
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.matrix import SPDMatrix
@@ -40,7 +40,7 @@ def lowrank(
     """Solve `lowrank:R`, or `scalar` as rank 0. The caller stops it once `tol` is met."""
     budget, rng = budget or Budget(), np.random.default_rng(seed)
     rank = family.rank if isinstance(family, Corrected) else 0
-    matrix, unit = readable(matrix, rank + 1, budget), Scalar(matrix.size).unit()
+    matrix, unit = prepared_for_pairs(matrix, rank + 1, budget), Scalar(matrix.size).unit()
     vectors = None if start is None else start_vectors(start)
     if isinstance(family, Scalar) and vectors is None and not is_direct(matrix.size, 1):
         yield from measurements(matrix, unit, tol, rng, budget, witnessed=True)
@@ -95,7 +95,7 @@ def kappa_by_rank(
     """Estimates of κ for this metric with its best correction of rank 0, 1, …, `max_rank`."""
     budget, ranks = budget or Budget(), np.minimum(np.arange(max_rank + 1), matrix.size - 1)
     count, settled = int(ranks[-1]) + 1, []
-    matrix = readable(matrix, count, budget)
+    matrix = prepared_for_pairs(matrix, count, budget)
     for end in ends_in_frame(matrix, base, count, np.random.default_rng(seed), budget):
         for pairs in end:
             if pairs.errors.max() <= tol / 2 or budget.expired:

@@ -62,11 +62,11 @@ def _definite_at(matrix: SPDMatrix, anchor: Metric) -> SPDMatrix:
         return SPDMatrix(symmetric_part(times(np.eye(matrix.size))), precision=matrix.precision)
     operator = SymmetricOperator(matrix.size, times)
     definite = SPDMatrix(operator, precision=matrix.precision, known_diagonal=matrix.diagonal)
-    vars(definite)["solve"] = deflated.solve and _Inverse(matrix, anchor, deflated.solve)
+    vars(definite)["solve"] = deflated.solve and _DeflatedInverse(matrix, anchor, deflated.solve)
     return definite
 
 
-class _Inverse:
+class _DeflatedInverse:
     """What the solvers need of a factorisation of H′."""
 
     def __init__(self, matrix: SPDMatrix, anchor: Metric, solve: Callable[[Array], Array]) -> None:
