@@ -64,7 +64,7 @@ def spectrum_ends(
     start: tuple[Array, Array] | None = None,
     accuracy: float = 0.0,
 ) -> tuple[Iterator[Eigenpairs], Iterator[Eigenpairs]]:
-    """Ever better pairs at the top and at the bottom. The matrix has been through `prepared_for_pairs`.
+    """Ever better pairs at the top and at the bottom. The matrix is `prepared_for_pairs`.
 
     Without a factor, its `diagonal` preconditions the bottom end. `start` holds any number of
     vectors near those of each end, and `accuracy` is what will do. Each sequence ends when

@@ -61,7 +61,7 @@ def _gain_lines(row: AuditRow) -> Iterator[list[str]]:
             shown.add(id(trial.metric))
             label = _TRIALS[key] + (" *" if key == row.gains.choice else "")
             shares = (f"{share:.1%}" for share in (trial.one_step, trial.ten_steps))
-            yield [name, label, *shares, *map(number, (trial.real_one_step, trial.real_ten_steps))]
+            yield [name, label, *shares, *map(compact, (trial.real_one_step, trial.real_ten_steps))]
             name = ""
 
 
