@@ -7,7 +7,7 @@ from kappastar.certificates.certificate import Certificate
 from kappastar.certificates.witnesses import Cut, Pair, Ritz, Witness
 from kappastar.errors import InputError
 from kappastar.families import ExpFamily, Family, Metric, as_metric
-from kappastar.families.family import stored
+from kappastar.families.family import stored, stored_stacks
 from kappastar.linalg.matrix import described_matrix
 from kappastar.solvers.iterate import Start
 
@@ -47,8 +47,7 @@ def _witness(certificate: Certificate) -> Witness | None:
         if claim["kind"] == "ritz":
             return Ritz(X, Y)
         if isinstance(family, ExpFamily):
-            shapes = enumerate(stack.shape for stack in family.identity())
-            frame = [stored(arrays, f"witness_frame_{i}", shape) for i, shape in shapes]
+            frame = stored_stacks(arrays, "witness_frame", (T.shape for T in family.identity()))
             if claim["kind"] == "pair":
                 return Pair(frame, X, Y)
             if claim["kind"] == "cut":

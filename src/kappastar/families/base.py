@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy.sparse
 
-from kappastar.families.family import Arrays, Family, SolverName, stored
+from kappastar.families.family import Arrays, Family, SolverName, stored_stacks
 from kappastar.families.slots import Layout, Slot, Stacks, Tie
 from kappastar.linalg.arrays import Array, symmetric_part
 from kappastar.linalg.budget import Budget, Task
@@ -145,14 +145,13 @@ class ExpFamily(Family):
 
     def metric_from(self, arrays: Arrays) -> "FamilyMetric":
         shapes = [(slot.count, slot.size, slot.size) for slot in self.slots]
-        return self.member([stored(arrays, f"frame_{i}", shape) for i, shape in enumerate(shapes)])
+        return self.member(stored_stacks(arrays, "frame", shapes))
 
     def metric_from_factors(self, arrays: Arrays) -> "FamilyMetric":
         from kappastar.families.metrics import FamilyMetric
 
         shapes = [(slot.count, slot.size, slot.size) for slot in self.slots]
-        stacks = [stored(arrays, f"factor_{i}", shape) for i, shape in enumerate(shapes)]
-        return FamilyMetric.from_stacks(self, stacks)
+        return FamilyMetric.from_stacks(self, stored_stacks(arrays, "factor", shapes))
 
     # Members
 

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from kappastar.checker.factoring import Analysis
 from kappastar.errors import InputError
 from kappastar.families.base import ExpFamily
-from kappastar.families.family import Arrays, Family, stored, stored_indices
+from kappastar.families.family import Arrays, Family, stored, stored_indices, stored_rows
 from kappastar.families.metrics import Metric
 from kappastar.families.simple import Diagonal
 from kappastar.linalg.arrays import Array
@@ -123,12 +123,7 @@ class Cholesky(Family):
             raise InputError("the stored matrix is not positive definite") from None
 
     def _rows(self, arrays: Arrays) -> Any:
-        values = stored(arrays, "values", (None,))
-        starts = stored_indices(arrays, "starts", self.size + 1, len(values) + 1)
-        columns = stored_indices(arrays, "columns", len(values), self.size)
-        if starts[0] or starts[-1] != len(values) or np.diff(starts).min() < 0:
-            raise InputError("'starts' does not divide the matrix's entries into rows")
-        return scipy.sparse.csr_array((values, columns, starts), (self.size, self.size))
+        return scipy.sparse.csr_array(stored_rows(arrays, self.size, "matrix"), (self.size,) * 2)
 
 
 def _affordable(step: _Step | None) -> _Step:

@@ -6,7 +6,7 @@ A family that is not exp(L) is one file and one line in `specs.KINDS`. It define
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
@@ -205,3 +205,20 @@ def stored_indices(arrays: Arrays, name: str, length: int, limit: int) -> Indice
     if not ((indices >= 0) & (indices < limit) & (indices % 1 == 0)).all():
         raise InputError(f"{name!r} must hold whole numbers from 0 to {limit - 1}")
     return indices.astype(np.intp)
+
+
+def stored_stacks(arrays: Arrays, name: str, shapes: Iterable[tuple[int, ...]]) -> list[Array]:
+    """The arrays `name_0`, `name_1`, … of these shapes."""
+    return [stored(arrays, f"{name}_{i}", shape) for i, shape in enumerate(shapes)]
+
+
+def stored_rows(
+    arrays: Arrays, size: int, noun: str, shortest: int = 0
+) -> tuple[Array, Indices, Indices]:
+    """The values, columns and starts of a square CSR matrix, with no row shorter than that."""
+    values = stored(arrays, "values", (None,))
+    starts = stored_indices(arrays, "starts", size + 1, len(values) + 1)
+    columns = stored_indices(arrays, "columns", len(values), size)
+    if starts[0] or starts[-1] != len(values) or np.diff(starts).min() < shortest:
+        raise InputError(f"'starts' does not divide the {noun}'s entries into rows")
+    return values, columns, starts

@@ -19,7 +19,7 @@ from scipy.sparse.linalg import splu
 
 from kappastar.errors import InputError
 from kappastar.families.base import ExpFamily
-from kappastar.families.family import Arrays, Family, stored, stored_indices
+from kappastar.families.family import Arrays, Family, stored_rows
 from kappastar.families.metrics import Metric
 from kappastar.families.simple import Diagonal
 from kappastar.linalg.arrays import Array
@@ -74,12 +74,8 @@ class Sparse(Family):
         return FrameFitter(matrix, self).frame(self.width, budget=budget)
 
     def metric_from(self, arrays: Arrays) -> "SparseMetric":
-        values = stored(arrays, "values", (None,))
-        starts = stored_indices(arrays, "starts", self.size + 1, len(values) + 1)
-        columns = stored_indices(arrays, "columns", len(values), self.size)
+        values, columns, starts = stored_rows(arrays, self.size, "frame", shortest=1)
         lengths = np.diff(starts)
-        if starts[0] or starts[-1] != len(values) or lengths.min() < 1:
-            raise InputError("'starts' does not divide the frame's entries into rows")
         if lengths.max() > self.width + 1:
             raise InputError(f"a row of the frame has more entries than {self} allows")
         lead = np.repeat(np.arange(self.size), lengths) - columns

@@ -15,7 +15,7 @@ from kappastar.certificates.several import several_certificate
 from kappastar.certificates.witnesses import Cut
 from kappastar.errors import InputError, Interrupted
 from kappastar.families import ExpFamily, Family, parse_family
-from kappastar.families.family import stored
+from kappastar.families.family import stored, stored_stacks
 from kappastar.linalg.several import Named, blaming
 from kappastar.solvers.iterate import Start
 from kappastar.solvers.several.working_set import widened
@@ -51,7 +51,7 @@ def _joint_cut(start: Any, family: ExpFamily, count: int) -> Cut | None:
     with suppress(InputError, LookupError, TypeError, ValueError):
         members = claim["matrices"]
         shapes = [(len(members), 1, 1), *(stack.shape for stack in family.identity())]
-        frame = [stored(arrays, f"witness_frame_{i}", shape) for i, shape in enumerate(shapes)]
+        frame = stored_stacks(arrays, "witness_frame", shapes)
         X, Y = (stored(arrays, name, (len(members) * family.size, None)) for name in "XY")
         if claim["kind"] == "joint cut" and X.any() and Y.any():
             return widened(Cut(frame, 1.0, 1.0, X, Y, thin=True), members, count)
