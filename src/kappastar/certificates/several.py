@@ -78,8 +78,7 @@ class VerifiedSeveral(Verified):
     """None where no upper end is claimed."""
 
     def to_dict(self) -> dict[str, Any]:
-        rows = zip(self.names, self.kappas, self.scales, strict=True)
-        matrices = [{"name": name, "kappa": kappa, "scale": scale} for name, kappa, scale in rows]
+        matrices = matrix_records(self.names, self.kappas, self.scales)
         return super().to_dict() | {"matrices": matrices}
 
     def __str__(self) -> str:
@@ -89,6 +88,14 @@ class VerifiedSeveral(Verified):
                 bounds = f"κ ≤ {format_bound(kappa, 1)}, and H ⪰ {format_bound(scale, -1)}·G"
                 lines.append(f"Proved: {plain(name)} has {bounds}.")
         return "\n".join(lines)
+
+
+def matrix_records(
+    names: Sequence[str], kappas: Sequence[float], scales: Sequence[float | None]
+) -> list[dict[str, Any]]:
+    """The key `matrices` in the JSON of both `best` and `verify`."""
+    rows = zip(names, kappas, scales, strict=True)
+    return [{"name": name, "kappa": kappa, "scale": scale} for name, kappa, scale in rows]
 
 
 def verify_several(H: Any, certificate: Certificate) -> VerifiedSeveral:

@@ -6,6 +6,7 @@ from typing import Any
 
 from kappastar.analysis.best import Best
 from kappastar.analysis.condition import Condition
+from kappastar.certificates.several import matrix_records
 from kappastar.results.rounding import format_bound
 from kappastar.results.tables import Grid
 
@@ -28,8 +29,7 @@ class SeveralBest(Best):
         return _binding(self.kappas, self.tol)
 
     def to_dict(self) -> dict[str, Any]:
-        rows = zip(self.names, self.kappas, self.scales, strict=True)
-        matrices = [{"name": name, "kappa": kappa, "scale": scale} for name, kappa, scale in rows]
+        matrices = matrix_records(self.names, self.kappas, self.scales)
         return super().to_dict() | {"matrices": matrices, "binding": list(self.binding)}
 
     def __str__(self) -> str:
