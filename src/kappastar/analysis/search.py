@@ -21,9 +21,9 @@ from kappastar.certificates.prover import (
 )
 from kappastar.errors import InputError
 from kappastar.families import Family, Metric
-from kappastar.families.family import whole_number
 from kappastar.linalg.budget import Budget, OutOfTime, Progress
 from kappastar.linalg.matrix import SPDMatrix
+from kappastar.linalg.scalars import whole_number
 from kappastar.results.tables import estimate
 from kappastar.solvers.fitted import measurements
 from kappastar.solvers.iterate import Iterate
@@ -126,6 +126,12 @@ class Search:
         assert iterate is not None
         ends = self._corrections.get((iterate.bottom, iterate.top))
         return iterate if ends is None else replace(iterate, bottom=ends[0], top=ends[1])
+
+    def last_lower(self) -> tuple[float, bool]:
+        """The lower end and whether it is proved. Ctrl-C can leave a higher one unchecked."""
+        if self.unchecked is not None and self.unchecked.lower > self.lower.value:
+            return self.unchecked.lower, False
+        return self.lower.value, self.family.has_lower_bound
 
     @property
     def _proved_upper(self) -> float:

@@ -13,20 +13,21 @@ from torch import Tensor, nn
 
 from kappastar.errors import InputError
 from kappastar.families import Metric
-from kappastar.linalg.arrays import Array
+from kappastar.linalg.arrays import Array, Mask
 from kappastar.linalg.budget import Budget, OutOfTime
 from kappastar.linalg.memory import memory_limit
+from kappastar.linalg.scalars import positive
 from kappastar.torch.adapters import NoMetricError, Reading
 from kappastar.torch.brackets import Conditioning
 from kappastar.torch.conditioning import Survey
-from kappastar.torch.damping import check_definite, is_definite, spectral_range
+from kappastar.torch.damping import check_definite, is_definite, undamped_ends
 from kappastar.torch.gains import Gains
 from kappastar.torch.layer import Layer
 from kappastar.torch.loss import LossFunction, MeanLoss, ParameterKey
 from kappastar.torch.operators import DENSE_LIMIT, Curvature, check_curvature
 from kappastar.torch.results import Audit
 from kappastar.torch.rows import AuditRow
-from kappastar.torch.shapes import Mask, kronecker_family
+from kappastar.torch.shapes import kronecker_family
 from kappastar.torch.shares import Shares
 from kappastar.torch.sources import MetricSource, reading_of, source_name
 from kappastar.torch.trials import contenders, try_metrics
@@ -99,8 +100,7 @@ def audit(
     Model, optimiser and random state are left as they were, after an error too.
     """
     check_curvature(kind, damping)
-    if not isinstance(tol, Real) or not 0 < tol < math.inf:
-        raise InputError(f"tol must be a finite number above 0, not {tol!r}")
+    positive(tol, "tol")
     if time_limit is not None and not (isinstance(time_limit, Real) and time_limit > 0):
         raise InputError(f"time_limit must be a number of seconds above 0, not {time_limit!r}")
     budget = Budget(time_limit)
@@ -131,7 +131,7 @@ def _check_every_hessian(request: _Request, rows: Iterable[Names], budget: Budge
     for names in rows:
         if request.prove or not budget.expired:
             with suppress(OutOfTime):
-                ends[_label(names)] = spectral_range(request.curvature(names))
+                ends[_label(names)] = undamped_ends(request.curvature(names))
     check_definite(ends, request.kind, request.damping)
 
 

@@ -1,15 +1,20 @@
-"""Metrics and lower bounds for C + λI, from one set of products with C that serves every λ."""
+"""Metrics and lower bounds for C + λI, from one set of products with C that serves every λ.
 
-from collections.abc import Iterator
+The Kronecker solver's compression is taken in a metric's frame, so it holds for one λ only, and it
+needs each factor's whole marginal. This one needs neither, but leaves no witness.
+"""
+
 from functools import reduce
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
 from kappastar.analysis.best import best
-from kappastar.families import DirectSum, ExpFamily, FamilyMetric, Kronecker
+from kappastar.families import ExpFamily, FamilyMetric, Kronecker
+from kappastar.families.composite import kronecker_parts
 from kappastar.linalg.arrays import Array, Indices, symmetric_part
 from kappastar.linalg.budget import Budget
+from kappastar.solvers.kronecker.probes import damped_frame
 
 # The fewest and the most probes. Beyond that, noise is not what limits the metric.
 _PROBES = (8, 48)
@@ -41,14 +46,14 @@ class Marginals:
         overlaps = np.bincount(np.concatenate([slot.indices.ravel() for slot in family.slots]))
         frame = []
         for slot, (values, vectors) in zip(family.slots, self._eigenpairs[family], strict=True):
-            share, largest = 1 / overlaps[slot.indices.flat[0]], values.max() or 1.0
-            factor = np.sqrt(values.clip(0) / largest) * largest ** (share / 2) + damping**share
-            frame.append(vectors.mT / np.sqrt(factor)[..., None])
+            share = 1 / overlaps[slot.indices.flat[0]]
+            scale = (values.max() or 1.0) ** (share / 2)
+            frame.append(damped_frame(values, vectors, damping**share / scale) / np.sqrt(scale))
         return family.member(frame)
 
     def lower_bound(self, family: ExpFamily, damping: float, budget: Budget) -> float:
         """No member of the family gives C + damping · I a smaller κ."""
-        products = list(_kronecker_parts(family, np.arange(family.size)))
+        products = list(kronecker_parts(family, np.arange(family.size)))
         if not products:
             return 1.0
         if family not in self._compressions:
@@ -81,14 +86,6 @@ class Marginals:
             image = (self._C @ column)[indices].reshape(part.shape)
             compressed[row] = reduce(lambda T, U: np.tensordot(T, U, (0, 0)), bases, image).ravel()
         return symmetric_part(compressed), small
-
-
-def _kronecker_parts(family: ExpFamily, indices: Indices) -> Iterator[tuple[Kronecker, Indices]]:
-    if isinstance(family, Kronecker):
-        yield family, indices
-    elif isinstance(family, DirectSum):
-        for part, own in zip(family.parts, family.index_lists, strict=True):
-            yield from _kronecker_parts(part, indices[own])
 
 
 def _even_split(shape: tuple[int, ...], total: float) -> list[int]:

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator
 
 from kappastar.families import Metric
 from kappastar.linalg.arrays import Array
@@ -19,6 +18,7 @@ from kappastar.linalg.cg import conjugate_gradients
 from kappastar.linalg.extremes import Extremes
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.matrix import SPDMatrix
+from kappastar.linalg.operator import SymmetricOperator
 
 # Lanczos on the inverse takes some 30 solves of 4·√κ(H) steps, and on G⁻¹H itself 12·√κ steps.
 _INVERSE_PAYS = 100
@@ -34,7 +34,7 @@ _FIRST_SOLVES = 8
 class Products(SPDMatrix):
     """An operator whose definiteness has been looked at already, with a way to solve or none."""
 
-    inverse: "_Inverse | None" = None
+    inverse: "_InverseByCG | None" = None
 
     @property
     def solve(self) -> Any:
@@ -60,7 +60,7 @@ class Peak(NamedTuple):
 
 
 def peak_of(metric: Metric, tol: float, budget: Budget, rng: np.random.Generator) -> Peak:
-    G = Products(LinearOperator(metric.shape, metric.__matmul__, dtype=np.float64))
+    G = Products(SymmetricOperator(metric.shape[0], metric.__matmul__))
     ends = Extremes(G, rng, keep_vectors=True)
     while ends.top.error > tol and _improved(ends, budget):
         pass
@@ -113,7 +113,7 @@ def estimate_condition(
         not budget.expired and _FIRST_SOLVES * _TYPICAL_ROOTS * root_seconds < budget.left
     )
     if is_affordable and upper > (1 + tol) * lower and lower <= give_up:
-        inverse = _Inverse(H, floor.kappa**0.5, _SOLVE_SHARE * tol, budget)
+        inverse = _InverseByCG(H, floor.kappa**0.5, _SOLVE_SHARE * tol, budget)
         with suppress(OutOfTime):
             runs.append(Extremes(Framed(Products(H.source, inverse=inverse), metric), rng))
             improve(runs[-1], math.inf)
@@ -142,7 +142,7 @@ def _quotient_near(peak: Peak, H: SPDMatrix, metric: Metric, floor: Floor) -> fl
 
 
 @dataclass(frozen=True)
-class _Inverse:
+class _InverseByCG:
     """H⁻¹ by CG, in the place of a factor."""
 
     H: SPDMatrix
