@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 
 import kappastar as ks
 from kappastar.results.spelling import spelt_out
@@ -114,3 +115,30 @@ def test_every_result_can_be_printed(monkeypatch, rng, encoding):
     printed = sys.stdout.buffer.getvalue()
     assert b"kappa" in printed
     assert b"\\u" not in printed
+
+
+@pytest.mark.parametrize(
+    ("dtype", "repeated", "kappa"),
+    [("int8", [100, 100, 100], 300), ("float32", [2**24, 1, 1], 2**24 + 2)],
+)
+def test_repeated_entries_in_a_file_are_added_in_float64(kappastar, dtype, repeated, kappa):
+    places = [1, 0, 0, 0]
+    sp.save_npz("H.npz", sp.coo_array((np.array([1, *repeated], dtype), (places, places))))
+    found = kappastar("best H.npz --family scalar --json").json
+    assert kappa - 1 < found["lower"] <= kappa <= found["upper"] < kappa * (1 + 1e-6)
+
+
+def test_a_lone_null_vector(kappastar):
+    np.save("H.npy", 4 * np.eye(4) - 1)
+    np.save("N.npy", np.ones(4))
+    found = kappastar("best H.npy --family scalar --nullspace N.npy --json").json
+    assert (found["nullity"], found["upper"]) == (1, pytest.approx(1))
+
+
+@pytest.mark.parametrize("line", ["best --out", "reach --target 2 --out", "compare --report"])
+def test_the_file_of_a_null_space_is_no_output(kappastar, line):
+    np.save("H.npy", 4 * np.eye(4) - 1)
+    np.savez("N.npz", basis=np.ones((4, 1)))
+    outcome = kappastar(f"{line} N.npz H.npy --family scalar --nullspace N.npz")
+    assert outcome.status == 2
+    assert "named twice" in outcome.err

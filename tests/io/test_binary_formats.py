@@ -166,3 +166,24 @@ def test_no_file(tmp_path):
         read_matrix(tmp_path / "absent.mtx")
     with pytest.raises(InputError, match="folder"):
         read_matrix(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["H.npy", "H.npz", "H.mat"])
+def test_integers_that_float64_cannot_hold(tmp_path, name):
+    savers = {
+        "H.npy": np.save,
+        "H.npz": lambda path, H: sp.save_npz(path, sp.csr_array(H)),
+        "H.mat": lambda path, H: scipy.io.savemat(path, {"K": H}),
+    }
+    savers[name](tmp_path / name, np.diag([2**53, 2**53 + 1]))
+    with pytest.raises(InputError, match="9007199254740993, which float64 cannot hold"):
+        read_matrix(tmp_path / name)
+    savers[name](tmp_path / name, np.diag([2**53, 2**53 + 2]))
+    assert read_matrix(tmp_path / name).diagonal().tolist() == [2**53, 2**53 + 2]
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant < 60, reason="no finer type on this platform")
+def test_finer_numbers_are_rounded_with_a_remark(tmp_path):
+    np.save(tmp_path / "H.npy", np.diag([1, 1 + np.longdouble(2) ** -60]))
+    with pytest.warns(UserWarning, match="rounded to float64"):
+        assert np.array_equal(read_matrix(tmp_path / "H.npy"), np.eye(2))

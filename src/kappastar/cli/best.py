@@ -48,7 +48,7 @@ def best(
     given = Matrices(files, key, gram, header, index)
     earlier = None if start is None else _read_start(start)
     delivery = Delivery(out, metric, as_json)
-    delivery.check(family, given.size, inputs=files)
+    delivery.check(family, given.size, inputs=[*files, options.null_space_file(nullspace)])
     solve = partial(ks.best, given.H, family, gram=gram, shift=shift, triangle=triangle)
     solve = partial(solve, start=earlier, prove=not no_proof)
     solve = partial(solve, nullspace=options.null_space(nullspace))

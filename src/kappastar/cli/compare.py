@@ -50,7 +50,7 @@ def compare(
     ] = 1,
     storage: Annotated[
         float | None,
-        Option("--storage", metavar="N", help="Advise only what stores at most N numbers."),
+        Option("--storage", metavar="M", help="Advise only what stores at most M numbers."),
     ] = None,
     report: Annotated[
         Path | None, Option("--report", metavar="OUT.html", help="Write a page to share.")
@@ -96,7 +96,8 @@ def compare(
     inputs = {"candidate": candidates, "rhs": rhs, "nullspace": nullspace}
     for_many = {"out": out, "workers": workers, "scheduler": scheduler}
     reading = {"key": key, "header": header, "index": index}
-    check_outputs([report, inv_metric, out], inputs=[*files, *candidates, rhs])
+    basis = options.null_space_file(nullspace)
+    check_outputs([report, inv_metric, out], inputs=[*files, *candidates, rhs, basis])
 
     if draws:
         for_cg = {"rtol": rtol != DEFAULT_RTOL, "max_iterations": max_iterations != DEFAULT_CAP}

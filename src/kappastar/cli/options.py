@@ -65,9 +65,13 @@ MetricOut = Annotated[
 ]
 
 
+def null_space_file(option: str | None) -> Path | None:
+    return None if option is None or option.lower() in ("auto", "constant") else Path(option)
+
+
 def null_space(option: str | None) -> Any:
     """The value of `nullspace=` for what --nullspace says."""
-    from kappastar.io import read_matrix
+    from kappastar.io.read import read_basis
 
-    is_word = option is None or option.lower() in ("auto", "constant")
-    return option if is_word else read_matrix(Path(str(option)), gram=True)
+    file = null_space_file(option)
+    return option if file is None else read_basis(file)

@@ -47,7 +47,7 @@ def reach(
     H = read_matrix(file, key=key, gram=gram, header=header, index=index)
     G = None if start is None else read_metric(start)
     delivery = Delivery(out, metric, as_json)
-    delivery.check(family, H.shape[1], inputs=[file, start])
+    delivery.check(family, H.shape[1], inputs=[file, start, options.null_space_file(nullspace)])
     solve = partial(ks.reach, H, family, target, start=G, gram=gram, shift=shift, triangle=triangle)
     solve = partial(solve, nullspace=options.null_space(nullspace))
     delivery.run(

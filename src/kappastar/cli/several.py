@@ -11,7 +11,7 @@ from kappastar.cli.terminal import show_shape
 MatrixFiles = Annotated[
     list[Path],
     Argument(
-        metavar="FILE...",
+        metavar="FILE",
         help=f"The matrix H: {FORMATS}. Several files, or a stack in one, share one metric.",
     ),
 ]

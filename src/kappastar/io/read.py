@@ -14,6 +14,7 @@ from kappastar.io.contents import Labelling, Stored, Wanted, complex_error, read
 from kappastar.io.formats import naming, read_contents
 from kappastar.io.limits import describe_shape
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.validation import real_entries
 
 FilePath: TypeAlias = str | os.PathLike[str]
 Matrix: TypeAlias = NDArray[np.floating[Any]] | sp.csr_array
@@ -60,7 +61,7 @@ def as_matrix(values: Stored, *, gram: bool = False) -> Matrix:
         )
     if not isinstance(values, np.ndarray):
         limits.check_filled(values.shape, values.nnz, may_be_vector=False)
-    values = as_real(values)
+    stored, values = values, as_real(values)
     if values.ndim == 3:
         raise InputError(
             f"it holds a stack of matrices ({describe_shape(values.shape)}). Save one alone, "
@@ -70,6 +71,8 @@ def as_matrix(values: Stored, *, gram: bool = False) -> Matrix:
         raise InputError(
             f"it holds an array of shape {values.shape}, not a matrix. Save it with two axes."
         )
+    if stored.dtype.itemsize >= 8 and (stored.dtype.kind, stored.dtype.itemsize) != ("f", 8):
+        real_entries(stored)  # says so if float64 cannot hold them, which no later step could see
     return values
 
 
@@ -87,6 +90,13 @@ def read_vector(path: FilePath, *, key: str | None = None) -> Array:
             entry = np.argmin(np.isfinite(vector))
             raise InputError(f"entry {entry + 1:,} is {vector[entry]}. Give finite numbers.")
         return vector
+
+
+def read_basis(path: FilePath) -> Matrix:
+    """Read vectors as columns, or a lone one. A label read as data would be no null vector."""
+    with naming(path):
+        values = read_contents(Path(path), None, Wanted.RECTANGULAR).values
+        return as_matrix(values.reshape(-1, 1) if values.ndim == 1 else values, gram=True)
 
 
 def as_real(values: Stored) -> Stored:
@@ -112,8 +122,16 @@ def _checked_csr(matrix: sp.sparray, precision: type) -> sp.csr_array:
         # SciPy trusts stored indices, and a bad one would crash the interpreter.
         if hasattr(matrix, "check_format"):
             matrix.check_format(full_check=True)
-        result = sp.csr_array(matrix.astype(precision, copy=False))
-    result.sum_duplicates()
+        if getattr(matrix, "has_canonical_format", False):
+            return sp.csr_array(matrix.astype(precision, copy=False))
+        entries = matrix.tocoo(copy=False)
+        data = entries.data.astype(precision, copy=False)
+        result = sp.csr_array((data, entries.coords), entries.shape)
+    if precision is np.float32 and result.ndim == 2 and result.nnz < entries.nnz:
+        # Repeated entries are left to be added in float64, as for a matrix given in Python.
+        order = np.argsort(entries.row, kind="stable")
+        pointers = np.searchsorted(entries.row[order], np.arange(entries.shape[0] + 1))
+        return sp.csr_array((data[order], entries.col[order], pointers), entries.shape)
     return result
 
 
@@ -121,4 +139,4 @@ def as_dense(values: Stored) -> Array:
     if isinstance(values, np.ndarray):
         return values.astype(float, copy=False)
     limits.check_shape(values.shape)
-    return values.toarray().astype(float, copy=False)
+    return np.asarray(values.astype(float, copy=False).toarray())
