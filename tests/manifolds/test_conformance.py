@@ -228,3 +228,13 @@ def test_a_large_kronecker_family_stays_in_its_factors(rng):
 def test_errors_name_the_cause(call, cause):
     with pytest.raises(InputError, match=cause):
         call()
+
+
+def test_a_spec_that_states_its_size_needs_no_other():
+    assert FamilyManifold("kron:2x3").shape == (2 * 2 + 3 * 3,)
+
+
+def test_a_hyperbolic_geodesic_refuses_a_time_that_is_no_number():
+    space = Hyperbolic(2)
+    with pytest.raises(InputError, match="length nan"):
+        space.geodesic(space.origin, space.from_poincare([0.5, 0]), np.nan)

@@ -11,7 +11,7 @@ from kappastar.errors import InputError
 from kappastar.families import ExpFamily, FamilyMetric, as_metric
 from kappastar.families.base import blockwise, transposed, whole_number
 from kappastar.families.slots import Stacks, Tie
-from kappastar.families.specs import parse_exp_family
+from kappastar.families.specs import parse_exp_family, stated_size
 from kappastar.linalg.arrays import Array, cholesky, inverse, symmetric_part
 from kappastar.manifolds.base import NOISE, length
 from kappastar.manifolds.matrices import (
@@ -37,14 +37,12 @@ class FamilyManifold(MatrixManifold):
 
     Args:
         family: A family, or a spec such as "kron:4x8".
-        size: The size d of the matrices; needed with a spec.
+        size: The size d of the matrices; needed with a spec that does not state it.
     """
 
     def __init__(self, family: ExpFamily | str, size: int | None = None) -> None:
-        if size is None:
-            if isinstance(family, str):
-                raise InputError(f"a spec needs the matrix size: FamilyManifold({family!r}, d)")
-            size = family.size
+        if size is None and (size := stated_size(family)) is None:
+            raise InputError(f"this spec needs the matrix size: FamilyManifold({family!r}, d)")
         self.family = parse_exp_family(family, whole_number(size, "the matrix size"))
         self.size = self.family.size
         self.dim = self.family.dimension

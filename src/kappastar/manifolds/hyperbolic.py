@@ -53,7 +53,7 @@ class Hyperbolic(Manifold):
 
     def geodesic(self, x: Array, y: Array, t: float) -> Array:
         if not 0 <= t <= 1:
-            return self.exp(x, t * self.log(x, y)) if t < 0 else self.geodesic(y, x, 1 - t)
+            return self.geodesic(y, x, 1 - t) if t > 1 else self.exp(x, t * self.log(x, y))
         distance = self.dist(x, y)
         if distance == 0:
             return np.array(x, dtype=np.float64)
