@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from kappastar.errors import InputError
-from kappastar.io import read_draws, read_matrix, read_stream
+from kappastar.io import read_draws, read_matrix, read_stream, read_vector
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -147,3 +147,81 @@ def test_the_entries_of_a_rectangular_matrix_get_a_remark(write):
     with pytest.warns(UserWarning, match="was read as") as remarks:
         read_table(write(csv(X.reshape(-1, 1), ["a,b,c"], places)))
     assert "may list (row, column, value)" in str(remarks[0].message)
+
+
+@each_reader
+@pytest.mark.parametrize("place", [1, 4])
+def test_an_index_that_is_not_the_first_column(write, read, place):
+    values = np.insert(X, place, np.arange(101, 113), axis=1)
+    path = write(csv(values, [",".join(np.insert(["aa", "b", "c", "d"], place, "id"))]))
+    with pytest.warns(UserWarning, match=f"column {place + 1}, 'id' .*delete it.*--no-index"):
+        assert np.array_equal(read(path), values)
+    assert np.array_equal(read(path, index=False), values)
+
+
+@each_reader
+def test_an_index_that_was_saved_twice(write, read):
+    path = write(csv(X, [",Unnamed: 0,a,b,c,d"], [f"{i},{i}" for i in range(12)]))
+    with pytest.warns(UserWarning, match="column 2, 'Unnamed: 0' .*delete it.*give --index"):
+        assert read(path).shape == (12, 5)
+    assert read(path, index=True).shape == (12, 5)
+
+
+def test_a_samplers_counters_in_capitals(write):
+    draws = read_draws(
+        write(csv(X, ["Chain,DRAW,a,b,c,d"], [f"{i // 6},{i % 6}" for i in range(12)]))
+    )
+    assert np.array_equal(draws.values, X)
+    assert draws.chains.chain.tolist() == [0] * 6 + [1] * 6
+
+
+@pytest.mark.parametrize(
+    ("head", "index", "flag"),
+    [(["5,3,9,1"], None, "header"), ([], [105, 103, 109, 101], "index")],
+)
+def test_a_square_that_its_labels_spoil(write, head, index, flag):
+    path = write(csv(H, head, index))
+    with pytest.warns(UserWarning, match=f"--{flag} or --no-{flag}"):
+        read_matrix(path)
+    assert np.array_equal(read_matrix(path, **{flag: True}), H)
+
+
+def test_a_header_of_numbers_without_its_corner(write):
+    path = write(csv(H, ["5,3,9,1"], [5, 3, 9, 1]).replace(",", " "))
+    with pytest.raises(InputError, match="give --header and --index"):
+        read_matrix(path)
+    assert np.array_equal(read_matrix(path, header=True, index=True), H)
+
+
+@each_reader
+def test_dates_with_dots_are_offered_the_flag(write, read):
+    path = write(csv(X, ["day,a,b,c,d"], [f"{day:02}.01.2020" for day in range(9, 21)]))
+    with pytest.raises(InputError, match=r"'09.01.2020'.*give --index"):
+        read(path)
+    assert np.array_equal(read(path, index=True), X)
+
+
+def test_an_empty_cell_below_names_is_no_corner(write):
+    with pytest.raises(InputError, match=r"line 2, column 1 is empty\. Fill it in"):
+        read_table(write("a,b\n,0.5\n1.5,2.5\n3.5,0.25\n"))
+
+
+@pytest.mark.parametrize("gram", [False, True])
+def test_a_list_of_entries_with_the_value_first(write, gram):
+    lines = [f"{value},{i},{j}" for (i, j), value in np.ndenumerate(H)]
+    with pytest.raises(InputError, match=r"lists \(row, column, value\)"):
+        read_matrix(write("\n".join(["data,row,col", *lines])), gram=gram)
+
+
+def test_a_stacked_frame(write):
+    path = write(csv(H.reshape(-1, 1), [",,0"], [f"{i},{j}" for i, j in np.ndindex(H.shape)]))
+    with pytest.raises(InputError, match="unstacked"):
+        read_matrix(path)
+    with pytest.warns(UserWarning, match="unstacked"):
+        assert np.array_equal(read_table(path), H.reshape(-1, 1))
+
+
+@pytest.mark.parametrize("separator", ";\t")
+def test_decimal_commas_after_two_labels(write, separator):
+    text = ";;0\nn1;x;0,25\nn1;y;-1,5\nn2;x;2,75\nn2;y;1,5e-05\n".replace(";", separator)
+    assert read_vector(write(text)).tolist() == [0.25, -1.5, 2.75, 1.5e-5]

@@ -61,7 +61,7 @@ def from_table(array: Any, columns: Sequence[Any] | None) -> Chains:
             f"the column {name} marks the output of Stan's {_APPROXIMATE[name]}, which gives draws "
             "from an approximation. Run `sample` with diagnostic_file=…, and give that file."
         )
-    own = {name: table[:, i] for i, name in enumerate(names) if _is_own(name, table[:, i])}
+    own = {name.lower(): table[:, i] for i, name in enumerate(names) if _is_own(name, table[:, i])}
     kept = [i for i, name in enumerate(names) if not _is_own(name, table[:, i])]
     if not kept:
         raise InputError("there are only the sampler's own columns. Give the parameters too.")
@@ -109,12 +109,12 @@ def joined(parts: Sequence[Chains]) -> Chains:
 
 def may_be_own(name: str) -> bool:
     """Whether a column of this name is left out if it counts."""
-    return name in _COUNTERS or name.endswith("__")
+    return name.lower() in _COUNTERS or name.endswith("__")
 
 
 def _is_own(name: str, column: Any) -> bool:
     """A parameter may be called `draw` or `chain`, but then it does not count."""
-    if name not in _COUNTERS or name.endswith("__"):
+    if name.lower() not in _COUNTERS or name.endswith("__"):
         return name.endswith("__")
     return all(isinstance(cell, str) or cell % 1 == 0 for cell in column.tolist())
 

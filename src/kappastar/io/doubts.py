@@ -11,6 +11,7 @@ from kappastar.linalg.arrays import Array
 
 # An index that restarts with each chain, or skips a few rows, still has mostly equal steps.
 _EQUAL_STEPS = 0.75
+_LONG_COUNT = 6  # a shorter run of 1, 2, 3 may be chance
 _INDEX_NAMES = ({"row", "col"}, {"row", "column"}, {"rows", "cols"}, {"i", "j"})
 _BANNER = "`%%MatrixMarket matrix coordinate real general`"
 _AS_MATRIX_MARKET = (
@@ -38,13 +39,41 @@ def about_first_column(values: Array, name: str | None) -> Iterator[str]:
         )
 
 
+def about_counting_column(
+    column: Array, number: int, name: str | None, had_row_names: bool
+) -> Iterator[str]:
+    """An index need not come first: it may have been saved twice, or follow a chain's number."""
+    if len(column) < _LONG_COUNT or not _are_whole(column):
+        return
+    if (np.diff(column) == 1).mean() >= _EQUAL_STEPS:
+        called = f", {name[:40]!r}" if name else ""
+        flag = "--index (index=True)" if had_row_names else "--no-index (index=False)"
+        yield (
+            f"its column {number}{called} ({_listed(column)}) was read as data, but may number "
+            f"the rows. If so, delete it. If not, give {flag}."
+        )
+
+
+def about_stacked(count: int, wanted: Wanted) -> Iterator[str]:
+    """One column under labels of several levels is how pandas writes `frame.stack()`."""
+    remedy = "If they are (row, column), save the matrix unstacked, a row to a line."
+    if wanted is Wanted.SQUARE:
+        raise InputError(
+            f"it is one column of {count:,} values, with several labels each. {remedy}"
+        )
+    yield f"it was read as one column of {count:,} values, with several labels each. {remedy}"
+
+
 def about_triplets(values: Array, names: Sequence[str] | None, wanted: Wanted) -> Iterator[str]:
     """Refuse a sparse matrix's list of entries, and remark on what may be one or a tall A."""
     count, width = values.shape
+    lowered = [name.lower() for name in names or ()]
+    if set(lowered[1:]) in _INDEX_NAMES:  # SciPy's order: the value comes first
+        values = np.roll(values, -1, axis=1)
     indices = values[:, :2]
     if not (count > 1 and width == 3 and _are_whole(indices) and (indices >= 0).all()):
         return
-    named = any(pair <= {name.lower() for name in names or ()} for pair in _INDEX_NAMES)
+    named = any(pair <= set(lowered) for pair in _INDEX_NAMES)
     if count <= width and (wanted is Wanted.SQUARE or not named):
         return
     as_table = (

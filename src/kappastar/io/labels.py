@@ -36,10 +36,12 @@ class Stripped(NamedTuple):
     rows: list[CellRow]
     names: tuple[str, ...] | None  # of the columns, if the table gives them
     had_row_names: bool
+    had_levels: bool  # its labels had several levels
 
 
 def strip_labels(rows: list[CellRow], wanted: Wanted, said: Labelling) -> Stripped:
-    above, body = _find_body(_with_levels_joined(rows) if said.index is not False else rows)
+    joined = _with_levels_joined(rows) if said.index is not False else rows
+    above, body = _find_body(joined)
     width = max(len(row.cells) for row in body)
     if above:
         _refuse_empty_column(above[-1], body, width)
@@ -65,14 +67,18 @@ def strip_labels(rows: list[CellRow], wanted: Wanted, said: Labelling) -> Stripp
         for row in body:
             row.drop(1)
         width -= 1
-    elif not body[0].cells[0] and all(row.cells[0] for row in body[1:]) and said == UNSAID:
+    elif header is None and said == UNSAID and _lacks_only_corner(body):
         raise InputError(
             f"line {body[0].line}, column {body[0].dropped + 1} is empty. If the first row and "
             "column are labels, give --header and --index (header=True, index=True). If not, fill "
             "it in; write 0 for a zero."
         )
     names = tuple(header[-width:]) if header is not None and len(header) >= width else None
-    return Stripped(body, names, has_names)
+    return Stripped(body, names, has_names, joined is not rows)
+
+
+def _lacks_only_corner(body: list[CellRow]) -> bool:
+    return not body[0].cells[0] and all(row.cells[0] for row in body[1:])
 
 
 def _with_levels_joined(rows: list[CellRow]) -> list[CellRow]:

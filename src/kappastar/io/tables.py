@@ -21,6 +21,8 @@ _SAMPLED_CHARACTERS = 1000
 _FIRST_CELL_WEIGHT = 1e-4  # only breaks ties, which a table of one column leaves
 # A row may start with a spreadsheet's error value, such as #N/A, which is no comment.
 _COMMENT = re.compile(r"\s*(%|#(?!N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?|NULL!|#+[,;\t]))")
+_DOTTED_DATE = re.compile(r"\d+\.\d+\.\d+")
+_ENDS_IN_DECIMAL_COMMA = re.compile(r"[^,]*[\t;][-+]?\d+,\d+(?:[eE][-+]?\d+)?")
 _OCTAVE_TYPE = "# type: "
 
 
@@ -72,8 +74,10 @@ def _separator(lines: list[str]) -> str:
     """The separator under which a sample of the lines looks most like rows of numbers."""
     stride = max(1, len(lines) // _SAMPLED_LINES)
     sample = [line[:_SAMPLED_CHARACTERS] for line in lines[::-stride]]
+    # `a;x;0,25` does not give the name `a;x;0` the value 25.
+    is_decimal = 2 * sum(bool(_ENDS_IN_DECIMAL_COMMA.fullmatch(s)) for s in sample) > len(sample)
     return max(
-        _SEPARATORS,
+        (separator for separator in _SEPARATORS if not (is_decimal and separator == ",")),
         key=lambda separator: sum(_numeric_share(_split(0, line, separator)) for line in sample),
     )
 
@@ -132,10 +136,12 @@ def _check_widths(rows: list[CellRow]) -> None:
             if row.span == model.span:  # the cells are there, but the last are empty
                 row.cells += [""] * (width - len(row.cells))
             _numbers(row, mark=None)
+            may_be_header = row is rows[0] and len(row.cells) == width - 1
+            flags = " If it names the columns, give --header and --index." if may_be_header else ""
             raise InputError(
                 f"line {row.line} has {_values(len(row.cells))}, but line {model.line} has "
                 f"{width}. Give every row the same length, with 0 for a zero, or start the line "
-                "with # if it is no part of the table."
+                f"with # if it is no part of the table.{flags}"
             )
 
 
@@ -169,19 +175,31 @@ def _numbers(row: CellRow, mark: numerals.DecimalMark | None) -> Array:
             error = numerals.not_a_number(cell, f"line {row.line}, column {row.dropped + i + 1}")
             if i == 0 and numerals.is_name(cell):
                 raise InputError(f"{error} If that line names the columns, give --header.")
+            if i == 0 and _DOTTED_DATE.match(cell):
+                raise InputError(f"{error} If that column names the rows, give --index.")
             raise error
         values[i] = value
     return values
 
 
 def _doubts(values: Array, table: Stripped, wanted: Wanted, said: Labelling) -> Iterator[str]:
+    count, width = values.shape
     if said.index is not False and wanted in (Wanted.SQUARE, Wanted.RECTANGULAR):
         yield from doubts.about_triplets(values, table.names, wanted)
-    if wanted not in (Wanted.RECTANGULAR, Wanted.DRAWS):
-        return  # a label read as data would spoil the shape
-    if said.header is None and table.names is None:
+        if table.had_levels and width == 1 < count:
+            yield from doubts.about_stacked(count, wanted)
+    # A label read as data shows in the shape of a vector or a square, so only a misfit is in doubt.
+    is_free = wanted in (Wanted.RECTANGULAR, Wanted.DRAWS)
+    excess = count - width if wanted is Wanted.SQUARE else 0
+    if (is_free or excess == 1) and said.header is None and table.names is None:
         yield from doubts.about_first_row(values, table.rows[0].line)
-    name = table.names[0] if table.names else None
-    is_left_out = wanted is Wanted.DRAWS and name is not None and chains.may_be_own(name)
-    if said.index is None and not (table.had_row_names or is_left_out):
-        yield from doubts.about_first_column(values, name)
+    if not (is_free or excess == -1) or said.index is not None:
+        return
+    for i, name in enumerate(table.names or (None,) * width):
+        if wanted is Wanted.DRAWS and name is not None and chains.may_be_own(name):
+            continue
+        if i == 0 and not table.had_row_names:
+            yield from doubts.about_first_column(values, name)
+        elif is_free:
+            number = table.rows[0].dropped + i + 1
+            yield from doubts.about_counting_column(values[:, i], number, name, table.had_row_names)
