@@ -1,5 +1,6 @@
 """The FILE... argument of `best` and `verify`: one matrix, or several that share a metric."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -31,6 +32,7 @@ class Matrices:
         from kappastar.linalg.several import Named
 
         self.H: Any = read_matrices(files, key, gram, Labelling(header, index))
+        self._names: Sequence[object]
         matrices, self._names = self.H if isinstance(self.H, Named) else ([self.H], files)
         self._shapes = [matrix.shape for matrix in matrices]
         self.size: int = self._shapes[0][1]
