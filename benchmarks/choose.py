@@ -293,7 +293,7 @@ def kronecker(suite):
 
 def planted(suite):
     header(
-        "Planted D ± UUᵀ, where K* = 1", "d", "rank", "sign", "κ of fit", "κ of best", "proved ≤"
+        "Planted D ± UUᵀ, where κ* = 1", "d", "rank", "sign", "κ of fit", "κ of best", "proved ≤"
     )
     for seed, (size, rank) in enumerate([(60, 2), (200, 5), (500, 10)][: 1 if suite.quick else 3]):
         for sign in (1, -1):

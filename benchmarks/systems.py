@@ -141,7 +141,7 @@ def nearest_kronecker(H, rows, columns):
 
 
 def planted(size, rank, sign, seed):
-    """D ± UUᵀ, for which K* = 1."""
+    """D ± UUᵀ, for which κ* = 1."""
     rng = np.random.default_rng(seed)
     roots = rng.lognormal(size=size)
     basis = scipy.linalg.orth(rng.standard_normal((size, rank)) * rng.lognormal(size=(size, 1)))

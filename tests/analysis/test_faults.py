@@ -119,3 +119,11 @@ def test_a_large_sparse_metric_gets_a_proof():
     found = ks.condition(H, G)
     assert found.status == "converged"
     assert found.lower <= top / bottom <= found.upper
+
+
+def test_a_metric_and_a_preconditioner_are_not_mixed_up_in_silence():
+    H = ks.io.gallery.diffusion(8)
+    with pytest.raises(ks.InputError, match="Give it as preconditioner="):
+        ks.condition(H, splu(H.tocsc()))
+    assert "give it as G" in ks.condition(H, preconditioner=np.diag(H.diagonal())).warning
+    assert ks.condition(H, preconditioner=np.diag(1 / H.diagonal())).warning is None

@@ -170,7 +170,7 @@ def quotients(rng):
 def pair(rng):
     """A leans on a direction that is not quite null. Empty rows share the blocks."""
     weight, hadamard = rng.uniform(0.05, 0.2), scipy.linalg.hadamard(4) / 2
-    # With eigenvectors of like magnitudes H is best left unscaled, so K* is its κ.
+    # With eigenvectors of like magnitudes H is best left unscaled, so κ* is its κ.
     core = hadamard * [1e-9, weight, 0.5, 1] @ hadamard
     H = np.kron((core + core.T) / 2, np.diag([1.0, 0]))
     z, bottom, top = (np.kron(hadamard[:, [j]], [[1], [0]]) for j in (0, 1, 3))
@@ -242,7 +242,7 @@ def test_a_residual_too_small_to_square_is_still_charged():
 
 
 def test_a_range_pair_pays_for_missing_its_images():
-    """Here K* = 1, and X = Y would dominate for any A and B at all."""
+    """Here κ* = 1, and X = Y would dominate for any A and B at all."""
     A, Z = np.array([[1.0, -1], [-1, 1]]), np.full((2, 1), 0.5**0.5)
     null, x = NullBasis.of(Z), np.array([[1.0], [-1]])
     framed, diagonal = formed(Given(A, null=null), []), place({"kind": "diagonal", "size": 2})

@@ -93,7 +93,7 @@ def test_a_bound_on_a_small_family_does_not_pass_for_a_larger_one(H):
 
 
 def test_a_cut_cannot_borrow_the_upper_end_of_another_frame():
-    # With T = I and a pretended κ of 1, this cut would prove K* ≥ 10, where K* = 1.
+    # With T = I and a pretended κ of 1, this cut would prove κ* ≥ 10, where κ* = 1.
     H = np.diag([1.0, 100.0])
     honest = ks.best(H, "diagonal").certificate
     arrays = {"witness_frame_0": np.ones((2, 1, 1)), "X": np.eye(2)[:, 1:], "Y": np.eye(2)[:, :1]}

@@ -21,7 +21,7 @@ def test_a_diagonal_matrix_has_a_closed_form(kappastar):
 
 
 def test_unreachable_is_an_answer(kappastar):
-    np.save("H.npy", [[4.0, 3], [3, 9]])  # K* = 3
+    np.save("H.npy", [[4.0, 3], [3, 9]])  # κ* = 3
     answer = kappastar("reach H.npy --family diagonal --target 2 --out p.npz --json").json
     assert (answer["verdict"], answer["distance"]["upper"]) == ("unreachable", "inf")
     assert "unreachable" in kappastar("verify H.npy p.npz").out

@@ -35,7 +35,7 @@ def test_the_stored_certificate_still_verifies():
 
 @pytest.mark.parametrize("seed", range(30))
 def test_no_joint_cut_exceeds_an_exact_threshold(seed):
-    """For diagonal matrices of size 2 whose ratios span r, K* is exactly √r."""
+    """For diagonal matrices of size 2 whose ratios span r, κ* is exactly √r."""
     rng = np.random.default_rng(seed)
     entries = 10 ** rng.uniform(-4, 4, (2, 2)) * 10 ** rng.uniform(-9, 9, (2, 1))
     ratios = [Fraction(a) / Fraction(b) for a, b in entries]

@@ -148,7 +148,7 @@ def test_the_identity_is_left_alone(from_products_only):
 
 
 def test_a_peak_on_a_plateau(from_products_only, rng):
-    """I + (t − 1)·xxᵀ with x = u ⊗ v has K* = √t."""
+    """I + (t − 1)·xxᵀ with x = u ⊗ v has κ* = √t."""
     x = np.kron(rng.standard_normal(12), rng.standard_normal(15))
     H = np.eye(180) + 9999 * np.outer(x, x) / (x @ x)
     best = from_products_only(aslinearoperator(H), "kron:12x15", tol=0.05)

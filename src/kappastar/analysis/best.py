@@ -29,7 +29,7 @@ from kappastar.solvers.iterate import Start
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Best(ConditionBracket):
-    """Where proved: lower ≤ K* ≤ κ(G⁻¹H) ≤ upper, and G ⪯ H ⪯ upper·G for the `metric` G."""
+    """Where proved: lower ≤ κ* ≤ κ(G⁻¹H) ≤ upper, and G ⪯ H ⪯ upper·G for the `metric` G."""
 
     family: Family
     metric: Metric
@@ -87,7 +87,7 @@ def best(
     prove: bool = True,
     nullspace: Any = None,
 ) -> Best:
-    """Bracket K*, the least κ(G⁻¹H) over the family, and return a metric that reaches the top.
+    """Bracket κ*, the least κ(G⁻¹H) over the family, and return a metric that reaches the top.
 
     Args:
         H: An SPD array, SciPy sparse matrix or `LinearOperator`. For a list or stack of them, κ is

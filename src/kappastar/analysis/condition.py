@@ -32,7 +32,13 @@ from kappastar.linalg.definiteness import seen_not_definite
 from kappastar.linalg.extremes import Extremes
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.matrix import SPDMatrix, described_matrix, spd_matrix
-from kappastar.linalg.preconditioner import LOOKS_INVERTED, looks_inverted
+from kappastar.linalg.preconditioner import (
+    LOOKS_INVERTED,
+    LOOKS_LIKE_A_METRIC,
+    as_preconditioner,
+    looks_inverted,
+    looks_like_a_metric,
+)
 from kappastar.linalg.semidefinite import refuse_null_space, with_null_space
 from kappastar.linalg.several import described_matrices, is_several
 from kappastar.results.bracket import Bracket
@@ -104,7 +110,9 @@ def condition(
 def condition_of(matrix: SPDMatrix, G: Any, preconditioner: Any, limits: Limits) -> Condition:
     matrix.prepare(limits.budget, _PRODUCTS_PER_ROOT)
     if preconditioner is not None:
-        return _result(matrix, limits, *estimate_preconditioned(matrix, preconditioner, limits))
+        found = _result(matrix, limits, *estimate_preconditioned(matrix, preconditioner, limits))
+        is_metric = looks_like_a_metric(preconditioner, matrix.diagonal)
+        return replace(found, warning=LOOKS_LIKE_A_METRIC) if is_metric else found
     G = Scalar(matrix.size).unit() if G is None else G
     if isinstance(G, Metric):
         _check_size(G.shape, matrix)
@@ -191,8 +199,14 @@ def _of_large(matrix: SPDMatrix, G: SPDMatrix, limits: Limits) -> tuple[Bracket,
 
 
 def _validated_metric(G: Any, matrix: SPDMatrix) -> SPDMatrix:
-    if not isinstance(G, LinearOperator) and np.ndim(G) == 1:
-        G = scipy.sparse.diags_array(np.asarray(G) * 1.0)
+    if not isinstance(G, LinearOperator):
+        if as_preconditioner(G, matrix.size, "the metric") is not None:
+            raise InputError(
+                "a function, solver or factorisation applies M ≈ H⁻¹, and is no metric G ≈ H. "
+                "Give it as preconditioner="
+            )
+        if np.ndim(G) == 1:
+            G = scipy.sparse.diags_array(np.asarray(G) * 1.0)
     try:
         given = spd_matrix(G)
     except InputError as error:

@@ -38,7 +38,7 @@ class Reach(Printable):
     spectral_distance: float | None
     """For `lowrank` only: the distance among spectra, in floating point."""
     threshold: Best
-    """The bracket on K*, only as narrow as the verdict needed."""
+    """The bracket on κ*, only as narrow as the verdict needed."""
     start: FamilyMetric | None
     """The member from which distances are measured: the given start, up to its rounding."""
     metric: FamilyMetric | None

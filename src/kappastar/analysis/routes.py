@@ -130,7 +130,7 @@ def _singular_route(
 
 
 def has_both_ends(matrix: SPDMatrix, family: Family) -> bool:
-    """Whether a search can bound K* from below."""
+    """Whether a search can bound κ* from below."""
     if matrix.null is None or family.is_exact:
         return family.has_lower_bound
     return (family.solver == "blocks" or family.is_scalar) and not matrix.is_operator

@@ -73,7 +73,7 @@ class Certificate:
 
     @property
     def lower(self) -> float:
-        """The claimed lower bound on K*."""
+        """The claimed lower bound on κ*."""
         return float(self._fields["claim"]["lower"])
 
     @property
@@ -144,7 +144,7 @@ def _read_archive(file: Any, name: str) -> dict[str, Any]:
 
 @dataclass(frozen=True, repr=False)
 class Verified(Printable):
-    """Claims that the checker has accepted: lower ≤ K* ≤ κ(G⁻¹H) ≤ upper."""
+    """Claims that the checker has accepted: lower ≤ κ* ≤ κ(G⁻¹H) ≤ upper."""
 
     kind: str
     family: Family

@@ -249,7 +249,7 @@ def prove_pencil(
 
 
 def prove_lower(matrix: SPDMatrix, family: Family, witness: Witness | None, tol: float) -> LowerEnd:
-    """What the checker makes of a witness. One that it rejects proves only K* ≥ 1."""
+    """What the checker makes of a witness. One that it rejects proves only κ* ≥ 1."""
     if witness is None:
         return LowerEnd()
     for claim, arrays in _witness_data(matrix, witness):

@@ -12,7 +12,7 @@ from kappastar.linalg.arrays import Array
 
 @dataclass(frozen=True)
 class Pair:
-    """If Π(XXᵀ) ⪯ Π(YYᵀ), then K* ≥ tr(XᵀH̃X) / tr(YᵀH̃Y).
+    """If Π(XXᵀ) ⪯ Π(YYᵀ), then κ* ≥ tr(XᵀH̃X) / tr(YᵀH̃Y).
 
     For linear families.
     """
@@ -51,7 +51,7 @@ class Ritz:
 
 @dataclass(frozen=True)
 class RangePair:
-    """A pair for a singular H: X ≈ H̃A and Y ≈ H̃B, and K* is about tr(AᵀH̃A) / tr(BᵀH̃B) or more."""
+    """A pair for a singular H: X ≈ H̃A and Y ≈ H̃B, and κ* is about tr(AᵀH̃A) / tr(BᵀH̃B) or more."""
 
     frame: Stacks
     X: Array

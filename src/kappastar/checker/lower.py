@@ -23,7 +23,7 @@ from kappastar.checker.rounding import Array
 def lower_end(
     given: Given, family: Data, claim: Data, arrays: Data
 ) -> tuple[float, HalfSpace | None]:
-    """A lower bound on K*, and the half-space behind it if that also bounds distances."""
+    """A lower bound on κ*, and the half-space behind it if that also bounds distances."""
     fits = given.null is None or claim["kind"] in ("range pair", "ritz")
     require(fits, "this kind of witness proves nothing beside a null space")
     bound = _WITNESSES[claim["kind"]](given, family, claim, arrays)

@@ -28,7 +28,7 @@ def ritz_values(enclosure: Enclosure, X: Array) -> tuple[Array, Array]:
 
 
 def ritz_bound(enclosure: Enclosure, rank: int, X: Array, Y: Array) -> float:
-    """K* = min over p of λ(d − p)/λ(rank − p + 1), and Ritz values err on the safe side."""
+    """κ* = min over p of λ(d − p)/λ(rank − p + 1), and Ritz values err on the safe side."""
     if enclosure.nullity:
         require(rank == 0 and X.shape[1] == Y.shape[1] == 1, "beside a null space the rank is zero")
         return range_quotient_bound(enclosure, X, Y)

@@ -1,10 +1,10 @@
-"""One metric G for several matrices, where K* is the least over G of the worst κ(G⁻¹Hᵢ).
+"""One metric G for several matrices, where κ* is the least over G of the worst κ(G⁻¹Hᵢ).
 
 Upper end. Each matrix has a sandwich cᵢG ⪯ Hᵢ ⪯ κᵢcᵢG of its own, all for the one stored frame.
 
 Lower end. Take any of the matrices, and a member G whose worst κ is K. With cᵢ the least
 eigenvalue of G⁻¹Hᵢ, the matrix diag(c) ⊗ G lies in the family `kronecker(diagonal, family)` and has
-κ ≤ K for blockdiag(Hᵢ). So a lower bound for that *lifted* problem is one on K*. A joint cut is a
+κ ≤ K for blockdiag(Hᵢ). So a lower bound for that *lifted* problem is one on κ*. A joint cut is a
 thin cut of it. Its frame is diag(w) ⊗ T, so its H̃ is block diagonal, with blocks wᵢ²·T Hᵢ Tᵀ.
 """
 
@@ -76,7 +76,7 @@ def _scale(i: int, given: Given, header: Data, arrays: Data) -> float | None:
 
 
 def shared_lower_end(givens: Sequence[Given], family: Data, claim: Data, arrays: Data) -> float:
-    """A lower bound on K*, from a witness of the matrices that the claim lists."""
+    """A lower bound on κ*, from a witness of the matrices that the claim lists."""
     require(all(0 <= i < len(givens) for i in claim["matrices"]), "the witness has no such matrix")
     chosen = [givens[i] for i in claim["matrices"]]
     if claim["kind"] != "joint cut":

@@ -42,7 +42,7 @@ def best(
 ) -> None:
     """Find the best metric of a family, and prove it.
 
-    Prints a bracket for K*, the least condition number that a metric of the family can reach.
+    Prints a bracket for κ*, the least condition number that a metric of the family can reach.
     For several matrices, that is the worst of theirs.
     """
     given = Matrices(file, key, gram, header, index)

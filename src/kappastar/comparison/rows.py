@@ -28,7 +28,7 @@ class Goal(NamedTuple):
 class Row:
     """One preconditioner on one matrix: its κ, and what CG made of it.
 
-    In a family's row, lower ≤ K* ≤ κ ≤ upper for the best metric found, and `baseline` is a row
+    In a family's row, lower ≤ κ* ≤ κ ≤ upper for the best metric found, and `baseline` is a row
     for the family's usual choice. In the other rows, lower ≤ κ ≤ upper.
     """
 

@@ -69,9 +69,9 @@ def summarise(table: Measurements) -> dict[str, Any]:
     return {
         "instances": len(table),
         "thresholds that converged": len(table.where(threshold_status="converged")),
-        "least κ(P(H)) / K*": excess.min(),
-        "median κ(P(H)) / K*": np.median(excess),
-        "largest κ(P(H)) / K*": excess.max(),
+        "least κ(P(H)) / κ*": excess.min(),
+        "median κ(P(H)) / κ*": np.median(excess),
+        "largest κ(P(H)) / κ*": excess.max(),
     }
 
 
@@ -83,7 +83,7 @@ def draw(figure: "Figure", table: Measurements) -> None:
         for (name, label), line in zip(_CANDIDATES.items(), ("-", "--", ":"), strict=True):
             band(axes, rows, "distortion", f"{name}_excess", label=label, linestyle=line)
         axes.set(title=f"A {spectrum} distortion", xlabel="κ of the distortion", xscale="log")
-        axes.set(ylabel="κ(G⁻¹H) / K*", ylim=(1, None))
+        axes.set(ylabel="κ(G⁻¹H) / κ*", ylim=(1, None))
     explain_bands(panels[0])
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
 

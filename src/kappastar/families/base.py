@@ -14,7 +14,6 @@ from kappastar.families.slots import Layout, Slot, Stacks, Tie
 from kappastar.linalg.arrays import Array, symmetric_part
 from kappastar.linalg.budget import Budget, Task
 from kappastar.linalg.matrix import SPDMatrix
-from kappastar.linalg.scalars import whole_number as whole_number
 
 if TYPE_CHECKING:  # Members and their fits are built on this module, so the methods import them.
     from kappastar.families.metrics import FamilyMetric

@@ -182,7 +182,8 @@ class _Stretch:
     @cached_property
     def inverse(self) -> "_Stretch":
         capacitance = np.eye(len(self.rows)) + self.core @ self.gram
-        return _Stretch(self.rows, -np.linalg.solve(capacitance, self.core))
+        core: Any = np.linalg.solve(capacitance, self.core)
+        return _Stretch(self.rows, -core)
 
     def added(self, X: Array) -> Array:
         return self.rows.T @ (self.core @ (self.rows @ X))

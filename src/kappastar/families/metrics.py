@@ -18,8 +18,8 @@ from kappastar.families.slots import Stacks
 from kappastar.linalg.arrays import Array, inverse, symmetric_part, whitening
 from kappastar.linalg.budget import cost
 from kappastar.linalg.framed import Frame
+from kappastar.linalg.log_spectrum import log_eigenpairs
 from kappastar.linalg.operator import SymmetricOperator
-from kappastar.linalg.singular import log_eigenpairs
 from kappastar.results.spelling import legible
 
 _SMALL_BLOCK = 32

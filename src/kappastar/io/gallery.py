@@ -7,6 +7,7 @@ import scipy.sparse as sp
 
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.scalars import whole_number
 
 __all__ = ["diffusion", "example", "fibre_sheet", "inclusions", "softmax_hessian"]
 
@@ -23,7 +24,7 @@ def fibre_sheet(side: int, *, anisotropy: float = 1000.0, seed: int = 0) -> sp.c
     each node to its neighbours and to the frame. Its fibre points in a random direction and is
     about `anisotropy` times as stiff. No diagonal scaling can follow the fibres; `block:2` can.
     """
-    _check_size("side", side)
+    whole_number(side, "side")
     _check_ratio("anisotropy", anisotropy)
     rng = np.random.default_rng(seed)
     nodes = side * side
@@ -42,7 +43,7 @@ def diffusion(side: int, *, contrast: float = 1e4, seed: int = 0) -> sp.csr_arra
     The coefficient a is a smooth random field between 1 and `contrast`. It depends on the seed
     and not on `side`, so a larger side refines the same problem.
     """
-    _check_size("side", side)
+    whole_number(side, "side")
     _check_ratio("contrast", contrast)
     coefficient = contrast ** _smooth_field(side + 2, np.random.default_rng(seed))
     return _five_points(coefficient, lambda a, b: np.sqrt(a * b))
@@ -53,8 +54,8 @@ def inclusions(side: int, *, count: int = 4, contrast: float = 1e5) -> sp.csr_ar
 
     Each square brings one tiny eigenvalue that no scaling mends, but a low-rank correction does.
     """
-    _check_size("side", side)
-    _check_size("count", count)
+    whole_number(side, "side")
+    whole_number(count, "count")
     _check_ratio("contrast", contrast)
     inside = abs(np.linspace(0, count, side + 2) % 1 - 0.5) < 0.25
     return _five_points(np.where(np.outer(inside, inside), contrast, 1.0), np.minimum)
@@ -68,8 +69,8 @@ def softmax_hessian(
     It is the mean of (diag p − ppᵀ) ⊗ xxᵀ over the samples x, with class probabilities p: near
     to `kron:{classes}x{features}`, but not in it.
     """
-    _check_size("classes", classes)
-    _check_size("features", features)
+    whole_number(classes, "classes")
+    whole_number(features, "features")
     if not 0 < damping < np.inf:
         raise InputError(f"damping must be positive, or the Hessian is singular; got {damping}.")
     rng = np.random.default_rng(seed)
@@ -106,11 +107,6 @@ def _smooth_field(points: int, rng: np.random.Generator) -> Array:
     cosines = np.cos(np.pi * np.outer(np.linspace(0, 1, points), np.arange(1, waves + 1)))
     field = cosines @ rng.standard_normal((waves, waves)) @ cosines.T
     return (1 + np.tanh(2 * field / waves)) / 2
-
-
-def _check_size(name: str, value: int) -> None:
-    if not isinstance(value, int | np.integer) or value < 1:
-        raise InputError(f"{name} must be a whole number, 1 or more; got {value!r}.")
 
 
 def _check_ratio(name: str, value: float) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 from scipy.sparse.linalg import LinearOperator
 
 from kappastar.errors import InputError
@@ -16,6 +17,10 @@ _FLAT = 0.1
 LOOKS_INVERTED = (
     "its diagonal follows that of H⁻¹, but a matrix is read as a metric G ≈ H. If it is a "
     "preconditioner, give its inverse or, in Python, wrap it in aslinearoperator"
+)
+LOOKS_LIKE_A_METRIC = (
+    "its diagonal follows that of H, but a preconditioner is read as M ≈ H⁻¹. If it is a metric, "
+    "give it as G"
 )
 
 
@@ -58,6 +63,14 @@ def looks_inverted(theirs: Array, ours: Array | None) -> bool:
         return False
     theirs, ours = np.log(theirs), np.log(ours)
     return bool(ours.std() > _FLAT and 2 * np.std(theirs + ours) < np.std(theirs - ours))
+
+
+def looks_like_a_metric(preconditioner: Any, ours: Array | None) -> bool:
+    """The opposite slip, for a preconditioner that was given by its entries."""
+    has_entries = isinstance(preconditioner, np.ndarray) or issparse(preconditioner)
+    if not has_entries or (theirs := np.ravel(preconditioner.diagonal())).min() <= 0:
+        return False
+    return looks_inverted(1 / theirs, ours)
 
 
 def _in_single(apply: Callable[[Any], Any]) -> Callable[[Array], Array]:

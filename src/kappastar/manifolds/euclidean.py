@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from kappastar.families.base import whole_number
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.scalars import whole_number
 from kappastar.manifolds.base import Manifold
 
 

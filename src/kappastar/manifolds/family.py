@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike
 
 from kappastar.errors import InputError
 from kappastar.families import ExpFamily, FamilyMetric, as_metric
-from kappastar.families.base import blockwise, transposed, whole_number
+from kappastar.families.base import blockwise, transposed
 from kappastar.families.slots import Stacks, Tie
 from kappastar.families.specs import parse_exp_family, stated_size
 from kappastar.linalg.arrays import Array, cholesky, inverse, symmetric_part
+from kappastar.linalg.scalars import whole_number
 from kappastar.manifolds.base import NOISE, length
 from kappastar.manifolds.matrices import (
     MatrixManifold,

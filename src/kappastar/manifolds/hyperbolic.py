@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kappastar.errors import InputError
-from kappastar.families.base import whole_number
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.scalars import whole_number
 from kappastar.manifolds.base import NOISE, ROUNDING, Manifold, finite_array, length
 
 # Here neighbouring doubles are 1e-5 apart in hyperbolic distance.

@@ -12,7 +12,7 @@ from scipy.linalg import lapack, solve_triangular
 from kappastar.errors import InputError
 from kappastar.families import ExpFamily, FamilyMetric
 from kappastar.linalg.arrays import Array, cholesky
-from kappastar.linalg.singular import log_eigenpairs
+from kappastar.linalg.log_spectrum import log_eigenpairs
 from kappastar.manifolds.base import ROUNDING, Manifold, length
 
 # The exponential of a larger eigenvalue overflows.

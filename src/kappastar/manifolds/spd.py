@@ -10,8 +10,8 @@ from scipy.linalg import lapack
 
 from kappastar.errors import InputError
 from kappastar.families import FamilyMetric, Full
-from kappastar.families.base import whole_number
 from kappastar.linalg.arrays import Array, Indices, symmetric_part
+from kappastar.linalg.scalars import whole_number
 from kappastar.manifolds.base import NOISE, length
 from kappastar.manifolds.matrices import (
     LARGEST_BATCHED,

@@ -17,7 +17,7 @@ from kappastar.families.base import ExpFamily, blockwise
 from kappastar.families.slots import Stacks
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array, expm
 from kappastar.linalg.lbfgs import quasi_newton
-from kappastar.linalg.singular import log_eigenpairs
+from kappastar.linalg.log_spectrum import log_eigenpairs
 
 # Up to this condition number, eigenvalues of T M Tᵀ keep ten digits. Beyond it they come from
 # singular values, which cost twice as much and lose half as many.

@@ -15,7 +15,7 @@ from kappastar.families.slots import Stacks
 from kappastar.families.specs import parse_exp_family
 from kappastar.linalg import spectral
 from kappastar.linalg.arrays import Array, symmetric_part
-from kappastar.linalg.singular import log_eigenpairs, log_eigenvalues, log_of_square
+from kappastar.linalg.log_spectrum import log_eigenpairs, log_eigenvalues, log_of_square
 from kappastar.theory.inputs import dense_spd, diagonal_of, is_vector, member_of, root_of, size_of
 
 # A metric built to sit on the edge of a target misses it by rounding half of the time.

@@ -11,8 +11,8 @@ from kappastar.families import ExpFamily, Family, FamilyMetric
 from kappastar.families.baseline import baseline
 from kappastar.families.specs import parse_exp_family
 from kappastar.linalg.arrays import Array, cholesky
+from kappastar.linalg.log_spectrum import log_of_square
 from kappastar.linalg.scalars import positive, whole_number
-from kappastar.linalg.singular import log_of_square
 from kappastar.linalg.spectral import kappa_of_width
 from kappastar.linalg.validation import symmetric_entries
 from kappastar.solvers.projection import Point, descend

@@ -16,8 +16,8 @@ from kappastar.families import ExpFamily, Family, FamilyMetric
 from kappastar.families.slots import Stacks
 from kappastar.families.specs import parse_exp_family
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.log_spectrum import log_eigenpairs
 from kappastar.linalg.scalars import positive, whole_number
-from kappastar.linalg.singular import log_eigenpairs
 from kappastar.linalg.spectral import checked_target, kappa_of_width, narrowest_windows
 from kappastar.solvers.projection import Point
 from kappastar.theory.distances import distance, log_spectrum

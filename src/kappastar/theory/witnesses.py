@@ -38,7 +38,7 @@ class Candidate:
 
 @dataclass(frozen=True)
 class BlockJacobi:
-    """K* ≤ condition ≤ coupling_bound."""
+    """κ* ≤ condition ≤ coupling_bound."""
 
     metric: FamilyMetric
     condition: float

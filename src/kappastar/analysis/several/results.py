@@ -16,7 +16,7 @@ _MOST_LINES = 20
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class SeveralBest(Best):
-    """K* is the least worst κ. Where proved: scales[i]·G ⪯ Hᵢ ⪯ kappas[i]·scales[i]·G."""
+    """κ* is the least worst κ. Where proved: scales[i]·G ⪯ Hᵢ ⪯ kappas[i]·scales[i]·G."""
 
     names: tuple[str, ...]
     scales: tuple[float, ...]

@@ -14,8 +14,8 @@ from kappastar.families.slots import Stacks
 from kappastar.linalg import dense
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.budget import Budget
+from kappastar.linalg.log_spectrum import log_of_square
 from kappastar.linalg.matrix import SPDMatrix
-from kappastar.linalg.singular import log_of_square
 from kappastar.linalg.spectral import narrowest_windows
 from kappastar.solvers.dense.bounds import cut_terms, cut_witness
 from kappastar.solvers.dense.newton import (

@@ -1,4 +1,4 @@
-"""The dense solver for the threshold K* of any exp(L) family."""
+"""The dense solver for the threshold κ* of any exp(L) family."""
 
 import math
 from collections.abc import Callable, Iterator

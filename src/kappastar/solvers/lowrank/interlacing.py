@@ -1,7 +1,7 @@
 """The best correction of rank r, which interlacing gives exactly.
 
 With λ₁ ≤ … ≤ λ_d the eigenvalues of H, a correction of rank r can move the p largest and the r − p
-smallest in among the others, and nothing better: K* is the least λ_(d−p) / λ_(r−p+1) over p.
+smallest in among the others, and nothing better: κ* is the least λ_(d−p) / λ_(r−p+1) over p.
 """
 
 from collections.abc import Iterator
