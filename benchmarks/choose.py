@@ -1,7 +1,8 @@
 """`choose` through SciPy's `cg`, beside Jacobi, IC(0), PyAMG and `splu`. It needs PyAMG and `fork`.
 
 Every time is on the wall clock and includes set-up, unless it says otherwise. b is Gaussian, and
-the relative residual 1e-8. A time is the least of a few runs, after compilation.
+the relative residual 1e-8. A time is the least of a few runs, after compilation. Rivals take turns
+with us, so that a slow spell of the machine hits all alike.
 """
 
 import argparse
@@ -23,7 +24,7 @@ import scipy.linalg
 import scipy.sparse as sp
 import systems
 from measuring import header, row, timed
-from rivals import RIVALS, RTOL, operator, through_cg
+from rivals import RIVALS, RTOL, jacobi, operator, through_cg
 from threadpoolctl import threadpool_limits
 
 import kappastar as ks
@@ -52,8 +53,10 @@ KERNELS = [("Matérn 3/2", 0.3, 1e-4), ("Gaussian", 0.08, 1e-3), ("Gaussian", 0.
 THREAD_COLUMNS = "set-up, one", "set-up, all", "100 iterations, one", "100 iterations, all"
 # A rival is stopped after this many seconds, or twice our time if that is more, and counts as that.
 CAP = 5.0
-# Runs are repeated up to this many times, while they have taken less than these seconds.
-REPEATS, REPEAT_SECONDS = 7, 0.4
+# Rounds are repeated up to this many times, while they have taken less than these seconds.
+REPEATS, REPEAT_SECONDS = 15, 3.0
+# A rival that takes longer than this is run only once.
+SLOW = 0.6
 # A solve whose true residual is this far above the tolerance has failed, and counts as the cap.
 FAILED = 1e3 * RTOL
 
@@ -72,29 +75,40 @@ def milliseconds(seconds):
     return f"{1e3 * seconds:,.0f}" if seconds > 0.1 else f"{1e3 * seconds:.3g}"
 
 
-def measured(H, prepare):
-    """The least set-up and the least solve. `prepare` gives the solver, which may have a `note`."""
-    b, runs = np.random.default_rng(1).standard_normal(H.shape[0]), []
-    while len(runs) < REPEATS and sum(run.total() for run in runs) < REPEAT_SECONDS:
-        began = time.perf_counter()
-        solve = prepare(H)
-        ready = time.perf_counter()
-        x, iterations = solve(b)
-        runs.append(Run(ready - began, time.perf_counter() - ready, iterations))
+def once(H, prepare):
+    """`prepare` gives the solver, which may have a `note`."""
+    b = np.random.default_rng(1).standard_normal(H.shape[0])
+    solve, set_up = timed(prepare, H)
+    (x, iterations), seconds = timed(solve, b)
     note = getattr(solve, "note", "")
     if not np.linalg.norm(H @ x - b) <= FAILED * np.linalg.norm(b):
         note += " failed"
-    return Run(min(r.set_up for r in runs), min(r.solve for r in runs), iterations, note)
+    return Run(set_up, seconds, iterations, note)
+
+
+def in_turns(H, contestants):
+    """The least set-up and the least solve of each."""
+    rounds, began = [], time.perf_counter()
+    while len(rounds) < REPEATS and time.perf_counter() - began < REPEAT_SECONDS:
+        rounds.append([once(H, prepare) for prepare in contestants])
+    return [
+        runs[0]._replace(set_up=min(r.set_up for r in runs), solve=min(r.solve for r in runs))
+        for runs in zip(*rounds, strict=True)
+    ]
+
+
+def measured(H, prepare):
+    return in_turns(H, [prepare])[0]
 
 
 def capped(H, prepare, cap):
-    """The same in a child process, which can be stopped inside compiled code."""
+    """One run in a child process, which can be stopped inside compiled code."""
 
     def child():
         # A rival that breaks down says so at length, and simply counts as the cap.
         for stream in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-        sender.send(measured(H, prepare))
+        sender.send(once(H, prepare))
 
     context = get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
@@ -102,7 +116,7 @@ def capped(H, prepare, cap):
     process.start()
     sender.close()
     try:
-        run = receiver.recv() if receiver.poll(cap + REPEAT_SECONDS) else None
+        run = receiver.recv() if receiver.poll(cap) else None
     except EOFError:
         run = None
     process.kill()
@@ -141,14 +155,15 @@ class Suite:
             self._matrices[name] = H
         return self._matrices[name]
 
-    def rivals(self, name, cap=CAP):
+    def runs(self, name, own):
+        """The run of each contestant. A first one in a child finds the rivals too slow to repeat."""
+        H = self.matrix(name)
         if name not in self._runs:
-            H = self.matrix(name)
-            self._runs[name] = {
-                rival: [capped(H, prepare, cap) for prepare in settings]
-                for rival, settings in RIVALS.items()
-            }
-        return self._runs[name]
+            cap = max(CAP, 2 * once(H, own).total())
+            self._runs[name] = {p: capped(H, p, cap) for some in RIVALS.values() for p in some}
+        first = self._runs[name]
+        quick = [own, *(p for p, run in first.items() if run.total() < SLOW)]
+        return first | dict(zip(quick, in_turns(H, quick), strict=True))
 
     def race(self, title, names, solves=1, per_unknown=None):
         """A table of times for each solve, with the set-up shared out, and its geometric means."""
@@ -157,14 +172,16 @@ class Suite:
         for name in names:
             H = self.matrix(name)
             storage = per_unknown and per_unknown * H.shape[0]
-            run = measured(H, partial(ours, solves=solves, storage=storage))
-            cells = []
-            for rival, runs in self.rivals(name, max(CAP, 2 * run.total())).items():
-                theirs = min(runs, key=lambda r: math.inf if r.note else r.total(solves))
+            chosen = partial(ours, solves=solves, storage=storage)
+            runs, cells = self.runs(name, chosen), []
+            run = runs[chosen]
+            for rival, settings in RIVALS.items():
+                tried = (runs[prepare] for prepare in settings)
+                theirs = min(tried, key=lambda r: math.inf if r.note else r.total(solves))
                 total = theirs.set_up * solves if theirs.note else theirs.total(solves)
                 ratios[rival][name] = total / run.total(solves)
                 cells.append(theirs.note + milliseconds(total / solves))
-            alone.append(self.rivals(name)["Jacobi"][0].solve / run.solve)
+            alone.append(runs[jacobi].solve / run.solve)
             own = milliseconds(run.set_up), milliseconds(run.total(solves) / solves)
             row(name, f"{H.shape[0]:,}", run.note, run.iterations, *own, *cells)
         print()
