@@ -156,7 +156,7 @@ class Suite:
         return self._matrices[name]
 
     def runs(self, name, own):
-        """The run of each contestant. A first one in a child finds the rivals too slow to repeat."""
+        """The run of each contestant. A first one, in a child, finds those too slow to repeat."""
         H = self.matrix(name)
         if name not in self._runs:
             cap = max(CAP, 2 * once(H, own).total())
@@ -328,10 +328,11 @@ def scaling(suite):
     header(
         "Set-up for each nonzero (ns)", "family", "dense row", *(f"d = {n * n:,}" for n in sides)
     )
-    ks.fit(diffusion(200), "cluster:2")  # compiles
+    for spec in ("cluster:2", "incomplete"):
+        ks.fit(diffusion(200), spec)  # compiles
     for place in (None, 0, 0.5, 1):
         matrices = [systems.with_dense_row(diffusion(side), place) for side in sides]
-        for spec in ("sparse:8", "cluster:8"):
+        for spec in ("sparse:8", "cluster:8", "incomplete"):
             cells = [round(1e9 * timed(ks.fit, H, spec)[1] / H.nnz) for H in matrices]
             row(spec, {None: "none", 0: "first", 0.5: "middle", 1: "last"}[place], *cells)
 

@@ -51,7 +51,8 @@ def references(matrices):
     for name, known in matrices.references.items():
         result, seconds = matrices.best(name, "diagonal")
         lower, upper = float(known["diagonal_lower"]), float(known["diagonal_upper"])
-        meets = "yes" if result.lower <= upper and lower <= result.upper else "NO"
+        slack = 1 + 1e-8  # the references have nine digits
+        meets = "yes" if result.lower <= slack * upper and lower <= slack * result.upper else "NO"
         gain = float(known["jacobi"]) / result.upper
         row(name, f"{int(known['n']):,}", result.status, bracket(result), meets, gain, seconds)
 

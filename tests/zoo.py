@@ -29,6 +29,8 @@ UPPER_ONLY_SPECS = [
     "diagonal+lowrank:2",
     "sparse:0",
     "sparse:3",
+    "incomplete",
+    "incomplete+lowrank:2",
     "cholesky",
     "block:5+lowrank:0",
     "block:2+lowrank:1",

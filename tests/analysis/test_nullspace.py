@@ -152,7 +152,9 @@ def test_every_family_gets_a_proved_upper_end(rng, spec):
     assert "null basis" in str(ks.verify(A, best.certificate))
 
 
-@pytest.mark.parametrize("spec", ["scalar", "sparse:3", "cholesky", "diagonal+lowrank:3"])
+@pytest.mark.parametrize(
+    "spec", ["scalar", "sparse:3", "incomplete", "cholesky", "diagonal+lowrank:3"]
+)
 def test_other_families_on_a_large_sparse_matrix(spec):
     H = neumann(52)
     best = ks.best(H, spec, nullspace="constant", tol=0.05)

@@ -34,6 +34,7 @@ FAMILIES = [
     "sparse:1",
     "sparse:1+lowrank:2",
     "cluster:2",
+    "incomplete",
     "cholesky",
     "cholesky+lowrank:1",
 ]
@@ -144,7 +145,10 @@ def frame_of(metric):
             stored = sparse.csr_array(tuple(arrays[n] for n in ("values", "columns", "starts")))
             stored = stored.toarray()
         T = as_matrix(stored)
-        T = mpmath.inverse(mpmath.cholesky(T, tol=0)) if base.family.kind == "cholesky" else T
+        if base.family.kind == "cholesky":
+            T = mpmath.inverse(mpmath.cholesky(T, tol=0))
+        elif base.family.kind == "incomplete":
+            T = mpmath.inverse(T.T)
     if "basis" in arrays and arrays["basis"].size:
         U = as_matrix(arrays["basis"])
         T = T + U * (mpmath.diag(arrays["correction"].tolist()) * (U.T * T))

@@ -148,7 +148,7 @@ def bordered(rng):
 def pencil(rng):
     problem, H = any_problem(rng)
     g = H.diagonal().astype(float)
-    sides, roots = PencilSides(problem, np.diag(g)), exact(g) ** 0.5
+    sides, roots = PencilSides(problem, Given(np.diag(g))), exact(g) ** 0.5
 
     def prove(side, value):
         margin = 1.05 * sides.prove(sides.plan(), side, value).rounding

@@ -331,8 +331,11 @@ def pencil(rng):
     root = graded(rng, SIZE, rng.choice([2, 1e3])) * 10 ** rng.uniform(-5, 5, (SIZE, 1))
     G = (root @ root.T + (root @ root.T).T) / 2
     problem, H = random_problem(rng, 16 * root @ graded(rng, SIZE, 3))
-    T = inverse(np.array(mpmath.cholesky(mpmath.matrix(G.tolist())).tolist()))
-    sides, values = PencilSides(problem, G, 4.0), eigenvalues(T @ H @ T.T) / 16
+    if rng.random() < 0.5:
+        metric, T = Given(G), inverse(np.array(mpmath.cholesky(mpmath.matrix(G.tolist())).tolist()))
+    else:  # as an incomplete factor is given
+        metric, T = Given(sparse.csr_array(root.T), gram=True), inverse(exact(root))
+    sides, values = PencilSides(problem, metric, 4.0), eigenvalues(T @ H @ T.T) / 16
     for side, truth, sign in (("floor", values[0], 1), ("ceiling", values[-1], -1)):
 
         def attempt(slack, side=side, truth=truth, sign=sign):
@@ -344,7 +347,11 @@ def pencil(rng):
 
         yield side, sign * tightest(attempt, ACROSS), sign * truth
     vectors = (T.T @ exact(np.linalg.eigh((T @ H @ T.T).astype(float))[1])).astype(float)
-    yield "lower", quotient_bound(problem, G, vectors[:, -1], vectors[:, 0]), values[-1] / values[0]
+    yield (
+        "lower",
+        quotient_bound(problem, metric, vectors[:, -1], vectors[:, 0]),
+        values[-1] / values[0],
+    )
 
 
 def pair(rng):
@@ -465,7 +472,7 @@ TRIALS = {
     dominance: 20,
     stretch: 20,
     bordered: 40,
-    pencil: 20,
+    pencil: 40,
     pair: 30,
     ritz: 30,
     cut: 30,

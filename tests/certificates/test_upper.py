@@ -136,7 +136,15 @@ def test_the_expected_cost_tells_the_kinds_of_proof_apart():
     assert cost(diffusion(40), "diagonal") < cost(H, "diagonal")
 
 
-SPECS = ["diagonal", "sparse:3", "cholesky", "lowrank:3", "block:2+lowrank:2", "sparse:2+lowrank:2"]
+SPECS = [
+    "diagonal",
+    "sparse:3",
+    "incomplete",
+    "cholesky",
+    "lowrank:3",
+    "block:2+lowrank:2",
+    "sparse:2+lowrank:2",
+]
 
 
 @pytest.mark.usefixtures("_all_large")

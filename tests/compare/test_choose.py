@@ -53,13 +53,14 @@ def test_a_factor_is_taken_where_it_is_small_and_not_where_it_fills_in(rng):
     assert steps(chain(3000), ks.choose(chain(3000)).aspreconditioner()) == 1
     H = expander(rng, 8000)
     choice = ks.choose(H)
-    assert choice.spec.startswith("sparse:")
+    assert choice.storage < H.nnz
     assert 3 * steps(H, choice.aspreconditioner()) < jacobi_steps(H)
 
 
 def test_more_solves_buy_a_better_metric():
-    H = fibre_sheet(25, anisotropy=10) + sp.kron(diffusion(25, contrast=1), 100 * np.eye(2))
-    few, many = (ks.choose(H, solves, 9 * 1250) for solves in (1, 1000))
+    plate = diffusion(35, contrast=1) @ diffusion(35, contrast=1)  # which has no incomplete factor
+    H = plate + 1e-3 * sp.eye_array(35**2)
+    few, many = (ks.choose(H, solves, 12 * 35**2) for solves in (1, 1000))
     assert few.storage < many.storage
     assert steps(H, many.aspreconditioner()) < steps(H, few.aspreconditioner()) < jacobi_steps(H)
 
@@ -230,3 +231,10 @@ def test_bad_options_are_named(option, values):
     for value in values:
         with pytest.raises(ks.InputError, match=option):
             ks.choose(np.eye(3), **{option: value})
+
+
+def test_diffusion_in_a_cube_gets_an_incomplete_factor():
+    H = sp.kronsum(sp.kronsum(chain(30), chain(30)), chain(30), format="csr")
+    choice = ks.choose(H)
+    assert choice.spec == "incomplete"
+    assert 4 * steps(H, choice.aspreconditioner()) < jacobi_steps(H)

@@ -63,8 +63,9 @@ class Best(ConditionBracket):
             trust = "proved" if self.upper_proved else "an estimate"
             where = " beside a null space" if self.family.has_lower_bound else ""
             late = " It stopped early." if self.status in ("time_limit", "interrupted") else ""
+            subject = f"{'An' if self.family.spec[0] in 'aeiou' else 'A'} {self.family} metric"
             return (
-                f"A {self.family} metric has κ ≤ {format_bound(self.upper, 1, 6)} ({trust}).\n"
+                f"{subject} has κ ≤ {format_bound(self.upper, 1, 6)} ({trust}).\n"
                 f"No lower bound is known for this family{where}, so a better one may exist."
                 f"{late}"
             )

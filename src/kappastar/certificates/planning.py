@@ -4,12 +4,13 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import issparse
+from scipy.sparse import eye_array, issparse
 
 from kappastar.certificates.weights import looks_balanced, step_cost
+from kappastar.checker.arrays import stored_sparse
 from kappastar.checker.enclosure import framed_entries
 from kappastar.checker.factoring import Analysis, TooCostly, analyse
-from kappastar.checker.frames import base_of, base_parts, is_scaling, stored_correction
+from kappastar.checker.frames import FramePart, base_of, base_parts, is_scaling, stored_correction
 from kappastar.checker.placement import place
 from kappastar.checker.sandwich import SIDES, Sides
 from kappastar.checker.upper import has_frame
@@ -49,7 +50,7 @@ def approach_to(matrix: SPDMatrix, family: dict[str, Any], arrays: Any) -> Appro
         return None
     size, base = matrix.size, base_of(family)
     if not has_frame(family):
-        return approach_with(matrix, size**2 if "matrix" in arrays else len(arrays["values"]))
+        return approach_with(matrix, _metric_entries(base, arrays, size))
     correction, is_large = stored_correction(family, arrays), size > DENSE_FRAME_LIMIT
     if not matrix.is_sparse or (correction is not None and not is_large):
         return approach_with(matrix, size**2)
@@ -63,6 +64,14 @@ def approach_to(matrix: SPDMatrix, family: dict[str, Any], arrays: Any) -> Appro
     approach = approach_with(matrix, nonzeros, 0 if correction is None else len(correction.c))
     is_bordered = correction is not None
     return approach and Approach(approach.fill, is_bordered, is_scaled and not is_bordered)
+
+
+def _metric_entries(family: dict[str, Any], arrays: Any, size: int) -> float:
+    """About how many nonzeros a metric with no frame has."""
+    if family["kind"] != "incomplete":
+        return size**2 if "matrix" in arrays else len(arrays["values"])
+    factor = stored_sparse(arrays, size).T.tocsr()
+    return framed_entries([FramePart(factor, factor, 1)], eye_array(size))
 
 
 def approach_with(matrix: SPDMatrix, nonzeros: float, border: int = 0) -> Approach | None:

@@ -235,12 +235,12 @@ def prove_pencil(
     (x, y), unit = vectors, 2.0 ** round(math.log2(bottom) / 2)
     lower, upper = 1.0, math.inf
     with suppress(ProofError), np.errstate(all="ignore"):
-        lower = max(lower, _loosened(quotient_bound(given, G.source, x, y, unit), -1))
+        lower = max(lower, _loosened(quotient_bound(given, Given(G.source), x, y, unit), -1))
     nonzeros = G.entries.nnz if G.is_sparse else G.size**2
     if factorise and not matrix.is_operator and (approach := approach_with(matrix, nonzeros)):
         ends = bottom / unit**2, bottom / unit**2 * ratio, accuracy
         with suppress(ProofError), np.errstate(all="ignore"):
-            sides = PencilSides(given, G.source, unit)
+            sides = PencilSides(given, Given(G.source), unit)
             proved = Widening(matrix, sides, approach, ends, tol, budget or Budget()).prove()
             upper = Sandwich(proved[0].bound, proved[1].bound).ratio if proved else upper
     if upper < math.inf:
@@ -286,7 +286,7 @@ def _condition_bound(matrix: SPDMatrix, metric: Metric, witness: Ritz) -> float:
     given, family, arrays = given_of(matrix), metric.family.to_data(), metric.arrays
     if not has_frame(family):
         x, y = (metric.whiten(V[:, 0], transpose=True) for V in (witness.X, witness.Y))
-        bound = quotient_bound(given, stored_metric(arrays, matrix.size), x, y)
+        bound = quotient_bound(given, stored_metric(family, arrays, matrix.size), x, y)
         return down(bound / left_out(family, arrays).ratio)
     # A frame that cancels much of H loses less to rounding if T H Tᵀ is formed first.
     is_small = matrix.size <= DENSE_FRAME_LIMIT and not matrix.is_operator

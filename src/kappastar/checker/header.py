@@ -14,6 +14,7 @@ _DEEPEST_FAMILY = 100
 # Every kind of family, witness and proof of a side, with the first version that has it.
 FAMILIES = dict.fromkeys(("scalar", "diagonal", "full", "blocks", "sum", "kronecker"), 1)
 FAMILIES |= {"lowrank": 1, "diagonal+lowrank": 1, "sparse": 2, "cholesky": 2, "corrected": 2}
+FAMILIES |= {"incomplete": 2}
 WITNESSES = {"pair": 1, "diagonal pair": 1, "cut": 1, "restricted cut": 1, "ritz": 1, "thin cut": 2}
 WITNESSES |= {"joint cut": 2, "range pair": 2}
 PROOFS = {"factorisation": 1, "dominance": 2, "inertia": 2}

@@ -1,4 +1,4 @@
-"""Bounds on the eigenvalues of G⁻¹H where the metric G is given by its entries, with no frame."""
+"""Bounds on the eigenvalues of G⁻¹H where G is given by its entries or factor, with no frame."""
 
 import math
 from functools import cached_property
@@ -10,21 +10,28 @@ import scipy.sparse as sparse
 from kappastar.checker.arrays import Data, stored, stored_sparse
 from kappastar.checker.enclosure import Enclosure, applied, formed
 from kappastar.checker.failure import require
-from kappastar.checker.frames import scaling_part
+from kappastar.checker.frames import base_of, scaling_part
 from kappastar.checker.given import Given, magnitude_of
 from kappastar.checker.rounding import Array, down, gamma
 from kappastar.checker.sandwich import SIGNS, Side, SideBound, Sides
 
 
-def stored_metric(arrays: Data, size: int) -> Any:
-    """The entries of a `cholesky` metric."""
+def stored_metric(family: Data, arrays: Data, size: int) -> Given:
+    """G by its entries for `cholesky`, and as exactly RᵀR for `incomplete`."""
+    if base_of(family)["kind"] == "incomplete":
+        R = stored_sparse(arrays, size)
+        is_triangular = R.diagonal().all() and not sparse.tril(R, -1).nnz
+        require(is_triangular, "the factor is not upper triangular with a nonzero diagonal")
+        first = arrays["columns"][R.indptr[:-1]]
+        require((first == np.arange(size)).all(), "a stored row does not begin with its diagonal")
+        return Given(R, gram=True)
     G = (
         stored(arrays, "matrix", (size, size))
         if "matrix" in arrays
         else stored_sparse(arrays, size)
     )
     require(abs(G - G.T).max() == 0, "the metric is not symmetric")
-    return G
+    return Given(G)
 
 
 class PencilSides(Sides):
@@ -34,7 +41,7 @@ class PencilSides(Sides):
     If both sides hold and a < b, then G and H are positive definite.
     """
 
-    def __init__(self, given: Given, G: Any, unit: float = 1.0) -> None:
+    def __init__(self, given: Given, G: Given, unit: float = 1.0) -> None:
         """The sides are those of H/unit², for a power of two `unit`."""
         matrix, self._metric, _ = _enclosures(formed, given, G, unit)
         super().__init__(matrix)
@@ -58,7 +65,7 @@ class PencilSides(Sides):
         return SideBound(value if (rounding <= margin).all() else nothing, rounding)
 
 
-def quotient_bound(given: Given, G: Any, x: Array, y: Array, unit: float = 1.0) -> float:
+def quotient_bound(given: Given, G: Given, x: Array, y: Array, unit: float = 1.0) -> float:
     """κ(G⁻¹H) is at least the ratio of xᵀHx/xᵀGx to yᵀHy/yᵀGy, if G and H are definite."""
     require(given.null is None, "a Rayleigh quotient says nothing of the nonzero spectrum")
     A, B, scaling = _enclosures(applied, given, G, unit)
@@ -69,11 +76,13 @@ def quotient_bound(given: Given, G: Any, x: Array, y: Array, unit: float = 1.0) 
 
 
 def _enclosures(
-    enclose: Any, given: Given, G: Any, unit: float
+    enclose: Any, given: Given, G: Given, unit: float
 ) -> tuple[Enclosure, Enclosure, Array]:
-    require(G.diagonal().min() > 0, "the metric is not positive definite")
-    scaling = G.diagonal() ** -0.5
+    diagonal = (G.A**2).sum(axis=0) if G.gram else G.A.diagonal()
+    require(diagonal.min() > 0, "the metric is not positive definite")
+    scaling = diagonal**-0.5
     require(((scaling / unit) * unit == scaling).all(), "the metric is out of range")
     require(math.frexp(unit)[0] == 0.5, "the unit is no power of two")
     matrix = enclose(given, [scaling_part(scaling / unit, given.size)])
-    return matrix, enclose(Given(G), [scaling_part(scaling, given.size)]), scaling
+    metric = G._replace(most_bytes=given.most_bytes)
+    return matrix, enclose(metric, [scaling_part(scaling, given.size)]), scaling

@@ -24,13 +24,13 @@ MARGINS = {"floor": "margin", "ceiling": "ceiling_margin"}
 
 def has_frame(family: Data) -> bool:
     """Whether the checker is given the metric's frame, and not its entries."""
-    return base_of(family)["kind"] != "cholesky"
+    return base_of(family)["kind"] not in ("cholesky", "incomplete")
 
 
 def sides_of(given: Given, family: Data, arrays: Data, *, bordered: bool = False) -> Sides:
     require(not given.is_operator, "an upper end needs the entries, not an operator")
     if not has_frame(family):
-        return PencilSides(given, stored_metric(arrays, given.size))
+        return PencilSides(given, stored_metric(family, arrays, given.size))
     if given.null is not None:
         _require_invertible_frame(family, arrays)
     if not bordered:

@@ -30,7 +30,7 @@ def phrase(row: Row) -> str:
     if row.is_none:
         return "no preconditioner"
     if row.made_by == "choose":
-        return f"the {row.name} of ks.choose"
+        return f"the {row.name} metric of ks.choose"
     if row.is_direct:
         return f"a direct solve ({row.name})"
     if row.role == "best" and row.made_by != "fit":

@@ -7,6 +7,7 @@ from kappastar.families.cluster import Cluster
 from kappastar.families.composite import DirectSum, Kronecker
 from kappastar.families.corrections import CorrectedMetric, LowRankMetric
 from kappastar.families.family import Family
+from kappastar.families.incomplete import Incomplete, IncompleteMetric
 from kappastar.families.lowrank import Corrected, DiagonalLowRank, LowRank
 from kappastar.families.metrics import FamilyMetric, Metric
 from kappastar.families.simple import Blocks, Diagonal, Full, Scalar
@@ -27,6 +28,8 @@ __all__ = [
     "Family",
     "FamilyMetric",
     "Full",
+    "Incomplete",
+    "IncompleteMetric",
     "Kronecker",
     "LowRank",
     "LowRankMetric",

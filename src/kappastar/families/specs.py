@@ -12,6 +12,7 @@ from kappastar.families.cholesky import Cholesky
 from kappastar.families.cluster import Cluster
 from kappastar.families.composite import DirectSum, Kronecker, check_depth
 from kappastar.families.family import Family
+from kappastar.families.incomplete import Incomplete
 from kappastar.families.lowrank import Corrected, DiagonalLowRank, LowRank, with_correction
 from kappastar.families.simple import Blocks, Diagonal, Full, Scalar
 from kappastar.families.sparse import Sparse
@@ -22,6 +23,7 @@ KINDS: tuple[type[Family], ...] = (
     DiagonalLowRank,
     Sparse,
     Cluster,
+    Incomplete,
     Cholesky,
 )
 """The families that are not exp(L). Each is written `kind` or `kind:number`."""
@@ -32,7 +34,7 @@ _LISTS = rf"{_LIST}(?:,{_LIST})*"
 _EXAMPLES = (
     "scalar, diagonal, full, block:3, block:2,3,4, block:[0,2],[1,3], kron:10x64, kron-diag:10x64, "
     "kron(diagonal:10,full:64), sum(kron:2x3,diagonal:4), lowrank:5, "
-    "diagonal+lowrank:5, block:3+lowrank:5, sparse:8, cluster:16 or cholesky"
+    "diagonal+lowrank:5, block:3+lowrank:5, sparse:8, cluster:16, incomplete or cholesky"
 )
 
 

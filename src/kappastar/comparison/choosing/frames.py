@@ -13,10 +13,12 @@ import numpy as np
 from kappastar.comparison.choosing.options import Option, Request
 from kappastar.comparison.choosing.trial import Forecast
 from kappastar.families.sparse import frame_cost
+from kappastar.linalg.arrays import Mask
 from kappastar.linalg.budget import cost
 
 # Each rung is a threshold τ and the width at which a row stops anyway.
 _LADDER = ((1e-1, 4), (3e-2, 6), (1e-2, 12), (3e-3, 24), (1e-3, 40), (3e-4, 64), (1e-4, 96))
+_USUAL_RUNG = _LADDER[2]
 # A rung is sampled if τ times the work of all of Jacobi's solves, for each row, is above this.
 # The best rung has about three times as much.
 _REACH = cost(numbers=10)
@@ -51,6 +53,16 @@ class Frames:
         """The least ψ of the sample, which no eigenvalue of H on a unit diagonal is far below."""
         return math.exp(-self._logs.sum(axis=1).max())
 
+    @property
+    def usual_gain(self) -> float:
+        """Jacobi's iterations over those of a frame of about a dozen entries to a row."""
+        least_gain, width = _USUAL_RUNG
+        return _gain(self._mean_log(self._weakest[:, :width] > least_gain), least_gain)
+
+    def _mean_log(self, taken: Mask) -> float:
+        logs = self._logs[:, : taken.shape[1]]
+        return float(np.add.reduce(logs, None, where=taken)) / len(logs)
+
     def options(self) -> Iterator[Option]:
         size, room = self._request.matrix.size, self._request.storage
         for least_gain, width in self._rungs:
@@ -79,10 +91,9 @@ class Frames:
         storage = size + size * sum(entries) / rows
         # A row's work grows faster than its entries, and about as their square.
         typical = math.sqrt(sum(count * count for count in entries) / rows)
-        mean_log = float(np.add.reduce(self._logs[:, :width], None, where=taken)) / rows
         # Rows that the width cuts short are as good as those of a higher threshold.
         threshold = sum(np.maximum(weakest[:, -1], least_gain).tolist()) / rows
-        gain = 1 + _GAIN * mean_log**0.75 * threshold**-0.25
+        gain = _gain(self._mean_log(taken), threshold)
         last_steps = -_LAST_STEPS_PER_DIGIT * math.log10(request.rtol)
         return Option(
             f"sparse:{max(entries)}",
@@ -94,3 +105,7 @@ class Frames:
             slope=1 / gain,
             offset=last_steps * (1 - 1 / gain) / math.sqrt(gain),
         )
+
+
+def _gain(mean_log: float, threshold: float) -> float:
+    return 1 + _GAIN * mean_log**0.75 * threshold**-0.25

@@ -9,7 +9,7 @@ from kappastar.comparison.choosing.options import Option, Request, short_spec
 from kappastar.comparison.choosing.trial import Forecast, Trial, iterations_for
 from kappastar.families import CorrectedMetric, Metric
 from kappastar.families.lowrank import with_correction
-from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array, symmetric_part
+from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array, Mask, symmetric_part
 from kappastar.linalg.budget import cost
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.krylov import Krylov
@@ -47,6 +47,7 @@ def corrections(request: Request, option: Option, storage: float) -> Iterator[Op
     if most < 1 or not 3 <= run.steps <= min(run.room, _MOST_STEPS):
         return
     values, at_bottom, at_top = _outliers(run)
+    least, greatest = values[[0, -1]]
     if held.size and at_bottom + at_top:
         moved = np.einsum("ij,ij->j", held, Framed(request.matrix, base, request.budget) @ held)
         below = moved[moved < values[min(at_bottom, len(values) - 1)]]
@@ -66,6 +67,8 @@ def corrections(request: Request, option: Option, storage: float) -> Iterator[Op
     iterations = _EVEN_SPECTRUM * iterations_for(kappas, request.rtol)
     best = int(np.argmin(set_ups + request.solves * iterations * (request.product + applying)))
     window = float(values[low[best]]), float(values[-1 - high[best]])
+    if not _is_outside(np.array([least, greatest]), window).any():
+        return
     rank = int(ranks[best])
     yield Option(
         short_spec(with_correction(base.family, rank)),
@@ -110,6 +113,10 @@ def _outliers(run: Krylov) -> tuple[Array, int, int]:
     return values, at_bottom, at_top
 
 
+def _is_outside(values: Array, window: tuple[float, float]) -> Mask:
+    return (values < window[0] * (1 - _SAME)) | (values > window[1] * (1 + _SAME))
+
+
 def _split(metric: Metric) -> tuple[Metric, Array]:
     """Its base, and the vectors of its correction."""
     if isinstance(metric, CorrectedMetric):
@@ -122,8 +129,9 @@ def _corrected(
 ) -> Metric | None:
     """Move the eigenvalues outside the window to its middle, by Rayleigh–Ritz on their vectors."""
     values, weights = run.quadrature()
-    is_outside = (values < window[0] * (1 - _SAME)) | (values > window[1] * (1 + _SAME))
-    found = run.ritz_vectors(np.flatnonzero(is_outside & (weights > _LEAST_WEIGHT)))
+    found = run.ritz_vectors(
+        np.flatnonzero(_is_outside(values, window) & (weights > _LEAST_WEIGHT))
+    )
     base, held = _split(metric)
     vectors = base.whiten(found)
     vectors = np.hstack([held, vectors / np.linalg.norm(vectors, axis=0)])

@@ -10,6 +10,7 @@ import numpy as np
 from kappastar.comparison.choosing.shapes import kronecker_shape
 from kappastar.comparison.choosing.trial import Forecast, Trial, iterations_for
 from kappastar.families import Cluster, Corrected, Diagonal, Family, Kronecker, Metric, Scalar
+from kappastar.families.incomplete import Incomplete, IncompleteFitter, substitution_cost
 from kappastar.families.pivoted import pivoted_cholesky, pivoted_cost
 from kappastar.linalg.budget import Budget, cost, finished
 from kappastar.linalg.factor import analysed
@@ -26,6 +27,9 @@ _KRONECKER_SWEEPS, _PROBING_PRODUCTS = 3, 60
 _WIDEST_CLUSTER = 16
 # A pivoted Cholesky of lower rank says nothing of how the spectrum decays.
 _LEAST_RANK = 8
+# Jacobi's iterations over an incomplete factor's, beyond the first few: the medians on 16 meshes,
+# structures and graphs, and on 7 diffusion problems. It was never below half of that.
+_INCOMPLETE_GAIN, _RELAXED_GAIN, _FIRST_ITERATIONS = 4.0, 6.0, 1.0
 
 
 @dataclass(eq=False)
@@ -134,6 +138,24 @@ def direct(request: Request) -> Iterator[Option]:
         option = weighed(fill, fill.analysis_cost / chance + fill.factor_cost, ordered)
         option.storage = min(option.storage, request.storage)
         yield option
+
+
+def incomplete(request: Request, plain: Forecast) -> Iterator[Option]:
+    """Incomplete Cholesky of a sparse H. After a breakdown, a frame beats a shifted factor."""
+    H, size = request.matrix.entries, request.matrix.size
+    if not request.matrix.is_sparse or not size < (H.nnz + size) // 2 <= request.storage:
+        return
+    fitter = IncompleteFitter(H)
+    yield Option(
+        Incomplete.kind,
+        fitter.entries,
+        fitter.cost,
+        substitution_cost(size, fitter.entries),
+        plain,
+        partial(fitter.factor, request.budget),
+        slope=1 / (_RELAXED_GAIN if fitter.is_relaxed else _INCOMPLETE_GAIN),
+        offset=_FIRST_ITERATIONS,
+    )
 
 
 def clusters(request: Request) -> Iterator[Option]:

@@ -22,9 +22,11 @@ _STAKE, _STAKES = 0.08, 3
 _LONG_ODDS = 0.15
 # A correction must promise to bring the total down to this share, or its own trial eats the gain.
 _LEAST_SAVING = 0.85
-# Nothing beats Jacobi where all of its solves together take fewer iterations than this: a frame
-# costs twenty of them or more, and halves the rest at best.
-_FEW_ITERATIONS = 50
+# Nothing beats Jacobi where all of its solves together take fewer iterations than the first, and
+# only an incomplete factor below the second: a frame costs twenty or more, and halves the rest.
+_FEWEST_ITERATIONS, _FEW_ITERATIONS = 12, 50
+# A total below this is not worth a look at the frames, which alone costs a tenth as much.
+_QUICK_TOTAL = cost(calls=400)
 # Starting a trial and reading a forecast from it take this long, besides its steps.
 _TRIAL_WORK = cost(calls=4)
 
@@ -80,7 +82,15 @@ class Weighing:
         # Smaller still, a first trial costs as much as the frame that it might have saved.
         if not (is_small and matrix.is_sparse and request.product < cost(calls=1.8)):
             self._extend(self.plain, FIRST_STEPS)
-        if request.solves * self._shared.expected < _FEW_ITERATIONS:
+        iterations = request.solves * self._shared.expected
+        if iterations >= _FEWEST_ITERATIONS:
+            # It is so cheap, and at times so much better than forecast, that it is worth a gamble.
+            self._promising = next(offers.incomplete(request, self._shared), None)
+            self.options += filter(None, [self._promising])
+            best = self.best
+            if best is not self.plain and self.total(best) < _QUICK_TOTAL and self._settles(best):
+                return
+        if iterations < _FEW_ITERATIONS:
             return
         if matrix.is_operator:
             self._survey_operator()
@@ -126,6 +136,8 @@ class Weighing:
             return
         frames = Frames(request, self._shared)
         self.options += frames.options()
+        if incomplete := self._promising:  # which seldom gains less than the usual frame
+            incomplete.slope = min(incomplete.slope, 1 / frames.usual_gain)
         self.options += offers.clusters(request)
         stake = _STAKE * self.total(self.best)
         odds = _LONG_ODDS if request.matrix.is_sparse else 1.0

@@ -1,0 +1,210 @@
+"""Incomplete Cholesky: G = RᵀR for an upper triangular R with the pattern of H.
+
+It costs a few products to make and about one to apply, so it pays where CG is too short to repay a
+sparse frame. Its fit is the usual factorisation, and not the average-case optimum.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import ArrayLike
+
+from kappastar.errors import InputError
+from kappastar.families.base import ExpFamily
+from kappastar.families.entries import compressed_rows, readable_entries
+from kappastar.families.family import Arrays, Family, stored_rows
+from kappastar.families.metrics import Metric
+from kappastar.families.simple import Diagonal
+from kappastar.linalg.arrays import Array, cholesky
+from kappastar.linalg.budget import Budget, OutOfTime, cost
+from kappastar.linalg.matrix import SPDMatrix
+from kappastar.linalg.scalars import whole_number
+
+# For diffusion, this share of the dropped fill goes onto the diagonal (Axelsson and Lindskog). All
+# of it would keep the row sums, but spreads the top of the spectrum. That halves CG's steps on a
+# mesh in the order of a sweep, and can triple them on a graph in no order.
+_RELAXATION = 0.97
+# Which it is, is judged on about so many rows, of which this share may be exceptions.
+_SAMPLED_ROWS, _EXCEPTIONS = 500, 0.01
+# A pivot below this share of its diagonal entry is a breakdown.
+_LEAST_PIVOT = 1e-8
+# After one, the diagonal is raised by the first share, and then ever more (Manteuffel). The need
+# for the last calls for the full check of H.
+_FIRST_SHIFT, _SHIFT_GROWTH, _DOUBTFUL_SHIFT = 1e-3, 4.0, 0.5
+# The work between two looks at the clock.
+_TASK_WORK = 0.05
+
+
+class Incomplete(Family):
+    """Triangular factors. Once H is known, they have as many `entries` as its upper triangle."""
+
+    kind = "incomplete"
+
+    def __init__(self, size: int, entries: int | None = None) -> None:
+        self.size, self._entries = whole_number(size, "the size of an incomplete factor"), entries
+
+    @property
+    def spec(self) -> str:
+        return self.kind
+
+    def to_data(self) -> dict[str, Any]:
+        return {"kind": self.kind, "size": self.size}
+
+    @classmethod
+    def from_spec(cls, number: int | None, size: int) -> "Incomplete":
+        if number is not None:
+            raise InputError("incomplete takes no number. For more entries, use sparse:K")
+        return cls(size)
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any]) -> "Incomplete":
+        return cls(data["size"])
+
+    def on(self, matrix: SPDMatrix) -> "Incomplete":
+        entries = (matrix.entries.nnz + self.size) // 2 if matrix.is_sparse else None
+        return Incomplete(self.size, entries)
+
+    @property
+    def storage(self) -> int:
+        return self._entries or super().matrix_entries
+
+    @property
+    def noun(self) -> str:
+        return "incomplete Cholesky factor"
+
+    @property
+    def baseline_family(self) -> ExpFamily:
+        return Diagonal(self.size)
+
+    def fit(
+        self, matrix: SPDMatrix, seed: int = 0, budget: Budget | None = None
+    ) -> "IncompleteMetric":
+        H, shift = readable_entries(matrix, self), 0.0
+        if isinstance(H, np.ndarray):  # which has room for all fill
+            R = scipy.sparse.csr_array(cholesky(H).T)
+            return IncompleteMetric(*compressed_rows(R))
+        fitter = IncompleteFitter(H)
+        while (metric := fitter.factor(budget or Budget(), shift)) is None:
+            shift = max(_FIRST_SHIFT, _SHIFT_GROWTH * shift)
+            if shift > _DOUBTFUL_SHIFT:
+                _ = matrix.solve
+        return metric
+
+    def metric_from(self, arrays: Arrays) -> "IncompleteMetric":
+        values, columns, starts = stored_rows(arrays, self.size, "factor", shortest=1)
+        lead, first = columns - np.repeat(np.arange(self.size), np.diff(starts)), starts[:-1]
+        is_triangular = lead.min() >= 0 and np.array_equal(np.flatnonzero(lead == 0), first)
+        if not (is_triangular and values[first].all()):
+            raise InputError("the factor is not upper triangular with a nonzero diagonal")
+        return IncompleteMetric(starts.astype(np.uint64), columns.astype(np.uint32), values)
+
+
+class IncompleteMetric(Metric):
+    """G = RᵀR. Its factor is R, as a CSR array. Each stored row begins with its diagonal."""
+
+    family: Incomplete
+
+    def __init__(self, starts: Any, columns: Any, values: Array) -> None:
+        self.family = Incomplete(len(starts) - 1, len(values))
+        self._rows = starts, columns, values
+
+    @property
+    def factors(self) -> Any:
+        return self._factor.sorted_indices()
+
+    @property
+    def arrays(self) -> dict[str, Any]:
+        starts, columns, values = self._rows
+        return {
+            "starts": starts.view(np.int64),
+            "columns": columns.view(np.int32),
+            "values": values,
+        }
+
+    def scaled(self, scale: float) -> "IncompleteMetric":
+        return IncompleteMetric(*self._rows[:2], self._rows[2] * scale**0.5)
+
+    def cost(self, columns: int = 1) -> float:
+        return columns * substitution_cost(self.family.size, self.storage)
+
+    def whiten(self, X: Array, *, transpose: bool = False) -> Array:
+        return self._substituted(X, self._kernels[transpose])
+
+    def unwhiten(self, X: Array, *, transpose: bool = False) -> Array:
+        return (self._factor if transpose else self._factor.T) @ X
+
+    def solve(self, B: ArrayLike) -> Array:
+        return self._substituted(self._operand(B), *self._kernels)
+
+    def tomatrix(self) -> Any:
+        G = self._factor.T @ self._factor
+        return ((G + G.T) / 2).tocsr()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return IncompleteMetric, self._rows
+
+    def _substituted(self, X: Array, *kernels: Callable[..., None]) -> Array:
+        vectors = np.array(X.T, np.float64, order="C")
+        for x in vectors if X.ndim == 2 else [vectors]:
+            for kernel in kernels:
+                kernel(*self._rows, x)
+        return vectors.T
+
+    @cached_property
+    def _kernels(self) -> tuple[Callable[..., None], Callable[..., None]]:
+        from kappastar.families.incomplete_kernels import backwards, forwards
+
+        return forwards, backwards
+
+    @cached_property
+    def _factor(self) -> Any:
+        starts, columns, values = self._rows
+        kind = scipy.sparse.get_index_dtype(maxval=self.storage)
+        return scipy.sparse.csr_array(
+            (values, columns.astype(kind), starts.astype(kind)), self.shape
+        )
+
+
+class IncompleteFitter:
+    """A symmetric CSR array with a positive diagonal, made ready for factoring."""
+
+    def __init__(self, H: Any) -> None:
+        from kappastar.families import incomplete_kernels
+
+        self._kernels, self._rows, self._size = incomplete_kernels, compressed_rows(H), H.shape[0]
+        self.entries = (H.nnz + self._size) // 2
+        stride = self._size // _SAMPLED_ROWS | 1
+        unlike = self._kernels.count_unlike_diffusion(self._rows, stride)
+        self.is_relaxed = unlike <= _EXCEPTIONS * self._size / stride
+        # Each entry meets a row of about the mean length.
+        per_entry = 16 + 3 * self.entries / self._size
+        self.cost = cost(calls=3, numbers=5 * self._size, entries=per_entry * self.entries)
+
+    def factor(self, budget: Budget, shift: float = 0.0) -> IncompleteMetric | None:
+        """With the diagonal raised by this share; None after a breakdown."""
+        size, entries, tasks = self._size, self.entries, math.ceil(self.cost / _TASK_WORK)
+        R = np.zeros(size + 1, np.uint64), np.empty(entries, np.uint32), np.empty(entries)
+        self._kernels.copy_upper(self._rows, R)
+        diagonal = R[0][:-1].view(np.int64)
+        least, row = _LEAST_PIVOT * R[2][diagonal], np.zeros(size)
+        if shift:
+            R[2][diagonal] *= 1 + shift
+        for first, last in pairwise(size * task // tasks for task in range(tasks + 1)):
+            if first and budget.expired:
+                raise OutOfTime
+            budget.charge(self.cost / tasks)
+            if not self._kernels.eliminate(
+                first, last, R, self.is_relaxed * _RELAXATION, least, row
+            ):
+                return None
+        return IncompleteMetric(*R)
+
+
+def substitution_cost(size: int, entries: float) -> float:
+    """The work of applying G⁻¹, in which each row waits for the one before."""
+    return cost(calls=0.2, numbers=2 * size, entries=3 * entries)

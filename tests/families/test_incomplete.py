@@ -1,0 +1,67 @@
+"""Incomplete Cholesky, against its defining equations."""
+
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.sparse as sp
+
+import kappastar as ks
+from kappastar.families import Incomplete
+from kappastar.io.gallery import diffusion, fibre_sheet
+
+
+def with_hub(H, place):
+    """A weak link from one unknown to every other."""
+    links = np.zeros(H.shape)
+    links[place] = links[:, place] = 1e-3 * H.diagonal().min()
+    return sp.csr_array(H + links + np.diag(links.sum(axis=1)))
+
+
+@pytest.mark.parametrize("hub", [None, 0, 90, -1])
+def test_it_agrees_with_the_matrix_on_its_pattern(hub):
+    H = fibre_sheet(10) if hub is None else with_hub(fibre_sheet(10), hub)
+    G, pattern = ks.fit(H, "incomplete"), H.toarray() != 0
+    assert np.array_equal(G.factors.toarray() != 0, np.triu(pattern))
+    np.testing.assert_allclose(G.toarray()[pattern], H.toarray()[pattern], rtol=1e-9)
+    assert not np.allclose(G.toarray(), H.toarray())
+
+
+def test_for_diffusion_most_of_the_dropped_fill_goes_onto_the_diagonal():
+    H = diffusion(20)
+    excess = ks.fit(H, "incomplete").toarray() - H.toarray()
+    fill = excess * (H.toarray() == 0)
+    np.testing.assert_allclose(excess, fill - 0.97 * np.diag(fill.sum(axis=1)), atol=1e-9)
+    assert fill.any()
+
+
+def test_in_no_order_it_does_not(rng):
+    order = rng.permutation(400)
+    H = diffusion(20)[order][:, order]
+    np.testing.assert_allclose(ks.fit(H, "incomplete").toarray().diagonal(), H.diagonal())
+
+
+def test_a_breakdown_raises_the_diagonal():
+    kershaw = [[3.0, -2, 0, 2], [-2, 3, -2, 0], [0, -2, 3, -2], [2, 0, -2, 3]]
+    H = sp.block_diag([kershaw] * 5, format="csr")
+    best = ks.best(H, "incomplete")
+    G = ks.fit(H, "incomplete").toarray()
+    assert G.diagonal() == pytest.approx(3 * 1.256)
+    values = scipy.linalg.eigvalsh(H.toarray(), G)
+    assert best.upper_proved
+    assert 1 <= best.upper * values[0] / values[-1] <= 1.01
+
+
+def test_an_indefinite_matrix_is_not_shifted_out_of_sight():
+    with pytest.raises(ks.InputError, match="not positive definite"):
+        ks.fit(sp.block_diag([[[1.0, 2], [2, 1]]] * 9, format="csr"), "incomplete")
+
+
+def test_a_factor_of_another_shape_is_refused_by_the_reader_and_the_checker():
+    H = diffusion(6)
+    proof = ks.best(H, "incomplete").certificate
+    columns = proof.arrays["columns"].copy()
+    columns[-2] = 0
+    with pytest.raises(ks.InputError, match="not upper triangular"):
+        Incomplete(36).metric_from(proof.arrays | {"columns": columns})
+    with pytest.raises(ks.ProofError, match="not upper triangular"):
+        ks.verify(H, type(proof)(proof.header, proof.arrays | {"columns": columns}))
