@@ -12,7 +12,7 @@ from support import random_spd
 import kappastar as ks
 from kappastar.comparison.choosing.shapes import kronecker_shape
 from kappastar.comparison.choosing.trial import Trial
-from kappastar.io.gallery import diffusion, fibre_sheet, inclusions, softmax_hessian
+from kappastar.io.gallery import diffusion, inclusions, softmax_hessian
 from kappastar.linalg.matrix import described_matrix
 
 

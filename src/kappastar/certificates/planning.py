@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import eye_array, issparse
 
 from kappastar.certificates.weights import looks_balanced, step_cost
-from kappastar.checker.arrays import stored_sparse
+from kappastar.checker.arrays import Data, stored_sparse
 from kappastar.checker.enclosure import framed_entries
 from kappastar.checker.factoring import Analysis, TooCostly, analyse
 from kappastar.checker.frames import FramePart, base_of, base_parts, is_scaling, stored_correction
@@ -66,7 +66,7 @@ def approach_to(matrix: SPDMatrix, family: dict[str, Any], arrays: Any) -> Appro
     return approach and Approach(approach.fill, is_bordered, is_scaled and not is_bordered)
 
 
-def _metric_entries(family: dict[str, Any], arrays: Any, size: int) -> float:
+def _metric_entries(family: Data, arrays: Any, size: int) -> float:
     """About how many nonzeros a metric with no frame has."""
     if family["kind"] != "incomplete":
         return size**2 if "matrix" in arrays else len(arrays["values"])
