@@ -3,6 +3,7 @@
 import argparse
 import csv
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
 from unittest import mock
 
@@ -115,14 +116,17 @@ def crowded(matrices):
 
 def starts(matrices):
     header(
-        "Steps after each row's scale has changed by about 1%",
-        *("Matrix", "No start", "From the earlier answer", "From its metric alone"),
+        "Steps for H + SHS, where S is a random scaling near 1",
+        *("Matrix", "Spread of S", "No start", "From the earlier answer", "From its metric alone"),
     )
-    for name in matrices.among(["bcsstk06", "nos5", "bcsstk08", "bcsstk14", "bcsstk18"]):
+    names = matrices.among(["bcsstk06", "nos5", "bcsstk08", "bcsstk14", "bcsstk13", "bcsstk18"])
+    for spread, name in product((1e-3, 1e-2), names):
         H, earlier = matrices.matrix(name), matrices.best(name, "diagonal")[0]
-        S = sp.diags_array(1 + np.random.default_rng(0).standard_normal(H.shape[0]) / 100)
-        changed = H + S @ H @ S
-        row(name, *(ks.best(changed, start=s).iterations for s in (None, earlier, earlier.metric)))
+        S = sp.diags_array(1 + spread * np.random.default_rng(0).standard_normal(H.shape[0]))
+        steps = (
+            ks.best(H + S @ H @ S, start=s).iterations for s in (None, earlier, earlier.metric)
+        )
+        row(name, spread, *steps)
 
 
 def singular(matrices):

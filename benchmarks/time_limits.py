@@ -1,6 +1,6 @@
 """How long each command takes with `--no-proof --time-limit 3`, and how soon it answers Ctrl-C.
 
-Times are those of the whole process, so they include starting Python and reading the file.
+Times are those of the whole process. "Reading" is what it takes to start Python and read the file.
 """
 
 import signal
@@ -12,10 +12,11 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import scipy.sparse as sp
-from measuring import header, row
+from measuring import header, row, timed
 from problems import covariance, elasticity, grid
 
 LIMIT, PATIENCE = 3, 60
+READ = "import sys, kappastar.cli, kappastar.io; kappastar.io.read_matrix(sys.argv[1])"
 MATRICES = {
     "poisson.npz": lambda: grid(40, 1, 1, 1),
     "solid.npz": lambda: elasticity(33, 3),
@@ -50,7 +51,7 @@ def seconds_until_exit(process):
 
 
 def main():
-    header("Time limits", "Command", "Seconds", "Status", "Ctrl-C answered in", "Status")
+    header("Time limits", "Command", "Reading", "Seconds", "Status", "Ctrl-C answered in", "Status")
     with TemporaryDirectory() as folder:
         for name, build in MATRICES.items():
             (sp.save_npz if name.endswith(".npz") else np.save)(Path(folder, name), build())
@@ -61,7 +62,9 @@ def main():
             process = started(command, folder)
             time.sleep(LIMIT)
             process.send_signal(signal.SIGINT)
-            row(command, *limited, *seconds_until_exit(process))
+            interrupted = seconds_until_exit(process)
+            reader = [sys.executable, "-c", READ, command.split()[1]]
+            row(command, timed(subprocess.run, reader, cwd=folder)[1], *limited, *interrupted)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ def conjugate_gradients(
     or once `until` accepts the residual.
     """
     solution, direction, residual = np.zeros_like(B), np.zeros_like(B), B.copy()
+    scratch = np.empty_like(B)  # a large temporary would cost its page faults at every step
     last_size = enough = np.zeros(B.shape[1:])
     for step in range(steps):
         if until is not None and until(residual):
@@ -36,8 +37,8 @@ def conjugate_gradients(
         direction += gradient
         image = times(direction)
         length = _quotient(size, _dots(direction, image))
-        solution += length * direction
-        residual -= length * image
+        solution += np.multiply(length, direction, scratch)
+        residual -= np.multiply(length, image, scratch)
         last_size = size
         yield
     return solution

@@ -56,10 +56,12 @@ class Ascent:
         self._margins: Stacks = []
         self._padding, self._trust = _MAX_PADDING, 1.0
 
-    def resume(self, metric: FamilyMetric, pair: tuple[Array, Array] | None) -> Task[None]:
-        """Start from a metric whose top eigenvalue is 1, and from its X and Y if they are known."""
+    def resume(
+        self, metric: FamilyMetric, pair: tuple[Array, Array] | None, kappa: float
+    ) -> Task[None]:
+        """Start from a metric with this κ whose top eigenvalue is 1, and from any known X and Y."""
         Y = pair[1] if pair else np.empty((self._family.size, 0))
-        yield from self.bottom.resume(Y, metric.stacks)
+        yield from self.bottom.resume(Y, metric.stacks, 1 / kappa)
         if pair:
             self._top.resume(pair[0])
         else:

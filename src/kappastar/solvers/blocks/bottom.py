@@ -20,6 +20,8 @@ from kappastar.solvers.blocks.singular import Oblique
 _COLUMNS, _OPERATOR_COLUMNS = 8, 4
 # Solves that turn random columns into a start. They are cheaper than whole rounds.
 _SMOOTHING = 3
+# An earlier Y whose quotient is this far above the bottom has been left behind by a change in H.
+_MOVED, _HIGHEST_FLOOR = 0.01, 0.1
 # A step may be up to 2·(1 + momentum) while D stands still, and half that where D pushes back
 # hardest. So start long, and back off each time the bound falls.
 _LONGEST_STEP, _SHORTEST_STEP, _BACK_OFF = 1.6, 0.7, 0.85
@@ -46,14 +48,22 @@ class BottomEnd:
         self._wants_columns = True
         self._cg_steps = 2
 
-    def resume(self, Y: Array, D: Stacks) -> Task[None]:
-        """Start from an earlier answer. With no columns in Y, its metric guides the first ones."""
-        self._D, self._wants_columns = D, not Y.size
+    def resume(self, Y: Array, D: Stacks, least: float) -> Task[None]:
+        """Start from an earlier answer, whose metric now has this least eigenvalue.
+
+        With no columns in Y, the metric guides the first ones.
+        """
+        self._D, self._wants_columns, self._Y = D, not Y.size, Y
         if Y.size:
             # A change in H leaves a rough error in Y, which a long step would hardly damp.
             HY, DY = self._matrix @ Y, self._family.apply(D, Y)
             Y = Y + (yield from self._solve(np.vdot(Y, HY) / np.vdot(Y, DY) * DY - HY))
-        self._Y, self._last_Y = Y, Y.copy()
+            self._Y = self._last_Y = Y
+            excess = np.vdot(Y, self._matrix @ Y) / np.vdot(Y, self._family.apply(D, Y)) / least - 1
+            if excess > _MOVED:  # so the columns that had no weight may be the ones needed now
+                Y, _ = yield from self.spread(min(excess, _HIGHEST_FLOOR))
+                self._Y = yield from self._smoothed(Y)
+        self._last_Y = self._Y.copy()
 
     def expect(self, condition: float) -> None:
         """Suit the solves that have no factor to about this κ. They grow by degrees."""
@@ -76,6 +86,9 @@ class BottomEnd:
             raise seen_not_definite()
         crowded = energies[0] >= _CROWDED_SHARE * energies.mean()
         self._crowded_rounds = self._crowded_rounds + 1 if crowded else 0
+        if energies[0] >= floor * total:  # no column needs raising, so none need be singled out
+            self._Y, self._last_Y = self._Y * total**-0.5, self._last_Y * total**-0.5
+            return self._Y, HY * total**-0.5
         rotation /= total**0.5
         # A column that is all but zero is mostly rounding, and rises over several rounds.
         mixing = rotation * np.sqrt(floor / np.clip(energies / total, 1e-4 * floor, floor))
@@ -93,8 +106,13 @@ class BottomEnd:
 
         Y, size = self._Y, np.vdot(self._Y, DY)
         correction = yield from self._solve(np.vdot(Y, HY) / size * DY - HY, Y)
-        drift = Y - size / np.vdot(self._last_Y, DY) * self._last_Y
-        self._Y, self._last_Y = Y + self._step * (1 + momentum) * correction + momentum * drift, Y
+        # Y + step·(1 + momentum)·correction + momentum·(Y − last Y), with the last at Y's scale.
+        correction *= self._step
+        correction += Y
+        correction *= 1 + momentum
+        self._last_Y *= momentum * size / np.vdot(self._last_Y, DY)
+        correction -= self._last_Y
+        self._Y, self._last_Y = correction, Y
 
     def enlarge(self) -> None:
         """Go on with more columns and shorter steps, from rest."""
@@ -110,13 +128,16 @@ class BottomEnd:
         extra = useful_columns(self._family, wanted) - columns
         if extra <= 0:
             return
-        fresh = self._rng.standard_normal((self._family.size, extra))
-        for _ in range(_SMOOTHING):
-            fresh = yield from self._solve(self._family.apply(self._D, fresh))
-            fresh /= np.linalg.norm(fresh)
+        fresh = yield from self._smoothed(self._rng.standard_normal((self._family.size, extra)))
         fresh *= weight**0.5 * np.linalg.norm(self._Y) if columns else 1
         self._Y, self._last_Y = np.hstack([self._Y, fresh]), np.hstack([self._last_Y, fresh])
         self._value = 0.0
+
+    def _smoothed(self, Y: Array) -> Task[Array]:
+        for _ in range(_SMOOTHING):
+            Y = yield from self._solve(self._family.apply(self._D, Y))
+            Y /= np.linalg.norm(Y)
+        return Y
 
     def _solve(self, B: Array, Y: Array | None = None) -> Task[Array]:
         """H⁻¹B. Beside a null space, the solution that is D-orthogonal to it once Y is added."""

@@ -90,7 +90,9 @@ def _rounds(
             known.goal = known.width / 2
         ascent.bottom.expect(max(known.best.ratio, known.lower))
         bound = yield from known.paced(ascent.round(max(known.likely_width, known.goal)))
-        climbing = known.offer_bound(bound) > _CLIMBING * known.goal
+        # Without a factor the gains fall off slowly, and about as much again is still to come.
+        gain = known.offer_bound(bound) * (1 if scaled.solve else rounds / 2)
+        climbing = gain > _CLIMBING * known.goal
         yield from known.paced(known.measure_best())
         if rounds == 1 and not scaled.solve:
             yield from known.paced(known.offer_identity())
@@ -139,7 +141,7 @@ def _resume(start: Start, scaled: Scaled, known: Incumbents, ascent: Ascent) -> 
     relative = relative if scaled.null_vectors is None else near_jacobi(relative)
     candidate = yield from known.offer_metric(relative)
     ascent.bottom.expect(candidate.ratio)
-    yield from ascent.resume(relative.scaled(candidate.top.value), pair)
+    yield from ascent.resume(relative.scaled(candidate.top.value), pair, candidate.ratio)
 
 
 def _rounding_width(best: Candidate) -> float:
