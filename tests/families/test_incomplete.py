@@ -65,3 +65,20 @@ def test_a_factor_of_another_shape_is_refused_by_the_reader_and_the_checker():
         Incomplete(36).metric_from(proof.arrays | {"columns": columns})
     with pytest.raises(ks.ProofError, match="not upper triangular"):
         ks.verify(H, type(proof)(proof.header, proof.arrays | {"columns": columns}))
+
+
+@pytest.mark.parametrize("shape", [(35,), (37,), (35, 2), (36, 2, 2)])
+@pytest.mark.parametrize("transpose", [False, True])
+def test_an_operand_of_another_shape_never_reaches_the_kernels(shape, transpose):
+    G = ks.fit(diffusion(6), "incomplete")
+    with pytest.raises(ks.InputError, match="needs 36 rows"):
+        G.whiten(np.ones(shape), transpose=transpose)
+
+
+def test_a_stored_row_may_be_unsorted_but_may_not_repeat_a_column():
+    rows = {"starts": np.array([0, 3, 4, 5]), "values": np.array([1.0, 2, 3, 4, 5])}
+    G = Incomplete(3).metric_from(rows | {"columns": np.array([0, 2, 1, 1, 2])})
+    R = np.array([[1.0, 3, 2], [0, 4, 0], [0, 0, 5]])
+    np.testing.assert_allclose(G.solve(R.T @ R), np.eye(3), atol=1e-14)
+    with pytest.raises(ks.InputError, match="names a column twice"):
+        Incomplete(3).metric_from(rows | {"columns": np.array([0, 2, 2, 1, 2])})

@@ -101,7 +101,11 @@ class Incomplete(Family):
         is_triangular = lead.min() >= 0 and np.array_equal(np.flatnonzero(lead == 0), first)
         if not (is_triangular and values[first].all()):
             raise InputError("the factor is not upper triangular with a nonzero diagonal")
-        return IncompleteMetric(starts.astype(np.uint64), columns.astype(np.uint32), values)
+        metric = IncompleteMetric(starts.astype(np.uint64), columns.astype(np.uint32), values)
+        # The checker reads no such factor, and a solve would round each copy on its own.
+        if not metric.factors.has_canonical_format:
+            raise InputError("a row of the factor names a column twice. Add those entries up")
+        return metric
 
 
 class IncompleteMetric(Metric):
@@ -139,7 +143,7 @@ class IncompleteMetric(Metric):
         return (self._factor if transpose else self._factor.T) @ X
 
     def solve(self, B: ArrayLike) -> Array:
-        return self._substituted(self._operand(B), *self._kernels)
+        return self._substituted(B, *self._kernels)
 
     def tomatrix(self) -> Any:
         G = self._factor.T @ self._factor
@@ -148,9 +152,9 @@ class IncompleteMetric(Metric):
     def __reduce__(self) -> tuple[Any, ...]:
         return IncompleteMetric, self._rows
 
-    def _substituted(self, X: Array, *kernels: Callable[..., None]) -> Array:
-        vectors = np.array(X.T, np.float64, order="C")
-        for x in vectors if X.ndim == 2 else [vectors]:
+    def _substituted(self, X: ArrayLike, *kernels: Callable[..., None]) -> Array:
+        vectors = np.array(self._operand(X).T, order="C")  # the kernels check no bounds
+        for x in vectors if vectors.ndim == 2 else [vectors]:
             for kernel in kernels:
                 kernel(*self._rows, x)
         return vectors.T
