@@ -167,7 +167,7 @@ class CholeskyMetric(Metric):
         return self._solve.cost(columns) + cost(calls=0.15)
 
     def whiten(self, X: Array, *, transpose: bool = False) -> Array:
-        factor, root = self._solve.factor, self._scale**0.5
+        X, factor, root = self._operand(X), self._solve.factor, self._scale**0.5
         if transpose:
             return factor.backward(X[self._order]) / root
         return self._in_place(factor.forward(X) / root)
