@@ -160,6 +160,25 @@ def horseshoe(_):
     return Posterior({"global": (), "local": (10,), "sigma": (), "z": (10,)}, log_density)
 
 
+def volatility(_):
+    """Stochastic volatility over 100 days, non-centred."""
+    rng, days = np.random.default_rng(5), 100
+    lags = np.maximum(np.subtract.outer(np.arange(days), np.arange(days)), 0)
+
+    def log_variances(level, persistence, shocks):
+        return level + jnp.tril(jnp.exp(lags * jnp.log(persistence))) @ shocks
+
+    y = np.exp(log_variances(-1, 0.9, 0.4 * rng.standard_normal(days)) / 2)
+    y *= rng.standard_normal(days)
+
+    def log_density(p):
+        prior = normal(p["z"]) + normal(p["level"], 5) + normal(p["logit"] - 2)
+        h = log_variances(p["level"], jax.nn.sigmoid(p["logit"]), p["z"] * jnp.exp(p["sigma"]))
+        return prior + half_normal(p["sigma"]) - jnp.sum(h + y**2 * jnp.exp(-h)) / 2
+
+    return Posterior({"level": (), "logit": (), "sigma": (), "z": (days,)}, log_density)
+
+
 def growth_curves(_):
     """A line through each of 497 subjects' measurements at ages 8 to 14: 1,000 parameters."""
     rng, subjects, visits = np.random.default_rng(3), 497, 12
@@ -192,6 +211,7 @@ TUNED_ON = NEED_DATA | {
     "logistic": logistic,
     "crossed-effects": crossed_effects,
     "random-walk": random_walk,
+    "horseshoe": horseshoe,
 }
-FRESH = {"softmax": softmax, "horseshoe": horseshoe, "growth-curves": growth_curves}
+FRESH = {"softmax": softmax, "volatility": volatility, "growth-curves": growth_curves}
 POSTERIORS = TUNED_ON | FRESH

@@ -13,6 +13,9 @@ from kappastar.families import Family, Metric
 from kappastar.numpyro.roots import Root, Roots
 
 _restart_averaging, _average = dual_averaging()
+# Where a usual step diverges, chains stick. So the target acceptance rises towards this, and
+# reaches it once that share of about so many recent draws have done so.
+_CAUTIOUS_TARGET, _DIVERGENT_SHARE, _REMEMBERED_DRAWS = 0.95, 0.01, 200
 
 
 class Window(NamedTuple):
@@ -27,6 +30,7 @@ class AdaptState(NamedTuple):
     step_size: Any
     root: Root
     averaging: Any
+    divergent_share: Any
     window: Window
     refits: Any
     """How many windows gave a metric. Each of the others left the previous one in place."""
@@ -55,9 +59,8 @@ class Adaptation:
         empty = jnp.zeros((rows, self.roots.size), self.roots.dtype)
         window = Window(empty, empty, jnp.zeros(rows, bool))
         root = jax.tree.map(jnp.asarray, self.first_root)
-        return AdaptState(
-            step_size, root, _restart_averaging(jnp.log(step_size)), window, jnp.int32(0)
-        )
+        averaging, share = _restart_averaging(jnp.log(step_size)), jnp.zeros_like(step_size)
+        return AdaptState(step_size, root, averaging, share, window, jnp.int32(0))
 
     def depth(self, done: jax.Array, usual: jax.Array) -> jax.Array:
         until, depth = self.schedule.short_trajectories
@@ -72,7 +75,10 @@ class Adaptation:
             window=jax.tree.map(lambda rows, new: rows.at[row].set(new), state.window, latest)
         )
         if self.target is not None:
-            state = self._step_size_updated(state, done, self.target - accept_prob)
+            state = self._divergences_updated(state, done, latest.diverged)
+            caution = jnp.minimum(state.divergent_share / _DIVERGENT_SHARE, 1)
+            target = self.target + caution * max(_CAUTIOUS_TARGET - self.target, 0)
+            state = self._step_size_updated(state, done, target - accept_prob)
         if not self.refits:
             return state
         # Under vmap a `cond` would call out at every draw. A loop runs only while a chain needs it,
@@ -83,6 +89,13 @@ class Adaptation:
             lambda carry: (jnp.zeros_like(due), self._refitted(carry[1], carry[0])),
             (due, state),
         )[1]
+
+    def _divergences_updated(self, state: AdaptState, done: jax.Array, diverged: Any) -> AdaptState:
+        """Those of the first draws, or of the search's long steps, happen on any posterior."""
+        is_usual = jnp.log(state.step_size) <= state.averaging[1]
+        counts = diverged & is_usual & (done >= self.schedule.short_trajectories[0])
+        share = state.divergent_share
+        return state._replace(divergent_share=share + (counts - share) / _REMEMBERED_DRAWS)
 
     def _step_size_updated(self, state: AdaptState, done: jax.Array, miss: jax.Array) -> AdaptState:
         averaging, last = _average(miss, state.averaging), self.schedule.iterations - 1
