@@ -23,7 +23,7 @@ from kappastar.draws.fisher import Fitter
 from kappastar.draws.pairs import Pairs
 from kappastar.draws.warmup import Schedule, refit
 from kappastar.errors import InputError
-from kappastar.families import parse_family
+from kappastar.families import Diagonal, parse_family
 from kappastar.numpyro import NUTS
 from kappastar.numpyro.adaptation import Adaptation, Window
 from kappastar.numpyro.roots import Roots
@@ -162,3 +162,29 @@ def test_bad_options_are_named(options, message):
         NUTS(potential_fn=lambda p: p["x"].sum(), **options).init(
             jax.random.key(0), 100, {"x": np.ones(3)}
         )
+
+
+@pytest.mark.parametrize(
+    ("diverges", "acceptance"),
+    [
+        (lambda done, step: False, 0.8),
+        (lambda done, step: (done < 50) | (step > 0.5), 0.8),
+        (lambda done, step: done % 10 == 0, 0.95),
+    ],
+)
+def test_only_divergences_of_usual_steps_raise_the_target(diverges, acceptance):
+    adaptation = Adaptation(
+        Schedule(1000, 1),
+        [],
+        Diagonal(1).unit(),
+        "float32",
+        gradient_cost=0,
+        target_accept_prob=0.8,
+    )
+
+    def draw(done, state):
+        latest = Window(jnp.zeros(1), jnp.zeros(1), jnp.bool(diverges(done, state.step_size)))
+        return adaptation.updated(state, done, latest, jnp.exp(-state.step_size))
+
+    state = jax.lax.fori_loop(0, 1000, draw, adaptation.begun(jnp.float32(1)))
+    assert jnp.exp(-state.step_size) == pytest.approx(acceptance, abs=0.02)
