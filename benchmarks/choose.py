@@ -6,12 +6,14 @@ with us, so that a slow spell of the machine hits all alike.
 """
 
 import argparse
+import ctypes
 import math
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
@@ -39,7 +41,7 @@ LARGE = {
     "3D mass": lambda: systems.cube_mass(47),
     "expander": lambda: systems.expander(100_000),
 }
-# No constant of `choose` was fitted on these.
+# No constant of `choose` was fitted on these, though they showed the need for `incomplete`.
 FRESH_FILES = ["bcsstk05", "nos1", "mesh3e1", "G2_circuit"]
 FRESH = {
     "layered rock": lambda: systems.layered_rock(30),
@@ -75,6 +77,20 @@ def milliseconds(seconds):
     return f"{1e3 * seconds:,.0f}" if seconds > 0.1 else f"{1e3 * seconds:.3g}"
 
 
+@contextmanager
+def silence():
+    """PyAMG's compiled code prints a line for each row that troubles it."""
+    kept = os.dup(1)
+    with Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+    try:
+        yield
+    finally:
+        ctypes.CDLL(None).fflush(None)
+        os.dup2(kept, 1)
+        os.close(kept)
+
+
 def once(H, prepare):
     """`prepare` gives the solver, which may have a `note`."""
     b = np.random.default_rng(1).standard_normal(H.shape[0])
@@ -89,8 +105,9 @@ def once(H, prepare):
 def in_turns(H, contestants):
     """The least set-up and the least solve of each."""
     rounds, began = [], time.perf_counter()
-    while len(rounds) < REPEATS and time.perf_counter() - began < REPEAT_SECONDS:
-        rounds.append([once(H, prepare) for prepare in contestants])
+    with silence():
+        while len(rounds) < REPEATS and time.perf_counter() - began < REPEAT_SECONDS:
+            rounds.append([once(H, prepare) for prepare in contestants])
     return [
         runs[0]._replace(set_up=min(r.set_up for r in runs), solve=min(r.solve for r in runs))
         for runs in zip(*rounds, strict=True)
@@ -105,10 +122,8 @@ def capped(H, prepare, cap):
     """One run in a child process, which can be stopped inside compiled code."""
 
     def child():
-        # A rival that breaks down says so at length, and simply counts as the cap.
-        for stream in (1, 2):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-        sender.send(once(H, prepare))
+        with silence():
+            sender.send(once(H, prepare))
 
     context = get_context("fork")
     receiver, sender = context.Pipe(duplex=False)

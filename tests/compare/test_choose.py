@@ -44,8 +44,9 @@ def gaussian_kernel(rng, size, length, noise):
 
 
 def test_an_easy_matrix_gets_jacobi_at_once():
-    choice = ks.choose(chain(20_000, 8.0))
-    assert (choice.spec, choice.storage, len(choice.weighed)) == ("diagonal", 20_000, 1)
+    choice = ks.choose(sp.kronsum(chain(100, 50.0), chain(200, 50.0)))
+    assert (choice.spec, choice.storage) == ("diagonal", 20_000)
+    assert {option.spec for option in choice.weighed} == {"diagonal", "incomplete"}
     assert "Jacobi" in str(choice)
 
 
@@ -238,3 +239,10 @@ def test_diffusion_in_a_cube_gets_an_incomplete_factor():
     choice = ks.choose(H)
     assert choice.spec == "incomplete"
     assert 4 * steps(H, choice.aspreconditioner()) < jacobi_steps(H)
+
+
+def test_a_full_band_is_factored_in_place():
+    H = chain(50_000, 2.001) @ chain(50_000, 2.001)
+    choice = ks.choose(H)
+    assert (choice.spec, choice.storage) == ("incomplete", 3 * 50_000 - 3)
+    assert steps(H, choice.aspreconditioner()) == 1

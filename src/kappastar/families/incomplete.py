@@ -182,6 +182,9 @@ class IncompleteFitter:
 
         self._kernels, self._rows, self._size = incomplete_kernels, compressed_rows(H), H.shape[0]
         self.entries = (H.nnz + self._size) // 2
+        # Fill lies only between a row's first entry and the diagonal, so a full band has none.
+        firsts = self._rows[1][H.indptr[:-1]].sum(dtype=np.int64)
+        self.is_exact = self._size * (self._size + 1) // 2 - firsts == self.entries
         stride = self._size // _SAMPLED_ROWS | 1
         unlike = self._kernels.count_unlike_diffusion(self._rows, stride)
         self.is_relaxed = unlike <= _EXCEPTIONS * self._size / stride

@@ -1,6 +1,7 @@
 """The front door: the preconditioner with the least expected total time."""
 
 import math
+from contextlib import nullcontext
 from numbers import Real
 from typing import Any
 
@@ -16,8 +17,10 @@ from kappastar.linalg.budget import Budget
 from kappastar.linalg.definiteness import check_symmetric
 from kappastar.linalg.matrix import SPDMatrix, described_matrix
 from kappastar.linalg.memory import memory_limit
+from kappastar.linalg.product import LEAST_COMPILED
 from kappastar.linalg.scalars import whole_number
 from kappastar.linalg.semidefinite import with_null_space
+from kappastar.linalg.threads import quiet_blas
 
 # An option needs about this many bytes for each number that it stores, while it is being built.
 _BYTES_PER_NUMBER = 24
@@ -68,7 +71,9 @@ def chosen_within(
     """`choose`, for checked input. It raises `OutOfTime` if the budget expires."""
     room = min(storage, memory_limit() / _BYTES_PER_NUMBER)
     request = Request(matrix, solves, room, rtol, seed, budget, matrix.product_cost())
-    with diagnosed(matrix):
+    # A large sparse product uses our own threads, for which those of NumPy's BLAS would spin.
+    is_threaded = matrix.is_sparse and matrix.entries.nnz >= LEAST_COMPILED
+    with diagnosed(matrix), quiet_blas("numpy") if is_threaded else nullcontext():
         _check_cheaply(matrix)
         weighing = Weighing(request)
         chosen = weighing.decide()

@@ -146,16 +146,14 @@ def incomplete(request: Request, plain: Forecast) -> Iterator[Option]:
     if not request.matrix.is_sparse or not size < (H.nnz + size) // 2 <= request.storage:
         return
     fitter = IncompleteFitter(H)
-    yield Option(
-        Incomplete.kind,
-        fitter.entries,
-        fitter.cost,
-        substitution_cost(size, fitter.entries),
-        plain,
-        partial(fitter.factor, request.budget),
-        slope=1 / (_RELAXED_GAIN if fitter.is_relaxed else _INCOMPLETE_GAIN),
-        offset=_FIRST_ITERATIONS,
+    apply, build = substitution_cost(size, fitter.entries), partial(fitter.factor, request.budget)
+    option = Option(
+        Incomplete.kind, fitter.entries, fitter.cost, apply, Forecast.about(1, 1), build
     )
+    gain = _RELAXED_GAIN if fitter.is_relaxed else _INCOMPLETE_GAIN
+    if not fitter.is_exact:
+        option = replace(option, forecast=plain, slope=1 / gain, offset=_FIRST_ITERATIONS)
+    yield option
 
 
 def clusters(request: Request) -> Iterator[Option]:

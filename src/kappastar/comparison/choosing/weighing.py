@@ -22,11 +22,11 @@ _STAKE, _STAKES = 0.08, 3
 _LONG_ODDS = 0.15
 # A correction must promise to bring the total down to this share, or its own trial eats the gain.
 _LEAST_SAVING = 0.85
-# Nothing beats Jacobi where all of its solves together take fewer iterations than the first, and
-# only an incomplete factor below the second: a frame costs twenty or more, and halves the rest.
-_FEWEST_ITERATIONS, _FEW_ITERATIONS = 12, 50
-# A total below this is not worth a look at the frames, which alone costs a tenth as much.
-_QUICK_TOTAL = cost(calls=400)
+# No frame beats Jacobi where all of its solves together take fewer iterations than this, nor an
+# incomplete factor below twice that: a frame costs twenty or more, and halves the rest at best.
+_FEW_ITERATIONS = 50
+# Finding and fitting a frame costs a quarter of this total, which is all that it could save.
+_QUICK_TOTAL = cost(calls=500)
 # Starting a trial and reading a forecast from it take this long, besides its steps.
 _TRIAL_WORK = cost(calls=4)
 
@@ -72,6 +72,11 @@ class Weighing:
     def _survey(self) -> None:
         """List the options, cheapest look first, and stop once the rest cannot matter."""
         request, matrix = self.request, self.request.matrix
+        # It is so cheap, and at times so much better than forecast, that it is worth a gamble.
+        incomplete = self._promising = next(offers.incomplete(request, self._shared), None)
+        self.options += filter(None, [incomplete])
+        if incomplete and self.iterations(incomplete) == 1 and self._settles(incomplete):
+            return
         # Where NumPy's overhead is most of an iteration, a factor can cost less than a trial.
         is_small = not matrix.is_operator and request.product < cost(calls=3)
         if is_small:
@@ -82,15 +87,11 @@ class Weighing:
         # Smaller still, a first trial costs as much as the frame that it might have saved.
         if not (is_small and matrix.is_sparse and request.product < cost(calls=1.8)):
             self._extend(self.plain, FIRST_STEPS)
-        iterations = request.solves * self._shared.expected
-        if iterations >= _FEWEST_ITERATIONS:
-            # It is so cheap, and at times so much better than forecast, that it is worth a gamble.
-            self._promising = next(offers.incomplete(request, self._shared), None)
-            self.options += filter(None, [self._promising])
-            best = self.best
-            if best is not self.plain and self.total(best) < _QUICK_TOTAL and self._settles(best):
-                return
-        if iterations < _FEW_ITERATIONS:
+        iterations, best = request.solves * self._shared.expected, self.best
+        is_quick = iterations < 2 * _FEW_ITERATIONS or self.total(best) < _QUICK_TOTAL
+        if iterations < _FEW_ITERATIONS or (
+            is_quick and best is incomplete and self._settles(best)
+        ):
             return
         if matrix.is_operator:
             self._survey_operator()
@@ -136,7 +137,8 @@ class Weighing:
             return
         frames = Frames(request, self._shared)
         self.options += frames.options()
-        if incomplete := self._promising:  # which seldom gains less than the usual frame
+        incomplete = self._promising
+        if incomplete and incomplete.forecast is self._shared:  # It seldom gains less than a frame.
             incomplete.slope = min(incomplete.slope, 1 / frames.usual_gain)
         self.options += offers.clusters(request)
         stake = _STAKE * self.total(self.best)
