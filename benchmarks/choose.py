@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
@@ -122,7 +122,7 @@ def capped(H, prepare, cap):
     """One run in a child process, which can be stopped inside compiled code."""
 
     def child():
-        with silence():
+        with silence(), suppress(RuntimeError):  # a rival that breaks down counts as the cap
             sender.send(once(H, prepare))
 
     context = get_context("fork")
