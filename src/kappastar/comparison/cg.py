@@ -74,12 +74,14 @@ class LinearSystem:
     ) -> CGRun:
         return _Attempt(self, preconditioner, time_limit, on_iteration).run()
 
-    def retimed(self, runs: Sequence[tuple[CGRun, LinearOperator | None]]) -> list[CGRun]:
+    def retimed(
+        self, runs: Sequence[tuple[CGRun, LinearOperator | None]], time_left: float
+    ) -> list[CGRun]:
         """The runs, timed again in turns: a machine's speed drifts while each metric is sought."""
         bursts = [min(run.iterations, _BURST) for run, _ in runs]
         paces = [run.pace for run, _ in runs]
         one_turn = float(np.dot(bursts, paces))
-        turns = min(_TURNS, int(_RETIMING_SECONDS / max(one_turn, 1e-9)))
+        turns = min(_TURNS, int(min(_RETIMING_SECONDS, time_left) / max(one_turn, 1e-9)))
         samples = [
             [
                 replace(self, max_iterations=burst).measure(preconditioner).pace

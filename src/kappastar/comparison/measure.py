@@ -203,7 +203,9 @@ class Bench:
     def retimed(self, rows: Sequence[Row]) -> list[Row]:
         """The rows, with times that were measured side by side."""
         self.announce("timing CG")
-        runs = zip(self._runs, self.system.retimed(self._runs), strict=True)
+        runs = zip(
+            self._runs, self.system.retimed(self._runs, self.limits.budget.left), strict=True
+        )
         again = {id(run): timed for (run, _), timed in runs}
         baselines = {
             id(row): replace(row, cg=again[id(row.cg)]) for row in self._baselines.values()
