@@ -103,3 +103,21 @@ def test_ctrl_c_does_not_wait_for_a_long_call():
         interruptible(lambda: released.wait(30), work=30)
     released.set()
     assert time.perf_counter() - began < 10
+
+
+def test_after_ctrl_c_a_proof_that_outlasts_its_forecast_is_given_up(monkeypatch):
+    def slow_proof(*arguments, factorise):
+        watch = arguments[-1].watcher("factorising")
+        for _ in range(1000):
+            time.sleep(0.01)
+            watch(0.0)
+        raise AssertionError("it was not stopped")
+
+    def interrupt(state):
+        if state.stage == "blocks":
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(search, "prove_upper", slow_proof)
+    with pytest.raises(ks.Interrupted) as stop:
+        ks.best(diffusion(20), progress=interrupt)
+    assert (stop.value.result.status, stop.value.result.upper_proved) == ("interrupted", False)

@@ -35,8 +35,9 @@ Stop = Literal["done", "stalled", "time_limit", "interrupted"]
 _FIRST_CHECK, _NEXT_CHECK = 0.95, 0.5
 # When the estimates are this much narrower than the proof, only rounding is left.
 _ROUNDING_ONLY = 0.02
-# After Ctrl-C the answer is due at once, so a proof is made only if it costs no more than this.
-_QUICK_PROOF = 0.3
+# After Ctrl-C the answer is due at once, so a proof is begun only if it should cost no more than the
+# first, and is given up after the second: rough estimates can make it far dearer than foreseen.
+_QUICK_PROOF, _HURRIED_SECONDS = 0.3, 0.7
 # An overrun shorter than this needs no notice.
 _NOTICEABLE_SECONDS = 1.0
 # An estimate that the time limit found unmeasured gets this share of the limit more.
@@ -61,6 +62,7 @@ class Limits:
         self.seed: int = whole_number(seed, "the seed", least=0)
         self.prove: bool = bool(prove)
         self._has_given_notice: bool = False
+        self._is_hurried: bool = False
 
     def to(self, tol: float) -> "Limits":
         """The same limits, on the same budget, with another tolerance."""
@@ -73,9 +75,15 @@ class Limits:
         other.budget = budget
         return other
 
+    def hurried(self) -> "Limits":
+        """Limits that soon stop even a proof."""
+        other = self.on(Budget(_HURRIED_SECONDS, self.budget.progress))
+        other._is_hurried = True
+        return other
+
     def for_proof(self, work: float) -> Budget:
         """The budget for a proof of this cost. It is finished, but an overrun is announced."""
-        if not self.prove:
+        if not self.prove or self._is_hurried:
             return self.budget
         if work > max(self.budget.left, _NOTICEABLE_SECONDS) and not self._has_given_notice:
             self._has_given_notice = True
@@ -143,7 +151,9 @@ class Search:
             self._check()
         except KeyboardInterrupt:
             if self.unchecked and self._proof_cost(self.unchecked.metric) <= _QUICK_PROOF:
+                limits, self.limits = self.limits, self.limits.hurried()
                 self._check()
+                self.limits = limits
             return "interrupted"
         return "done" if self._is_done() else stop
 
