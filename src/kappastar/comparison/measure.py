@@ -38,7 +38,7 @@ _GRACE_SECONDS = 2.0
 _CONDITION_SHARE_OF_TOL = 0.1
 # A set-up is timed up to this often: while it is too short to time well, or once more if it took
 # this many times its counted work, as it does when it has had to load compiled code.
-_TIMINGS, _SHORT_SECONDS, _SUSPICIOUS = 5, 0.01, 2.0
+_TIMINGS, _SHORT_SECONDS, _SUSPICIOUS = 25, 0.015, 2.0
 _ESTIMATED = "it was estimated from products with H, so the exact one may do better"
 
 
