@@ -99,7 +99,9 @@ def test_dask_says_what_is_awaited_and_why_it_gave_up(cluster):
 def test_on_dask_a_job_that_kills_its_worker_fails_alone(cluster):
     cluster.scale(1)
     with open_executor(scheduler=cluster.scheduler_address) as executor:
-        healthy, fatal = executor.submit(time.sleep, 0.5), executor.submit(os._exit, 9)
-        assert healthy.result() is None
-        assert "its worker died" in describe_failure(fatal.exception())
-        assert executor.submit(memory_limit).result() == pytest.approx(0.7 * 2**29)
+        # Dask does not replace a worker that dies before its nanny has seen it start.
+        die = "import os, time; time.sleep(1); os._exit(9)"
+        healthy, fatal = executor.submit(time.sleep, 0.5), executor.submit(exec, die, {})
+        assert healthy.result(60) is None
+        assert "its worker died" in describe_failure(fatal.exception(60))
+        assert executor.submit(memory_limit).result(60) == pytest.approx(0.7 * 2**29)
