@@ -35,8 +35,8 @@ Stop = Literal["done", "stalled", "time_limit", "interrupted"]
 _FIRST_CHECK, _NEXT_CHECK = 0.95, 0.5
 # When the estimates are this much narrower than the proof, only rounding is left.
 _ROUNDING_ONLY = 0.02
-# After Ctrl-C the answer is due at once, so a proof is begun only if it should cost no more than the
-# first, and is given up after the second: rough estimates can make it far dearer than foreseen.
+# After Ctrl-C the answer is due at once, so a proof is begun only if it should cost no more than
+# the first, and is given up after the second: rough estimates can make it far dearer than foreseen.
 _QUICK_PROOF, _HURRIED_SECONDS = 0.3, 0.7
 # An overrun shorter than this needs no notice.
 _NOTICEABLE_SECONDS = 1.0
