@@ -246,3 +246,11 @@ def test_a_full_band_is_factored_in_place():
     choice = ks.choose(H)
     assert (choice.spec, choice.storage) == ("incomplete", 3 * 50_000 - 3)
     assert steps(H, choice.aspreconditioner()) == 1
+
+
+@pytest.mark.parametrize("solves", [1, 20])
+def test_a_product_is_not_taken_for_a_matrix_whose_scaling_spoils_it(rng, solves):
+    line, scales = abs(chain(20, 4.0)), 10 ** rng.uniform(-2, 2, 400)
+    H = np.kron(*[np.linalg.matrix_power(line.toarray(), 2)] * 2) * np.outer(scales, scales)
+    choice = ks.choose(H, solves, storage=500)
+    assert steps(H, choice.aspreconditioner()) <= jacobi_steps(H) + 1

@@ -185,7 +185,13 @@ def kronecker(request: Request, plain: Forecast, allowance: float = math.inf) ->
         set_up += min(size, 10 * _PROBING_PRODUCTS) * (request.product + apply)
     else:
         set_up += cost(numbers=12 * matrix.entries.nnz if matrix.is_sparse else 1.5 * size**2)
-    forecast = Forecast.about(plain.expected ** (0.4 + 0.8 * shape.misfit))
+    expected = plain.expected ** (0.4 + 0.8 * shape.misfit)
+    if matrix.diagonal is not None:
+        # The shape was seen on a unit diagonal, but a product undoes only a product of scalings.
+        logs = np.log(matrix.diagonal).reshape(shape.rows, shape.columns)
+        spread = np.std(logs - logs.mean(0) - logs.mean(1, keepdims=True))
+        expected *= math.exp(2 * min(spread, math.log(size)))
+    forecast = Forecast.about(expected)
     build = partial(family.baseline, matrix, request.seed, request.budget)
     yield Option(family.spec, family.storage, set_up, apply, forecast, build)
 
