@@ -129,12 +129,11 @@ def test_the_code_for_every_row_takes_its_iterations(limited):
 
 
 def test_with_no_proof_the_limit_holds_and_jacobi_is_measured():
-    ks.compare(
-        gallery.diffusion(150), ["block:4", "diagonal"], time_limit=0.1, prove=False
-    )  # compiles
+    families = ["scalar", "block:4", "diagonal"]
+    ks.compare(gallery.diffusion(180), families, prove=False)  # which compiles the kernels
     H, began = gallery.diffusion(400), time.process_time()
-    result = ks.compare(H, ["scalar", "block:4", "diagonal"], time_limit=1.5, prove=False)
-    assert time.process_time() - began < 4
+    result = ks.compare(H, families, time_limit=3, prove=False)
+    assert time.process_time() - began < 2 * 3
     jacobi = result["diagonal"].baseline
     assert (jacobi.name, jacobi.upper > 1, jacobi.cg.iterations > 0) == ("Jacobi", True, True)
 

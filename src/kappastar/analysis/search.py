@@ -40,8 +40,9 @@ _ROUNDING_ONLY = 0.02
 _QUICK_PROOF, _HURRIED_SECONDS = 0.3, 0.7
 # An overrun shorter than this needs no notice.
 _NOTICEABLE_SECONDS = 1.0
-# An estimate that the time limit found unmeasured gets this share of the limit more.
-_MEASURING_SHARE = 0.4
+# An estimate that the time limit found unmeasured gets this share of the limit more. Any overrun
+# comes out of that, down to the second figure.
+_MEASURING_SHARE, _LEAST_MEASURING_SECONDS = 0.4, 0.3
 
 
 class Limits:
@@ -246,6 +247,7 @@ class Search:
         if upper.proved or not iterate.guessed:
             return upper
         grace = _MEASURING_SHARE * limits.budget.time_limit
+        grace = max(grace + min(limits.budget.left, 0), min(grace, _LEAST_MEASURING_SECONDS))
         found = self._measured(metric, limits.budget.share(1, at_least=grace))
         upper = estimated_upper(metric, found.bottom, found.top, found.accuracy)
         return replace(upper, refuted=found.top / found.bottom > iterate.upper)

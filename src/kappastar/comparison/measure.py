@@ -54,6 +54,7 @@ class Bench:
     _baselines: dict[Family, Row] = field(default_factory=dict)
     _runs: list[tuple[CGRun, LinearOperator | None]] = field(default_factory=list)
     _has_given_notice: bool = False
+    _has_searched: bool = False
 
     @property
     def is_long_overdue(self) -> bool:
@@ -71,6 +72,9 @@ class Bench:
         if not (family.is_scalar or placed.is_exact):
             named = family if placed.baseline_family is placed else placed.baseline_family
             usual = self.baseline_row(named, _part(budget, 1 / 2), placed, placing)
+        if self._has_searched and self.limits.budget.expired:  # The baseline took what was left.
+            raise OutOfTime
+        self._has_searched = True
         try:
             found = self._best(family.spec, placed, _part(budget, 2 / 3))
         except Interrupted as stop:
