@@ -11,6 +11,8 @@ import pytest
 from promises import surface
 
 import kappastar as ks
+from kappastar.experiments import kronecker_projection
+from kappastar.experiments.study import Measurements
 
 HERE = Path(__file__).parent
 RELEASES = {path.stem: json.loads(path.read_text()) for path in HERE.glob("*.json")}
@@ -59,6 +61,12 @@ def test_flags_and_json_keys(release, part, read):
     assert [
         (name, x) for name, old in release[part].items() for x in old if x not in now[name]
     ] == []
+
+
+def test_a_study_s_summary_keeps_its_keys():
+    rows = [{"projection_excess": 1.5, "threshold_status": "converged"}]
+    keys = kronecker_projection.summarise(Measurements(rows))
+    assert {f"{word} κ(P(H)) / K*" for word in ("least", "median", "largest")} <= set(keys)
 
 
 def test_a_collection_of_version_one_resumes_whole(tmp_path, monkeypatch):

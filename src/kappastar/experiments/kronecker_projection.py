@@ -69,9 +69,10 @@ def summarise(table: Measurements) -> dict[str, Any]:
     return {
         "instances": len(table),
         "thresholds that converged": len(table.where(threshold_status="converged")),
-        "least κ(P(H)) / κ*": excess.min(),
-        "median κ(P(H)) / κ*": np.median(excess),
-        "largest κ(P(H)) / κ*": excess.max(),
+        # These are keys of the stored results, so they keep the paper's symbol.
+        "least κ(P(H)) / K*": excess.min(),
+        "median κ(P(H)) / K*": np.median(excess),
+        "largest κ(P(H)) / K*": excess.max(),
     }
 
 
