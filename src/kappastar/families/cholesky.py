@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from kappastar.checker.factoring import Analysis
 from kappastar.errors import InputError
 from kappastar.families.base import ExpFamily
-from kappastar.families.family import Arrays, Family, stored, stored_indices, stored_rows
+from kappastar.families.family import Arrays, Unnumbered, stored, stored_indices, stored_rows
 from kappastar.families.metrics import Metric
 from kappastar.families.simple import Diagonal
 from kappastar.linalg.arrays import Array
@@ -32,30 +32,14 @@ _Step = TypeVar("_Step", Analysis, Factorisation)
 _DENSE_COPIES = 4
 
 
-class Cholesky(Family):
+class Cholesky(Unnumbered):
     """Every SPD matrix, held sparse where it is. Its sizes are those of `fill`, once H is known."""
 
     kind = "cholesky"
+    _numbered_instead = "For a sparse approximation, use sparse:K"
 
     def __init__(self, size: int, fill: Fill | None = None) -> None:
         self.size, self._fill = whole_number(size, "the size of a Cholesky family"), fill
-
-    @property
-    def spec(self) -> str:
-        return self.kind
-
-    def to_data(self) -> dict[str, Any]:
-        return {"kind": self.kind, "size": self.size}
-
-    @classmethod
-    def from_spec(cls, number: int | None, size: int) -> "Cholesky":
-        if number is not None:
-            raise InputError("cholesky takes no number. For a sparse approximation, use sparse:K")
-        return cls(size)
-
-    @classmethod
-    def from_data(cls, data: dict[str, Any]) -> "Cholesky":
-        return cls(data["size"])
 
     def on(self, matrix: SPDMatrix) -> "Cholesky":
         return Cholesky(self.size, predict(matrix.entries) if matrix.is_sparse else None)

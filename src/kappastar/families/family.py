@@ -7,7 +7,7 @@ A family that is not exp(L) is one file and one line in `specs.KINDS`. It define
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 
@@ -184,6 +184,33 @@ class Family(ABC):
 
     def __repr__(self) -> str:
         return f"<family {self.name} of size {self.size}>"
+
+
+class Unnumbered(Family):
+    """A family that its kind and size say all about."""
+
+    _numbered_instead: ClassVar[str]
+    """The remedy for a spec that gives it a number."""
+
+    @abstractmethod
+    def __init__(self, size: int) -> None: ...
+
+    @property
+    def spec(self) -> str:
+        return self.kind
+
+    def to_data(self) -> dict[str, Any]:
+        return {"kind": self.kind, "size": self.size}
+
+    @classmethod
+    def from_spec(cls, number: int | None, size: int) -> Self:
+        if number is not None:
+            raise InputError(f"{cls.kind} takes no number. {cls._numbered_instead}")
+        return cls(size)
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any]) -> Self:
+        return cls(data["size"])
 
 
 def stored(arrays: Arrays, name: str, shape: tuple[int | None, ...]) -> Array:

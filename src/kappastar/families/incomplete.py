@@ -17,9 +17,10 @@ from numpy.typing import ArrayLike
 from kappastar.errors import InputError
 from kappastar.families.base import ExpFamily
 from kappastar.families.entries import compressed_rows, readable_entries
-from kappastar.families.family import Arrays, Family, stored_rows
+from kappastar.families.family import Arrays, Unnumbered, stored_rows
 from kappastar.families.metrics import Metric
 from kappastar.families.simple import Diagonal
+from kappastar.families.triangle import Triangle
 from kappastar.linalg.arrays import Array, cholesky
 from kappastar.linalg.budget import Budget, OutOfTime, cost
 from kappastar.linalg.matrix import SPDMatrix
@@ -40,30 +41,14 @@ _FIRST_SHIFT, _SHIFT_GROWTH, _DOUBTFUL_SHIFT = 1e-3, 4.0, 0.5
 _TASK_WORK = 0.05
 
 
-class Incomplete(Family):
+class Incomplete(Unnumbered):
     """Triangular factors. Once H is known, they have as many `entries` as its upper triangle."""
 
     kind = "incomplete"
+    _numbered_instead = "For more entries, use sparse:K"
 
     def __init__(self, size: int, entries: int | None = None) -> None:
         self.size, self._entries = whole_number(size, "the size of an incomplete factor"), entries
-
-    @property
-    def spec(self) -> str:
-        return self.kind
-
-    def to_data(self) -> dict[str, Any]:
-        return {"kind": self.kind, "size": self.size}
-
-    @classmethod
-    def from_spec(cls, number: int | None, size: int) -> "Incomplete":
-        if number is not None:
-            raise InputError("incomplete takes no number. For more entries, use sparse:K")
-        return cls(size)
-
-    @classmethod
-    def from_data(cls, data: dict[str, Any]) -> "Incomplete":
-        return cls(data["size"])
 
     def on(self, matrix: SPDMatrix) -> "Incomplete":
         entries = (matrix.entries.nnz + self.size) // 2 if matrix.is_sparse else None
@@ -96,12 +81,8 @@ class Incomplete(Family):
         return metric
 
     def metric_from(self, arrays: Arrays) -> "IncompleteMetric":
-        values, columns, starts = stored_rows(arrays, self.size, "factor", shortest=1)
-        lead, first = columns - np.repeat(np.arange(self.size), np.diff(starts)), starts[:-1]
-        is_triangular = lead.min() >= 0 and np.array_equal(np.flatnonzero(lead == 0), first)
-        if not (is_triangular and values[first].all()):
-            raise InputError("the factor is not upper triangular with a nonzero diagonal")
-        metric = IncompleteMetric(starts.astype(np.uint64), columns.astype(np.uint32), values)
+        rows = stored_rows(arrays, self.size, "factor", shortest=1)
+        metric = IncompleteMetric(*Triangle.checked(*rows, "factor", lower=False))
         # The checker reads no such factor, and a solve would round each copy on its own.
         if not metric.factors.has_canonical_format:
             raise InputError("a row of the factor names a column twice. Add those entries up")
@@ -115,7 +96,7 @@ class IncompleteMetric(Metric):
 
     def __init__(self, starts: Any, columns: Any, values: Array) -> None:
         self.family = Incomplete(len(starts) - 1, len(values))
-        self._rows = starts, columns, values
+        self._rows = Triangle(starts, columns, values)
 
     @property
     def factors(self) -> Any:
@@ -123,12 +104,7 @@ class IncompleteMetric(Metric):
 
     @property
     def arrays(self) -> dict[str, Any]:
-        starts, columns, values = self._rows
-        return {
-            "starts": starts.view(np.int64),
-            "columns": columns.view(np.int32),
-            "values": values,
-        }
+        return self._rows.arrays
 
     def scaled(self, scale: float) -> "IncompleteMetric":
         return IncompleteMetric(*self._rows[:2], self._rows[2] * scale**0.5)
@@ -150,7 +126,7 @@ class IncompleteMetric(Metric):
         return ((G + G.T) / 2).tocsr()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return IncompleteMetric, self._rows
+        return IncompleteMetric, tuple(self._rows)
 
     def _substituted(self, X: ArrayLike, *kernels: Callable[..., None]) -> Array:
         vectors = np.array(self._operand(X).T, order="C")  # the kernels check no bounds
@@ -167,11 +143,7 @@ class IncompleteMetric(Metric):
 
     @cached_property
     def _factor(self) -> Any:
-        starts, columns, values = self._rows
-        kind = scipy.sparse.get_index_dtype(maxval=self.storage)
-        return scipy.sparse.csr_array(
-            (values, columns.astype(kind), starts.astype(kind)), self.shape
-        )
+        return self._rows.tocsr()
 
 
 class IncompleteFitter:

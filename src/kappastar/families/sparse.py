@@ -13,7 +13,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import ArrayLike
 from scipy.sparse.linalg import splu
 
@@ -22,6 +21,7 @@ from kappastar.families.base import ExpFamily
 from kappastar.families.family import Arrays, Family, stored_rows
 from kappastar.families.metrics import Metric
 from kappastar.families.simple import Diagonal
+from kappastar.families.triangle import Triangle
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.budget import Budget, cost
 from kappastar.linalg.matrix import SPDMatrix
@@ -75,15 +75,9 @@ class Sparse(Family):
 
     def metric_from(self, arrays: Arrays) -> "SparseMetric":
         values, columns, starts = stored_rows(arrays, self.size, "frame", shortest=1)
-        lengths = np.diff(starts)
-        if lengths.max() > self.width + 1:
+        if np.diff(starts).max() > self.width + 1:
             raise InputError(f"a row of the frame has more entries than {self} allows")
-        lead = np.repeat(np.arange(self.size), lengths) - columns
-        last = starts[1:] - 1
-        is_triangular = lead.min() >= 0 and np.array_equal(np.flatnonzero(lead == 0), last)
-        if not (is_triangular and values[last].all()):
-            raise InputError("the frame is not lower triangular with a nonzero diagonal")
-        return SparseMetric(self, starts.astype(np.uint64), columns.astype(np.uint32), values)
+        return SparseMetric(self, *Triangle.checked(values, columns, starts, "frame", lower=True))
 
 
 class SparseMetric(Metric):
@@ -104,8 +98,7 @@ class SparseMetric(Metric):
 
     @property
     def arrays(self) -> dict[str, Any]:
-        starts, columns = self.starts.view(np.int64), self.columns.view(np.int32)
-        return {"starts": starts, "columns": columns, "values": self.values}
+        return Triangle(self.starts, self.columns, self.values).arrays
 
     def scaled(self, scale: float) -> "SparseMetric":
         return SparseMetric(self.family, self.starts, self.columns, self.values * scale**-0.5)
@@ -142,9 +135,7 @@ class SparseMetric(Metric):
 
     @cached_property
     def _frame(self) -> Any:
-        kind = scipy.sparse.get_index_dtype(maxval=self.storage)
-        rows = self.values, self.columns.astype(kind), self.starts.astype(kind)
-        return scipy.sparse.csr_array(rows, self.shape)
+        return Triangle(self.starts, self.columns, self.values).tocsr()
 
     @cached_property
     def _transposed_frame(self) -> Any:
