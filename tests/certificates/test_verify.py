@@ -171,7 +171,7 @@ def test_other_files_and_later_versions_are_named_as_such(H, certificate, tmp_pa
     np.savez(tmp_path / "matrix.npz", H=H)
     with pytest.raises(ks.InputError, match="not a certificate"):
         ks.load_certificate(tmp_path / "matrix.npz")
-    edited(certificate, version=3).save(tmp_path / "later.npz")
+    edited(certificate, version=4).save(tmp_path / "later.npz")
     with pytest.raises(ks.InputError, match="Upgrade"):
         ks.load_certificate(tmp_path / "later.npz")
 

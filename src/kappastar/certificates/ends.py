@@ -10,7 +10,7 @@ import numpy as np
 from kappastar.certificates.certificate import FORMAT, Certificate
 from kappastar.certificates.subject import description, source_of
 from kappastar.checker.claims import check
-from kappastar.checker.header import LATEST_VERSION
+from kappastar.checker.header import version_for
 from kappastar.checker.lower import LowerBound
 from kappastar.checker.receipts import Receipt
 from kappastar.checker.sandwich import Sandwich
@@ -77,7 +77,7 @@ def checked_certificate(
     claim = {"lower": lower.value, "upper": max(upper.claimed for upper in uppers)}
     header = {
         "format": FORMAT,
-        "version": LATEST_VERSION,
+        "version": version_for(fields | {"witness": lower.witness}),
         **fields,
         "family": metric.family.to_data(),
         **described,

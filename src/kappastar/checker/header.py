@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 from kappastar.checker.arrays import Data
 from kappastar.checker.failure import ProofError, require
 
-LATEST_VERSION = 2
+LATEST_VERSION = 3
+# The kinds of claim and of witness that version 2 does not have.
+_NEW_IN_VERSION_3: tuple[str, ...] = ()
 # Far more than any use, and far less than would exhaust Python's stack.
 _DEEPEST_FAMILY = 100
 
@@ -81,6 +83,12 @@ def check_header(header: Data) -> None:
         if witness["kind"] in ("cut", "restricted cut"):
             _require(witness, "witness.", floor=_NUMBER, ceiling=_NUMBER)
             _allow(witness, "witness.", margin=_NUMBER)
+
+
+def version_for(header: Data) -> int:
+    """The version to write: 2 wherever that will do, so that the last release can read the file."""
+    kinds = header["kind"], (header.get("witness") or {}).get("kind")
+    return 3 if any(kind in _NEW_IN_VERSION_3 for kind in kinds) else 2
 
 
 def proof_of(sandwich: Data, side: str) -> str:
