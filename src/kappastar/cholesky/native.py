@@ -3,6 +3,7 @@
 # mypy: allow-untyped-calls
 
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,8 @@ from numba.core import cgutils
 from numba.extending import get_cython_function_address, models, register_model
 from numba.extending import intrinsic as _intrinsic
 from numba.extending import overload as _overload
+
+from kappastar.errors import InputError
 
 intrinsic: Callable[[Callable[..., Any]], Any] = _intrinsic
 overload: Callable[..., Any] = _overload
@@ -38,7 +41,13 @@ def at(_: Any, source: Any, offset: Any) -> Any:
 
 
 def _blas(name: str) -> Any:
-    """SciPy's routine, with numbers passed by reference. It is linked by name, to be cacheable."""
+    """SciPy's routine, with numbers passed by reference. It is linked by name, to be cacheable.
+
+    SciPy is built with integers of 32 or of 64 bits. Ours have 64, whose first half is the same
+    number in 32. So one cached kernel suits either build.
+    """
+    if sys.byteorder != "little":
+        raise InputError("the compiled factorisation needs a little-endian processor. Use one")
     symbol = f"kappastar_{name}"
     binding.add_symbol(symbol, get_cython_function_address("scipy.linalg.cython_blas", name))
 
@@ -49,7 +58,7 @@ def _blas(name: str) -> Any:
                 arguments, cgutils.unpack_tuple(builder, values[0]), strict=True
             ):
                 if isinstance(kind, types.Integer):
-                    value = context.cast(builder, value, kind, types.intc)
+                    value = context.cast(builder, value, kind, types.int64)
                 if not isinstance(kind, types.CPointer):
                     value = cgutils.alloca_once_value(builder, value)
                 pointers.append(builder.bitcast(value, cgutils.voidptr_t))
@@ -62,8 +71,8 @@ def _blas(name: str) -> Any:
 
 
 gemm, syrk = _blas("dgemm"), _blas("dsyrk")
-# A letter is passed as an integer that holds it in every byte, which suits either byte order.
-LOWER, PLAIN, TRANSPOSED = (0x01010101 * ord(letter) for letter in "LNT")
+# A letter is passed as an integer, whose first byte it is.
+LOWER, PLAIN, TRANSPOSED = map(ord, "LNT")
 
 
 class _Row(types.Type):

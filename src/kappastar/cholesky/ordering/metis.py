@@ -9,7 +9,13 @@ import sys
 from typing import Any
 
 import numpy as np
-import pymetis
+
+try:
+    import pymetis
+except ImportError:  # It has no wheel for Windows or ARM Linux.
+    AVAILABLE = False
+else:
+    AVAILABLE = True
 
 
 def dissect(starts: Any, neighbours: Any, weights: Any) -> Any:
