@@ -15,8 +15,6 @@ from numba.extending import get_cython_function_address, models, register_model
 from numba.extending import intrinsic as _intrinsic
 from numba.extending import overload as _overload
 
-from kappastar.errors import InputError
-
 intrinsic: Callable[[Callable[..., Any]], Any] = _intrinsic
 overload: Callable[..., Any] = _overload
 
@@ -47,7 +45,7 @@ def _blas(name: str) -> Any:
     number in 32. So one cached kernel suits either build.
     """
     if sys.byteorder != "little":
-        raise InputError("the compiled factorisation needs a little-endian processor. Use one")
+        raise ImportError("the compiled factorisation needs a little-endian processor")
     symbol = f"kappastar_{name}"
     binding.add_symbol(symbol, get_cython_function_address("scipy.linalg.cython_blas", name))
 
