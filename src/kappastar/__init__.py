@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from kappastar.solving.choose import choose
     from kappastar.solving.solution import Solution
     from kappastar.solving.solve import solve
+    from kappastar.solving.solver import Solver
 
 __version__ = "0.1.0"
 
@@ -51,6 +52,7 @@ _HOMES = {
     "linalg.near_null": ("rigid_modes",),
     "solving.solution": ("Solution",),
     "solving.solve": ("solve",),
+    "solving.solver": ("Solver",),
     "families": ("Metric",),
     "families.fits": ("baseline", "fit"),
     "runtime.budget": ("Progress",),
@@ -78,6 +80,7 @@ __all__ = [
     "Reach",
     "Row",
     "Solution",
+    "Solver",
     "Status",
     "Verified",
     "baseline",

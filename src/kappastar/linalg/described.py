@@ -147,6 +147,17 @@ class Described(ABC):
             return self
         return replace(self, memo=self._fresh_memo(pattern))
 
+    def owned(self) -> Self:
+        """Newly described, and safe from changes to the user's arrays. Sparse ones were copied."""
+        if self.known_diagonal is not None:
+            return replace(self, known_diagonal=self.known_diagonal.copy())
+        if not isinstance(self.source, np.ndarray):
+            return self
+        source = self.source.copy()
+        entries = None if self.gram else source if self.entries is self.source else self.entries
+        memo = Memo(source, self.gram, self.shift, entries=entries)
+        return replace(self, source=source, memo=memo)
+
     def _fresh_memo(self, pattern: Pattern | None = None) -> Memo:
         return Memo(self.source, self.gram, self.shift, entries=self.entries, pattern=pattern)
 

@@ -1,8 +1,9 @@
 """A preconditioner M ≈ H⁻¹, and the one way to take a user's."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +16,9 @@ from kappastar.linalg.nullspace import NullSpace
 from kappastar.linalg.operator import SymmetricOperator
 from kappastar.linalg.validation import check_real
 from kappastar.runtime.budget import cost
+
+if TYPE_CHECKING:
+    from kappastar.linalg.matrix import SPDMatrix
 
 # Below this spread in its logarithm, a diagonal is too flat to tell H from H⁻¹.
 _FLAT = 0.1
@@ -65,18 +69,32 @@ class Preconditioner(ABC):
         vars(singular).update(vars(self), null_space=null_space)
         return singular
 
-    def aspreconditioner(self) -> LinearOperator:
-        """The operator that SciPy's solvers call M. Any null space is projected off both sides.
+    def refreshed(self, matrix: "SPDMatrix") -> "Preconditioner | None":
+        """One for a later matrix, which keeps what this one found out; None if it cannot."""
+        return None
+
+    def refresh_cost(self) -> float:
+        """The work of `refreshed`."""
+        return math.inf
+
+    def on_range(self, B: ArrayLike) -> Array:
+        """M·B, with any null space projected off both sides.
 
         Otherwise CG would answer an inconsistent b by a huge x along it, and report success.
         """
-        solve = self.solve if self.null_space is None else self._solve_on_range
-        return SymmetricOperator(self.shape[0], solve)
-
-    def _solve_on_range(self, B: ArrayLike) -> Array:
-        assert self.null_space is not None
+        if self.null_space is None:
+            return self.solve(B)
         off = self.null_space.projector.off
         return off(self.solve(off(self._operand(B))))
+
+    def aspreconditioner(self) -> LinearOperator:
+        """The operator that SciPy's solvers call M. It takes complex vectors too."""
+        return SymmetricOperator(self.shape[0], self._by_parts)
+
+    def _by_parts(self, B: Any) -> Any:
+        if np.iscomplexobj(B):
+            return self.on_range(B.real) + 1j * self.on_range(B.imag)
+        return self.on_range(B)
 
     def _operand(self, X: ArrayLike) -> Array:
         array = np.asarray(X).astype(np.float64, casting="same_kind", copy=False)

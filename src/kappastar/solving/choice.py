@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
 from kappastar.linalg.preconditioner import Preconditioner
@@ -71,6 +72,19 @@ class Choice(Printable):
     def aspreconditioner(self) -> LinearOperator:
         """The operator G⁻¹, to pass as M to SciPy's `cg`."""
         return self.metric.aspreconditioner()
+
+    # With these three, SciPy takes the choice itself as M.
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.metric.shape
+
+    @property
+    def dtype(self) -> np.dtype[np.float64]:
+        return np.dtype(np.float64)
+
+    def matvec(self, b: Any) -> Any:
+        return self.aspreconditioner().matvec(b)
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -132,10 +132,10 @@ class Race(Scheduler):
 
     def _refine(self, contender: Contender, leg: Leg) -> bool:
         assert contender.built is not None
-        inverse = contender.built.beside(self._null).aspreconditioner()
+        inverse = contender.built.beside(self._null).on_range
         group = self._waiting[:_COLUMNS_AT_ONCE]
         residuals = [refinement.take_factor(contender.built) for refinement in group]
-        found = [inverse @ residuals[0]] if len(group) == 1 else (inverse @ np.array(residuals).T).T
+        found = [inverse(residuals[0])] if len(group) == 1 else inverse(np.array(residuals).T).T
         for refinement, correction in zip(group, found, strict=True):
             refinement.correct(correction)
             leg.iterations += not refinement.is_done

@@ -9,6 +9,7 @@ least eigenvalue λ of MH and CG's factor φ. We take max|z|·√φ/λ for its l
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from scipy.linalg import norm
@@ -18,6 +19,7 @@ from kappastar.linalg.cg import ConjugateGradients
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.linalg.preconditioner import Preconditioner
 from kappastar.linalg.residual import Residuals
+from kappastar.solving.projection import Projection
 from kappastar.solving.system import Column
 
 # That bound assumes that all of the residual lies on the lowest mode. It is usually far too high,
@@ -29,16 +31,25 @@ _MARGIN = 0.97
 _ERROR_MARGIN = 0.8
 # Refinement has stalled if a correction is more than this share of the one before.
 _STALLED = 0.5
+# A run that does not start from zero tells of λ only once its residual has fallen by this factor.
+_TELLING = 1e-3
 
 
 class Refinement:
     def __init__(
-        self, matrix: SPDMatrix, residuals: Residuals, column: Column, rtol: float
+        self,
+        matrix: SPDMatrix,
+        residuals: Residuals,
+        column: Column,
+        start: Projection,
+        rtol: float,
     ) -> None:
         self._matrix, self._residuals, self._column, self._rtol = matrix, residuals, column, rtol
         self._x, self._r = np.zeros(matrix.size), self._on_range(column.b)
+        self._start: Projection | None = start
         self.run: ConjugateGradients | None = None
         self._preconditioner: Preconditioner | None = None
+        self._applied: Callable[[Array], Array]
         self._least = math.inf
         self._corrections: list[float] = []
         self._rounds, self._next_look = 0, 0
@@ -64,6 +75,7 @@ class Refinement:
         """Take up to so many steps, and return their number. `least` is λ, as far as is known."""
         self._take(preconditioner)
         if self.run is None:
+            self._begin()
             self.run, self._next_look = ConjugateGradients(self._times, self._r, self._applied), 0
         if least < self._least:
             self._least, self._next_look = least, 0
@@ -80,8 +92,10 @@ class Refinement:
         assert self.run is not None
         run, estimate = self.run, self.error
         self.settle()
-        correction = _largest(run.x) / _largest(self._x)
-        drift = _largest(self._applied(self._r - run.r)) / self._least / _largest(self._x)
+        size = _largest(self._x)
+        # The first round did not begin on a true residual, so all of x counts as its correction.
+        correction = _largest(run.x) / size if self._rounds > 1 else 1.0
+        drift = _largest(self._applied(self._r - run.r)) / self._least / size
         self._conclude(estimate + min(drift, correction), correction)
 
     def correct(self, correction: Array) -> None:
@@ -102,20 +116,31 @@ class Refinement:
         """Stop short. An error that was never checked is not known to be small."""
         is_unchecked = not self.is_done and (self.run is not None or not self._corrections)
         self.settle()
+        if not self.is_done and self._begin():
+            self._measure()
         if is_unchecked:
             self.error = 1.0
 
     def settle(self) -> None:
         """Take in what CG has found, and measure the true residual."""
-        if self.run is not None and self.run.steps and np.isfinite(self.run.x).all():
+        if self.run is not None and np.isfinite(self.run.x).all():
             self._x = self.x
             self._measure()
         self.run, self.is_claimed = None, False
+
+    def _begin(self) -> bool:
+        """Whether it has moved to a start. Only CG gains from one, so it is found no sooner."""
+        start, self._start = self._start, None
+        found = None if start is None or self._rounds else start.best(self._column)
+        if found is not None:
+            self._x, self._r = self._on_range(found[0]), self._on_range(self._column.b - found[1])
+        return found is not None
 
     def _take(self, preconditioner: Preconditioner) -> None:
         if preconditioner is not self._preconditioner:
             self.settle()
             self._preconditioner, self._least, self._corrections = preconditioner, math.inf, []
+            self._applied = preconditioner.beside(self._matrix.null).on_range
             self.has_failed = False
 
     def _conclude(self, error: float, correction: float) -> None:
@@ -146,6 +171,8 @@ class Refinement:
         is_small = _length(run.r) <= _MARGIN * self._rtol * self._column.length
         if not (is_small and run.steps >= self._next_look):
             return False
+        if self._least == math.inf and run.reduction > _TELLING and self._x.any():
+            return False
         if run.steps:
             self._least = min(self._least, run.lanczos().extremes()[0])
         if not run.r.any():
@@ -163,10 +190,6 @@ class Refinement:
         wait = steps_to_fall * math.log(max(error / self._rtol, 1)) / 2
         self._next_look = run.steps + 1 + int(min(wait, run.steps))
         return error <= _ERROR_MARGIN * self._rtol
-
-    def _applied(self, r: Array) -> Array:
-        assert self._preconditioner is not None
-        return self._on_range(self._preconditioner.solve(self._on_range(r)))
 
     def _times(self, p: Array) -> Array:
         return self._on_range(self._matrix @ p)

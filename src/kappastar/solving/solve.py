@@ -1,31 +1,11 @@
 """The front door: x, to a tolerance on its error."""
 
-import math
-import sys
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from kappastar.errors import InputError, Interrupted, NotConverged
-from kappastar.families.cholesky.offers import small_factor
-from kappastar.linalg.arrays import UNIT_ROUNDOFF
-from kappastar.linalg.matrix import SPDMatrix, described_matrix
-from kappastar.linalg.near_null import with_near_null
-from kappastar.linalg.residual import Residuals
-from kappastar.linalg.semidefinite import with_null_space
-from kappastar.results.tables import counted, duration
-from kappastar.runtime.budget import Budget, OutOfTime, Progress
-from kappastar.runtime.notices import announcing_compilation
-from kappastar.solving.race import Race
-from kappastar.solving.refinement import Refinement
-from kappastar.solving.requests import check_rtol, checked_storage, scheduling
+from kappastar.runtime.budget import Progress
 from kappastar.solving.solution import Solution
-from kappastar.solving.system import RightHandSides
-
-# Rounding x leaves up to one unit, and the estimate of that another.
-_LEAST_RTOL = 4 * UNIT_ROUNDOFF
+from kappastar.solving.solver import Solver
 
 
 def solve(
@@ -33,6 +13,7 @@ def solve(
     b: Any,
     rtol: float = 1e-8,
     *,
+    x0: Any = None,
     near_nullspace: Any = None,
     storage: float | None = None,
     time_limit: float | None = None,
@@ -53,6 +34,7 @@ def solve(
         H: An SPD array, SciPy sparse matrix or `LinearOperator`.
         b: A vector or several columns, real or complex. With `gram`, one with an entry for each
             row of A gives the least-squares solution.
+        x0: A guess at x, in its shape.
         near_nullspace: Columns that H nearly annihilates, such as `rigid_modes`, for multigrid.
         storage: The most floating-point numbers that a preconditioner may hold.
         time_limit: Seconds after which to give up.
@@ -65,115 +47,11 @@ def solve(
         NotConverged: Its `result` is the best solution so far.
         Interrupted: On Ctrl-C; so is its `result`.
     """
-    budget, room = Budget(time_limit, progress), checked_storage(storage)
-    check_rtol(rtol)
-    if rtol < _LEAST_RTOL:
-        raise InputError(f"float64 cannot hold x to rtol = {rtol:g}. Ask for 1e-15 or more")
-    with announcing_compilation(partial(_tell, budget)):
-        options = {"gram": gram, "shift": shift, "triangle": triangle, "diagonal": diagonal}
-        matrix = described_matrix(H, **options, borrow=True)
-        matrix = with_null_space(with_near_null(matrix, near_nullspace), nullspace)
-        return _Solve(matrix, RightHandSides(matrix, b), float(rtol), budget).within(room, seed)
+    form = {"gram": gram, "shift": shift, "triangle": triangle, "diagonal": diagonal}
+    spaces = {"nullspace": nullspace, "near_nullspace": near_nullspace}
+    limits: dict[str, Any] = {"storage": storage, "time_limit": time_limit, "progress": progress}
+    return _SingleUse(H, rtol=rtol, seed=seed, **limits, **form, **spaces).solve(b, x0)
 
 
-def _tell(budget: Budget, notice: str) -> None:
-    if budget.progress is not None:
-        budget.report("compiling", notice=notice)
-    elif sys.stderr is not None:
-        print(notice, file=sys.stderr, flush=True)
-
-
-class _Solve:
-    def __init__(
-        self, matrix: SPDMatrix, sides: RightHandSides, rtol: float, budget: Budget
-    ) -> None:
-        self._matrix, self._sides, self._rtol, self._budget = matrix, sides, rtol, budget
-        residuals = Residuals(matrix)
-        self._refinements = [Refinement(matrix, residuals, b, rtol) for b in sides.columns]
-        self._race: Race | None = None
-
-    def within(self, storage: float, seed: int) -> Solution:
-        asked = len(self._refinements), storage, self._rtol, seed, self._budget
-        try:
-            # Overflow and 0/0 in a step of CG are its breakdown, which is handled as that.
-            with scheduling(self._matrix, *asked) as request, np.errstate(all="ignore"):
-                null, offers = self._matrix.null, small_factor(request)
-                self._race = Race(request, self._refinements, null, offers)
-                if self._race.run():
-                    return self._solution(self._why(), converged=True)
-            cause = self._obstacle(storage)
-        except OutOfTime:
-            limit = duration(self._budget.time_limit)
-            cause = (
-                f"the time limit of {limit} has passed. Allow more with --time-limit (time_limit=)"
-            )
-        except KeyboardInterrupt:
-            raise Interrupted(self._solution("It was interrupted.", converged=False)) from None
-        solution = self._solution(f"{cause[0].upper()}{cause[1:]}.", converged=False)
-        reached = (
-            f"its error may be {solution.error:.2g}, and its residual is {solution.residual:.2g}"
-        )
-        raise NotConverged(
-            f"x did not reach rtol = {self._rtol:g}: {reached}. {solution.reason}", solution
-        )
-
-    def _solution(self, reason: str, *, converged: bool) -> Solution:
-        each, legs = self._refinements, list(self._race.legs.values()) if self._race else []
-        if not converged:
-            with np.errstate(all="ignore"):
-                for refinement in each:
-                    refinement.abandon()
-        if legs and legs[-1].ending == "was overtaken":
-            legs[-1].ending = "solved it" if converged else "was stopped"
-        x = self._sides.joined([refinement.x for refinement in each])
-        error, residual = max(r.error for r in each), max(r.residual for r in each)
-        remarks = tuple(self._remarks())
-        return Solution(x, error, residual, converged, self._budget.seconds, legs, reason, remarks)
-
-    def _why(self) -> str:
-        assert self._race is not None
-        if not self._race.legs:
-            return "There was nothing to solve: x is zero."
-        *earlier, last = self._race.legs
-        if earlier:
-            return (
-                f"It moved on to {last.offer.spec}, keeping x, once that had the least work left."
-            )
-        others = {c.offer.spec.partition(":")[0] for c in self._race.contenders if c is not last}
-        rivals = f"the least of {counted(len(others) + 1, 'kind')} on offer" if others else "small"
-        return f"The expected work of {last.offer.spec}, with its set-up, was {rivals}."
-
-    def _obstacle(self, storage: float) -> str:
-        assert self._race is not None
-        has_stalled = any(leg.ending == "stalled" for leg in self._race.legs.values())
-        if self._matrix.is_operator and has_stalled:
-            return (
-                "the rounding of the operator's products hides the rest, or it is singular. Loosen "
-                "--rtol (rtol=), or give the matrix's entries"
-            )
-        if storage < math.inf:
-            return "nothing within the storage is strong enough. Raise --storage (storage=)"
-        if self._matrix.is_operator:
-            return "CG is too slow from products alone. Give the matrix's entries, or its diagonal="
-        return (
-            "H is too near to singular for any preconditioner that fits in memory. Give any null "
-            "space with --nullspace (nullspace=), or regularise it with --shift (shift=)"
-        )
-
-    def _remarks(self) -> Iterator[str]:
-        null, outside = self._matrix.null, max(column.outside for column in self._sides.columns)
-        if self._matrix.null_sought:
-            yield '--nullspace auto (nullspace="auto") found no null direction.'
-        if null is not None:
-            yield f"x has no part in the {counted(null.dimension, 'null direction')}.{null.doubt}"
-        if outside > self._rtol:
-            yield (
-                f"b is inconsistent: {outside:.2g} of its length lies in the null space. x is the "
-                "least-squares solution, and the residual is that of the rest of b."
-            )
-        if any(
-            refinement.residual > self._rtol
-            for refinement in self._refinements
-            if refinement.is_done
-        ):
-            yield "The residual is above rtol, but as small as rounding x to float64 allows."
+class _SingleUse(Solver):
+    _is_single_use = True

@@ -12,8 +12,9 @@ from kappastar.linalg.arrays import Array
 from kappastar.linalg.matrix import SPDMatrix
 
 # A projection that leaves this share of a vector has left only its rounding.
-NOTHING_LEFT = 1e-14
-PANDAS_HEADER = ". If its first 0 is the header that pandas writes, save it with header=False"
+_NOTHING_LEFT = 1e-14
+_NAME = "the right-hand side"
+_PANDAS_HEADER = ". If its first 0 is the header that pandas writes, save it with header=False"
 
 
 @dataclass(frozen=True)
@@ -28,15 +29,26 @@ class Column:
     """That of b without its part in the null space."""
     outside: float
     """The share of b's length that lies in the null space."""
+    guess: Array | None
+    """The user's guess at x, in any scale."""
 
 
 class RightHandSides:
-    def __init__(self, matrix: SPDMatrix, given: Any) -> None:
+    def __init__(self, matrix: SPDMatrix, given: Any, x0: Any = None) -> None:
         B = _checked(matrix, given)
         self._shape, self._is_complex = (matrix.size, *B.shape[1:]), B.dtype.kind == "c"
+        parts = self._real_columns(B)
+        guesses: list[Any] = [None] * len(parts)
+        if x0 is not None:
+            if (X := numbers(x0, "x0")).shape != self._shape:
+                raise InputError(f"x0 has shape {X.shape}. Give it that of x, {self._shape}")
+            guesses = self._real_columns(_finite(X, "x0"))
+        self.columns = [_column(matrix, *pair) for pair in zip(parts, guesses, strict=True)]
+
+    def _real_columns(self, B: Any) -> list[Array]:
         B = B.reshape(len(B), -1)
-        parts = [*B.real.T, *B.imag.T] if self._is_complex else B.T
-        self.columns = [_column(matrix, part.astype(np.float64, copy=False)) for part in parts]
+        parts = [*B.real.T, *B.imag.T] if self._is_complex else B.real.T
+        return [part.astype(np.float64, copy=False) for part in parts]
 
     def joined(self, solutions: list[Array]) -> Any:
         """The solutions of the columns, in the shape, type and scale of b."""
@@ -52,22 +64,44 @@ class RightHandSides:
         return X.T.reshape(self._shape)
 
 
-def _checked(matrix: SPDMatrix, given: Any) -> Any:
-    name, rows = "the right-hand side", matrix.source.shape[0]
+def numbers(given: Any, name: str = _NAME) -> Any:
+    """A real or complex array, from whatever holds one."""
     try:
         B = np.asarray(given.toarray() if scipy.sparse.issparse(given) else given)
         B = B.astype(np.float64) if B.dtype == object else B
     except (TypeError, ValueError) as error:
-        raise InputError(f"{name} is not an array of numbers: {error}") from None
+        cause = "its rows have different lengths" if "inhomogeneous" in str(error) else error
+        raise InputError(f"{name} is not an array of numbers: {cause}") from None
     if B.dtype.kind not in "biufc":
         raise InputError(f"{name} holds {B.dtype} entries. Give an array of numbers")
-    if B.ndim not in (1, 2) or len(B) not in (rows, matrix.size) or not B.size:
-        hint = ". Its vectors are the columns, so transpose it" * (B.shape[1:] == (rows,))
-        hint += PANDAS_HEADER * bool(B.shape == (rows + 1,) and B[0] == 0)
-        raise InputError(
-            f"{name} has shape {B.shape}. Give {rows:,} numbers, one for each row of the matrix, "
-            f"or several columns of them{hint}"
+    return B
+
+
+def one_column(matrix: SPDMatrix, given: Any) -> Column:
+    """For one real vector, which may come as a row."""
+    B = numbers(given)
+    if B.dtype.kind == "c":
+        raise InputError(f"{_NAME} is complex. Give its real or its imaginary part")
+    B = B.ravel() if B.ndim == 2 and 1 in B.shape else B
+    return _column(matrix, _checked(matrix, B, several=False).astype(np.float64), None)
+
+
+def _checked(matrix: SPDMatrix, given: Any, several: bool = True) -> Any:
+    B, rows = numbers(given), matrix.source.shape[0]
+    if B.ndim not in (1, 1 + several) or len(B) not in (rows, matrix.size) or not B.size:
+        hint = ", or several columns of them" * several
+        hint += (
+            ". Its vectors are the columns, so transpose it" * several * (B.shape[1:] == (rows,))
         )
+        hint += _PANDAS_HEADER * bool(B.shape == (rows + 1,) and B[0] == 0)
+        raise InputError(
+            f"{_NAME} has shape {B.shape}. Give {'one vector of ' * (not several)}{rows:,} "
+            f"numbers, one for each row of the matrix{hint}"
+        )
+    return _finite(B, _NAME)
+
+
+def _finite(B: Any, name: str) -> Any:
     if not np.isfinite(B).all():
         row = int(np.argwhere(~np.isfinite(B))[0, 0])
         raise InputError(
@@ -77,7 +111,7 @@ def _checked(matrix: SPDMatrix, given: Any) -> Any:
     return B
 
 
-def _column(matrix: SPDMatrix, given: Array) -> Column:
+def _column(matrix: SPDMatrix, given: Array, guess: Array | None) -> Column:
     # With H up to 1e150, this keeps rᵀz and pᵀHp within range. A power of two changes no digit.
     exponent = int(np.frexp(abs(given).max())[1])
     b, observations = np.ldexp(given, -exponent), None
@@ -85,8 +119,8 @@ def _column(matrix: SPDMatrix, given: Array) -> Column:
         b, observations = np.asarray(matrix.source.T @ b, np.float64), b
     whole = float(norm(b, check_finite=False))
     if matrix.null is None or not whole:
-        return Column(b, observations, exponent, whole, 0.0)
+        return Column(b, observations, exponent, whole, 0.0, guess)
     outside = matrix.null.projector(b)
     length = float(norm(b - outside))
-    length *= length > NOTHING_LEFT * whole
-    return Column(b, observations, exponent, length, float(norm(outside)) / whole)
+    length *= length > _NOTHING_LEFT * whole
+    return Column(b, observations, exponent, length, float(norm(outside)) / whole, guess)
