@@ -29,7 +29,7 @@ def made(monkeypatch):
 
     def count(owner, name, what):
         function = getattr(owner, name)
-        monkeypatch.setattr(owner, name, lambda *a: counts.update([what]) or function(*a))
+        monkeypatch.setattr(owner, name, lambda *a, **k: counts.update([what]) or function(*a, **k))
 
     count(pattern, "analysed", "orderings")
     count(factor.Factorisation, "__init__", "factors")
@@ -101,9 +101,10 @@ def test_matrices_with_one_pattern_share_an_ordering_but_no_factor(made, side):
         np.testing.assert_allclose(matrix @ matrix.inverse(np.ones(side**2)), 1)
 
 
-def test_a_pattern_fits_only_the_same_places():
+def test_a_pattern_fits_only_what_lies_within_it():
     own, order = described_matrix(H).pattern, np.roll(np.arange(400), 1)
     assert own.fits(SHIFTED)
+    assert own.fits(H.multiply(H < -np.median(abs(H.data)) / 9) + H.multiply(H > 0))
     for other in H[order][:, order], H @ H, H[:300, :300], H.toarray():
         assert not own.fits(other)
     assert described_matrix(H @ H).sharing(own).pattern is not own

@@ -336,6 +336,10 @@ class Metric(Member):
     def toarray(self) -> Array:
         return symmetric_part(self @ np.eye(self.family.size))
 
+    def logdet(self) -> float:
+        """log det G. This forms the frame, so a family for large matrices gives its own."""
+        return -2 * float(np.linalg.slogdet(self.whiten(np.eye(self.family.size)))[1])
+
     def tomatrix(self) -> Any:
         """G as a sparse matrix if its family makes it one, and otherwise as an array."""
         return self.toarray()

@@ -39,6 +39,8 @@ class Request:
     budget: Budget
     needs_frame: bool = False
     """Whether only a `Metric` will do."""
+    factorings: int = 1
+    """How many matrices are expected to share the pattern, and so the cost of its analysis."""
 
     @cached_property
     def product(self) -> float:

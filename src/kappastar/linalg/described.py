@@ -142,7 +142,7 @@ class Described(ABC):
         return Couplings.of(self.entries, self.diagonal)
 
     def sharing(self, pattern: Pattern) -> Self:
-        """The same matrix, with that ordering and symbolic factor if its nonzeros lie just so."""
+        """The same matrix, with that ordering and symbolic factor if the pattern `fits` it."""
         if self.is_operator or self.was_factored or not pattern.fits(self.entries):
             return self
         return replace(self, memo=self._fresh_memo(pattern))

@@ -11,6 +11,9 @@ from kappastar.linalg.factor import analysed
 from kappastar.linalg.fill import Fill, predict
 from kappastar.runtime.budget import Budget
 
+# A pattern with this many times a matrix's nonzeros may give it far more fill than its own would.
+_MOST_UNUSED = 2
+
 
 class Pattern:
     """The fill, ordering and symbolic factor of an array or CSR array.
@@ -33,21 +36,43 @@ class Pattern:
         fill = self.fill
         return fill.factor_cost + fill.analysis_cost * (self._analysis is None)
 
+    @property
+    def is_ordered(self) -> bool:
+        """Whether it has an analysis for the compiled factorisation."""
+        return self._analysis is not None and self._analysis.method == "multifrontal"
+
     def fits(self, entries: Any) -> bool:
-        """Whether this array or CSR array stores its entries in the very same places."""
+        """Whether this array or CSR array has its nonzeros within these, and fills most of them.
+
+        Entries that cancel in one assembly and not in the next should not cost a new ordering.
+        """
         H, is_sparse = self._H, scipy.sparse.issparse(entries)
         if entries.shape != H.shape or is_sparse != scipy.sparse.issparse(H):
             return False
-        return not is_sparse or (
-            np.array_equal(entries.indptr, H.indptr) and np.array_equal(entries.indices, H.indices)
-        )
+        if not is_sparse:
+            return True
+        if entries.nnz == H.nnz:
+            same = np.array_equal(entries.indptr, H.indptr)
+            return same and np.array_equal(entries.indices, H.indices)
+        is_near = entries.nnz < H.nnz <= _MOST_UNUSED * entries.nnz
+        return bool(is_near and (_places(entries) > _places(H)).nnz == 0)
 
-    def analysis(self, budget: Budget) -> Analysis | None:
+    def joined(self, entries: Any) -> "Pattern":
+        """One that also has the places of another CSR array of this shape."""
+        return Pattern((_places(self._H) + _places(entries)).astype(np.float64))
+
+    def analysis(self, budget: Budget, *, uses: int = 3, compiled: bool = False) -> Analysis | None:
         """The one ordering for all factorisations; None if they are not affordable."""
-        if not self._is_analysed:
-            self._analysis, self._is_analysed = analysed(self._H, budget), True
+        is_outgrown = compiled and self._analysis is not None and not self.is_ordered
+        if is_outgrown or not self._is_analysed:
+            self._analysis = analysed(self._H, budget, uses=uses, compiled=compiled)
+            self._is_analysed = True
         return self._analysis
 
     @cached_property
     def _predicted(self) -> Fill:
         return predict(self._H)
+
+
+def _places(H: Any) -> Any:
+    return scipy.sparse.csr_array((np.ones(H.nnz, bool), H.indices, H.indptr), H.shape)

@@ -69,6 +69,13 @@ class Preconditioner(ABC):
         vars(singular).update(vars(self), null_space=null_space)
         return singular
 
+    def logdet(self) -> float:
+        """log det G, for the metric G = M⁻¹."""
+        raise InputError(
+            f"the {self.name} preconditioner has no factor to give a determinant. For that of H, "
+            "use Solver(H).logdet()"
+        )
+
     def refreshed(self, matrix: "SPDMatrix") -> "Preconditioner | None":
         """One for a later matrix, which keeps what this one found out; None if it cannot."""
         return None

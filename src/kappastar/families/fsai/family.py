@@ -108,6 +108,9 @@ class SparseMetric(Metric):
         by_rows(self._kernel, 2, len(self.values), *T, x, Y := np.zeros((2, len(x))))
         return Y[0] + Y[1]
 
+    def logdet(self) -> float:
+        return -2 * float(np.log(self._factor.diagonal()).sum())
+
     def __reduce__(self) -> tuple[Any, ...]:
         rows = self.starts, self.columns, self.values
         return SparseMetric, (self.family, *rows), {"null_space": self.null_space}

@@ -106,6 +106,9 @@ class IncompleteMetric(Metric):
     def solve(self, B: ArrayLike) -> Array:
         return self._substituted(B, *self._kernels)
 
+    def logdet(self) -> float:
+        return 2 * float(np.log(self._factor.diagonal()).sum())
+
     def tomatrix(self) -> Any:
         G = self._factor.T @ self._factor
         return ((G + G.T) / 2).tocsr()

@@ -255,6 +255,9 @@ class CorrectedMetric(Metric):
     def cost(self, columns: int = 1) -> float:
         return self.base.cost(columns) + self._stretch.cost(columns)
 
+    def logdet(self) -> float:
+        return self.base.logdet() - 2 * float(np.log(abs(1 + self._stretch.spectrum[1])).sum())
+
     def prepared(self) -> Frame:
         return CorrectedFrame(self.base.prepared(), self._stretch)
 
