@@ -1,6 +1,10 @@
 """What a metric gains, against NumPy and real losses, and the words that report it."""
 
+import copy
 import json
+import pickle
+import re
+from pkgutil import resolve_name
 
 import numpy as np
 import pytest
@@ -10,7 +14,18 @@ from torch.nn.functional import cross_entropy, mse_loss
 
 from kappastar.errors import InputError
 from kappastar.families import Diagonal, Full, Kronecker, Scalar
-from kappastar.torch import Audit, AuditRow, Bracket, Conditioning, Gains, Trial, audit, curvature
+from kappastar.results.rounding import compact
+from kappastar.torch import (
+    Audit,
+    AuditRow,
+    Bracket,
+    Conditioning,
+    Gains,
+    Trial,
+    audit,
+    curvature,
+    kfac_metrics,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -144,7 +159,9 @@ def test_a_family_that_nothing_beats_is_not_blamed(found):
 
 def test_the_simplest_metric_that_comes_near_is_chosen():
     def gains(noise, **decreases):
-        trials = {name: Trial(Diagonal(4).unit(), 0.5, 1, d, d) for name, d in decreases.items()}
+        trials = {
+            name: Trial(Diagonal(4).unit(), 0.5, 1, d, d, 1, 1) for name, d in decreases.items()
+        }
         return Gains(trials, 1.0, 1.0, noise)
 
     assert gains(0, optimizer=1, own_fit=1.2).choice == "optimizer"
@@ -154,3 +171,92 @@ def test_the_simplest_metric_that_comes_near_is_chosen():
     assert "it favours the diagonal metric of least κ" in report_of(
         exactly(9, 8, 7, 7, 2), fit_wins
     )
+
+
+@pytest.fixture(scope="module")
+def deep():
+    """A ReLU network with a blank input, part of the way through training, and its audit."""
+    torch.manual_seed(1)
+    x = torch.randn(400, 4).cumsum(1) * torch.tensor([1, 1, 1, 0])
+    y = x[:, :1].sin() + (x[:, 2:3] - x[:, 1:2])
+    model = nn.Sequential(nn.Linear(4, 6), nn.ReLU(), nn.Linear(6, 6), nn.ReLU(), nn.Linear(6, 1))
+    optimizer = optim.Adam(model.parameters(), 0.01)
+    for _ in range(20):
+        optimizer.zero_grad()
+        mse_loss(model(x), y).backward()
+        optimizer.step()
+    options = {"held_out": (x[300:], y[300:]), "tol": 0.5, "time_limit": None}
+    return model, x, y, audit(model, mse_loss, (x[:300], y[:300]), optimizer, **options)
+
+
+def test_the_step_size_is_a_stable_one(deep):
+    model, x, y, report = deep
+    for row in report:
+        H, active = curvature(model, mse_loss, (x[:300], y[:300]), row.name), ~row.idle
+        for trial in row.gains.trials.values():
+            inverse = np.linalg.inv(trial.metric.toarray()) * np.outer(active, active)
+            assert 0.02 < trial.step_size * np.linalg.eigvals(inverse @ H).real.max() < 0.3
+
+
+def test_all_of_the_advice_can_be_followed_in_a_plain_loop(deep):
+    model, x, y, report = deep
+    model, before = copy.deepcopy(model), mse_loss(model(x), y)
+    for chosen in torch.randint(300, (100, 32)):
+        model.zero_grad()
+        mse_loss(model(x[chosen]), y[chosen]).backward()
+        for row in report:
+            weight, trial = model.get_parameter(row.name), row.gains.trials[row.gains.choice]
+            step = trial.step(weight.grad)
+            assert step.norm() <= 1.0001 * trial.longest_step
+            weight.data -= step
+    assert mse_loss(model(x), y) < before / 2
+
+
+def test_the_advice_names_a_step_size_and_optimisers_that_exist(deep):
+    *_, report = deep
+    gains = report.ranking[0].gains
+    assert gains.advice == "family"
+    assert all(issubclass(resolve_name(name), optim.Optimizer) for name in gains.optimizers)
+    assert f"step size is {compact(gains.trials[gains.choice].step_size)}" in words(report)
+    assert "use pytorch_optimizer.SOAP" in words(report)
+    assert "within 100 steps" in words(report)
+
+
+def test_every_metric_takes_a_gradient_as_it_is(deep):
+    model, x, y, report = deep
+    for row in report:
+        gradient = torch.randn_like(model.get_parameter(row.name))
+        brackets = [*row.whole.brackets.values(), *row.active.brackets.values()]
+        for metric in filter(None, (b.metric for b in [*brackets, *row.gains.trials.values()])):
+            solved = pickle.loads(pickle.dumps(metric)).solve(gradient)
+            assert (solved.shape, solved.dtype) == (gradient.shape, gradient.dtype)
+            kept = solved.ravel() != 0
+            assert kept[~row.idle].all()
+            expected = np.linalg.solve(metric.toarray(), gradient.ravel()[kept].numpy())
+            np.testing.assert_allclose(solved.ravel()[kept], expected, rtol=1e-5)
+    metric, gradient = kfac_metrics(model, mse_loss, (x, y))["0.weight"], torch.randn(6, 4)
+    torch.testing.assert_close(metric.scaled(2) @ metric.solve(gradient.to_sparse()), 2 * gradient)
+    for wrong, message in ((gradient.T, r"shape \(6, 4\)"), (None, "backward")):
+        with pytest.raises(InputError, match=message):
+            metric.solve(wrong)
+
+
+def test_a_joint_row_takes_a_list_of_gradients():
+    model, batch, _ = regression(COUPLED)
+    optimizer = optim.SGD(model.parameters())
+    (row,) = audit(model, mse_loss, batch, optimizer, parameters=[["weight", "bias"]], tol=0.5)
+    trial = row.gains.trials[row.gains.choice]
+    gradients = torch.autograd.grad(mse_loss(model(batch[0]), batch[1]), list(model.parameters()))
+    flat = np.linalg.solve(trial.metric.toarray(), torch.cat([g.ravel() for g in gradients]))
+    weight, bias = trial.step(gradients)
+    np.testing.assert_allclose(weight, trial.step_size * flat[:6].reshape(2, 3))
+    np.testing.assert_allclose(bias, trial.step_size * flat[6:])
+
+
+def test_idle_weights_and_vectors_are_explained(deep):
+    *_, report = deep
+    row = report["0.weight"]
+    assert row.active.kronecker.family.spec != "kron:6x4"
+    assert set(re.findall(r"kron:\d+x[1-4]\b", words(report))) == {"kron:6x4"}
+    assert f"less {row.idle.sum()} idle {row.verdict}" in words(report)
+    assert "best kron is the full matrix" in report_of(exactly(90, 6, 5, 5, 1, last=Full(4)))

@@ -31,6 +31,7 @@ from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array, Mask, symmetric_part
 from kappastar.torch.rotated import RotatedMetric
 from kappastar.torch.settings import SUPPLY_METRICS, refuse_unknown_settings, unknown_setting
 from kappastar.torch.shapes import diagonal_metric, identity_metric
+from kappastar.torch.tensors import on_tensors, to_array
 
 Settings: TypeAlias = dict[str, Any]
 
@@ -83,7 +84,7 @@ def optimizer_metric(optimizer: Optimizer, parameter: torch.Tensor) -> Metric:
     reading = read(optimizer, parameter)
     if reading.note:
         warnings.warn(reading.note, stacklevel=2)
-    return reading.metric
+    return on_tensors(reading.metric, [parameter.shape])
 
 
 def read(optimizer: Optimizer, parameter: torch.Tensor) -> Reading:
@@ -100,13 +101,6 @@ def read(optimizer: Optimizer, parameter: torch.Tensor) -> Reading:
     raise NoMetricError(
         "the optimiser does not hold this parameter. Give the optimiser that trains this model"
     )
-
-
-def to_array(values: Any) -> Array:
-    """A float64 copy of a tensor of any type, on any device."""
-    if isinstance(values, torch.Tensor):
-        values = values.detach().cpu().double().numpy()
-    return np.array(values, dtype=np.float64)
 
 
 def _sgd(_: Optimizer, parameter: torch.Tensor, state: Settings, group: Settings) -> Reading:

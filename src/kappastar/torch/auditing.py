@@ -27,7 +27,6 @@ from kappastar.torch.loss import LossFunction, MeanLoss, ParameterKey
 from kappastar.torch.operators import DENSE_LIMIT, Curvature, check_curvature
 from kappastar.torch.results import Audit
 from kappastar.torch.rows import AuditRow
-from kappastar.torch.shapes import kronecker_family
 from kappastar.torch.shares import Shares
 from kappastar.torch.sources import MetricSource, reading_of, source_name
 from kappastar.torch.trials import contenders, try_metrics
@@ -198,7 +197,7 @@ def _label(names: Names) -> str:
 def _row(request: _Request, names: Names, reading: Reading, budget: Budget) -> AuditRow:
     loss, kind, damping, tol = request.loss, request.kind, request.damping, request.tol
     shapes = tuple(tuple(loss.parameters[name].shape) for name in names)
-    operator, kronecker = request.curvature(names), kronecker_family(shapes)
+    operator = request.curvature(names)
     layer = Layer.of(operator, budget, loss.seed, request.prove)
     check_definite({_label(names): layer.ends}, kind, damping)
     idle = operator.unused() | (False if reading.unseen is None else reading.unseen)
@@ -209,7 +208,7 @@ def _row(request: _Request, names: Names, reading: Reading, budget: Budget) -> A
     variants: dict[float, Conditioning | None] = dict.fromkeys(others)
     others = [other for other in others if is_definite(layer.ends, other)]
     later = _FITS_SHARE + _ACTIVE_SHARE * bool(idle.any()) + _DAMPING_SHARE * len(others)
-    shares, survey = Shares(budget, _WHOLE_SHARE + later), Survey(layer, reading, kronecker)
+    shares, survey = Shares(budget, _WHOLE_SHARE + later), Survey(layer, reading, shapes)
 
     gains = None
     try:
@@ -220,7 +219,7 @@ def _row(request: _Request, names: Names, reading: Reading, budget: Budget) -> A
             with suppress(OutOfTime):
                 if has_gradient:
                     metrics = contenders(
-                        layer, reading, kronecker, whole, damping, shares.take(_FITS_SHARE)
+                        layer, reading, shapes, whole, damping, shares.take(_FITS_SHARE)
                     )
                     gains = _gains(request, names, metrics, layer, operator.gradient(), ~idle)
             if idle.any():
@@ -262,4 +261,6 @@ def _gains(
     real_loss = (request.held_out or request.loss).after_moving(names)
     held_out = request.held_out.examples if request.held_out else 0
     H = layer.matrix(active, request.damping)
-    return try_metrics(metrics, H, gradient, active, real_loss, held_out, request.cutoff)
+    return try_metrics(
+        metrics, H, gradient, active, real_loss, held_out, request.cutoff, layer.seed
+    )

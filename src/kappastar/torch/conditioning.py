@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kappastar.errors import InputError
-from kappastar.families import Diagonal, ExpFamily, Family, FamilyMetric, Metric
+from kappastar.families import Diagonal, Family, FamilyMetric, Metric
 from kappastar.families.exp import narrowed, narrowed_metric
 from kappastar.linalg.arrays import Mask
 from kappastar.runtime.budget import Budget, OutOfTime
@@ -17,8 +17,9 @@ from kappastar.torch.adapters import Reading
 from kappastar.torch.brackets import Bracket, Conditioning
 from kappastar.torch.layer import Layer
 from kappastar.torch.rotated import RotatedMetric
-from kappastar.torch.shapes import identity_metric
+from kappastar.torch.shapes import identity_metric, kronecker_family
 from kappastar.torch.shares import Shares
+from kappastar.torch.tensors import Shapes, on_tensors
 
 # Shares of a round's time. A Kronecker search costs the most, and goes last to get what is left.
 _PLAIN_SHARE, _OPTIMISER_SHARE, _LINEAR_SHARE, _KRONECKER_SHARE = 1, 5, 1.5, 7
@@ -31,8 +32,9 @@ _IDENTITY_SHARE = 0.25
 class Survey:
     """Rounds of brackets, each on some weights and at some damping. Each starts from the last."""
 
-    def __init__(self, layer: Layer, reading: Reading, kronecker: ExpFamily) -> None:
-        self._layer, self._reading, self._kronecker = layer, reading, kronecker
+    def __init__(self, layer: Layer, reading: Reading, shapes: Shapes) -> None:
+        self._layer, self._reading, self._shapes = layer, reading, shapes
+        self._kronecker = kronecker_family(shapes)
         self._known: dict[Any, Bracket] = {}
         self._winners: dict[tuple[Family, bytes, float], Bracket] = {}
         self._starts: dict[tuple[Family, bytes], Any] = {}
@@ -75,9 +77,12 @@ class Survey:
             task = partial(self._threshold, family, kept, damping, width, allowed, member)
             found = self._once((whole, kept.tobytes(), damping, width), task, family)
             self._winners[whole, kept.tobytes(), damping] = found
-            return found.capped(member, member.metric)
+            found = found.capped(member, member.metric)
+            metric = found.metric and on_tensors(found.metric, self._shapes, kept)
+            return replace(found, metric=metric)
 
-        plain = conditioned(identity_metric(size), wanted, shares.take(_PLAIN_SHARE))
+        unit = on_tensors(identity_metric(size), self._shapes)
+        plain = conditioned(unit, wanted, shares.take(_PLAIN_SHARE))
         own_weights = narrowed(self._kronecker if rotated else family, wanted)[1]
         optimizer = conditioned(reading.metric, own_weights, shares.take(_OPTIMISER_SHARE))
         diagonal = threshold(Diagonal(size), _LINEAR_SHARE)
@@ -150,5 +155,5 @@ class Survey:
         plain = layer.condition(identity, everything, damping, tol, budget.share(_IDENTITY_SHARE))
         found = layer.threshold(self._reading.family, everything, damping, tol, budget, plain)
         inner = found.metric if isinstance(found.metric, FamilyMetric) else metric.inner
-        winner = RotatedMetric(inner, metric.rotation)
+        winner = on_tensors(RotatedMetric(inner, metric.rotation), self._shapes)
         return replace(found, family=metric.family, metric=winner, certificate=None)

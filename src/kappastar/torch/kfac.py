@@ -18,11 +18,11 @@ from kappastar.errors import InputError
 from kappastar.families import FamilyMetric, Full
 from kappastar.families.exp import product_metric
 from kappastar.linalg.arrays import Array
-from kappastar.torch.adapters import to_array
 from kappastar.torch.isolation import differentiating
 from kappastar.torch.loss import LossFunction, MeanLoss, Pass
 from kappastar.torch.operators import Curvature, check_curvature
 from kappastar.torch.products import noise_like, pullback
+from kappastar.torch.tensors import on_tensors, to_array
 
 _PROJECTIONS = ("q_proj_weight", "k_proj_weight", "v_proj_weight")
 # A sum this far below its terms is what rounding leaves when they cancel.
@@ -58,7 +58,8 @@ def kfac_metrics(
     for name, modules in users.items():
         if moments := _moments(loss, name, modules, kind):
             factors = _damped_factors(name, *moments, damping, kind)
-            metrics[name] = product_metric(factors[::-1] if _is_transposed(modules[0]) else factors)
+            metric = product_metric(factors[::-1] if _is_transposed(modules[0]) else factors)
+            metrics[name] = on_tensors(metric, [loss.parameters[name].shape])
     if not metrics:
         raise InputError(
             "the model calls no trainable torch.nn.Linear or attention layer, and K-FAC is "

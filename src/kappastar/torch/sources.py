@@ -1,6 +1,7 @@
 """Metrics from wherever the user keeps them, for one parameter or for several together."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from math import prod
 from typing import Any, TypeAlias
 
@@ -12,10 +13,11 @@ from kappastar.errors import InputError
 from kappastar.families import Diagonal, ExpFamily, FamilyMetric, Full, Metric, as_metric
 from kappastar.families.exp import product_metric, sum_metric, sum_of
 from kappastar.linalg.arrays import Array
-from kappastar.torch.adapters import NoMetricError, Reading, read, to_array
+from kappastar.torch.adapters import NoMetricError, Reading, read
 from kappastar.torch.loss import MeanLoss
 from kappastar.torch.rotated import RotatedMetric
 from kappastar.torch.shapes import identity_metric
+from kappastar.torch.tensors import on_tensors, to_array
 
 MetricSource: TypeAlias = (
     Optimizer | Sequence[Optimizer] | Mapping[Any, Any] | Callable[[torch.Tensor], Any]
@@ -36,7 +38,9 @@ def reading_of(source: MetricSource, loss: MeanLoss, names: Sequence[str]) -> Re
             readings.append(_read_one(source, loss, name))
         except NoMetricError as error:
             raise type(error)(f"{name}: {error}") from None
-    return readings[0] if len(readings) == 1 else _joined(readings)
+    reading = readings[0] if len(readings) == 1 else _joined(readings)
+    shapes = [loss.parameters[name].shape for name in names]
+    return replace(reading, metric=on_tensors(reading.metric, shapes))
 
 
 def _read_one(source: MetricSource, loss: MeanLoss, name: str) -> Reading:

@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 
 import numpy as np
+from scipy.linalg import norm
 
 from kappastar.errors import InputError
 from kappastar.families import Diagonal, ExpFamily, Family, Metric
 from kappastar.linalg.arrays import Array, Mask
 from kappastar.linalg.cg import conjugate_gradients
+from kappastar.linalg.krylov import Krylov
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.runtime.budget import Budget, OutOfTime, finished
 from kappastar.torch.adapters import Reading
@@ -18,12 +20,18 @@ from kappastar.torch.gains import Gains, Trial
 from kappastar.torch.layer import Layer
 from kappastar.torch.operators import restricted
 from kappastar.torch.rotated import RotatedMetric
-from kappastar.torch.shapes import identity_metric
+from kappastar.torch.shapes import identity_metric, kronecker_family
 from kappastar.torch.shares import Shares
+from kappastar.torch.tensors import Shapes, on_tensors
 
 _STEPS = 10
 # A move that fails even at this power of ½ gains too little to matter.
 _HALVINGS = 8
+# A fixed step diverges on the quadratic beyond 2/λmax(G⁻¹H). An eighth of that leaves room for the
+# curvature of a minibatch, and for the other layers' steps.
+_STABLE_STEP = 0.25
+# From a random start, so many steps of Lanczos find λmax to well within that room.
+_LANCZOS_STEPS = 6
 # CG's error in the attainable decrease is about the square of this, times a mild κ.
 _RTOL, _MOST_STEPS = 0.01, 300
 # A loss is computed to about this share of itself.
@@ -33,14 +41,15 @@ _ROUNDING = 1e-12
 def contenders(
     layer: Layer,
     reading: Reading,
-    kronecker: ExpFamily,
+    shapes: Shapes,
     found: Conditioning,
     damping: float,
     budget: Budget,
 ) -> dict[str, Metric]:
     """The metrics to try, simplest first. H itself is none: nobody could step in it."""
+    kronecker = kronecker_family(shapes)
     size, own = kronecker.size, reading.metric
-    metrics = {"optimizer": own, "unpreconditioned": identity_metric(size)}
+    metrics = {"optimizer": own, "unpreconditioned": on_tensors(identity_metric(size), shapes)}
     families = {"own": reading.family, "diagonal": Diagonal(size), "kronecker": kronecker}
     families = {k: f for k, f in families.items() if not (f.is_scalar or f.is_exact or size == 1)}
     fits: dict[Family, Metric] = {}
@@ -50,10 +59,10 @@ def contenders(
             inner = layer.rotated(own.rotation, damping).fit(
                 own.inner.family, damping, shares.take(1)
             )
-            metrics["own_fit"] = RotatedMetric(inner, own.rotation)
+            metrics["own_fit"] = on_tensors(RotatedMetric(inner, own.rotation), shapes)
         elif isinstance(family, ExpFamily):
             if family not in fits:
-                fits[family] = layer.fit(family, damping, shares.take(1))
+                fits[family] = on_tensors(layer.fit(family, damping, shares.take(1)), shapes)
             metrics[f"{name}_fit"] = fits[family]
         if (least := found.brackets[name].metric) is not None:
             metrics[name] = least
@@ -68,6 +77,7 @@ def try_metrics(
     real_loss: Callable[[Array], float],
     held_out: int,
     cutoff: Budget,
+    seed: int,
 ) -> Gains:
     """H covers the active weights, and only they move. `held_out` counts examples."""
     before, slope = real_loss(np.zeros(len(active))), gradient[active]
@@ -83,11 +93,18 @@ def try_metrics(
 
     distinct = {id(metric): metric for metric in metrics.values()}
     solves = {key: restricted(metric.solve, active).dot for key, metric in distinct.items()}
+    noise = np.random.default_rng(seed).standard_normal(len(active))
     on_quadratic, on_loss = {}, {}
     for key, solve in solves.items():
         first, *_, last = islice(_steepest_descent(H.__matmul__, slope, solve), _STEPS)
         on_quadratic[key] = first[1], last[1]
-        on_loss[key] = _shortened(fall, first[0]), _shortened(fall, last[0])
+        (real_one, share), (real_ten, _) = _shortened(fall, first[0]), _shortened(fall, last[0])
+        run = Krylov(H.__matmul__, distinct[key].unwhiten(noise)[active], inner=solve)
+        step_size = _STABLE_STEP / run.advanced(_LANCZOS_STEPS).extremes()[1]
+        length = norm(solve(slope))
+        if share < 1:  # The real loss curves more than H does.
+            step_size = min(step_size, share * norm(first[0]) / length)
+        on_loss[key] = real_one, real_ten, float(step_size), float(step_size * length)
     leader = max(on_quadratic, key=lambda key: on_quadratic[key][1])
     attainable = max(on_quadratic[leader][1], _attainable(H, slope, solves[leader]))
     trials = {}
@@ -95,20 +112,20 @@ def try_metrics(
         one, ten = (part / attainable if attainable else 1.0 for part in on_quadratic[id(metric)])
         trials[name] = Trial(metric, one, ten, *on_loss[id(metric)])
     # Fitting one number, here the step's length, to n examples lowers their loss by about 1/n.
-    noise = abs(before) * (1 / held_out if held_out else _ROUNDING)
-    return Gains(trials, attainable, before, noise)
+    chance = abs(before) * (1 / held_out if held_out else _ROUNDING)
+    return Gains(trials, attainable, before, chance)
 
 
-def _shortened(fall: Callable[[Array], float], move: Array) -> float:
-    """The greatest fall along the move, whose length is tuned as a learning rate would be."""
-    most = 0.0
+def _shortened(fall: Callable[[Array], float], move: Array) -> tuple[float, float]:
+    """The greatest fall along the move, and at what share of it, as a learning rate is tuned."""
+    most, share = 0.0, 1.0
     for halvings in range(_HALVINGS + 1):
         found = fall(move / 2**halvings)
         if most < found < math.inf:
-            most = found
+            most, share = found, 0.5**halvings
         elif most:
             break
-    return most
+    return most, share
 
 
 def _steepest_descent(

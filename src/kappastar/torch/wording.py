@@ -9,7 +9,7 @@ from kappastar.torch.brackets import WORTHWHILE, Bracket, Conditioning, Gain
 from kappastar.torch.gains import MARGIN, Gains, Trial
 from kappastar.torch.rows import AuditRow
 
-_GAINS_HEADER = ("parameter", "metric", "share, 1", "share, 10", "real, 1", "real, 10")
+_GAINS_HEADER = ("parameter", "metric", "share, 1", "share, 10", "real, 1", "real, 10", "step")
 _KAPPA_HEADER = ("κ", "limit", "none", "optimiser", "best own", "best diag", "best kron")
 _TRIALS = {
     "optimizer": "optimiser",
@@ -61,15 +61,20 @@ def _gain_lines(row: AuditRow) -> Iterator[list[str]]:
             shown.add(id(trial.metric))
             label = _TRIALS[key] + (" *" if key == row.gains.choice else "")
             shares = (f"{share:.1%}" for share in (trial.one_step, trial.ten_steps))
-            yield [name, label, *shares, *map(compact, (trial.real_one_step, trial.real_ten_steps))]
+            real = trial.real_one_step, trial.real_ten_steps, trial.step_size
+            yield [name, label, *shares, *map(compact, real)]
             name = ""
 
 
 def _kappa_lines(row: AuditRow) -> Iterator[list[str]]:
     verdict = row.verdict + ("*" if row.flips else "")
-    yield [shortened(row.name, _LONGEST_NAME), verdict, *_cells(row.whole)]
+    yield [
+        shortened(row.name, _LONGEST_NAME),
+        "" if row.idle.any() else verdict,
+        *_cells(row.whole),
+    ]
     if row.idle.any():
-        yield [f"  less {row.idle.sum():,} idle", "", *_cells(row.active)]
+        yield [f"  less {row.idle.sum():,} idle", verdict, *_cells(row.active)]
 
 
 def _cells(found: Conditioning) -> list[str]:
@@ -87,7 +92,9 @@ def _sentences(row: AuditRow) -> Iterator[str]:
     found = row.active
     if row.gains:
         yield _advice(row.gains)
-    yield from _reason(found)
+    if row.idle.any():
+        yield f"Of the {row.idle.size:,} weights, {row.idle.sum():,} are idle and left out."
+    yield from _reason(found, row.whole)
     if row.gains:
         yield from _disagreement(row.gains, found)
     if not found.proved and found.verdict != "undecided":
@@ -117,7 +124,8 @@ def _advice(gains: Gains) -> str:
     return (
         f"{opening}. On average the real loss falls by {compact(chosen.decrease)} with "
         f"{_described(gains.choice, chosen)}, and by {compact(present.decrease)} with the "
-        "optimiser's."
+        f"optimiser's. Its step size is {compact(chosen.step_size)}. To train with a metric of "
+        f"that kind, use {' or '.join(gains.optimizers)}."
     )
 
 
@@ -148,15 +156,18 @@ def _disagreement(gains: Gains, found: Conditioning) -> Iterator[str]:
         )
 
 
-def _reason(found: Conditioning) -> Iterator[str]:
+def _reason(found: Conditioning, whole: Conditioning) -> Iterator[str]:
+    """Families are named as on the `whole` parameter, as the trials' are."""
     if found.verdict == "neither":
         yield f"κ is below {WORTHWHILE:g}."
         return
     rival = _rival(found)
     if rival is None and found.verdict == "family":
-        yield "By κ, no structured family here does better than its own."
+        yield "By κ, the limit is the family, yet no structured family here does better."
     else:
         yield f"By κ, {_OPENINGS[found.verdict]}."
+    if found.kronecker.family.is_exact and found.verdict != "estimate":
+        yield "Its best kron is the full matrix, which the advice leaves out."
     present, plain, own = found.optimizer, found.unpreconditioned, found.own
     if present.lower >= WORTHWHILE * plain.upper and plain.upper <= WORTHWHILE * own.upper:
         # A perfect estimate would only undo the optimiser's metric.
@@ -166,7 +177,8 @@ def _reason(found: Conditioning) -> Iterator[str]:
     if rival is not None:
         further = Gain(max(1.0, own.lower / rival.upper), own.upper / rival.lower)
         if _says_something(further):
-            spec = shortened(rival.family.spec, 40)
+            named = whole.diagonal if rival is found.diagonal else whole.kronecker
+            spec = shortened(named.family.spec, 40)
             yield f"The best {spec} metric beats its own family's best by {_span(further)}×."
 
 
@@ -205,7 +217,10 @@ def _gains_legend(held_out: int) -> str:
     return (
         "Parameters are ranked by what is to gain, and * marks the metric to use. After 1 and 10 "
         "steps, share is that of the local quadratic's attainable decrease, and real is the fall "
-        f"of the loss {where}. The advice rests on the mean of the two falls."
+        f"of the loss {where}. The advice rests on the mean of the two falls. To follow it, "
+        "subtract trial.step(p.grad): that is step × metric.solve(p.grad), cut to the length of "
+        "the first. A frozen metric goes stale: in our runs, most or all of its gain was gone "
+        "within 100 steps. A named optimiser renews its metric, and needs its own learning rate."
     )
 
 
