@@ -32,6 +32,7 @@ from kappastar.checker.frames import Correction, metric_parts, scaling_part, slo
 from kappastar.checker.given import Given
 from kappastar.checker.pair import pair_bound
 from kappastar.checker.pencil import PencilSides, quotient_bound
+from kappastar.checker.phases import phase_bound
 from kappastar.checker.placement import place
 from kappastar.checker.ritz import ritz_bound
 from kappastar.checker.sandwich import FramedSides
@@ -417,6 +418,28 @@ def ritz(rng):
         yield "threshold", ritz_bound(framed, rank, X, Y), threshold
 
 
+def phases(rng):
+    """Y solves the pencil of random phases, so that Gershgorin's discs are only rounding."""
+    family, rank = rng.choice([*LINEAR, FAMILIES[3]]), int(rng.integers(3))
+    framed, H = random_framed(rng, family, enclose=rng.choice([formed, applied]))
+    layout, turns = place(family), np.exp(7j * rng.random(SIZE)) * rng.uniform(0.8, 1.2)
+    for slot in layout.slots:
+        turns[slot] = turns[slot[:, :1]]
+    A = framed.A @ np.eye(SIZE)
+    ratios, Y = scipy.linalg.eigh(turns.conj()[:, None] * A * turns, A)
+    Y = np.ascontiguousarray((Y / np.sqrt(ratios))[:, -1 - rank :])
+    bound = phase_bound(framed, layout, rank, turns[:, None].view(float), Y.view(float))
+
+    def energies(Z):
+        gram = mpmath.matrix(Z.tolist()).H * mpmath.matrix((H @ Z).tolist())
+        return sorted(mpmath.eighe(gram, eigvals_only=True))
+
+    y, phi = (exact(Z.real) + 1j * exact(Z.imag) for Z in (Y, turns))
+    truth = energies(phi[:, None] * y)[0] / energies(y)[-1] / max(abs(phi)) ** 2
+    yield "ratio", bound, truth
+    assert bound > 0.99 * truth
+
+
 def cut(rng):
     index = rng.integers(len(FAMILIES))
     framed, H = random_framed(rng, FAMILIES[index])
@@ -510,6 +533,7 @@ TRIALS = {
     corrected_pencil: 16,
     pair: 30,
     ritz: 30,
+    phases: 30,
     cut: 30,
     thin_cut: 20,
     start: 30,

@@ -23,7 +23,7 @@ from kappastar.certificates.planning import (
 )
 from kappastar.certificates.subject import given_of
 from kappastar.certificates.widening import Proposal, Widening
-from kappastar.certificates.witnesses import Pair, RangePair, Ritz, Witness
+from kappastar.certificates.witnesses import Pair, Phases, RangePair, Ritz, Witness
 from kappastar.checker.claims import MOST_LOOSENING, loosened
 from kappastar.checker.condition import condition_bound
 from kappastar.checker.distance import distance_ends
@@ -221,6 +221,11 @@ def _witness_data(
     matrix: SPDMatrix, witness: Witness
 ) -> Iterator[tuple[dict[str, Any], dict[str, Array]]]:
     """The claims to try for a witness, each with its arrays."""
+    if isinstance(witness, Phases):
+        parts = {"Y": witness.Y, "witness_phases": witness.phases[:, None]}
+        real = {name: np.ascontiguousarray(Z).view(np.float64) for name, Z in parts.items()}
+        yield {"kind": "phases"}, real | numbered("witness_frame", witness.frame)
+        return
     arrays = {"X": np.ascontiguousarray(witness.X), "Y": np.ascontiguousarray(witness.Y)}
     if isinstance(witness, Ritz):
         ends = [abs(V[:, 0] @ (matrix @ V[:, 0])) for V in (witness.X, witness.Y)]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from kappastar.families.exp import Stacks
-from kappastar.linalg.arrays import Array
+from kappastar.linalg.arrays import Array, Complex
 
 
 @dataclass(frozen=True)
@@ -60,4 +60,17 @@ class RangePair:
     B: Array
 
 
-Witness: TypeAlias = Pair | RangePair | Cut | Ritz
+@dataclass(frozen=True)
+class Phases:
+    """For `F+lowrank:r`: r + 1 vectors of low energy, whose span has high energy once turned.
+
+    Row i turns by the unit complex number `phases[i]`, which is the same throughout a block of F.
+    The turned vectors are orthonormal in H̃, and κ* is at least 1/λmax(Y*H̃Y).
+    """
+
+    frame: Stacks
+    phases: Complex
+    Y: Complex
+
+
+Witness: TypeAlias = Pair | RangePair | Cut | Ritz | Phases

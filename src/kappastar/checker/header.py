@@ -9,14 +9,14 @@ from kappastar.checker.failure import ProofError, require
 
 LATEST_VERSION = 3
 # The kinds of claim and of witness that version 2 does not have.
-_NEW_IN_VERSION_3: tuple[str, ...] = ()
+_NEW_IN_VERSION_3 = ("phases", "solution")
 # Far more than any use, and far less than would exhaust Python's stack.
 _DEEPEST_FAMILY = 100
 
 _FAMILIES = ("scalar", "diagonal", "full", "blocks", "sum", "kronecker", "lowrank",
              "diagonal+lowrank", "sparse", "cholesky", "corrected", "incomplete")  # fmt: skip
 _WITNESSES = ("pair", "diagonal pair", "cut", "restricted cut", "ritz", "thin cut", "joint cut",
-              "range pair")  # fmt: skip
+              "range pair", "phases")  # fmt: skip
 _PROOFS = ("factorisation", "dominance", "inertia")
 
 
@@ -60,16 +60,18 @@ _FAMILY_FIELDS = {
 
 def check_header(header: Data) -> None:
     """Raise `ProofError`, naming the field, unless each is there and has the right type."""
-    _require(
-        header, "", kind=_one_of("threshold", "distance", "several"), gram=_FLAG, shift=_NUMBER
-    )
-    _require(header, "", family=_SECTION, claim=_SECTION)
-    _require(header, "", sandwich=_OPTIONAL_SECTION, witness=_OPTIONAL_SECTION)
+    kinds = _one_of("threshold", "distance", "several", "solution")
+    _require(header, "", kind=kinds, gram=_FLAG, shift=_NUMBER, claim=_SECTION)
     _allow(header, "", triangle=_FLAG, nullspace=_OPTIONAL_SECTION)
     if header.get("nullspace") is not None:
         require(header["kind"] != "several", "several matrices take no null space")
         _require(header["nullspace"], "nullspace.", dimension=_COUNT)
         _allow(header["nullspace"], "nullspace.", oblique=_FLAG)
+    if header["kind"] == "solution":
+        _require(header, "", least_squares=_FLAG, proof=_one_of("dominance", "floor"))
+        _require(header["claim"], "claim.", error=_NUMBER)
+        return
+    _require(header, "", family=_SECTION, sandwich=_OPTIONAL_SECTION, witness=_OPTIONAL_SECTION)
     _check_family(header["family"], "family.")
     claim, sandwich, witness = header["claim"], header["sandwich"], header["witness"]
     _require(claim, "claim.", lower=_NUMBER, upper=_NUMBER)

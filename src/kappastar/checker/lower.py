@@ -16,6 +16,7 @@ from kappastar.checker.given import Given
 from kappastar.checker.joint_cut import joint_cut_bound
 from kappastar.checker.nullspace import require_invertible
 from kappastar.checker.pair import pair_bound
+from kappastar.checker.phases import phase_bound
 from kappastar.checker.placement import Placement, family_size, place, stored_stacks
 from kappastar.checker.range_pair import range_pair_bound
 from kappastar.checker.receipts import Reading, Receipt, receipt_for
@@ -119,6 +120,17 @@ def _ritz(given: Given, family: Data, _: Data, arrays: Data) -> float:
     return ritz_bound(applied(given, [scaling]), rank, *witness_columns(arrays, given.size))
 
 
+def _phases(given: Given, family: Data, _: Data, arrays: Data) -> float:
+    require(family["kind"] in ("diagonal+lowrank", "corrected"), "phases do not bound this family")
+    diagonal = {"kind": "diagonal", "size": given.size}
+    placement = place(family["base"] if family["kind"] == "corrected" else diagonal)
+    is_formed = not (given.is_operator or placement.overlaps)
+    parts = _witness_frame(placement, arrays, given.size, formed=is_formed)
+    phases, Y = stored(arrays, "witness_phases", (given.size, 2)), _columns(arrays, "Y", given.size)
+    enclosure = (for_products if is_formed else applied)(given, parts)
+    return phase_bound(enclosure, placement, family["rank"], phases, Y)
+
+
 _WITNESSES: dict[str, Callable[[Given, Data, Data, Data], float | HalfSpace]] = {
     "pair": _pair,
     "range pair": _range_pair,
@@ -127,6 +139,7 @@ _WITNESSES: dict[str, Callable[[Given, Data, Data, Data], float | HalfSpace]] = 
     "thin cut": _thin_cut,
     "restricted cut": _restricted_cut,
     "ritz": _ritz,
+    "phases": _phases,
 }
 
 
@@ -138,6 +151,10 @@ def _witness_frame(
 
 
 def witness_columns(arrays: Data, size: int) -> tuple[Array, Array]:
-    X, Y = stored(arrays, "X", (size, None)), stored(arrays, "Y", (size, None))
-    require(all(1e-20 < np.linalg.norm(M) < 1e20 for M in (X, Y)), "the witness is out of range")
-    return X, Y
+    return _columns(arrays, "X", size), _columns(arrays, "Y", size)
+
+
+def _columns(arrays: Data, name: str, size: int) -> Array:
+    M = stored(arrays, name, (size, None))
+    require(1e-20 < np.linalg.norm(M) < 1e20, "the witness is out of range")
+    return M

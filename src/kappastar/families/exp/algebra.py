@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 
 from kappastar.families.exp.slots import Layout, Slot, Stacks, Tie
-from kappastar.linalg.arrays import Array, symmetric_part
+from kappastar.linalg.arrays import Array, Indices, symmetric_part
 
 
 class Algebra(ABC):
@@ -55,6 +55,14 @@ class Algebra(ABC):
     @property
     def is_exact(self) -> bool:
         return len(self.slots) == 1 and self.widest_block == self.size
+
+    @cached_property
+    def leaders(self) -> Indices:
+        """For each index, the least one that a member can couple it with."""
+        leaders = np.arange(self.size)
+        for slot in self.slots:  # They commute, so one pass is enough.
+            leaders[slot.indices] = leaders[slot.indices].min(axis=1, keepdims=True)
+        return leaders
 
     # Members
 

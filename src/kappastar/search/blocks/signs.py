@@ -28,9 +28,7 @@ def two_colouring(matrix: SPDMatrix, family: ExpFamily) -> Array | None:
     """
     if not matrix.is_sparse or any(slot.copies > 1 for slot in family.slots):
         return None
-    leader = np.empty(family.size, matrix.entries.indices.dtype)
-    for slot in family.slots:
-        leader[slot.indices] = slot.indices.min(axis=1, keepdims=True)
+    leader = family.leaders.astype(matrix.entries.indices.dtype)
     sample = matrix.entries[:_SAMPLE_ROWS]
     return None if _colours(sample, leader) is None else _colours(matrix.entries, leader)
 
