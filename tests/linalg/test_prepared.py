@@ -104,7 +104,7 @@ def test_matrices_with_one_pattern_share_an_ordering_but_no_factor(made, side):
 def test_a_pattern_fits_only_what_lies_within_it():
     own, order = described_matrix(H).pattern, np.roll(np.arange(400), 1)
     assert own.fits(SHIFTED)
-    assert own.fits(H.multiply(H < -np.median(abs(H.data)) / 9) + H.multiply(H > 0))
+    assert own.fits(H.multiply(abs(H) > np.median(abs(H.data)) / 9))
     for other in H[order][:, order], H @ H, H[:300, :300], H.toarray():
         assert not own.fits(other)
     assert described_matrix(H @ H).sharing(own).pattern is not own

@@ -76,6 +76,13 @@ class Family(ABC):
         return None
 
     @classmethod
+    def number_in_spec(cls, text: str, meaning: str) -> int | None:
+        """K, if the text is `kind:K`. The kind alone is refused, for want of that `meaning`."""
+        if text == cls.kind:
+            raise InputError(f"{cls.kind} needs {meaning}, as in {cls.examples[0]}")
+        return number_in(text, cls.kind)
+
+    @classmethod
     def size_in(cls, text: str) -> int | None:
         """The size of the matrices that a spec is for, if it is of this kind and says."""
         return None
@@ -103,7 +110,10 @@ class Family(ABC):
 
     @property
     def matrix_entries(self) -> int:
-        """At most how many entries one triangle of a member has, as `Metric.tomatrix` gives it."""
+        """About how many entries one triangle of a member has, as `Metric.tomatrix` gives it.
+
+        Where that depends on H, only a member's own family knows, and any other says d.
+        """
         return self.size * (self.size + 1) // 2
 
     def check_fits(self) -> None:
@@ -265,9 +275,7 @@ class Numbered(Family):
 
     @classmethod
     def from_spec(cls, text: str, size: int) -> Self | None:
-        if text == cls.kind:
-            raise InputError(f"{cls.kind} needs {cls.width_means}, as in {cls.examples[0]}")
-        width = number_in(text, cls.kind)
+        width = cls.number_in_spec(text, cls.width_means)
         return None if width is None else cls(size, width)
 
     @classmethod

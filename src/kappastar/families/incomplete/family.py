@@ -28,6 +28,7 @@ from kappastar.runtime.budget import Budget, cost
 # A definite H may break down too, so a breakdown is looked into: by a factorisation if that costs
 # no more than so many fits, and otherwise by so many steps of CG.
 _CHECK_FITS, _CHECK_STEPS = 50, 100
+_SAMPLED_ROWS = 64
 
 
 class Incomplete(Unnumbered):
@@ -37,8 +38,9 @@ class Incomplete(Unnumbered):
     baseline_kind = Diagonal
     numbered_instead = "For more entries, use sparse:K"
 
-    def __init__(self, size: int, entries: int | None = None) -> None:
+    def __init__(self, size: int, entries: int | None = None, rows: Triangle | None = None) -> None:
         self.size, self._entries = whole_number(size, "the size of an incomplete factor"), entries
+        self._rows = rows
 
     def on(self, matrix: SPDMatrix) -> "Incomplete":
         entries = (matrix.entries.nnz + self.size) // 2 if matrix.is_sparse else None
@@ -47,6 +49,14 @@ class Incomplete(Unnumbered):
     @property
     def storage(self) -> int:
         return self._entries or super().matrix_entries
+
+    @property
+    def matrix_entries(self) -> int:
+        """From a sample of its rows, since one long row of R makes all of RᵀR dense."""
+        if self._rows is None:
+            return self.size
+        R, step = self._rows.tocsr(), 1 + self.size // _SAMPLED_ROWS
+        return ((R[:, ::step].T @ R).nnz * step + self.size) // 2
 
     @property
     def noun(self) -> str:
@@ -80,8 +90,8 @@ class IncompleteMetric(Metric):
     family: Incomplete
 
     def __init__(self, starts: Any, columns: Any, values: Array) -> None:
-        self.family = Incomplete(len(starts) - 1, len(values))
         self._rows = Triangle(starts, columns, values)
+        self.family = Incomplete(len(starts) - 1, len(values), self._rows)
 
     @property
     def factors(self) -> Any:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from kappastar.errors import InputError
 from kappastar.families.exp.family import ExpFamily
 from kappastar.families.exp.simple import Diagonal, Scalar
-from kappastar.families.family import NUMBER, Family, Metric, number_in
+from kappastar.families.family import NUMBER, Family, Metric
 from kappastar.families.lowrank.fit import average_case_fit
 from kappastar.families.lowrank.frame import CorrectedFrame, Stretch
 from kappastar.families.reading import (
@@ -110,7 +110,10 @@ class Corrected(Family):
 
     @property
     def has_lower_bound(self) -> bool:
-        return self.base.is_scalar
+        """Phases need a base that leaves some unknowns uncoupled, as `kron:2x3` does not."""
+        base = self.base
+        is_connected = isinstance(base, ExpFamily) and not base.leaders.any()
+        return base.has_lower_bound and (base.is_exact or not is_connected)
 
     @property
     def baseline_family(self) -> Family:
@@ -163,9 +166,7 @@ class _OfScaling(Corrected):
 
     @classmethod
     def from_spec(cls, text: str, size: int) -> Corrected | None:
-        if text == cls.kind:
-            raise InputError(f"{cls.kind} needs its rank, as in {cls.examples[0]}")
-        rank = number_in(text, cls.kind)
+        rank = cls.number_in_spec(text, "its rank")
         return None if rank is None else cls(size, rank)
 
     @classmethod
