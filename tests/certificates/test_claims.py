@@ -37,6 +37,7 @@ FAMILIES = [
     "incomplete",
     "cholesky",
     "cholesky+lowrank:1",
+    "kron-diag:2x{half}+lowrank:2",
 ]
 
 exact = np.frompyfunc(lambda x: mpmath.mpf(x if isinstance(x, int) else float(x)), 1, 1)
@@ -182,7 +183,8 @@ def check_best(rng, A, options, H, spec):
     if spec in ("scalar", "lowrank:2"):
         rank, plain = 2 * (spec != "scalar"), spectrum(H)
         threshold = max(1, min(plain[-1 - p] / plain[rank - p] for p in range(rank + 1)))
-    assert best.lower <= threshold or not best.lower_proved
+    assert best.lower <= threshold
+    assert best.lower_proved == best.family.has_lower_bound
 
     text = str(ks.verify(A, best.certificate))
     assert printed("κ below #", text)[0] <= threshold

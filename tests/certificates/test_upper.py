@@ -154,7 +154,7 @@ def test_new_proofs_are_tight_and_pass_for_nothing_else(spec, tmp_path):
     best = ks.best(H, spec)
     best.certificate.save(tmp_path / "proof.npz")
     proof = ks.load_certificate(tmp_path / "proof.npz")
-    assert proof.header["version"] == 2
+    assert proof.header["version"] == (3 if spec == "block:2+lowrank:2" else 2)
     assert ("inertia" in proofs(proof.header["sandwich"])) == ("lowrank" in spec)
     for matrix in (H, H.toarray()):
         upper = ks.verify(matrix, proof).upper

@@ -71,7 +71,7 @@ def test_a_gap_in_the_spectrum_gets_a_row(options):
     row = result["diagonal+lowrank:9"]
     assert kappa(H.toarray(), row.metric.toarray()) <= row.upper < 1e-3 * row.baseline.lower
     if options:
-        assert result.advice.startswith("Use the diagonal+lowrank:9 metric found")
+        assert result.advice.startswith("Use the best diagonal+lowrank:9 metric")
         assert "A κ marked ~" in str(result)
 
 

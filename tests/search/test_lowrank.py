@@ -214,8 +214,7 @@ def test_never_worse_than_a_diagonal_and_then_a_correction(seed):
     scales = rng.lognormal(size=30)
     H = random_spd(rng, 30, 1e3) * np.outer(scales, scales)
     best = verified(H, "diagonal+lowrank:3")
-    assert best.status == "upper_only"
-    assert best.upper_proved
+    assert best.proved
     assert kappa(H, best.metric.toarray()) <= best.upper
     for G in (ks.best(H, "diagonal").metric.toarray(), np.diag(H.diagonal()), np.eye(30)):
         assert best.upper <= 1.005 * threshold(scipy.linalg.eigvalsh(H, G), 3)

@@ -1,5 +1,6 @@
 """Which solvers answer a question, and in what order. The choice rests on counted work."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -86,7 +87,7 @@ def _only_solver(
     """For a family whose best member is its fit, or follows from eigenpairs."""
     asked = tol, seed, budget, start
     if isinstance(family, Corrected) and not family.base.is_scalar:
-        search = partial(_unproved_best, matrix, family.base, tol, seed, budget)
+        search = partial(_unproved_best, family=family.base, seed=seed, budget=budget)
         steps = corrected(matrix, family, *asked, base_search=search, fixed_base=fixed_base)
         return "low rank", steps
     if isinstance(family, Corrected | Scalar):
@@ -204,15 +205,16 @@ def _unproved_best(
     seed: int,
     budget: Budget,
     fixed_base: Metric | None = None,
+    work: float = math.inf,
 ) -> Metric:
-    """The best member, in at most half of the time left. No claim rests on it."""
-    half = budget.share(1 / 2)
+    """The best member, in so much work and at most half of the time left. No claim rests on it."""
+    half, most_work = budget.share(1 / 2), budget.work + work
     latest: list[Iterate] = []
     with suppress(OutOfTime):
         for stage in route(matrix, family, tol, seed, half, None, lambda: latest[0], fixed_base):
             for count, iterate in enumerate(stage.iterates, 1):
                 latest[:] = [iterate]
                 budget.report(stage.name, count, 1.0, iterate.upper)
-                if iterate.width <= tol or half.expired:
+                if iterate.width <= tol or half.expired or budget.work > most_work:
                     return iterate.metric
     return latest[0].metric

@@ -4,10 +4,10 @@ from contextlib import suppress
 from typing import Any
 
 from kappastar.certificates.certificate import Certificate
-from kappastar.certificates.witnesses import Cut, Pair, Ritz, Witness
+from kappastar.certificates.witnesses import Cut, Pair, Phases, Ritz, Witness
 from kappastar.errors import InputError
-from kappastar.families import ExpFamily, Family, Metric, as_metric
-from kappastar.families.stored import stored, stored_stacks
+from kappastar.families import Corrected, ExpFamily, Family, Metric, as_metric
+from kappastar.families.stored import Arrays, stored, stored_stacks
 from kappastar.linalg.matrix import described_matrix
 from kappastar.search.iterate import Start
 from kappastar.search.several.working_set import widened
@@ -49,6 +49,8 @@ def _witness(certificate: Certificate, count: int) -> Witness | None:
     with suppress(InputError, LookupError, TypeError, ValueError):
         if count > 1:
             return _joint_cut(certificate, count)
+        if claim["kind"] == "phases":
+            return _phases(family, arrays)
         X, Y = (stored(arrays, name, (family.size, None)) for name in "XY")
         if not (X.any() and Y.any()):
             return None
@@ -61,6 +63,15 @@ def _witness(certificate: Certificate, count: int) -> Witness | None:
             if claim["kind"] == "cut":
                 return Cut(frame, float(claim["floor"]), float(claim["ceiling"]), X, Y)
     return None
+
+
+def _phases(family: Family, arrays: Arrays) -> Phases | None:
+    if not (isinstance(family, Corrected) and isinstance(family.base, ExpFamily)):
+        return None
+    frame = stored_stacks(arrays, "witness_frame", (T.shape for T in family.base.identity()))
+    phases = stored(arrays, "witness_phases", (family.size, 2))
+    Y = stored(arrays, "Y", (family.size, 2 * (family.rank + 1)))
+    return Phases(frame, phases[:, 0] + 1j * phases[:, 1], Y[:, ::2] + 1j * Y[:, 1::2])
 
 
 def _joint_cut(certificate: Certificate, count: int) -> Cut | None:

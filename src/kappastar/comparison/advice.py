@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from kappastar.comparison.rows import Goal, Row
 from kappastar.comparison.wording import kind, listed, phrase
+from kappastar.families import Corrected
 from kappastar.families.offers import iterations_for
 from kappastar.results.rounding import rounded
 from kappastar.results.tables import counted, duration
@@ -80,7 +81,8 @@ def sentences(rows: Sequence[Row], goal: Goal = _ONE_SOLVE) -> list[str]:
     lowest = min((row for row in found if not row.is_direct), key=_kappa, default=None)
     story = _story(rows, chosen, lowest)
     contests = _matches(rows, chosen, lowest, is_told=bool(story))
-    findings = [story, _obstruction(rows), *(_against(*pair, chosen) for pair in contests)]
+    findings = [story, _obstruction(rows), _corrected_floor(rows)]
+    findings += [_against(*pair, chosen) for pair in contests]
     later = _for_more_solves(rows, chosen, goal) if chosen and not _is_misleading(rows) else ""
     return [sentence for sentence in (*opening, *findings, later) if sentence]
 
@@ -201,6 +203,17 @@ def _story(rows: Sequence[Row], chosen: Row | None, lowest: Row | None) -> str:
         for row in breakers
     ]
     return f"No diagonal scaling gets κ below {rounded(floor, -1, 3)} (proved); {listed(reached)}."
+
+
+def _corrected_floor(rows: Sequence[Row]) -> str:
+    """What no low-rank correction can get below, whatever base it is given."""
+    floors = [
+        f"{kind(row)} gets κ below {rounded(row.lower, -1, 3)}"
+        for row in rows
+        if _searched(row) and isinstance(row.family, Corrected) and not row.family.base.is_scalar
+        if row.lower_proved and row.lower and row.lower > _SMALL_GAIN
+    ]
+    return f"No {', and no '.join(floors)} (proved)." if floors else ""
 
 
 def _obstruction(rows: Sequence[Row]) -> str:

@@ -101,9 +101,13 @@ def notes(
         yield "A κ marked ~ is an estimate; any other is a proved bound."
     if any(is_optimal(row) and not row.is_usual for row in shown):
         yield "In a “best” row, a proved lower end holds for every metric of that family."
-    if unbounded := [row.name for row in brackets if row.lacks_lower_bound and not row.is_direct]:
-        names = listed([shortened(name) for name in unbounded], "or")
-        yield f"No lower bound is known for {names}, so a better one may exist."
+    unbounded: dict[str, list[str]] = {}
+    for row in (row for row in brackets if row.lacks_lower_bound and not row.is_direct):
+        has_one = row.family is not None and row.family.has_lower_bound and matrix.null is None
+        unbounded.setdefault("was sought" if has_one else "is known", []).append(row.name)
+    for verb, names in unbounded.items():
+        families = listed([shortened(name) for name in names], "or")
+        yield f"No lower bound {verb} for {families}, so a better one may exist."
     if matrix.is_operator:
         yield "Proofs assume that the operator is SPD and that its products are exact."
     yield (

@@ -12,7 +12,7 @@ from kappastar.comparison.candidates import Candidate
 from kappastar.comparison.measure import Bench
 from kappastar.comparison.rows import Goal, Role, Row
 from kappastar.errors import InputError
-from kappastar.families import Diagonal, DiagonalLowRank, Family, Metric, parse_family
+from kappastar.families import Corrected, Diagonal, DiagonalLowRank, Family, Metric, parse_family
 from kappastar.families.lowrank import rank_of_gap, rank_of_outliers
 from kappastar.runtime.budget import Budget, OutOfTime
 from kappastar.search.lowrank import kappa_by_rank
@@ -124,7 +124,8 @@ class Programme:
         options = goal.solves, goal.storage, bench.system.rtol, bench.limits.seed
         choice, seconds = bench.timed(lambda H, own: chosen_within(own, H, *options), budget)
         family = parse_family(choice.spec, bench.matrix.size)
-        if not (family.has_lower_bound or family.is_exact):
+        is_corrected = isinstance(family, Corrected) and not family.base.is_scalar
+        if is_corrected or not (family.has_lower_bound or family.is_exact):
             yield from bench.built_row(family, choice.metric, seconds, budget, "choose")
         elif all(entrant.blank.name != choice.spec for entrant in self._entrants):
             yield from bench.family_row(family, budget)

@@ -96,7 +96,8 @@ class Row:
     def lacks_lower_bound(self) -> bool:
         if self.role != "best" or self.family is None:
             return False
-        return self.status == "upper_only" or not self.family.has_lower_bound
+        is_unsearched = self.status == "upper_only" or self.made_by == "choose"
+        return is_unsearched or not self.family.has_lower_bound
 
     def total(self, solves: int) -> float:
         """The seconds for set-up and so many runs of CG; infinite if there was no run."""

@@ -51,7 +51,7 @@ class Cholesky(Unnumbered):
 
     @property
     def matrix_entries(self) -> int:
-        return (self._fill.nonzeros + self.size) // 2 if self._fill else super().matrix_entries
+        return (self._fill.nonzeros + self.size) // 2 if self._fill else self.size
 
     def check_fits(self) -> None:
         """Only an ordering can tell, so the fit refuses."""

@@ -30,6 +30,10 @@ class Cluster(Numbered):
         return (full * self.width * (self.width + 1) + rest * (rest + 1)) // 2
 
     @property
+    def matrix_entries(self) -> int:
+        return self.storage
+
+    @property
     def is_searched(self) -> bool:
         return True
 

@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from kappastar.families import Family, Metric
-from kappastar.linalg.arrays import Array, symmetric_part
+from kappastar.linalg.arrays import Array
 from kappastar.linalg.deflated import Deflated
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.matrix import SPDMatrix
-from kappastar.linalg.operator import SymmetricOperator
 from kappastar.runtime.budget import Budget
 from kappastar.search.fitted import measurements
 from kappastar.search.iterate import Iterate, Start
+from kappastar.search.surrogate import surrogate
 
 # Up to this size H′ is formed. Beyond it, it is an operator that solves by H's factor.
 _LARGEST_FORMED = 1500
@@ -57,22 +57,10 @@ def _definite_at(matrix: SPDMatrix, anchor: Metric) -> SPDMatrix:
         along = deflated.null(anchor.unwhiten(X, transpose=True))
         return matrix @ X + deflated.inside * anchor.unwhiten(along)
 
-    if matrix.size <= _LARGEST_FORMED and not matrix.is_operator:
-        return SPDMatrix(symmetric_part(times(np.eye(matrix.size))), precision=matrix.precision)
-    operator = SymmetricOperator(matrix.size, times)
-    definite = SPDMatrix(operator, precision=matrix.precision, known_diagonal=matrix.diagonal)
-    inverse = deflated.inverse and _DeflatedInverse(matrix, anchor, deflated.inverse)
-    return definite.with_inverse(inverse)
+    def solve(B: Array) -> Array:
+        assert deflated.inverse is not None
+        return anchor.whiten(deflated.inverse(anchor.whiten(B)), transpose=True)
 
-
-class _DeflatedInverse:
-    """What the solvers need of a factorisation of H′."""
-
-    def __init__(self, matrix: SPDMatrix, anchor: Metric, solve: Callable[[Array], Array]) -> None:
-        self._matrix, self._anchor, self._solve = matrix, anchor, solve
-
-    def __call__(self, B: Array) -> Array:
-        return self._anchor.whiten(self._solve(self._anchor.whiten(B)), transpose=True)
-
-    def cost(self, columns: int = 1) -> float:
-        return self._matrix.solve_cost(columns)
+    formed = matrix.size <= _LARGEST_FORMED and not matrix.is_operator
+    inverse = None if deflated.inverse is None else solve
+    return surrogate(matrix, times, inverse, matrix.diagonal, formed=formed)

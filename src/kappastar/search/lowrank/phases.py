@@ -1,0 +1,193 @@
+"""The lower end for a base with a correction of rank r: turning low vectors into high ones.
+
+Let Φ be diagonal and unitary, with one phase for each block of the base. No base metric can tell y
+from Φy, and a correction can on only r dimensions. So κ* is at least the (r + 1)-th largest
+eigenvalue of the pencil (Φ*H̃Φ, H̃); `checker.phases` has the proof. L-BFGS raises a soft minimum of
+the first r + 1 over the phases, and the vectors follow by one step of inverse iteration at a time.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from kappastar.certificates.witnesses import Phases
+from kappastar.families import FamilyMetric
+from kappastar.families.lowrank import Deflation
+from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array, Complex
+from kappastar.linalg.framed import Framed
+from kappastar.linalg.lbfgs import lbfgs
+from kappastar.linalg.matrix import SPDMatrix
+from kappastar.runtime.budget import Budget, cost
+
+# The soft minimum is (Σλ⁻ᵗ)^(−1/t). A low t at first passes over most of the local maxima.
+_SHARPNESSES = (2, 8, 32, 128, 512)
+# A stage ends after the most steps, or once the last few have gained too little.
+_MOST_STEPS, _LAST_FEW = 30, 3
+# Real signs are a stationary point, so a start is shaken by this many radians.
+_SHAKE = 0.3
+# A direction of the basis with less energy than this is only the rounding of the others.
+_INDEPENDENT = 1e-10
+# A block counts as having at least this share of the mean curvature.
+_LEAST_CURVATURE = 1e-6
+
+
+@dataclass(frozen=True)
+class Turn:
+    """An angle for each block, and the Ritz pairs of that pencil, largest first."""
+
+    pencil: "Pencil"
+    angles: Array
+    ratios: Array
+    """The first r + 1."""
+    Y: Complex
+    """Orthonormal in H̃, with a column to spare."""
+    HY: Complex
+    shares: Complex
+    """Each row's term of y*Φ*H̃Φy, over the sum, for the first r + 1 vectors y."""
+
+    @property
+    def lower(self) -> float:
+        return float(self.ratios[-1])
+
+    def witness(self) -> Phases:
+        fresh = self.pencil.at(self.angles, self.Y)  # H̃Y has drifted from step to step
+        Y = fresh.Y[:, : len(fresh.ratios)] / np.sqrt(fresh.ratios)
+        return Phases(self.pencil.base.frame, self.pencil.phases(self.angles)[:, 0], Y)
+
+    def climb(self, gain: Callable[[], float]) -> Iterator["Turn"]:
+        """Ever better phases, for as long as a few steps raise the bound by this share."""
+        turn = self
+        # While the vectors stand still, a step takes a third of the products and no solve.
+        for sharpness, follows in [(_SHARPNESSES[0], False), *((t, True) for t in _SHARPNESSES)]:
+            point = _Point.first(turn, sharpness)
+            values = [point.value]
+            for point in lbfgs(point, partial(_Point.moved, follows=follows), _MOST_STEPS):  # noqa: B020
+                yield (turn := point.turn)
+                values.append(point.value)
+                if len(values) > _LAST_FEW and values[-1 - _LAST_FEW] - point.value < gain():
+                    break
+            if follows and point.value + math.log(turn.lower) < gain():
+                return  # The soft minimum is the minimum.
+
+
+@dataclass(frozen=True)
+class _Point:
+    """A turn as L-BFGS sees it: −log of the soft minimum, with each angle in its own unit."""
+
+    turn: Turn
+    sharpness: float
+    units: Array
+
+    @classmethod
+    def first(cls, turn: Turn, sharpness: float) -> "_Point":
+        """The weights of the blocks span many orders of magnitude, and the units even them out."""
+        weights = cls(turn, sharpness, np.empty(0))._weights
+        curvature = 2 * turn.pencil.by_block(abs(turn.shares) @ weights)
+        return cls(turn, sharpness, (curvature + _LEAST_CURVATURE * curvature.mean()) ** -0.5)
+
+    @cached_property
+    def _weights(self) -> Array:
+        powers = (self.turn.lower / self.turn.ratios) ** self.sharpness
+        return powers / powers.sum()
+
+    @property
+    def value(self) -> float:
+        return -math.log(self._weights[-1]) / self.sharpness - math.log(self.turn.lower)
+
+    @cached_property
+    def gradient(self) -> Array:
+        return -2 * self.units * self.turn.pencil.by_block((self.turn.shares @ self._weights).imag)
+
+    def moved(self, step: Array, *, follows: bool) -> "_Point":
+        old = self.turn
+        turn = old.pencil.at(old.angles + self.units * step, old.Y, old.HY, follows=follows)
+        return _Point(turn, self.sharpness, self.units)
+
+
+class Pencil:
+    """The pencils (Φ*H̃Φ, H̃), in the frame of a deflation's base."""
+
+    def __init__(self, matrix: SPDMatrix, deflation: Deflation, budget: Budget) -> None:
+        base = deflation.base.scaled(deflation.window[1])  # which keeps the witness in range
+        assert isinstance(base, FamilyMetric)
+        self.base, self.deflation, self.framed = base, deflation, Framed(matrix, base, budget)
+        self._blocks = np.unique(base.family.leaders, return_inverse=True)[1]
+
+    def start(self, rng: np.random.Generator, *, at_random: bool = False) -> Turn:
+        """From the signs that take the lowest eigenvector nearest to the highest, or from none."""
+        top, bottom = self.deflation.vectors
+        angles: Array = np.where(self.by_block(top[:, 0] * bottom[:, 0]) < 0, np.pi, 0.0)
+        angles += (np.pi if at_random else _SHAKE) * rng.standard_normal(len(angles))
+        return self.at(angles, np.c_[bottom, self.phases(-angles) * top])
+
+    def resumed(self, witness: Phases) -> Turn:
+        """From an earlier witness, whose frame may differ."""
+        earlier = partial(self.base.family.member(witness.frame).whiten, transpose=True)
+        Y = _on_parts(lambda Y: self.base.unwhiten(earlier(Y), transpose=True), witness.Y)
+        angles = np.angle(witness.phases[np.unique(self.base.family.leaders)])
+        return self.at(angles, np.hstack([Y, self.deflation.bottom.vectors]))
+
+    def phases(self, angles: Array) -> Complex:
+        return np.exp(1j * angles)[self._blocks, None]
+
+    def by_block(self, values: Array) -> Array:
+        return np.bincount(self._blocks, values).astype(np.float64, copy=False)
+
+    def at(
+        self, angles: Array, Y: Complex, HY: Complex | None = None, *, follows: bool = False
+    ) -> Turn:
+        """The Ritz pairs on the span of Y and, if it `follows`, of its preconditioned residuals."""
+        framed, phases, count = self.framed, self.phases(angles), self.deflation.rank + 1
+        times = partial(_on_parts, framed.__matmul__)
+
+        def turned(Z: Complex) -> Complex:
+            image = times(phases * Z)
+            image *= phases.conj()
+            return image
+
+        basis, plain, high = [Y], [times(Y) if HY is None else HY], [turned(Y)]
+        if follows:
+            W = high[0] - plain[0] @ _gram(basis, high)
+            W = W if framed.inverse is None else _on_parts(framed.inverse, W)
+            basis, plain, high = [Y, W], [*plain, times(W)], [*high, turned(W)]
+        numbers = Y.size * len(basis)
+        framed.budget.charge(cost(calls=10, numbers=2 * numbers, flops=40 * numbers * Y.shape[1]))
+        ratios, C = _largest_pairs(_gram(basis, high), _gram(basis, plain), count + 1)
+        ratios, Y = ratios[:count], _combined(basis, C)
+        shares = _combined(high, C[:, :count] / ratios)
+        shares *= Y[:, :count].conj()
+        return Turn(self, angles, ratios, Y, _combined(plain, C), shares)
+
+
+def _largest_pairs(A: Complex, B: Complex, count: int) -> tuple[Array, Complex]:
+    """Of a small Hermitian pencil, where B is singular if the basis is dependent."""
+    energies = B.diagonal().real
+    scale = np.where(energies > 0, energies, np.inf) ** -0.5
+    values, Q = np.linalg.eigh(B * scale * scale[:, None])
+    # A direction that rounding has swamped stays, so that the count does, but at no great length.
+    kept = slice(min(int(np.sum(values <= _INDEPENDENT)), len(values) - (count - 1)), None)
+    Q = scale[:, None] * Q[:, kept] / np.sqrt(np.maximum(values[kept], _INDEPENDENT))
+    ratios, V = np.linalg.eigh(Q.conj().T @ A @ Q)
+    ratios = np.maximum(ratios, UNIT_ROUNDOFF * max(ratios[-1], 1.0))
+    return ratios[::-1][:count], Q @ V[:, ::-1][:, :count]
+
+
+def _gram(left: Sequence[Complex], right: Sequence[Complex]) -> Complex:
+    return np.block([[Z @ R for R in right] for Z in (L.conj().T for L in left)])
+
+
+def _combined(blocks: Sequence[Complex], C: Complex) -> Complex:
+    """The blocks side by side, times C, without a copy of them."""
+    first, *others = (Z @ rows for Z, rows in zip(blocks, np.split(C, len(blocks)), strict=True))
+    for other in others:
+        first += other
+    return first
+
+
+def _on_parts(apply: Callable[[Array], Array], Z: Complex) -> Complex:
+    """A real operator on complex columns."""
+    parts = np.ascontiguousarray(Z).view(np.float64)
+    return np.ascontiguousarray(apply(parts), np.float64).view(np.complex128)
