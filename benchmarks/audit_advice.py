@@ -91,7 +91,7 @@ def follow(task, optimiser, steps, name, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[3, 4, 5])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[6, 7, 8])
     seeds = parser.parse_args().seeds
     warnings.filterwarnings("ignore", "Using backward.. with create_graph")
     print("| Case | Seed | Advice | Step | Named | Kept | Frozen | Named |\n" + "|---" * 8 + "|")

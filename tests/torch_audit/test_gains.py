@@ -195,7 +195,7 @@ def test_the_step_size_is_a_stable_one(deep):
         H, active = curvature(model, mse_loss, (x[:300], y[:300]), row.name), ~row.idle
         for trial in row.gains.trials.values():
             inverse = np.linalg.inv(trial.metric.toarray()) * np.outer(active, active)
-            assert 0.02 < trial.step_size * np.linalg.eigvals(inverse @ H).real.max() < 0.3
+            assert 0.02 < trial.step_size * np.linalg.eigvals(inverse @ H).real.max() < 0.6
 
 
 def test_all_of_the_advice_can_be_followed_in_a_plain_loop(deep):

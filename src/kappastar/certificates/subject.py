@@ -27,7 +27,7 @@ def description(matrix: SPDMatrix) -> tuple[dict[str, Any], dict[str, Any]]:
     if matrix.null is None:
         return fields, {}
     if matrix.null not in _is_oblique:
-        _is_oblique[matrix.null] = _gains_by_oblique(matrix, matrix.null.basis)
+        _is_oblique[matrix.null] = _gains_by_oblique(matrix, matrix.null.recorded)
     null = {"dimension": matrix.null.dimension, "oblique": _is_oblique[matrix.null]}
     return fields | {"nullspace": null}, matrix.null.arrays
 

@@ -7,7 +7,7 @@ from numbers import Real
 from typing import Any, Protocol, Self
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator
+from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
@@ -15,6 +15,7 @@ from kappastar.linalg.definiteness import check_diagonal, check_operator, checke
 from kappastar.linalg.described import Described, Memo
 from kappastar.linalg.factor import Factorisation
 from kappastar.linalg.factor_or_cg import is_cheaper_by_cg
+from kappastar.linalg.gram import gram_diagonal, gram_fits
 from kappastar.linalg.nullspace import NullSpace
 from kappastar.linalg.remedies import refusal
 from kappastar.linalg.validation import (
@@ -79,6 +80,13 @@ class SPDMatrix(Described):
 
     def refusal(self) -> InputError:
         return refusal(self)
+
+    def within_memory(self) -> Self:
+        """The same matrix; as an operator, if it is an AᵀA that could not be formed."""
+        if not self.gram or self.is_operator or gram_fits(self.source):
+            return self
+        A = self.source
+        return replace(self, source=aslinearoperator(A), known_diagonal=gram_diagonal(A), memo=None)
 
     def prepared(self, budget: Budget, products_per_root: float = PRODUCTS_PER_ROOT) -> Self:
         """Checked, and factored if that is cheaper than so many products for each √κ.

@@ -1,6 +1,5 @@
 """From the user's `nullspace` option to a basis that H annihilates."""
 
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,42 +10,38 @@ from scipy.sparse.csgraph import connected_components
 
 from kappastar.checker.nullspace import unit_residuals
 from kappastar.errors import InputError
-from kappastar.linalg.arrays import Array, Indices, symmetric_part
+from kappastar.linalg.arrays import Array, Indices
 from kappastar.linalg.described import Described
 from kappastar.linalg.digits import SIX_DIGITS, entry_error
-from kappastar.linalg.factor import factorise
-from kappastar.linalg.nullspace import NullSpace
+from kappastar.linalg.null_vectors import (
+    FIRST_BLOCK,
+    MOST_VECTORS,
+    NEGATIVE,
+    ZERO_ROUNDINGS,
+    NotFound,
+    null_vectors,
+)
+from kappastar.linalg.nullspace import FEW_VECTORS, NullSpace
 from kappastar.linalg.validation import real_entries
 
-# At a unit diagonal, an eigenvalue within this many roundings of the largest is zero.
-_ZERO_ROUNDINGS = 100
-# The gap is clear if the next eigenvalue is this many times the last zero, or one rounding.
-_CLEAR_GAP = 1e3
-# The same above the rounding of entries with few digits, which leaves far less room.
-_COARSE_GAP = 30
 # A residual up to this power of the precision is rounding: 2e-5 in single precision.
 _RESIDUAL_EXPONENT = 0.68
 # The rows of an operator are measured by so many products, which may miss by this factor.
 _PROBES, _PROBE_SLACK = 8, 2
 # Up to this size a dense eigensolver takes a few seconds.
 _DENSE_SIZE = 2000
-# The first block of inverse iteration holds the six rigid motions. Each step gains the whole gap.
-_FIRST_BLOCK, _MOST_VECTORS, _INVERSE_STEPS = 8, 512, 5
+# Small components are searched together, in groups of about this many unknowns.
+_GROUP = 128
+# A link below this share of a diagonal entry may cut a graph in two, to double precision.
+_FIRM_LINK = 1e-8
 # Entries of an echelon basis below this may be the noise of a vector with a small support.
 _STRAY_ENTRY = 1e-7
 # The Gram matrix of a basis with a larger condition number is too near to singular to factor.
 _SKEW_BASIS = 1e6
-_NEGATIVE = "a null space cannot hold a negative eigenvalue"
 
 
 class NotNull(InputError):
     """H does not annihilate the basis. The caller adds the remedy."""
-
-
-class NotFound(InputError):
-    """The search gave neither a null space nor a definite matrix. The caller adds the remedy."""
-
-    is_too_large = False
 
 
 def null_space_of(matrix: Described, option: Any) -> NullSpace | None:
@@ -81,7 +76,10 @@ def _given(matrix: Described, basis: Any) -> NullSpace | None:
             f"the {Z.shape[1]} vectors of the null space span only {rank} directions. Drop the "
             "dependent ones"
         )
-    return _checked(matrix, _tidied(matrix, NullSpace(_orthonormal(Z), "given")))
+    Z = _orthonormal(Z)
+    if not matrix.is_operator:
+        Z = _tidied(matrix.entries, matrix.precision, Z)
+    return _checked(matrix, NullSpace(Z, "given"))
 
 
 def _components(matrix: Described) -> Indices:
@@ -143,7 +141,7 @@ def _checked(matrix: Described, null: NullSpace) -> NullSpace:
 
 
 def _with_residual(matrix: Described, null: NullSpace, residual: float) -> NullSpace:
-    is_rounding = residual <= _ZERO_ROUNDINGS * matrix.precision
+    is_rounding = residual <= ZERO_ROUNDINGS * matrix.precision
     return null if is_rounding else replace(null, residual=float(residual))
 
 
@@ -152,28 +150,90 @@ def found_null_space(matrix: Described) -> NullSpace | None:
     assert matrix.diagonal is not None
     H, labels = matrix.entries, _components(matrix)
     if matrix.diagonal.min() < 0:
-        raise NotFound(_NEGATIVE)
+        raise NotFound(NEGATIVE)
     error = 0.0 if matrix.shift else entry_error(matrix.source, is_square=not matrix.gram)
     # A graph may have thousands of components, so their constants are taken out first.
     by_norm, by_row = _residuals(matrix, NullSpace.of_labels(labels + 1, "auto").basis)
-    is_exact = by_norm <= _ZERO_ROUNDINGS * matrix.precision
+    is_exact = by_norm <= ZERO_ROUNDINGS * matrix.precision
     is_exact &= by_row <= max(SIX_DIGITS, matrix.precision**0.5)
     is_null = is_exact | (by_row <= error)
     if (is_exact & (np.bincount(labels) > 2)).any() and (is_exact == is_null).all():
         error = 0.0  # Rounded entries would not have cancelled.
-    labels = np.where(is_null, np.cumsum(is_null), 0)[labels]
-    null = NullSpace.of_labels(labels, "auto") if is_null.any() else None
-    diagonal = np.where(matrix.diagonal > 0, matrix.diagonal, 1.0)
-    if null is not None:
-        H = pinned(H, null.pins(diagonal), diagonal)
-    # An error in A moves a zero eigenvalue of AᵀA by only its square.
-    others = _null_vectors(H, matrix.precision, error**2 if matrix.gram else error)
-    if others.size:
-        Z = others if null is None else np.hstack([null.basis.toarray(), others])
-        null = _tidied(matrix, NullSpace(_orthonormal(Z), "auto"))
+    constants = np.where(is_null, np.cumsum(is_null), 0)[labels]
+    null = NullSpace.of_labels(constants, "auto") if is_null.any() else None
+    is_coarse = error > 0 or matrix.precision > np.finfo(np.float64).eps
+    if not ((is_coarse or is_null.all()) and _is_laplacian(H, 0 if is_coarse else _FIRM_LINK)):
+        # An error in A moves a zero eigenvalue of AᵀA by only its square.
+        null = _completed(matrix, labels, null, error**2 if matrix.gram else error)
     if null is None:
         return None
-    return _with_residual(matrix, null, unit_residuals(matrix.entries, null.basis).max())
+    return _with_residual(matrix, null, unit_residuals(H, null.basis).max())
+
+
+def _is_laplacian(H: Any, weakest_link: float) -> bool:
+    """Perhaps a grounded one. Its null vectors are constants, and any others would be rounding."""
+    links, diagonal = scipy.sparse.coo_array(H), H.diagonal()
+    is_link = (links.row != links.col) & (links.data != 0)
+    are_firm = (links.data < -weakest_link * diagonal[links.row])[is_link].all()
+    return bool(are_firm and (H.sum(axis=1) >= -2 * SIX_DIGITS * diagonal).all())
+
+
+def _completed(
+    matrix: Described, labels: Indices, constants: NullSpace | None, error: float
+) -> NullSpace | None:
+    """The constants and all other null vectors. Many are held sparse, each on its component."""
+    assert matrix.diagonal is not None
+    H = held = matrix.entries
+    precision, known = matrix.precision, scipy.sparse.csr_array((matrix.size, 0))
+    if constants is not None:
+        diagonal = np.where(matrix.diagonal > 0, matrix.diagonal, 1.0)
+        held, known = pinned(H, constants.pins(diagonal), diagonal), constants.basis
+
+    def basis(H: Any, known: Any, others: Array) -> Array:
+        return _tidied(H, precision, _orthonormal(np.hstack([known.toarray(), others])))
+
+    splits = matrix.is_sparse and matrix.size > _DENSE_SIZE and labels.any()
+    try:
+        widest = FIRST_BLOCK if splits else MOST_VECTORS
+        if not (others := null_vectors(held, precision, error, _DENSE_SIZE, widest)).size:
+            return constants
+        if not splits or known.shape[1] <= FEW_VECTORS:
+            return NullSpace(basis(H, known, others), "auto")
+    except NotFound as failure:
+        if not (splits and failure.is_too_large):
+            raise
+    groups, blocks = _groups(labels), []
+    for rows in groups:
+        own = _columns_in_use(known[rows])
+        others = null_vectors(_part(held, rows), precision, error, 2 * _GROUP, MOST_VECTORS)
+        blocks.append(
+            scipy.sparse.csr_array(basis(_part(H, rows), own, others) if others.size else own)
+        )
+    Z = scipy.sparse.block_diag(blocks, "csr")[np.argsort(np.concatenate(groups))]
+    return NullSpace(Z, "auto") if Z.shape[1] else None
+
+
+def _groups(labels: Indices) -> list[Indices]:
+    """The rows of whole components, in rising order: a large one alone, and small ones together."""
+    sizes = np.bincount(labels)
+    is_large = sizes >= _GROUP
+    small_groups = np.cumsum(sizes * ~is_large) // _GROUP
+    group = np.where(is_large, sizes.sum() + np.arange(len(sizes)), small_groups)[labels]
+    order = np.argsort(group, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(group[order])) + 1)
+
+
+def _part(H: Any, rows: Indices) -> Any:
+    """The block of whole components. SciPy would take time for every column of H."""
+    block = H[rows]
+    block.eliminate_zeros()
+    columns = np.searchsorted(rows, block.indices)
+    return scipy.sparse.csr_array((block.data, columns, block.indptr), (len(rows), len(rows)))
+
+
+def _columns_in_use(Z: Any) -> Any:
+    used, columns = np.unique(Z.indices, return_inverse=True)
+    return scipy.sparse.csr_array((Z.data, columns, Z.indptr), (Z.shape[0], len(used)))
 
 
 def pinned(H: Any, pins: Indices, diagonal: Array) -> Any:
@@ -187,90 +247,25 @@ def pinned(H: Any, pins: Indices, diagonal: Array) -> Any:
     )
 
 
-def _null_vectors(H: Any, precision: float, error: float) -> Array:
-    """Judged at a unit diagonal. The entries' own relative `error` may exceed their `precision`."""
-    if H.diagonal().min() <= 0:
-        raise NotFound(_NEGATIVE)
-    scaling = H.diagonal() ** -0.5
-    scaled = H * scaling * scaling[:, None]
-    if scipy.sparse.issparse(H) and len(scaling) > _DENSE_SIZE:
-        norm = abs(scaled).sum(axis=1).max()
-        values, vectors = _lowest_pairs(scaled.tocsr(), precision * norm, error * norm)
-    else:
-        values, vectors = np.linalg.eigh(scaled.toarray() if scipy.sparse.issparse(H) else scaled)
-        norm = values[-1]
-    return scaling[:, None] * vectors[:, : _nullity(values, precision * norm, error * norm)]
-
-
-def _nullity(values: Array, rounding: float, error: float) -> int:
-    """How many of the lowest eigenvalues are zero, but for rounding or the entries' error."""
-    # The widest gap that begins within the error, if it is wide enough, ends the null space.
-    suspects = min(int((values <= error).sum()), len(values) - 1)
-    if error > _ZERO_ROUNDINGS * rounding and suspects and values[0] >= -error:
-        noise = np.maximum.accumulate(np.maximum(abs(values[:suspects]), rounding))
-        gaps = values[1 : suspects + 1] / noise
-        if gaps.max() >= _COARSE_GAP and noise[gaps.argmax()] > _ZERO_ROUNDINGS * rounding:
-            return int(gaps.argmax()) + 1
-    if values[0] < -_ZERO_ROUNDINGS * rounding:
-        raise NotFound(_NEGATIVE)
-    count = int((values <= _ZERO_ROUNDINGS * rounding).sum())
-    if count and values[count] < _CLEAR_GAP * max(abs(values[:count]).max(), rounding):
-        raise NotFound(
-            f"there is no clear gap above the zeros (at a unit diagonal, eigenvalue {count} "
-            f"is {values[count - 1]:.2g} and the next is {values[count]:.2g})"
-        )
-    return count
-
-
-def _lowest_pairs(H: Any, rounding: float, error: float) -> tuple[Array, Array]:
-    """Ritz pairs that reach past the null space, by inverse iteration on ever larger blocks."""
-    # The least shift that factors keeps the most of the gap.
-    zero = _ZERO_ROUNDINGS * rounding
-    for shift in (zero, *(share * error for share in (1e-2, 1) if share * error > zero)):
-        with suppress(np.linalg.LinAlgError):
-            solve = factorise(H + shift * scipy.sparse.eye_array(H.shape[0]))
-            break
-    else:
-        raise NotFound(_NEGATIVE)
-    rng, width = np.random.default_rng(0), _FIRST_BLOCK
-    while solve is not None and width <= _MOST_VECTORS:
-        X = rng.standard_normal((H.shape[0], width))
-        for _ in range(_INVERSE_STEPS):
-            X = np.linalg.qr(solve(X)).Q
-        values, rotation = np.linalg.eigh(symmetric_part(X.T @ (H @ X)))
-        if values[-1] > max(_CLEAR_GAP * zero, error) or values[width // 2] > max(zero, shift):
-            return values, X @ rotation
-        width *= 4
-    failure = NotFound(
-        'nullspace="auto" needs a sparse matrix that can be factored, with fewer than '
-        f"{_MOST_VECTORS} null directions beside the constants"
-    )
-    failure.is_too_large = True
-    raise failure
-
-
-def _tidied(matrix: Described, null: NullSpace) -> NullSpace:
+def _tidied(H: Any, precision: float, Z: Array) -> Array:
     """The same span, with exact zeros wherever a vector has a small support.
 
     An unknown that nothing touches, or a dependence within one block, then stays exactly that.
     """
-    if matrix.is_operator:
-        return null
-    Z = null.basis
-    pins = scipy.linalg.qr(Z.T, mode="r", pivoting=True)[1][: null.dimension]
+    pins = scipy.linalg.qr(Z.T, mode="r", pivoting=True)[1][: Z.shape[1]]
     echelon = np.linalg.solve(Z[pins].T, Z.T).T
     cleaned = np.where(abs(echelon) > _STRAY_ENTRY, echelon, 0.0)
-    H, diagonal = matrix.entries, abs(matrix.entries.diagonal())
+    diagonal = abs(H.diagonal())
     roots = np.sqrt(np.where(diagonal > 0, diagonal, 1))[:, None]
     images = H @ echelon, H @ cleaned, abs(H) @ abs(cleaned)
     before, after, uncancelled = (np.linalg.norm(M / roots, axis=0) for M in images)
-    harmless = after <= 2 * before + matrix.precision * uncancelled
+    harmless = after <= 2 * before + precision * uncancelled
     # Noise on a penalty row is large at a unit diagonal.
-    is_needed = before > 2 * after + _ZERO_ROUNDINGS * matrix.precision * uncancelled
+    is_needed = before > 2 * after + ZERO_ROUNDINGS * precision * uncancelled
     supports = np.count_nonzero(tidy := np.where(harmless, cleaned, echelon), axis=0)
     if supports.min() > len(Z) / 2 and not is_needed.any():
-        return null
-    return NullSpace(_orthonormal(tidy[:, np.argsort(supports, kind="stable")]), null.origin)
+        return Z
+    return _orthonormal(tidy[:, np.argsort(supports, kind="stable")])
 
 
 def _orthonormal(Z: Array) -> Array:

@@ -7,14 +7,18 @@ from typing import Any, Literal
 import numpy as np
 import scipy.linalg
 import scipy.sparse
+from scipy.sparse.csgraph import connected_components
 
 from kappastar.linalg.arrays import Array, Indices
 from kappastar.linalg.factor import factorise
 from kappastar.results.tables import counted
+from kappastar.runtime.memory import require_memory
 
 Origin = Literal["given", "constant", "auto"]
 # Up to this many columns, even a sparse basis is quicker to use as a dense one.
 FEW_VECTORS = 16
+# For each entry of a dense basis: the checker holds about ten arrays of its size.
+_PROOF_BYTES = 80
 
 
 class Projector:
@@ -37,7 +41,7 @@ class Projector:
 
 @dataclass(frozen=True, eq=False)
 class NullSpace:
-    """An orthonormal basis: dense, or the normalised indicators of disjoint sets of rows."""
+    """An orthonormal basis: dense, or sparse where there are many components."""
 
     basis: Any
     origin: Origin
@@ -69,11 +73,26 @@ class NullSpace:
     def projector(self) -> Projector:
         return Projector(self.vectors)
 
+    @cached_property
+    def recorded(self) -> Any:
+        """The basis as the checker takes it: dense, or normalised indicators of disjoint sets."""
+        Z = self.basis
+        if not scipy.sparse.issparse(Z):
+            return np.ascontiguousarray(Z)
+        if (
+            np.diff(Z.indptr).max() == 1
+            and (Z.data == np.bincount(Z.indices)[Z.indices] ** -0.5).all()
+        ):
+            return Z
+        job = f"a proof beside {self.dimension:,} null vectors"
+        require_memory(_PROOF_BYTES * np.prod(Z.shape, dtype=float), job, "Do without the proof")
+        return Z.toarray()
+
     @property
     def arrays(self) -> dict[str, Any]:
         """As a certificate holds it."""
-        if not scipy.sparse.issparse(self.basis):
-            return {"null_basis": np.ascontiguousarray(self.basis)}
+        if not scipy.sparse.issparse(self.recorded):
+            return {"null_basis": self.recorded}
         labels = np.zeros(self.basis.shape[0], np.int64)
         rows, columns = self.basis.nonzero()
         labels[rows] = columns + 1
@@ -85,10 +104,19 @@ class NullSpace:
         Adding to the diagonal there makes H definite, and the inverse still solves every
         consistent system of H.
         """
-        if scipy.sparse.issparse(self.basis):
-            return np.asarray((self.basis * diagonal[:, None]).tocsc().argmax(axis=0)).ravel()
-        scaled = np.linalg.qr(self.basis * np.sqrt(diagonal)[:, None]).Q
-        return scipy.linalg.qr(scaled.T, mode="r", pivoting=True)[1][: self.dimension]
+        Z = self.basis * np.sqrt(diagonal)[:, None]
+        if not scipy.sparse.issparse(Z):
+            return _pivots(Z)
+        Z = Z.tocsc()
+        pins = np.asarray(abs(Z).argmax(axis=0)).ravel()
+        groups = connected_components(abs(Z).T @ abs(Z), directed=False)[1]
+        order, counts = np.argsort(groups, kind="stable"), np.bincount(groups)
+        for end, count in zip(counts.cumsum()[counts > 1], counts[counts > 1], strict=True):
+            block = Z[:, (columns := order[end - count : end])]  # vectors that overlap
+            rows, places = np.unique(block.indices, return_inverse=True)
+            block = scipy.sparse.csc_array((block.data, places, block.indptr))
+            pins[columns] = rows[_pivots(block.toarray())]
+        return pins
 
     def describe(self) -> str:
         count = counted(self.dimension, "null direction")
@@ -104,3 +132,7 @@ class NullSpace:
             f" At a unit diagonal that leaves a relative residual of {self.residual:.2g}, "
             "which was taken for rounding in the input, and projected off."
         )
+
+
+def _pivots(Z: Array) -> Indices:
+    return scipy.linalg.qr(np.linalg.qr(Z).Q.T, mode="r", pivoting=True)[1][: Z.shape[1]]

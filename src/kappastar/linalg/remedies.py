@@ -17,8 +17,10 @@ from kappastar.linalg.arrays import Array
 from kappastar.linalg.described import Described
 from kappastar.linalg.factor import Factorisation, factorise
 from kappastar.linalg.krylov import Krylov
-from kappastar.linalg.null_search import NotFound, found_null_space
+from kappastar.linalg.null_search import found_null_space
+from kappastar.linalg.null_vectors import NotFound
 from kappastar.linalg.pattern import Pattern
+from kappastar.linalg.weak_links import lost_links
 
 # Up to this size, a dense eigensolver finds the smallest eigenvalue within a second.
 _DENSE_DIAGNOSIS = 1500
@@ -72,6 +74,8 @@ def refusal(matrix: Described, *, offer_null_space: bool = True) -> NotDefiniteE
     )
     if kind.startswith("negative"):
         return worded(cause, None, _NEGATE)
+    if share <= _HARMLESS and (lost := lost_links(matrix)):
+        return worded("singular to working precision", None, lost)
     if diagonal.min() <= 0:
         row = int(diagonal.argmin())
         cause = f"{kind}. Its diagonal entry {row} (counting from 0) is about {diagonal[row]:.4g}"

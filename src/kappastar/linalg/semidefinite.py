@@ -11,11 +11,13 @@ from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.deflated import Deflated
 from kappastar.linalg.matrix import Inverse, SPDMatrix
-from kappastar.linalg.null_search import NotFound, NotNull, found_null_space, null_space_of, pinned
+from kappastar.linalg.null_search import NotNull, found_null_space, null_space_of, pinned
+from kappastar.linalg.null_vectors import NotFound
 from kappastar.linalg.nullspace import NullSpace, Projector
 from kappastar.linalg.operator import SymmetricOperator
 from kappastar.linalg.pattern import Pattern
 from kappastar.linalg.remedies import AUTO, refusal
+from kappastar.linalg.weak_links import lost_links
 
 _WITHOUT = "Leave out --nullspace (nullspace=)"
 
@@ -64,6 +66,8 @@ class SingularMatrix(SPDMatrix):
 
     def refusal(self) -> InputError:
         """About H itself, since no remedy for it goes with this null space."""
+        if lost := lost_links(self):
+            return InputError(lost)
         error = refusal(_copy(self, SPDMatrix), offer_null_space=False)
         more = f"the matrix has more null directions than the {self.null.dimension:,} given"
         if self.is_operator:
@@ -104,8 +108,14 @@ class _Definite(SPDMatrix):
 
 def with_null_space(matrix: SPDMatrix, option: Any) -> SPDMatrix:
     """The matrix with the option `nullspace` applied: None, a basis, "constant" or "auto"."""
+    is_named = isinstance(option, str)
+    if not (is_named and option.lower() == "auto"):  # which needs the entries
+        matrix = matrix.within_memory()
     if option is None:
         return matrix
+    # One piece may leak: that is the residual of the constant vector.
+    if is_named and (lost := lost_links(matrix, harmless_pieces=1)):
+        raise InputError(lost)
     try:
         null = null_space_of(matrix, option)
     except NotFound as failure:
@@ -113,7 +123,7 @@ def with_null_space(matrix: SPDMatrix, option: Any) -> SPDMatrix:
     except NotNull as failure:
         raise InputError(f"{failure}. {_after_a_wrong_basis(matrix)}") from None
     if null is None:
-        return _copy(matrix, SPDMatrix, null_sought=True) if isinstance(option, str) else matrix
+        return _copy(matrix, SPDMatrix, null_sought=True) if is_named else matrix
     return _copy(matrix, SingularMatrix, null_space=null)
 
 

@@ -19,7 +19,14 @@ def allotted_bytes() -> float:
 
     names = "memory.max", "memory.high", "memory.limit_in_bytes"
     limits = (n for group in _groups("memory") for name in names for n in _numbers(group / name))
-    return min(psutil.virtual_memory().total, min(limits, default=math.inf))
+    left = []
+    if hasattr(process := psutil.Process(), "rlimit"):  # `ulimit -v` and `ulimit -d`
+        used = process.memory_info()
+        for kind, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                # These count the address space of libraries and stacks too.
+                left.append(max(limit - taken, 0))
+    return min([psutil.virtual_memory().total, *limits, *left])
 
 
 @cache

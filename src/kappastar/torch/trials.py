@@ -27,9 +27,9 @@ from kappastar.torch.tensors import Shapes, on_tensors
 _STEPS = 10
 # A move that fails even at this power of ½ gains too little to matter.
 _HALVINGS = 8
-# A fixed step diverges on the quadratic beyond 2/λmax(G⁻¹H). An eighth of that leaves room for the
+# A fixed step diverges on the quadratic beyond 2/λmax(G⁻¹H). A quarter of that leaves room for the
 # curvature of a minibatch, and for the other layers' steps.
-_STABLE_STEP = 0.25
+_STABLE_STEP = 0.5
 # From a random start, so many steps of Lanczos find λmax to well within that room.
 _LANCZOS_STEPS = 6
 # CG's error in the attainable decrease is about the square of this, times a mild κ.
