@@ -1,12 +1,13 @@
 """Online learning: SPD geometry against peers, the cost of a round, tracking, and regret slopes.
 
 Times are CPU times on one thread. A ratio is the rival's time over ours, so above 1 we are faster.
-The tables matrices, likelihood and structure hold losses alone, which need no quiet machine.
+Only the tables geometry, rounds and reports hold times. The others need no quiet machine.
 """
 
 import argparse
 import time
 import timeit
+from dataclasses import replace
 from functools import partial
 from itertools import cycle, product
 from pathlib import Path
@@ -19,7 +20,7 @@ from threadpoolctl import threadpool_limits
 from kappastar import online
 from kappastar.experiments import online_regret
 from kappastar.experiments.study import Measurements
-from kappastar.manifolds import SPD
+from kappastar.manifolds import SPD, Euclidean, Hyperbolic, Sphere
 
 ANCHORS = 8
 # The tracker's constants were chosen on other seeds of the first four kinds, and never on the rest.
@@ -222,9 +223,125 @@ def slopes(quick):
         row(space, guarantee, *(f"{figure:.2f}" for figure in figures))
 
 
+class Deepest(online.WalledDomain):
+    """An intersection's best exact oracle: the most violated wall, with the least overshoot."""
+
+    def __init__(self, domain):
+        self.whole, self.space, self.center = domain, domain.space, domain.center
+        self.inner_radius, self.outer_radius = domain.inner_radius, domain.outer_radius
+
+    def wall(self, x):
+        return replace(self.whole.wall(x), slack=self.inner_radius)
+
+
+def polytope(n, rng, random_faces):
+    A = np.vstack([rng.standard_normal((random_faces * n, n)) * 2, np.eye(n), -np.eye(n)])
+    return online.Polytope(A, np.ones(len(A))), lambda x: (A @ x).max() <= 1
+
+
+def five_balls(n, rng, kind, radius):
+    space = kind(n)
+    centres = [away(space, space.origin, 0.4 * radius, rng) for _ in range(5)]
+    domain = online.Intersection(*(online.Ball(space, c, radius) for c in centres))
+    return Deepest(domain), lambda x: all(space.dist(x, c) <= radius for c in centres)
+
+
+# Each gives a set with corners, and a test of membership in it.
+CORNERED = {
+    "cube": partial(polytope, random_faces=0),
+    "polytope of 6n faces": partial(polytope, random_faces=4),
+    "five flat balls": partial(five_balls, kind=Euclidean, radius=1),
+    "five hyperbolic balls": partial(five_balls, kind=Hyperbolic, radius=1),
+    "five hyperbolic balls of radius 4": partial(five_balls, kind=Hyperbolic, radius=4),
+    "five spherical caps": partial(five_balls, kind=Sphere, radius=0.45),
+}
+
+
+def outward_losses(domain, T, rng, make=online.distance_loss, share=0.999):
+    """Losses to anchors that lie mostly outside. On a sphere, as far out as they are convex."""
+    space, R = domain.space, domain.outer_radius
+    reach = min(2 * R, share * (space.convexity_radius - R))
+    middle = away(space, domain.center, 0.7 * reach, rng)
+    menu = [make(space, away(space, middle, 0.3 * reach, rng)) for _ in range(ANCHORS)]
+    return [menu[i] for i in rng.integers(ANCHORS, size=T)]
+
+
+def membership(quick):
+    T, sizes = (30, (2, 4)) if quick else (3000, (4, 16, 64))
+    header(
+        f"The separation learner on membership alone, against the exact oracle (T = {T:,})",
+        *("Set", "n", "Regret", "Exact oracle's", "Ratio", "Regret / bound", "Cuts' error"),
+        *("Calls a new plane", "Calls a round", "Exact oracle's"),
+    )
+    for (name, make), n in product(CORNERED.items(), sizes):
+        rng = generator(name, n)
+        exact, contains = make(n, rng)
+        known = {key: getattr(exact, key) for key in ("center", "inner_radius", "outer_radius")}
+        domain = online.MembershipDomain(exact.space, contains, **known)
+        costs, separate = [], domain.separate
+
+        def counted(x, costs=costs, separate=separate):
+            if (cut := separate(x)) and cut.calls > 1:
+                costs.append(cut.calls)
+            return cut
+
+        domain.separate, losses = counted, outward_losses(exact, T, rng)
+        best = online.best_fixed_point(exact, losses, tol=1e-6).value
+        ours, rival = online.SeparationLearner(domain), online.SeparationLearner(exact)
+        run = online.play(ours, losses)
+        assert all(map(contains, run.points))
+        regret, its = run.values.sum() - best, online.play(rival, losses).values.sum() - best
+        row(
+            *(name, n, f"{regret:.2f}", f"{its:.2f}", f"{regret / its:.3f}"),
+            *(f"{regret / ours.regret_bound(1):.3f}", f"{ours.cut_error:.1g}"),
+            *(f"{sum(costs) / max(len(costs), 1):.0f}", f"{ours.oracle_calls / T:.1f}"),
+            f"{rival.oracle_calls / T:.1f}",
+        )
+
+
+def sphere(quick):
+    T, radii = (30, (0.5,)) if quick else (2000, (0.2, 0.5, 0.75))
+    header(
+        f"Caps of the sphere of dimension 3: regret, and its share of the bound (T = {T:,})",
+        *("Learner", *(f"Radius {R}" for R in radii)),
+    )
+    space, table = Sphere(3), {}
+    for R in radii:
+        cap, rng = online.Ball(space, space.origin, R), generator("sphere", R)
+        plain = outward_losses(cap, T, rng)
+        squared = outward_losses(cap, T, rng, online.squared_distance_loss, share=0.9)
+        G = R + max(space.dist(cap.center, loss.target) for loss in squared)
+        strong = {"strong_convexity": G / np.tan(G)}
+        for name, (learner, losses, *limits) in {
+            "separation": (online.SeparationLearner(cap), plain, 1),
+            "projected": (online.ProjectedGradientDescent(cap), plain, 1),
+            "drift": (online.DriftLearner(cap), plain, 1),
+            "two-point": (online.TwoPointBandit(cap, T), plain, 1),
+            "one-point": (online.OnePointBandit(cap, T), plain, 1, np.pi / 2),
+            "linear oracle": (online.LinearOracleLearner(cap, T, 1), plain, 1),
+            "strong separation": (online.SeparationLearner(cap, **strong), squared, G),
+            "strong linear oracle": (online.LinearOracleLearner(cap, T, G, **strong), squared, G),
+        }.items():
+            regret = online.static_regret(cap, losses, online.play(learner, losses).values)
+            share = (regret.value + regret.gap) / learner.regret_bound(*limits)
+            table.setdefault(name, []).append(f"{regret.value:.2f} ({share:.3f})")
+    for name, cells in table.items():
+        row(name, *cells)
+
+
 PARTS = {
     part.__name__: part
-    for part in (geometry, rounds, matrices, likelihood, structure, reports, slopes)
+    for part in (
+        geometry,
+        rounds,
+        matrices,
+        likelihood,
+        structure,
+        reports,
+        slopes,
+        membership,
+        sphere,
+    )
 }
 
 

@@ -5,9 +5,9 @@ import functools
 import numpy as np
 
 from kappastar import online
-from kappastar.manifolds import SPD, Euclidean, FamilyManifold, Hyperbolic
+from kappastar.manifolds import SPD, Euclidean, FamilyManifold, Hyperbolic, Sphere
 
-PLANE = Hyperbolic(2)
+PLANE, GLOBE = Hyperbolic(2), Sphere(2)
 H = np.array([[4.0, 1, 0, 1], [1, 3, 1, 0], [0, 1, 2, 0.5], [1, 0, 0.5, 1]])
 
 
@@ -44,6 +44,22 @@ def by_oracles():
     )
 
 
+def spherical_lens():
+    centres = (GLOBE.exp(GLOBE.origin, np.array([0, side, 0])) for side in (0.3, -0.3))
+    return online.Intersection(*(online.Ball(GLOBE, centre, 0.75) for centre in centres))
+
+
+def _holds(domain, x):
+    return domain.margin(x) >= 0
+
+
+def by_membership(domain, contains=None):
+    """A walled domain, with all but its centre, its radii and a test of membership hidden."""
+    known = {key: getattr(domain, key) for key in ("center", "inner_radius", "outer_radius")}
+    contains = contains or functools.partial(_holds, domain)
+    return online.MembershipDomain(domain.space, contains, **known)
+
+
 DOMAINS = {
     "flat ball": lambda: ball(Euclidean(3), 2),
     "line segment": lambda: ball(Hyperbolic(1), 1),
@@ -62,8 +78,15 @@ DOMAINS = {
     ),
     "constraint": by_constraint,
     "oracles": by_oracles,
+    # About the one point where the sphere's own frame is not smooth.
+    "spherical cap": lambda: online.Ball(GLOBE, -GLOBE.origin, 0.78),
+    "spherical lens": spherical_lens,
+    "flat membership": lambda: by_membership(named("polytope")),
+    "hyperbolic membership": lambda: by_membership(named("lens")),
+    "spherical membership": lambda: by_membership(named("spherical lens")),
 }
 LINEAR = ["flat ball", "hyperbolic ball", "spd ball", "interval", "polytope", "oracles"]
+LINEAR += ["spherical cap"]
 
 
 @functools.cache
@@ -94,5 +117,8 @@ def anchored_losses(domain, rounds, rng, make=online.distance_loss):
     space, radius = domain.space, domain.outer_radius
     middle = at(domain, 1.5 * radius, rng)
     anchors = [space.exp(middle, radius * space.random_direction(middle, rng)) for _ in range(4)]
+    if space.curvature > 0:  # As far out as they are convex.
+        limit = 0.999 * (space.convexity_radius - radius)
+        anchors = [domain.scale(min(limit / space.dist(domain.center, a), 1), a) for a in anchors]
     menu = [make(space, anchor) for anchor in anchors]
     return [menu[i] for i in rng.integers(len(menu), size=rounds)]

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from support import random_spd
 
-from kappastar.manifolds import SPD, FamilyManifold, Hyperbolic
+from kappastar.manifolds import SPD, FamilyManifold, Hyperbolic, Sphere
 
 # The manual states errors as this constant times the difficulty of the points.
 ERROR = 1e-14
@@ -148,6 +148,51 @@ def test_the_other_models_have_the_same_distances(rng):
     assert_allclose(space.from_poincare(p), x)
     assert_allclose(space.from_half_space(a), x)
     assert_allclose(space.to_half_space(space.from_half_space([0, 0, 1e9])), [0, 0, 1e9])
+
+
+def on_sphere(x):
+    return mp.matrix(x) / mp.norm(mp.matrix(x))
+
+
+@pytest.mark.parametrize("latitude", [0, 1, math.pi / 2, math.pi - 1e-9, math.pi])
+@pytest.mark.parametrize("angle", [1e-12, 1e-6, 0.5, math.pi / 2, 3, math.pi - 1e-7])
+@pytest.mark.parametrize("n", [1, 5])
+def test_every_spherical_operation_between_any_two_points(latitude, angle, n, rng):
+    space = Sphere(n)
+    x = space.exp(space.origin, latitude * space.random_direction(space.origin, rng))
+    v, w = angle * space.random_direction(x, rng), space.random_direction(x, rng)
+    y = space.exp(x, v)
+    X, Y, V, W = on_sphere(x), on_sphere(y), mp.matrix(v), mp.matrix(w)
+    speed, cosine = mp.norm(V), mp.fdot(X, Y)
+    distance = mp.acos(cosine)
+    log = (Y - cosine * X) / mp.sinc(distance)
+    directions = ERROR / (math.sin(angle) if angle > math.pi / 2 else 1)
+    assert abs(mp.fdot(X, W)) < ERROR
+    assert abs(mp.norm(W) - 1) < ERROR
+    assert abs(space.dist(x, y) - distance) < ERROR
+    assert mp.norm(mp.cos(speed) * X + mp.sinc(speed) * V - mp.matrix(y)) < ERROR
+    for result, exact in [
+        (space.log(x, y), log),
+        (space.transport(x, y, w), W - mp.fdot(Y, W) / (1 + cosine) * (X + Y)),
+        (
+            space.geodesic(x, y, 0.3),
+            mp.cos(0.3 * distance) * X + 0.3 * mp.sinc(0.3 * distance) * log,
+        ),
+    ]:
+        assert mp.norm(mp.matrix(result) - exact) < directions
+    assert_allclose(space.tangent(x, space.coordinates(x, w)), w, rtol=0, atol=ERROR)
+
+
+def test_opposite_points_are_joined_by_one_of_their_geodesics(rng):
+    space = Sphere(3)
+    for x in space.origin, -space.origin, np.full(4, 0.5):
+        v, w = space.log(x, -x), space.random_direction(x, rng)
+        assert space.norm(x, v) == pytest.approx(math.pi)
+        assert_allclose(space.exp(x, v), -x, atol=ERROR)
+        assert_allclose(space.transport(x, -x, v), -v, atol=ERROR)
+        assert space.norm(-x, space.check_tangent(-x, space.transport(x, -x, w))) == pytest.approx(
+            1
+        )
 
 
 def matrix_function(function, A):

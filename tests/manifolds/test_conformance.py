@@ -10,7 +10,7 @@ from support import random_spd
 
 from kappastar import manifolds
 from kappastar.errors import InputError
-from kappastar.manifolds import SPD, Euclidean, FamilyManifold, Hyperbolic, Manifold
+from kappastar.manifolds import SPD, Euclidean, FamilyManifold, Hyperbolic, Manifold, Sphere
 from kappastar.online.losses import Loss, magnitude, spectral_loss
 
 FAMILIES = [
@@ -27,7 +27,7 @@ FAMILIES = [
     ("kron(block:1,2,sum(kron:2x2,scalar:2))", 18),
 ]
 SPACES = [
-    *(kind(n) for kind in (Euclidean, Hyperbolic, SPD) for n in (1, 2, 5)),
+    *(kind(n) for kind in (Euclidean, Hyperbolic, Sphere, SPD) for n in (1, 2, 5)),
     SPD(17),
     *(FamilyManifold(*family) for family in FAMILIES),
 ]
@@ -39,7 +39,8 @@ def space(request):
 
 
 def points(space, rng, count, spread=1.5):
-    origin = space.origin
+    # On a sphere, near enough that geodesics of twice their distance are still shortest.
+    origin, spread = space.origin, min(spread, space.convexity_radius / 2)
     return [
         space.exp(origin, rng.uniform(0.2, spread) * space.random_direction(origin, rng))
         for _ in range(count)
@@ -118,14 +119,17 @@ def test_transport_is_parallel(space, rng):
 
 
 def test_triangles_obey_the_curvature_bounds(space, rng):
-    k = math.sqrt(-space.curvature)
+    k = math.sqrt(abs(space.curvature))
     for _ in range(15):
         x, y, z = points(space, rng, 3, spread=3)
         b, c, a = space.dist(x, y), space.dist(x, z), space.dist(y, z)
         pairing = space.inner(x, space.log(x, y), space.log(x, z))
         flat = b**2 + c**2 - 2 * pairing
-        assert a**2 >= flat - 1e-10
-        if k:
+        assert (flat - a**2 if space.curvature > 0 else a**2 - flat) >= -1e-10
+        if space.curvature > 0:
+            bent = math.cos(b) * math.cos(c) + math.sin(b) * math.sin(c) * pairing / (b * c)
+            slack = math.cos(a) - bent
+        elif k:
             bent = math.cosh(k * b) * math.cosh(k * c)
             bent -= math.sinh(k * b) * math.sinh(k * c) * pairing / (b * c)
             slack = bent - math.cosh(k * a)
@@ -184,7 +188,9 @@ def test_a_family_has_the_geometry_of_its_dense_matrices(family, rng):
 
 
 @pytest.mark.parametrize(
-    "space", [SPD(3), Hyperbolic(3), *(FamilyManifold(*family) for family in FAMILIES)], ids=repr
+    "space",
+    [SPD(3), Hyperbolic(3), Sphere(3), *(FamilyManifold(*family) for family in FAMILIES)],
+    ids=repr,
 )
 def test_riemannian_gradient_of_a_linear_function(space, rng):
     (x,) = points(space, rng, 1)
@@ -219,6 +225,10 @@ def test_a_large_kronecker_family_stays_in_its_factors(rng):
         (lambda: Hyperbolic(1).exp(np.array([1.0, 0]), np.array([0.0, 1e4])), "more than 25"),
         (lambda: Hyperbolic(2).from_poincare([1, 0]), "norm below 1"),
         (lambda: Hyperbolic(2).from_half_space([1, 0]), "positive height"),
+        (lambda: Sphere(2).check_point([1, 1, 0]), "its norm is 1.41"),
+        (lambda: Sphere(2).check_point([1, 0]), r"must have shape \(3,\)"),
+        (lambda: Sphere(1).check_tangent(np.array([1.0, 0]), [1, 1]), "not tangent"),
+        (lambda: Sphere(1).exp(np.array([1.0, 0]), np.array([0, np.inf])), "must be finite"),
         (lambda: FamilyManifold("diagonal"), "needs the matrix size"),
         (lambda: FamilyManifold("lowrank:1", 4), "no distances"),
         (lambda: FamilyManifold("diagonal", 2).point([[2, 1], [1, 2]]), "not in the family"),

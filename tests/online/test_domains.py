@@ -55,7 +55,9 @@ def test_an_approximate_oracle_says_so():
     assert kinds["lens"] is None
 
 
-@pytest.mark.parametrize("name", ["hyperbolic ball", "interval", "polytope", "lens", "constraint"])
+@pytest.mark.parametrize(
+    "name", ["hyperbolic ball", "interval", "polytope", "lens", "constraint", "spherical lens"]
+)
 def test_the_nearest_point_sees_the_domain_at_an_obtuse_angle(name, rng):
     domain = named(name)
     space, inside = domain.space, edge_points(domain, rng, 8)

@@ -11,7 +11,7 @@ from kappastar.experiments import online_counterexamples
 from kappastar.experiments.study import Measurements
 from kappastar.manifolds import SPD, Hyperbolic
 from kappastar.online.curvature import Constants
-from kappastar.online.domains.ball import _exit_length
+from kappastar.online.domains.ball import _hyperbolic_exit
 
 PLANE = Hyperbolic(2)
 
@@ -70,7 +70,7 @@ def test_linear_oracle_of_a_hyperbolic_ball(radius, offset, downhill, angle, val
 
 def test_a_large_ball_has_a_second_lower_peak():
     angles = np.linspace(0.2, 1.4, 2001)
-    heights = _exit_length(8, 8, angles) * np.cos(1.4 - angles)
+    heights = _hyperbolic_exit(8, 8, angles) * np.cos(1.4 - angles)
     assert heights.max() == pytest.approx(1.72566, abs=1e-5)
     assert angles[heights.argmax()] == pytest.approx(0.377, abs=1e-3)
 

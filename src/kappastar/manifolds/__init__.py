@@ -1,4 +1,4 @@
-"""Spaces of non-positive curvature, with exact geodesics and parallel transport."""
+"""Curved spaces, with exact geodesics and parallel transport."""
 
 from kappastar.manifolds.base import Manifold
 from kappastar.manifolds.euclidean import Euclidean
@@ -6,5 +6,14 @@ from kappastar.manifolds.family import FamilyManifold
 from kappastar.manifolds.hyperbolic import Hyperbolic
 from kappastar.manifolds.matrices import MatrixManifold
 from kappastar.manifolds.spd import SPD
+from kappastar.manifolds.sphere import Sphere
 
-__all__ = ["SPD", "Euclidean", "FamilyManifold", "Hyperbolic", "Manifold", "MatrixManifold"]
+__all__ = [
+    "SPD",
+    "Euclidean",
+    "FamilyManifold",
+    "Hyperbolic",
+    "Manifold",
+    "MatrixManifold",
+    "Sphere",
+]

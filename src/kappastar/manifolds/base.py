@@ -1,6 +1,8 @@
 """What a learner needs to know about a curved space."""
 
+import math
 from abc import ABC, abstractmethod
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,7 +21,7 @@ DIFFERENCE_STEP = 1e-5
 
 
 class Manifold(ABC):
-    """A complete, simply connected manifold of non-positive curvature.
+    """A complete, simply connected manifold of non-positive curvature, or a sphere.
 
     Points and tangent vectors are float arrays of shape `shape`. The geometric methods trust their
     arguments, for speed; `check_point` and `check_tangent` are for input from outside.
@@ -27,14 +29,16 @@ class Manifold(ABC):
     Attributes:
         dim: The dimension of the manifold.
         shape: The shape of the arrays that hold points and tangent vectors.
-        curvature: A lower bound on the sectional curvature, at most 0.
+        curvature: A lower bound on the sectional curvature. If positive, it is constant.
         constant_curvature: Whether every sectional curvature equals that bound.
+        convexity_radius: The distance from a point is convex as far as this.
     """
 
     dim: int
     shape: tuple[int, ...]
     curvature: float
     constant_curvature: bool = False
+    convexity_radius: float = math.inf
 
     @property
     @abstractmethod
@@ -60,6 +64,10 @@ class Manifold(ABC):
     @abstractmethod
     def tangent(self, x: Array, coordinates: Array) -> Array:
         """The tangent vector at x with these coordinates."""
+
+    def framed_at(self, x: Array) -> Self:
+        """The same space, with a frame that is smooth near x. A sphere's is not everywhere."""
+        return self
 
     def inner(self, x: Array, u: Array, v: Array) -> float:
         """The inner product of two tangent vectors at x."""

@@ -7,6 +7,7 @@ from kappastar.online.domains.condition import ConditionCap
 from kappastar.online.domains.custom import ConstrainedDomain, OracleDomain
 from kappastar.online.domains.intersection import Intersection
 from kappastar.online.domains.loewner import LoewnerInterval
+from kappastar.online.domains.membership import MembershipDomain
 from kappastar.online.domains.polytope import Polytope
 from kappastar.online.learners.bandits import OnePointBandit, TwoPointBandit
 from kappastar.online.learners.base import LearnerWarning
@@ -49,6 +50,7 @@ __all__ = [
     "LinearOracleLearner",
     "LoewnerInterval",
     "Loss",
+    "MembershipDomain",
     "Minimum",
     "OnePointBandit",
     "OracleDomain",

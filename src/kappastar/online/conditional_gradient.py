@@ -11,7 +11,7 @@ from kappastar.linalg.arrays import Array
 from kappastar.linalg.scalars import whole_number
 from kappastar.manifolds import Manifold
 from kappastar.manifolds.base import finite_array
-from kappastar.online.domains.base import Domain, feasible_start, require_bounded
+from kappastar.online.domains.base import Domain, feasible_start, require_bounded, require_convex
 from kappastar.online.losses import Loss, checked_gradient, checked_value
 
 
@@ -48,6 +48,7 @@ def frank_wolfe(
     `line_search`, for the share 2/(i + 2) of the way.
     """
     space = require_bounded(domain).space
+    require_convex(domain, loss)
     whole_number(max_iterations, "max_iterations", 0)
     tol = float(finite_array(tol, (), "tol"))
     x = domain.center.copy() if start is None else feasible_start(domain, start)

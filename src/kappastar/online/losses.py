@@ -33,6 +33,8 @@ class Loss:
     floor: float = field(default=-math.inf, kw_only=True)
     # A tracker's ordinary moving averages, this round included, for `DriftLearner` to weigh.
     _advice: Array | None = field(default=None, kw_only=True, repr=False)
+    # On a sphere, a point within π/2 of which the loss is convex, and beyond which it is not.
+    _anchor: Array | None = field(default=None, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
         if not (callable(self.value) and callable(self.gradient)):
@@ -78,20 +80,22 @@ def checked_gradient(space: Manifold, loss: Loss, x: Array, name: str = "the gra
 
 def distance_loss(space: Manifold, anchor: ArrayLike) -> Loss:
     """d(x, anchor). Its gradient has norm at most 1."""
-    point = space.check_point(anchor, "the anchor")
-    value = partial(_distance_to, space, point)
-    return Loss(value, partial(away_from, space, point), target=point, floor=0)
+    return _anchored(space, anchor, _distance_to, away_from)
 
 
 def squared_distance_loss(space: Manifold, anchor: ArrayLike) -> Loss:
-    """½·d(x, anchor)². It is 1-strongly convex, and its gradient has norm d(x, anchor)."""
+    """½d², for d = d(x, anchor). Its gradient has norm d.
+
+    It is 1-strongly convex, but on a sphere only by d·cot d.
+    """
+    return _anchored(space, anchor, _half_squared_distance, _back)
+
+
+def _anchored(space: Manifold, anchor: ArrayLike, *functions: Callable[..., Any]) -> Loss:
     point = space.check_point(anchor, "the anchor")
-    return Loss(
-        partial(_half_squared_distance, space, point),
-        partial(_back, space, point),
-        target=point,
-        floor=0,
-    )
+    value, gradient = (partial(function, space, point) for function in functions)
+    local = math.isfinite(space.convexity_radius)
+    return Loss(value, gradient, target=point, floor=0, _anchor=point if local else None)
 
 
 def condition_loss(space: MatrixManifold, H: ArrayLike) -> Loss:

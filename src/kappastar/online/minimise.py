@@ -10,8 +10,8 @@ import scipy  # loads scipy.optimize on first use; it is slow to import
 
 from kappastar.linalg.arrays import Array
 from kappastar.manifolds.base import length
-from kappastar.online.curvature import distortion
-from kappastar.online.domains.base import Domain, require_separable
+from kappastar.online.curvature import convexity, distortion
+from kappastar.online.domains.base import Cut, Domain, require_separable
 from kappastar.online.offline import MAX_DILATION_DIM, Objective, dilation_search, smooth_descent
 
 # Gradient descent settles a smooth minimum in this many steps. Kinks need the dilations.
@@ -24,16 +24,22 @@ _HAIR = 1e-9
 # Probes that tighten the bound lie this share of the outer radius from the best point: across
 # a kink, but too near for curvature to count. Past this many, the dilations are cheaper.
 _NUDGE, _MOST_NUDGES = 1e-6, 40
+# Inexact cuts leave a gap of a few times the domain's resolution, however many there are.
+_BLUR = 8
 
 
 @dataclass(frozen=True)
 class Minimum:
-    """A feasible point. No point of the domain has a value below `value − gap`, rounding aside."""
+    """A feasible point. No point of the domain has a value below `value − gap`, rounding aside.
+
+    It is `exhausted` if the search ended for want of further questions to the oracle.
+    """
 
     point: Array
     value: float
     gap: float
     oracle_calls: int
+    exhausted: bool = False
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,10 @@ def minimise(
     default after twenty for each value allowed. `start` is feasible; by default it is the centre.
     """
     start = domain.center if start is None else start
+    tol, max_calls = (
+        max(tol, _BLUR * domain.resolution / domain.outer_radius),
+        max_calls or 20 * budget,
+    )
     search = _ProbeRecord(require_separable(domain), objective, start)
     space, longest = domain.space, min(domain.constants.longest_step / 2, stride)
     for x, value, gradient in islice(
@@ -73,13 +83,15 @@ def minimise(
         if search.spent >= budget:
             break
     if not search.tighten(tol * search.scale) and space.dim <= MAX_DILATION_DIM:
-        steps = dilation_search(space, lambda x: search.probe(x).gradient, x, longest)
-        for step, _ in enumerate(islice(steps, max_calls or 20 * budget), 1):
+        reach = search.reach(x) + longest
+        steps = dilation_search(space, lambda x: search.probe(x).gradient, x, longest, reach)
+        for step, _ in enumerate(islice(steps, max_calls), 1):
             if search.spent >= budget:
                 break
             if step % search.memory == 0 and search.gap() <= tol * search.scale:
                 break
-    return Minimum(search.best.point, search.best.value, search.gap(), search.calls)
+    best = search.best
+    return Minimum(best.point, best.value, search.gap(), search.calls, search.asked >= max_calls)
 
 
 class _ProbeRecord:
@@ -92,20 +104,22 @@ class _ProbeRecord:
         self.best = _Probe(start, *objective(start), feasible=True)
         slope = domain.space.norm(start, self.best.gradient)
         self.scale = max(abs(self.best.value), slope * domain.outer_radius)
-        self.spent, self.calls, self.floor = 1, 0, -math.inf
+        self.spent, self.asked, self.calls, self.floor = 1, 0, 0, -math.inf
         self.uncancelled = np.zeros(domain.space.dim)
 
     def probe(self, x: Array) -> _Probe:
         if x is self.best.point:
             return self.best
-        self.calls += 1
-        if (cut := self.domain.separate(x)) is not None:
-            probe = _Probe(x, cut.violation, cut.normal, feasible=False)
+        if (cut := self._ask(x)) is not None:
+            probe = _Probe(x, self._depth(x, cut), cut.normal, feasible=False)
         else:
             probe = _Probe(x, *self.objective(x), feasible=True)
             self.spent += 1
             self.best = probe if probe.value < self.best.value else self.best
-        self.latest.append(probe)
+        # On a sphere, constraints are convex only this near, so a cut from further off is no bound.
+        space = self.domain.space
+        if space.curvature <= 0 or 2 * space.dist(x, self.domain.center) < space.convexity_radius:
+            self.latest.append(probe)
         return probe
 
     def barrier(self, x: Array) -> tuple[float, Array]:
@@ -114,8 +128,7 @@ class _ProbeRecord:
 
     def inside(self, y: Array) -> Array:
         """y projected, if the domain knows how. A cut from just outside is noted for the bound."""
-        self.calls += 1
-        if self.domain.separate(y) is None or (nearest := self.domain.project(y)) is None:
+        if self._ask(y) is None or (nearest := self.domain.project(y)) is None:
             return y
         self.probe(self.domain.scale(1 + _HAIR, nearest))
         return self.domain.scale(1 - _HAIR, nearest)
@@ -155,17 +168,31 @@ class _ProbeRecord:
             self.floor = max(self.floor, self.best.value - length(self.uncancelled) - error)
         return max(0.0, float(self.best.value - self.floor))
 
+    def _ask(self, x: Array) -> Cut | None:
+        cut = self.domain.separate(x)
+        self.asked, self.calls = self.asked + 1, self.calls + (cut.calls if cut else 1)
+        return cut
+
+    def _depth(self, y: Array, cut: Cut) -> float:
+        """A value that −⟨normal, log(y, z)⟩ is not below, for z in the domain."""
+        if not cut.planar:
+            return cut.violation
+        depth, curvature = cut.violation - cut.error, self.domain.space.curvature
+        return depth * (convexity if depth > 0 else distortion)(curvature, self.reach(y))
+
     def _inequality(self, probe: _Probe, reach: float) -> Array:
         """The probe's slope at the best point x, times `reach`, and its error there.
 
         For z in the domain, log(y, z) differs from the transport of log(x, z) − log(x, y) by at
-        most (ζ − 1)·d(x, y), because the Hessian of ½d(·, z)² lies between 1 and ζ.
+        most (ζ − σ)·d(x, y), because the Hessian of ½d(·, z)² lies between σ and ζ.
         """
         space, x, y = self.domain.space, self.best.point, probe.point
         slope = space.coordinates(x, space.transport(y, x, probe.gradient))
         offset = space.coordinates(x, space.log(x, y))
         apart, size = length(offset), length(slope)
-        bent = (distortion(space.curvature, reach + apart) - 1) * apart * size
+        far = min(reach + apart, space.convexity_radius)
+        zeta, sigma = distortion(space.curvature, far), convexity(space.curvature, far)
+        bent = (zeta - sigma) * apart * size
         error = probe.feasible * self.best.value - probe.value + slope @ offset + bent
         column = np.append(reach * slope, max(float(error), 0.0))
         return column if probe.feasible else column / (reach * size)

@@ -17,12 +17,13 @@ def nearest_point(domain: Domain, y: Array, max_calls: int = MAX_CALLS) -> Proje
     cut = domain.separate(y)
     if cut is None:
         return Projection(y, 1)
-    calls = 2 if cut.straight else 1
+    calls = cut.calls
     if cut.straight:
         # The nearest point of a larger set is the answer whenever it lies in the domain.
         landing = space.exp(y, -(cut.violation + _CLEARANCE * cut.slack) * cut.normal)
-        if domain.separate(landing) is None:
-            return Projection(landing, calls)
+        if (second := domain.separate(landing)) is None:
+            return Projection(landing, calls + 1)
+        calls += second.calls
     if (point := domain.project(y)) is not None:
         return Projection(point, calls + 1)
     minimum = minimise(
@@ -32,4 +33,4 @@ def nearest_point(domain: Domain, y: Array, max_calls: int = MAX_CALLS) -> Proje
         budget=max_calls,
         max_calls=max_calls,
     )
-    return Projection(minimum.point, calls + minimum.oracle_calls, minimum.oracle_calls < max_calls)
+    return Projection(minimum.point, calls + minimum.oracle_calls, not minimum.exhausted)

@@ -22,7 +22,7 @@ from kappastar.online.domains.base import (
 
 # Far more than any built-in domain needs, and still only a second or so.
 MAX_CALLS = 10_000
-# Jumping from y to x is safe once the gap is half of d(x, y)². Asking for less allows for an
+# Jumping from y to x is safe once the gap is half of σ·d(x, y)². Asking for less allows for an
 # approximate oracle.
 _GAP_SHARE = 1 / 3
 
@@ -36,12 +36,14 @@ class Projection:
         oracle_calls: What it cost.
         finished: False if it ran out of calls, and so promises nothing about `point`.
         nearby: From a linear oracle, whose `point` may be infeasible: a feasible point near it.
+        cut_error: The sum of its cuts' errors. It may have added twice that to any distance.
     """
 
     point: Array
     oracle_calls: int
     finished: bool = True
     nearby: Array | None = None
+    cut_error: float = 0.0
 
 
 def separation_projection(
@@ -60,19 +62,24 @@ def separation_projection(
 
 def pull(domain: Domain, y: Array, shrink: float, deep: bool, max_calls: int) -> Projection:
     """`separation_projection`, for arguments that are known to be valid."""
-    y = domain.clip(y)
-    for calls in range(1, max_calls + 1):
+    y, calls, error = domain.clip(y), 0, 0.0
+    for _ in range(max_calls):
         cut = domain.separate(y)
         if cut is None:
-            return Projection(y, calls)
+            return Projection(y, calls + 1, cut_error=error)
+        calls, error = calls + cut.calls, error + cut.error
         y = domain.space.exp(y, -_safe_multiple(domain, y, cut, shrink, deep) * cut.normal)
-    return Projection(y, max_calls, finished=False)
+    return Projection(y, calls, finished=False)
 
 
 def _safe_multiple(domain: Domain, y: Array, cut: Cut, shrink: float, deep: bool) -> float:
     """Q/(Z‖g‖²), where the cut misses the shrunken set by Q, and ½d² bends by at most Z."""
-    if deep and cut.straight:
+    if deep and (cut.straight or (cut.planar and domain.space.curvature >= 0)):
         return cut.violation + shrink * cut.slack
+    if deep and cut.planar:
+        # Hyperbolic planes diverge, so little more is safe than the way to y's mirror image.
+        overshoot = cut.violation + shrink * domain.constants.basic_cut
+        return cut.violation + min(shrink * cut.slack, overshoot)
     constants, size = domain.constants, domain.space.norm(y, cut.normal)
     depth, bend = shrink * constants.r_bar, constants.zeta
     if deep:
@@ -93,7 +100,8 @@ def approach(
     the face, and stops once the jump from y to x is safe.
     """
     space, constants = domain.space, domain.constants
-    enough = max(2, math.ceil(27 * constants.zeta * constants.R**2 / tolerance)) + 1
+    sigma = constants.sigma
+    enough = max(2, math.ceil(27 * constants.zeta * constants.R**2 / (sigma * tolerance))) + 1
     nearest_between = partial(lowest_between, space, lambda z: space.dist(z, y) ** 2)
     calls, previous = 0, None
     while (square := space.dist(x, y) ** 2) > 3 * tolerance:
@@ -101,7 +109,7 @@ def approach(
             return Projection(x, calls, finished=False)
         vertex, gap = best_vertex(domain, x, -space.log(x, y))
         calls += 1
-        if gap <= max(tolerance, quick * _GAP_SHARE * square):
+        if gap <= sigma * max(tolerance, quick * _GAP_SHARE * square):
             break
         x = nearest_between(x, vertex)
         if quick and previous is not None:

@@ -12,7 +12,7 @@ from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
 from kappastar.manifolds.base import finite_array
 from kappastar.online.conditional_gradient import frank_wolfe
-from kappastar.online.domains.base import Domain, require_bounded
+from kappastar.online.domains.base import Domain, require_bounded, require_convex
 from kappastar.online.learners.bandits import Bandit
 from kappastar.online.learners.base import Learner, in_round
 from kappastar.online.losses import Loss, checked_gradient, checked_value
@@ -68,6 +68,7 @@ def play(learner: Learner | Bandit, losses: Iterable[Loss]) -> Run:
     for loss in losses:
         if isinstance(learner, Bandit):
             with in_round(learner.rounds + 1):
+                require_convex(learner.domain, loss)
                 points.append(np.array(learner.played))
                 values.append(float(np.mean([checked_value(loss, x) for x in points[-1]])))
                 observed = [checked_value(loss, x) for x in learner.ask()]
@@ -91,6 +92,8 @@ def best_fixed_point(
     counts, space = Counter(losses).items(), require_bounded(domain).space
     if not counts:
         raise InputError("there are no losses; give at least one")
+    for loss, _ in counts:
+        require_convex(domain, loss)
 
     def total(x: Array) -> tuple[float, Array]:
         value, gradient = 0.0, np.zeros(space.shape)

@@ -16,6 +16,7 @@ from kappastar.online.domains.base import (
     Cut,
     WalledDomain,
     require_interior,
+    require_small,
     require_space,
 )
 from kappastar.online.offline import local_minimum
@@ -36,6 +37,7 @@ class Ball(WalledDomain):
         self.radius = require_interior(
             float(finite_array(radius, (), "the radius")), f"Give a radius above {THINNEST:g}"
         )
+        require_small(space, self.radius, "the radius", "Give a smaller one")
         self.inner_radius = self.outer_radius = self.radius
         self.linear_oracle_kind = "exact" if space.constant_curvature else "approximate"
 
@@ -53,7 +55,7 @@ class Ball(WalledDomain):
         if size == 0:
             return x
         downhill = g / -size
-        if self.space.curvature < 0 and self.space.constant_curvature:
+        if self.space.curvature and self.space.constant_curvature:
             return self._planar_optimum(x, downhill)
         space, center = self.space, self.center
         guess = self.radius * space.coordinates(center, space.transport(x, center, downhill))
@@ -81,20 +83,21 @@ class Ball(WalledDomain):
 
     def _planar_optimum(self, x: Array, downhill: Array) -> Array:
         """By symmetry the optimum lies in the plane of the centre and the downhill direction."""
-        space, k = self.space, math.sqrt(-self.space.curvature)
+        space, k = self.space, math.sqrt(abs(self.space.curvature))
         inward = space.log(x, self.center)
         offset = space.norm(x, inward)
         inward = inward / offset if offset else downhill
         along = space.inner(x, downhill, inward)
         sideways = downhill - along * inward
         across = space.norm(x, sideways)
-        reach = partial(_exit_length, k * self.radius, k * min(offset, self.radius))
+        exit_length = _spherical_exit if space.curvature > 0 else _hyperbolic_exit
+        reach = partial(exit_length, k * self.radius, k * min(offset, self.radius))
         angle = _best_angle(reach, math.atan2(across, along))
         direction = math.cos(angle) * inward + math.sin(angle) / (across or 1) * sideways
         return self.clip(space.exp(x, reach(angle) / k * direction))
 
 
-def _exit_length(radius: float, offset: float, angle: Any) -> Any:
+def _hyperbolic_exit(radius: float, offset: float, angle: Any) -> Any:
     """How far a ray runs in a ball of curvature −1, at `angle` from the way to the centre."""
     sinh = math.sinh(offset)
     root = np.sqrt(
@@ -103,6 +106,13 @@ def _exit_length(radius: float, offset: float, angle: Any) -> Any:
     return np.log(
         (math.cosh(radius) + root) / (math.exp(-offset) + 2 * sinh * np.sin(angle / 2) ** 2)
     )
+
+
+def _spherical_exit(radius: float, offset: float, angle: Any) -> Any:
+    """The same in curvature 1: to the point of the ray nearest the centre, and half a chord on."""
+    inward = math.sin(offset) * np.cos(angle)
+    root = np.sqrt(math.sin(radius - offset) * math.sin(radius + offset) + inward**2)
+    return np.arctan2(inward, math.cos(offset)) + np.arctan2(root, math.cos(radius))
 
 
 def _best_angle(reach: Any, downhill: float) -> float:

@@ -11,7 +11,7 @@ from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
 from kappastar.manifolds import Manifold
 from kappastar.online.curvature import Constants
-from kappastar.online.losses import away_from
+from kappastar.online.losses import Loss, away_from
 
 # A set that holds no ball of this radius is, in double precision, all boundary.
 THINNEST = 1e-10
@@ -32,12 +32,19 @@ class Cut:
         straight: The normal has unit length, and following it backwards is the shortest way to
             every level of h. Curvature then costs nothing. This holds for the distance from a
             point and for Busemann functions.
+        planar: The normal has unit length, and h is the signed distance from a totally geodesic
+            hyperplane, in constant curvature. That h need not be convex.
+        error: `violation` may be too large by this much, and y even be behind the hyperplane.
+        calls: How many calls to the user's oracle the cut took.
     """
 
     normal: Array
     violation: float = 0.0
     slack: float = 0.0
     straight: bool = False
+    planar: bool = False
+    error: float = 0.0
+    calls: int = 1
 
 
 class Domain(ABC):
@@ -51,6 +58,7 @@ class Domain(ABC):
         linear_oracle_kind: "exact", "approximate" (feasible, but only a local optimum), or None.
         separable: Whether `separate` works.
         walled: Whether `wall` describes all of K, and not only the inner ball.
+        resolution: About how far outside a point must be for its cut to have no error.
     """
 
     space: Manifold
@@ -60,6 +68,7 @@ class Domain(ABC):
     linear_oracle_kind: str | None = None
     separable: bool = True
     walled: bool = False
+    resolution: float = 0.0
 
     @abstractmethod
     def separate(self, x: Array) -> Cut | None:
@@ -139,7 +148,36 @@ def require_bounded(domain: Domain) -> Domain:
             f"this {type(domain).__name__} is unbounded, or has no known outer radius. "
             "Put it inside a ball: Intersection(domain, Ball(domain.space, domain.center, radius))"
         )
+    remedy = "Put it inside a smaller ball, and give Intersection that ball's centre as center="
+    require_small(domain.space, domain.outer_radius, "the outer radius", remedy)
     return domain
+
+
+def require_small(space: Manifold, radius: float, name: str, remedy: str) -> float:
+    """On a sphere, the distance from each point of the outer ball must be convex on all of it."""
+    if math.isfinite(radius) and radius >= space.convexity_radius / 2:
+        raise InputError(
+            f"{name} is {radius:.4g}, and on a sphere it must be below π/4 = "
+            f"{space.convexity_radius / 2:.4f}: distances past π/2 are not convex. {remedy}"
+        )
+    return radius
+
+
+def require_convex(domain: Domain, loss: Loss) -> None:
+    """Refuse a ready-made loss whose anchor is too far off for it to be convex on the domain."""
+    if (
+        not isinstance(loss, Loss)
+        or loss._anchor is None
+        or loss._anchor.shape != domain.space.shape
+    ):
+        return
+    limit = domain.space.convexity_radius - domain.outer_radius
+    if (distance := domain.space.dist(domain.center, loss._anchor)) > limit:
+        raise InputError(
+            f"the loss is not convex on this domain: its anchor is {distance:.4g} from the centre, "
+            f"and on a sphere the limit is π/2 less the outer radius, {limit:.4g}. Shrink or move "
+            "the domain; or give Loss(loss.value, loss.gradient), and trust no bound or gap"
+        )
 
 
 def require_separable(domain: Domain) -> Domain:

@@ -15,6 +15,7 @@ from kappastar.online.domains.base import (
     Domain,
     no_separation_oracle,
     require_interior,
+    require_small,
     require_space,
 )
 from kappastar.online.losses import Loss, checked_gradient, checked_value
@@ -24,7 +25,7 @@ _PROBES = 16
 _JUST_INSIDE = 1 - 1e-6
 
 
-class _Declared(Domain):
+class DeclaredDomain(Domain):
     """A domain whose centre and radii are the user's word."""
 
     def __init__(
@@ -37,19 +38,28 @@ class _Declared(Domain):
         )
         if not outer_radius >= inner_radius:
             raise InputError(f"outer_radius must be at least inner_radius, not {outer_radius}")
-        self.outer_radius = float(outer_radius)
+        require_small(space, self.inner_radius, "inner_radius", "Give a smaller one")
+        self.outer_radius = require_small(
+            space, float(outer_radius), "outer_radius", "Describe a smaller set"
+        )
 
     def _check_inner_ball(self) -> None:
-        if self.separate(self.center) is not None:
+        if not self._holds(self.center):
             raise InputError("the centre is outside the domain; give a point strictly inside it")
         rng = np.random.default_rng(0)
         for _ in range(_PROBES):
             step = _JUST_INSIDE * self.inner_radius * self.space.random_direction(self.center, rng)
-            if self.separate(self.space.exp(self.center, step)) is not None:
-                raise InputError(
-                    f"a point within {self.inner_radius:g} of the centre is outside the domain; "
-                    "give a smaller inner_radius"
-                )
+            if not self._holds(self.space.exp(self.center, step)):
+                raise self._inner_ball_error()
+
+    def _inner_ball_error(self) -> InputError:
+        return InputError(
+            f"a point within {self.inner_radius:g} of the centre is outside the domain; "
+            "give a smaller inner_radius"
+        )
+
+    def _holds(self, x: Array) -> bool:
+        return self.separate(x) is None
 
     def _nonzero(self, normal: Array, name: str) -> Array:
         if not normal.any():
@@ -57,7 +67,7 @@ class _Declared(Domain):
         return normal
 
 
-class ConstrainedDomain(_Declared):
+class ConstrainedDomain(DeclaredDomain):
     """The points where each constraint, a geodesically convex `Loss`, is at most zero.
 
     The set must hold the ball of `inner_radius` about `center`, and lie within `outer_radius`.
@@ -95,7 +105,7 @@ class ConstrainedDomain(_Declared):
         return [checked_value(h, x, f"constraint {i}") for i, h in enumerate(self.constraints)]
 
 
-class OracleDomain(_Declared):
+class OracleDomain(DeclaredDomain):
     """A set known only through the user's oracles.
 
     Args:

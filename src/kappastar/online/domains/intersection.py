@@ -1,12 +1,17 @@
 """Intersections of domains."""
 
+import math
 from dataclasses import replace
 from itertools import islice
 
+import numpy as np
+import scipy  # loads scipy.optimize on first use; it is slow to import
 from numpy.typing import ArrayLike
 
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
+from kappastar.manifolds import Sphere
+from kappastar.manifolds.base import length
 from kappastar.online.domains.base import Cut, Domain, require_interior
 from kappastar.online.offline import MAX_DILATION_DIM, dilation_search
 
@@ -38,6 +43,7 @@ class Intersection(Domain):
                     "none. Give it one as separate="
                 )
         self.walled = all(domain.walled for domain in domains)
+        self.resolution = max(domain.resolution for domain in domains)
         self._shares = [0.0] * len(domains)
         self.center = (
             self._deepest_point()
@@ -49,7 +55,7 @@ class Intersection(Domain):
             min(margins), "No point was found strictly inside all of the sets: enlarge one of them"
         )
         self.outer_radius = min(
-            self.space.dist(self.center, domain.center) + domain.outer_radius for domain in domains
+            self.space.dist(self.center, point) + radius for point, radius in self._outer_balls()
         )
         # By convexity, a constraint keeps this share of its slack on the way to the new centre.
         self._shares = [m / d.inner_radius for m, d in zip(margins, domains, strict=True)]
@@ -68,11 +74,30 @@ class Intersection(Domain):
     def margin(self, x: Array) -> float:
         return min(domain.margin(x) for domain in self.domains)
 
+    def _outer_balls(self) -> list[tuple[Array, float]]:
+        """Centres and radii of balls that hold the set.
+
+        A sphere allows little room, so it gets one more: caps are ⟨cᵢ, x⟩ ≥ cos Rᵢ, and so is any
+        positive sum of them. The sum whose centre is nearest to ours is taken.
+        """
+        balls = [(d.center, d.outer_radius) for d in self.domains]
+        caps = [ball for ball in balls if ball[1] < self.space.convexity_radius]
+        if isinstance(self.space, Sphere) and caps:
+            centres, radii = map(np.array, zip(*caps, strict=True))
+            weights = scipy.optimize.nnls(centres.T, self.center)[0]
+            size = length(axis := weights @ centres)
+            balls.append((axis / size, math.acos(min(weights @ np.cos(radii) / size, 1))))
+        return balls
+
     def _deepest_point(self) -> Array:
         start = max((domain.center for domain in self.domains), key=self.margin)
         thinnest = min(domain.inner_radius for domain in self.domains)
         depth = self.margin(start)
         if depth >= _CENTRED * thinnest or self.space.dim > MAX_DILATION_DIM:
             return start
-        search = dilation_search(self.space, lambda x: self.wall(x).normal, start, thinnest - depth)
+        longest = thinnest - depth
+        reach = longest + min(
+            self.space.dist(start, d.center) + d.outer_radius for d in self.domains
+        )
+        search = dilation_search(self.space, lambda x: self.wall(x).normal, start, longest, reach)
         return max(islice(search, _SEARCH_STEPS), key=self.margin)

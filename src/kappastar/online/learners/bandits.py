@@ -10,7 +10,7 @@ from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.scalars import whole_number
 from kappastar.manifolds.base import finite_array
-from kappastar.online.curvature import distortion, focus
+from kappastar.online.curvature import convexity, distortion, focus, sine
 from kappastar.online.domains.base import Domain, require_separable
 from kappastar.online.learners.base import Player, follows_paper, in_round, warn_if_crawling
 from kappastar.online.learners.descent import anytime_distance
@@ -134,8 +134,10 @@ class Bandit(Player, ABC):
             descent = 2 * R**2 / self.step + zeta * self.step * largest_slope**2 * T / 2
         else:
             descent = 2 * R * largest_slope * math.sqrt(2 * zeta * T)
-        smoothing = probe * (1 + distortion(curvature, 2 * R + probe))
-        smoothing += 2 * R * (1 / focus(curvature, probe) - 1)
+        inverse_step = self._energy / anytime_distance(self.domain, 1, 1)
+        descent += self._price_of_errors(1 / self.step if self.step else inverse_step)
+        bend = max(distortion(curvature, 2 * R + probe), -convexity(curvature, 2 * R + probe))
+        smoothing = probe * (1 + bend) + 2 * R * abs(sine(curvature, probe) / probe - 1)
         price = smoothing + self.shrink * R * (1 + displacement)
         return self.domain.space.dim * descent / probe + lipschitz * T * price
 

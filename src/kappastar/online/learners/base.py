@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
-from kappastar.online.domains.base import Domain, require_bounded
+from kappastar.online.domains.base import Domain, require_bounded, require_convex
 from kappastar.online.losses import Loss, checked_value
 from kappastar.online.projections import Projection
 
@@ -24,11 +24,13 @@ class Player:
         oracle_calls: How many calls to the domain's oracle they took.
         stalls: How many projections ran out of calls. The learner then stays where it was, and
             its regret bound is void.
+        cut_error: The sum of the cuts' errors so far. Only a `MembershipDomain`'s have any.
     """
 
     def __init__(self, domain: Domain) -> None:
         self.domain = require_bounded(domain)
         self.rounds = self.oracle_calls = self.stalls = 0
+        self.cut_error = 0.0
 
     def _charge(self, *projections: Projection) -> None:
         """Count the projections. Call it after all else that can fail, and before any change."""
@@ -43,6 +45,11 @@ class Player:
             )
         self.stalls += stalls
         self.oracle_calls += sum(projection.oracle_calls for projection in projections)
+        self.cut_error += sum(projection.cut_error for projection in projections)
+
+    def _price_of_errors(self, inverse_step: float) -> float:
+        """An error e can add 2e to a distance of up to 2R, whose square the regret has over 2η."""
+        return 4 * self.domain.outer_radius * self.cut_error * inverse_step
 
     def _step(self, x: Array, gradient: Array, size: float, distance: float) -> Array:
         """Go `distance` against a gradient of norm `size`, or as far as is any use."""
@@ -72,6 +79,7 @@ class Learner(Player, ABC):
         After an error the learner is as it was, and the round can be tried again.
         """
         with in_round(self.rounds + 1):
+            require_convex(self.domain, loss)
             value = checked_value(loss, self._point)
             self._learn(loss, value)
         self.rounds += 1
@@ -100,7 +108,7 @@ def follows_paper(schedule: str) -> bool:
 
 def warn_if_crawling(domain: Domain, step: float, shrink: float, max_calls: int) -> None:
     """The paper's cut has a fixed length, which shrinks exponentially as the domain grows."""
-    cut_length = shrink * domain.constants.r_bar / domain.constants.zeta
+    cut_length = shrink * domain.constants.basic_cut
     if step > max_calls * cut_length:
         warnings.warn(
             f"on the paper's schedule a cut moves {cut_length:.2g}, so undoing a step of "

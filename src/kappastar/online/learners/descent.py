@@ -162,11 +162,13 @@ class SeparationLearner(_OnlineDescent):
     def regret_bound(self, lipschitz: float) -> float:
         """The bound of projected descent, plus the price of competing with a shrunken domain."""
         R, T, G = self.domain.outer_radius, self.rounds, lipschitz
-        if self._fixed_shrink:
-            price = self._fixed_shrink * G * R * T
+        if self._fixed_shrink and self.step:
+            price, inverse_step = self._fixed_shrink * G * R * T, 1 / self.step
         elif self.strong_convexity:
             price = SHRINK * R * (G + 2 * self.strong_convexity * R) * self._harmonic
+            inverse_step = self.strong_convexity * T
         else:
             drift = math.sqrt(self.domain.constants.zeta / 2) * self._harmonic
             price = SHRINK * G * R * (2 * math.sqrt(T) + drift)
-        return super().regret_bound(lipschitz) + price
+            inverse_step = self._energy / anytime_distance(self.domain, 1, 1)
+        return super().regret_bound(lipschitz) + price + self._price_of_errors(inverse_step)

@@ -32,7 +32,9 @@ class DriftLearner(Learner):
         """What the whole run's regret cannot exceed, if gradients have norm at most `lipschitz`."""
         if self.stalls:
             return math.inf
-        return self._safeguard.regret_bound(self.domain, lipschitz, self.rounds)
+        safeguard = self._safeguard
+        price = self._price_of_errors(safeguard.energy / safeguard.reach)
+        return safeguard.regret_bound(self.domain, lipschitz, self.rounds) + price
 
     def _learn(self, loss: Loss, value: float) -> None:
         domain, t = self.domain, self.rounds + 1
