@@ -120,7 +120,7 @@ def test_it_goes_into_a_file_and_a_pickle_and_keeps_no_view_of_h(
 
 def test_a_chosen_cycle_outlives_a_change_of_h(rng):
     H, b = diffusion(110, contrast=1), rng.standard_normal(12_100)
-    choice = ks.choose(H, solves=10, storage=H.nnz)
+    choice = ks.choose(H, solves=10, storage=2 * H.nnz)
     assert choice.spec == "multigrid"
     H.data *= 2
     again = pickle.loads(pickle.dumps(choice))

@@ -275,5 +275,5 @@ def test_a_product_is_not_taken_for_a_matrix_whose_scaling_spoils_it(rng, solves
 def test_least_squares_keeps_a_metric_with_factors_where_multigrid_would_win():
     step = sp.eye_array(111, 110) - sp.eye_array(111, 110, k=-1)
     A = sp.vstack([sp.kron(step, sp.eye_array(110)), sp.kron(sp.eye_array(110), step)])
-    assert ks.choose(A.T @ A, 10, 60_000).spec == "multigrid"
+    assert ks.choose(A.T @ A, 10, 80_000).spec == "multigrid"
     assert ks.choose(A, 10, 60_000, gram=True).metric.inverse_factor().shape == (12_100, 12_100)

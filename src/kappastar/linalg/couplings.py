@@ -78,20 +78,24 @@ class Couplings:
         """Whether neighbours lie so far apart in a vector that reading them misses the cache."""
         return len(self.sums) > _CACHED and not self.is_banded
 
-    def gathered(self) -> tuple["Couplings", Any]:
-        """With the unknowns in breadth-first order, and that order. Its rows are not sorted."""
-        from kappastar.linalg.couplings_kernels import permute, spread_signs
+    def breadth_first(self) -> Any:
+        """An order of the unknowns in which neighbours lie near each other."""
+        from kappastar.linalg.couplings_kernels import spread_signs
 
-        size = len(self.sums)
-        order, position = np.empty(size, np.uint32), np.empty(size, np.uint32)
-        spread_signs(self.rows, np.zeros(size), order, 0)
-        position[order] = np.arange(size)
+        order = np.empty(len(self.sums), np.uint32)
+        spread_signs(self.rows, np.zeros(len(order)), order, 0)
+        return order
+
+    def permuted(self, order: Any) -> "Couplings":
+        """Its rows are not sorted."""
+        from kappastar.linalg.couplings_kernels import permute
+
+        position = np.empty(len(order), np.uint32)
+        position[order] = np.arange(len(order))
         rows: Any = tuple(map(np.empty_like, self.rows))
         permute(self.rows, order, position, rows)
-        order = order.astype(np.intp)
         scale = None if self.scale is None else self.scale[order]
-        parts = self.diagonal[order], self.sums[order], self.positive[order]
-        return Couplings(rows, scale, *parts), order
+        return Couplings(rows, scale, self.diagonal[order], self.sums[order], self.positive[order])
 
     @staticmethod
     def work(H: Any) -> float:

@@ -1,7 +1,7 @@
 """Products with the entries of a symmetric matrix, each by the quickest routine."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,13 +16,16 @@ from kappastar.runtime.threads import by_rows
 LEAST_COMPILED = 150_000
 # The compiled product takes about this many more columns for the work of reading an entry.
 _LANES = 3
+# Rows of fewer entries are quicker as triplets. But those are a copy, and take one thread, which
+# tells against them past the second figure.
+_SHORT_ROW, _MOST_TRIPLETS = 16, 8_000_000
 
 
 def product_with(H: Any) -> Callable[[Array], Array]:
     """The function X ↦ HX, for a dense or CSR matrix that is to be applied many times."""
     if isinstance(H, np.ndarray):
         return partial(_dense_product, H.T)
-    return H.__matmul__ if H.nnz < LEAST_COMPILED else partial(_compiled_product, H)
+    return H.__matmul__ if H.nnz < LEAST_COMPILED else _Compiled(H)
 
 
 def product_cost(H: Any, columns: int) -> float:
@@ -55,13 +58,29 @@ def _dense_product(H: Array, X: Array) -> Array:
     return dsymv(1.0, H, X) if X.ndim == 1 else dgemm(1.0, X.T, H).T
 
 
-def _compiled_product(H: Any, X: Array) -> Array:
-    from kappastar.linalg.product_kernels import times_columns, times_vector
+class _Compiled:
+    def __init__(self, H: Any) -> None:
+        self._H, self._has_short_rows = H, H.nnz < min(_SHORT_ROW * H.shape[0], _MOST_TRIPLETS)
 
-    X = np.require(X, np.float64, ["C", "W"])
-    out = np.empty_like(X)
-    # Unsigned indices spare the loops a test for negative ones.
-    starts, columns = (index.view(f"u{index.itemsize}") for index in (H.indptr, H.indices))
-    kernel = times_vector if X.ndim == 1 else times_columns
-    by_rows(kernel, len(X), H.nnz * (X.size // len(X)), starts, columns, H.data, X, out)
-    return out
+    def __call__(self, X: Array) -> Array:
+        from kappastar.linalg.product_kernels import times_columns, times_vector
+
+        H, X = self._H, np.require(X, np.float64, ["C", "W"])
+        if len(X) != H.shape[1]:
+            raise ValueError(f"the matrix has {H.shape[1]} columns, and the operand {len(X)} rows")
+        if X.ndim == 1 and self._has_short_rows:
+            diagonal, less_lower = self._triplets
+            return less_lower.subtract_symmetric(X, diagonal * X)
+        out = np.empty_like(X)
+        # Unsigned indices spare the loops a test for negative ones.
+        starts, columns = (index.view(f"u{index.itemsize}") for index in (H.indptr, H.indices))
+        kernel = times_vector if X.ndim == 1 else times_columns
+        by_rows(kernel, len(X), H.nnz * (X.size // len(X)), starts, columns, H.data, X, out)
+        return out
+
+    @cached_property
+    def _triplets(self) -> tuple[Array, Any]:
+        from kappastar.linalg.triplets import Triplets
+
+        H = self._H
+        return H.diagonal(), Triplets.lower(compressed_rows(H), np.ones(H.shape[0]), -1.0)

@@ -43,7 +43,7 @@ def choose(
     solves, room = checked_solves(solves), checked_storage(storage)
     check_rtol(rtol)
     options = {"gram": gram, "shift": shift, "triangle": triangle, "diagonal": diagonal}
-    matrix = described_matrix(H, **options, borrow=True)
+    matrix = described_matrix(H, **options)
     matrix = with_null_space(with_near_null(matrix, near_nullspace), nullspace)
     return chosen_within(budget, matrix, solves, room, float(rtol), seed)
 

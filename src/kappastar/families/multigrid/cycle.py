@@ -1,13 +1,15 @@
-"""A level of multigrid, and the symmetric cycle through it and those below."""
+"""A level of multigrid, and the symmetric cycle through it and those below.
+
+Each level is scaled to I + L + Lᵀ, by entries or by a node's blocks, and holds only L.
+"""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
-from kappastar.families.multigrid import kernels
 from kappastar.linalg.arrays import Array
-from kappastar.linalg.product import from_rows
+from kappastar.linalg.triplets import Triplets
 from kappastar.runtime.budget import cost
 
 # Two visits to a coarse level are combined by Chebyshev's polynomial on this range, which keeps the
@@ -17,19 +19,8 @@ _LOW, _HIGH = 0.18, 1.45
 _GAIN = 8 / (_LOW**2 + 6 * _LOW * _HIGH + _HIGH**2)
 
 
-class Transfer(Protocol):
-    """The prolongation P from the next level."""
-
-    @property
-    def storage(self) -> int: ...
-
-    def restrict(self, fine: Array) -> Array: ...
-
-    def add_prolonged(self, coarse: Array, fine: Array) -> None: ...
-
-
 class Solver(Protocol):
-    """About A⁻¹, for the matrix A of some level."""
+    """About A⁻¹, for the matrix A of some level. It may overwrite b."""
 
     @property
     def storage(self) -> int: ...
@@ -41,47 +32,35 @@ class Solver(Protocol):
 
 
 class Level:
-    """Gauss–Seidel down, a correction from any `coarse` level, and Gauss–Seidel up."""
+    """Gauss–Seidel down, a correction from any `coarse` level, and Gauss–Seidel up.
 
-    def __init__(self, rows: kernels.Rows, diagonal: Array) -> None:
-        if not diagonal.min() > 0:
-            raise np.linalg.LinAlgError
-        # Where rounding has left a pattern unsymmetric, more than half may be below the diagonal.
-        # What is not written takes no memory.
-        room = len(rows[1])
-        lower = np.empty_like(rows[0]), np.empty(room, np.uint32), np.empty(room)
-        count = kernels.copy_lower(rows, lower)
-        self._lower, self._inverse = (lower[0], lower[1][:count], lower[2][:count]), 1 / diagonal
-        self.size, self.entries = len(diagonal), count
-        self.coarse: tuple[Transfer, Solver] | None = None
+    Down from zero, (I + L)x = b leaves the residual −Lᵀx. Up from x + y, the right-hand side is
+    b − L(x + y) = x − Ly.
+    """
+
+    def __init__(self, lower: Triplets) -> None:
+        self.lower, self.size = lower, lower.shape[0]
+        self.coarse: tuple[Triplets, Solver] | None = None
+        """The prolongation P, and the solver for PᵀAP."""
 
     @property
     def storage(self) -> int:
-        return self.size + self.entries + sum(part.storage for part in self.coarse or ())
+        return self.lower.storage + sum(part.storage for part in self.coarse or ())
 
     @property
     def work(self) -> float:
-        own = cost(calls=0.5, numbers=2.5 * self.size, entries=8 * self.entries)
-        if self.coarse is None:
-            return own
-        return own + cost(entries=4 * self.coarse[0].storage) + self.coarse[1].work
+        own = 3.5 * self.lower.work + cost(calls=0.2, entries=self.size)
+        return own if self.coarse is None else own + 2 * self.coarse[0].work + self.coarse[1].work
 
     def __call__(self, b: Array) -> Array:
-        x, scratch = np.empty(self.size), np.empty(self.size)
-        kernels.sweep_down(self._lower, self._inverse, b, x, scratch)
-        if self.coarse is not None:
-            transfer, solver = self.coarse
-            transfer.add_prolonged(solver(transfer.restrict(scratch)), x)
-        scratch[:] = b
-        kernels.sweep_up(self._lower, self._inverse, scratch, x)
-        return x
-
-    def lower(self) -> Any:
-        return from_rows(self._lower)
-
-    def times(self, x: Array) -> Array:
-        kernels.times(self._lower, self._inverse, x, out := np.empty(self.size))
-        return out
+        if self.coarse is None:
+            return self.lower.subtract_transposed(self.lower.subtract(b, b), b)
+        (P, solver), scratch = self.coarse, np.zeros(self.size)
+        self.lower.sweep_down(b, scratch)
+        correction = solver(P.subtract_transposed(scratch, np.zeros(P.shape[1])))
+        scratch.fill(0)
+        self.lower.sweep_up(b, P.subtract(correction, scratch))  # The two minus signs cancel.
+        return b
 
 
 class Twice:
@@ -97,13 +76,13 @@ class Twice:
     @property
     def work(self) -> float:
         level = self._level
-        return 2 * level.work + cost(calls=0.3, numbers=level.size, entries=4 * level.entries)
+        return 2 * level.work + 2 * level.lower.work + cost(calls=0.2, entries=3 * level.size)
 
     def __call__(self, b: Array) -> Array:
-        rest = self._level.times(self._level(b))
-        rest -= (_LOW + _HIGH) * b
-        rest *= -_GAIN
-        return self._level(rest)
+        first = self._level(_GAIN * b)
+        b *= _GAIN * (_LOW + _HIGH)
+        b -= first
+        return self._level(self._level.lower.subtract_symmetric(first, b))
 
 
 class Direct:

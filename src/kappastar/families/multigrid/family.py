@@ -4,10 +4,9 @@ The hierarchy follows from H and the near-null vectors alone. So a file holds th
 coarsens again.
 """
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import ArrayLike
 
 from kappastar.errors import InputError
@@ -22,10 +21,16 @@ from kappastar.linalg.matrix import SPDMatrix
 from kappastar.linalg.scalars import whole_number
 from kappastar.runtime.budget import Budget
 
+if TYPE_CHECKING:
+    from kappastar.families.multigrid.hierarchy import Hierarchy, Stage
+    from kappastar.linalg.triplets import Triplets
+
 # Until H is known: its lower triangle and the coarse levels, for a mesh of a few dimensions.
 _USUAL_STORAGE = 10
 # With positive couplings of more than this share of the diagonal, H may be a system.
 _FEW_POSITIVE = 0.05
+# In cycles: new numbers on the same aggregates, for pairs and for smoothed aggregation.
+_REFRESH_PAIRS, _REFRESH_SMOOTHED = 3, 30
 
 
 class Multigrid(Unnumbered):
@@ -77,85 +82,90 @@ def near_null_by_node(H: Any, given: Array | None, couplings: Couplings) -> Arra
 
 
 class Cycle(Member):
+    """M = EᵀBE, where E scales and orders the unknowns, and B is the cycle on EHEᵀ."""
+
     def __init__(
         self,
         H: Any,
         near_null: Array | None,
         couplings: Couplings | None = None,
         budget: Budget | None = None,
+        earlier: "Cycle | None" = None,
     ) -> None:
-        from kappastar.families.multigrid.hierarchy import Stage, hierarchy
-        from kappastar.families.multigrid.pairs import Paired
-        from kappastar.families.multigrid.smoothed import Smoothed
+        """It keeps H. From an `earlier` cycle it takes the method, the order and the aggregates."""
+        from kappastar.families.multigrid.hierarchy import hierarchy
 
         if not (diagonal := H.diagonal() if couplings is None else couplings.diagonal).min() > 0:
             raise np.linalg.LinAlgError
-        plain = couplings or Couplings.of(H, diagonal)
-        couplings = plain.signed
-        self.family, self._near_null = Multigrid(H.shape[0]), near_null
-        # H may be the user's own array. The finest level holds all of it, unless it is scaled.
-        self._diagonal = diagonal
-        self._copy: Any = None
-        self._order: Any = None
-        self._scale: Array | None = None
-        finest: Stage
-        if (vectors := near_null_by_node(H, near_null, couplings)) is not None:
-            finest = Smoothed(H, vectors)
-        else:
-            if near_null is not None:  # Pairs keep the constants, so it is made one.
-                self._copy = H.copy()
-                couplings = plain.scaled(near_null[:, 0] / abs(near_null).max())
-            if couplings.is_scattered:
-                couplings, self._order = couplings.gathered()
-            self._scale, diagonal = couplings.scale, couplings.diagonal
-            finest = Paired(couplings.rows, diagonal, couplings.sums, diagonal)
-        self._cycle, self.is_complete = hierarchy(finest, budget or Budget())
+        couplings = couplings or Couplings.of(H, diagonal)
+        self.family, self._H, self._near_null = Multigrid(H.shape[0]), H, near_null
+        self._order: Any = earlier._order if earlier else None
+        self._by_node: Array | None = (
+            earlier._by_node if earlier else near_null_by_node(H, near_null, couplings.signed)
+        )
+        if not earlier and self._by_node is None and couplings.is_scattered:
+            self._order = couplings.breadth_first()
+        finest, self._entry = self._paired(couplings) if self._by_node is None else self._smoothed()
+        labels = earlier._levels.labels if earlier else ()
+        self._levels: Hierarchy = hierarchy(finest, budget or Budget(), labels)
+
+    @property
+    def is_complete(self) -> bool:
+        return self._levels.is_complete
 
     @property
     def storage(self) -> int:
-        return self._cycle.storage
+        return self._entry.storage + self._levels.cycle.storage
 
     @property
     def arrays(self) -> dict[str, Any]:
-        H, vectors = (
-            self._matrix(),
-            {} if self._near_null is None else {"near_null": self._near_null},
-        )
+        H, vectors = self._H, {} if self._near_null is None else {"near_null": self._near_null}
         return {"starts": H.indptr, "columns": H.indices, "values": H.data, **vectors}
 
     def cost(self, columns: int = 1) -> float:
-        return columns * self._cycle.work
+        return columns * (self._levels.cycle.work + 3 * self._entry.work)
 
     def solve(self, B: ArrayLike) -> Array:
-        B = self._operand(B)
+        B, E = self._operand(B), self._entry
         if B.ndim == 2:
             return np.reshape([self.solve(b) for b in B.T], B.T.shape).T
-        if self._order is None:
-            return self._scaled_cycle(B)
-        x = np.empty(len(B))
-        x[self._order] = self._scaled_cycle(B.take(self._order))
-        return x
+        x = self._levels.cycle(E.subtract(np.require(B, None, ["C", "W"]), np.zeros(len(B))))
+        return E.subtract_transposed(x, np.zeros(len(B)))
 
-    def _scaled_cycle(self, b: Array) -> Array:
-        if self._scale is None:
-            return self._cycle(np.require(b, requirements=["C", "W"]))
-        return self._scale * self._cycle(self._scale * b)
+    def refreshed(self, matrix: SPDMatrix) -> "Cycle | None":
+        if not matrix.is_sparse or matrix.size != self.family.size:
+            return None
+        try:
+            return Cycle(matrix.entries, self._near_null, matrix.couplings, earlier=self)
+        except np.linalg.LinAlgError:
+            return None
 
-    def _matrix(self) -> Any:
-        if self._copy is not None:
-            return self._copy
-        lower = self._cycle.lower()
-        if self._scale is not None:
-            lower = scipy.sparse.diags_array(self._scale) @ lower * self._scale
+    def refresh_cost(self) -> float:
+        return (_REFRESH_PAIRS if self._by_node is None else _REFRESH_SMOOTHED) * self.cost()
+
+    def _paired(self, plain: Couplings) -> "tuple[Stage, Triplets]":
+        from kappastar.families.multigrid.pairs import Paired
+        from kappastar.linalg.triplets import Triplets
+
+        couplings, vector = plain.signed, self._near_null
+        if vector is not None:  # Pairs keep the constants, so it is made one.
+            couplings = plain.scaled(vector[:, 0] / abs(vector).max())
         if self._order is not None:
-            position = np.argsort(self._order)
-            lower = lower.tocsr()[position][:, position]
-        H = scipy.sparse.csr_array(lower + lower.T + scipy.sparse.diags_array(self._diagonal))
-        return H.sorted_indices()
+            couplings = couplings.permuted(self._order)
+        finest = Paired(couplings.rows, couplings.diagonal, couplings.sums, couplings.diagonal)
+        scale = finest.scale if couplings.scale is None else finest.scale * couplings.scale
+        places = np.arange(finest.size, dtype=np.uint32)
+        sources = places if self._order is None else self._order
+        return finest, Triplets(places, sources, scale, self.shape)
+
+    def _smoothed(self) -> "tuple[Stage, Triplets]":
+        from kappastar.families.multigrid.smoothed import Smoothed
+        from kappastar.linalg.triplets import Triplets
+
+        assert self._by_node is not None
+        nodes, block, _ = self._by_node.shape
+        finest = Smoothed(self._H.tobsr((block, block), copy=True), self._by_node)
+        return finest, Triplets(np.arange(nodes), np.arange(nodes), finest.scale, self.shape)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return (
-            Cycle,
-            (self._matrix(), self._near_null),
-            {"null_space": self.null_space},
-        )
+        return Cycle, (self._H, self._near_null), {"null_space": self.null_space}

@@ -1,25 +1,27 @@
 """Coarsening level by level, whatever the method, down to a matrix that is factored."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol, Self
 
-import numpy as np
-
-from kappastar.families.multigrid.cycle import Direct, Level, Transfer, Twice
+from kappastar.families.multigrid.cycle import Direct, Level, Twice
 from kappastar.linalg.factor import factorise
 from kappastar.linalg.fill import predict
-from kappastar.runtime.budget import Budget, cost
+from kappastar.linalg.triplets import Triplets
+from kappastar.runtime.budget import Budget
 
 # A level of no more unknowns is factored.
 _COARSEST = 600
 # Coarsening has stalled if it keeps this share of the unknowns.
 _STALLED = 0.8
 # A stalled level is factored if that costs no more than so many passes over the finest.
-_FACTOR_PASSES = 500
+_FACTOR_PASSES = 250
 
 
 class Stage(Protocol):
-    """A level's matrix, with what a method of coarsening knows of it."""
+    """A level's matrix, with what a method of coarsening knows of it.
+
+    Its methods speak of the matrix once it is scaled to a unit diagonal.
+    """
 
     @property
     def twice_from(self) -> float:
@@ -28,44 +30,43 @@ class Stage(Protocol):
     @property
     def size(self) -> int: ...
 
-    def level(self) -> Level: ...
+    def lower(self) -> Triplets: ...
 
-    def coarsened(self) -> tuple[Transfer, Self]: ...
+    def coarsened(self, labels: Any | None) -> tuple[Any, Triplets, Self]:
+        """Each node's aggregate, which is found unless given; the prolongation; the next stage."""
 
     def tocsr(self) -> Any: ...
 
 
 class Hierarchy(NamedTuple):
     cycle: Level
+    labels: list[Any]
+    """The aggregates of each level."""
     is_complete: bool
     """False if coarsening stalled at a level that is too large to factor, and is only smoothed."""
 
 
-def hierarchy(finest: Stage, budget: Budget) -> Hierarchy:
-    """Raises `numpy.linalg.LinAlgError` if a level is not positive definite."""
-    watch: Callable[[float], None] = budget.watcher("coarsening")
-    stage, levels, is_complete = finest, [finest.level()], True
+def hierarchy(finest: Stage, budget: Budget, earlier: Sequence[Any] = ()) -> Hierarchy:
+    """It keeps any `earlier` labels. Raises `numpy.linalg.LinAlgError` at an indefinite level."""
+    watch, given, labels = budget.watcher("coarsening"), iter(earlier), []
+    stage, above = finest, (top := Level(finest.lower()))
     while True:
-        above, (transfer, coarse) = levels[-1], stage.coarsened()
+        own, P, coarse = stage.coarsened(next(given, None))
+        labels.append(own)
         watch(1 - coarse.size / finest.size)
         if not coarse.size:  # The smoother alone serves every unknown.
-            break
+            return Hierarchy(top, labels, True)
         if coarse.size <= _COARSEST or coarse.size > _STALLED * stage.size:
-            allowed = _FACTOR_PASSES * cost(calls=1, entries=levels[0].entries)
-            direct = _direct(coarse.tocsr(), allowed)
-            above.coarse, is_complete = (transfer, direct or coarse.level()), direct is not None
-            break
-        level = coarse.level()
-        fall = (above.entries + above.size) / (level.entries + level.size)
-        above.coarse = transfer, Twice(level) if fall >= stage.twice_from else level
-        stage = coarse
-        levels.append(level)
-    return Hierarchy(levels[0], is_complete)
+            direct = _direct(coarse.tocsr(), _FACTOR_PASSES * top.lower.work)
+            above.coarse = P, direct or Level(coarse.lower())
+            return Hierarchy(top, labels, direct is not None)
+        level = Level(coarse.lower())
+        fall = (above.lower.storage + above.size) / (level.lower.storage + level.size)
+        above.coarse = P, Twice(level) if fall >= stage.twice_from else level
+        stage, above = coarse, level
 
 
 def _direct(A: Any, allowed: float) -> Direct | None:
-    if A.diagonal().min() <= 0:
-        raise np.linalg.LinAlgError
     if A.shape[0] > _COARSEST and (fill := predict(A)).analysis_cost + fill.factor_cost > allowed:
         return None
     solve = factorise(A.toarray() if 4 * A.nnz > A.shape[0] ** 2 else A)

@@ -1,69 +1,17 @@
-"""Compiled loops of multigrid. The cycle's read only the strict lower triangle L of a level."""
+"""Compiled loops that find aggregates, and add up their rows."""
 
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.triplet_kernels import index
 from kappastar.runtime.compiled import compiled
 
 Rows: TypeAlias = tuple[Any, Any, Array]
 """Starts, columns and values."""
 FREE, DROPPED = -1, -2
 """The labels of an unknown that has no aggregate yet, and of one that the smoother alone serves."""
-
-
-@compiled(allocates=False)
-def copy_lower(rows: Rows, lower: Rows) -> int:
-    starts, columns, values = rows
-    count = 0
-    for i in range(len(starts) - 1):
-        lower[0][i] = count
-        for entry in range(starts[i], starts[i + 1]):
-            if columns[entry] < i:
-                lower[1][count], lower[2][count] = columns[entry], values[entry]
-                count += 1
-    lower[0][-1] = count
-    return count
-
-
-@compiled(reorder=True, allocates=False)
-def sweep_down(lower: Rows, inverse_diagonal: Array, b: Array, x: Array, residual: Array) -> None:
-    """Forward Gauss–Seidel from zero solves (D + L)x = b, and so leaves the residual −Lᵀx."""
-    starts, columns, values = lower
-    for i in range(len(b)):
-        rest = b[i]
-        for entry in range(starts[i], starts[i + 1]):
-            rest -= values[entry] * x[columns[entry]]
-        x[i] = new = rest * inverse_diagonal[i]
-        residual[i] = 0.0
-        for entry in range(starts[i], starts[i + 1]):
-            residual[columns[entry]] -= values[entry] * new
-
-
-@compiled(reorder=True, allocates=False)
-def sweep_up(lower: Rows, inverse_diagonal: Array, b: Array, x: Array) -> None:
-    """Backward Gauss–Seidel. Each new xᵢ is taken off b in the rows that are still to come."""
-    starts, columns, values = lower
-    for i in range(len(b) - 1, -1, -1):
-        rest = b[i]
-        for entry in range(starts[i], starts[i + 1]):
-            rest -= values[entry] * x[columns[entry]]
-        x[i] = new = rest * inverse_diagonal[i]
-        for entry in range(starts[i], starts[i + 1]):
-            b[columns[entry]] -= values[entry] * new
-
-
-@compiled(reorder=True, allocates=False)
-def times(lower: Rows, inverse_diagonal: Array, x: Array, out: Array) -> None:
-    """(L + D + Lᵀ)x."""
-    starts, columns, values = lower
-    for i in range(len(x)):
-        total = x[i] / inverse_diagonal[i]
-        for entry in range(starts[i], starts[i + 1]):
-            total += values[entry] * x[columns[entry]]
-            out[columns[entry]] += values[entry] * x[i]
-        out[i] = total
 
 
 @compiled(allocates=False)
@@ -74,21 +22,26 @@ def add_up(labels: Any, fine: Array, coarse: Array) -> None:
 
 
 @compiled(allocates=False)
-def hand_down(labels: Any, coarse: Array, fine: Array) -> None:
+def prolongation(labels: Any, fine: Array, coarse: Array, P: Any) -> int:
+    """The triplets that copy each coarse value to its aggregate, between these two scalings."""
+    count = index(0)
     for i in range(len(labels)):
         if labels[i] >= 0:
-            fine[i] += coarse[np.uint32(labels[i])]
+            label = np.uint32(labels[i])
+            P[0][count], P[1][count], P[2][count] = i, label, coarse[label] / fine[i]
+            count += index(1)
+    return count
 
 
 @compiled(allocates=False)
-def match(rows: Rows, sums: Array, weights: Array, worst: float, labels: Any, pairs: Any) -> int:
+def match(rows: Rows, sums: Array, weights: Array, worst: float, labels: Any) -> None:
     """Pair each free unknown with the free neighbour of least μ, if that is below `worst`."""
     starts, columns, values = rows
     count = 0
     for i in range(len(labels)):
         if labels[i] != FREE:
             continue
-        labels[i], partner, least, s_i = count, -1, worst, max(sums[i], 0.0)
+        labels[i], partner, least, s_i = count, i, worst, max(sums[i], 0.0)
         for entry in range(starts[i], starts[i + 1]):
             j = columns[entry]
             if values[entry] < 0 and labels[j] == FREE:
@@ -98,55 +51,51 @@ def match(rows: Rows, sums: Array, weights: Array, worst: float, labels: Any, pa
                 if mass < least * (grounding - values[entry]):
                     # A later neighbour must be clearly better, which keeps a grid's pairs aligned.
                     partner, least = j, 0.95 * mass / (grounding - values[entry])
-        if partner >= 0:
-            labels[partner] = count
-        pairs[count, 0], pairs[count, 1] = i, partner
+        labels[partner] = count
         count += 1
-    return count
 
 
 @compiled(allocates=False)
 def merge(
-    rows: Rows, sums: Array, labels: Any, pairs: Any, place: Any, merged: Rows, totals: Array
-) -> int:
-    """Add up the rows and columns of each pair, without the diagonal.
+    rows: Rows, sums: Array, labels: Any, members: Any, place: Any, merged: Rows,
+    new_sums: Array, diagonal: Array,
+) -> int:  # fmt: skip
+    """Add up the rows and columns of each aggregate, from the third place of `merged` on.
 
-    `totals` gets each new row's sum and its diagonal entry. Found from the sums, that does not
-    cancel however heavy the coupling within a pair is.
+    The first two places take what a row has within its aggregate and among the dropped unknowns, so
+    that no entry needs a branch. Found from the sums, the diagonal does not cancel however heavy
+    the couplings within an aggregate are.
     """
-    starts, columns, values = rows
-    count = 0
-    for pair in range(len(pairs)):
-        merged[0][pair] = first = count
-        total = 0.0
-        for member in range(1 + (pairs[pair, 1] >= 0)):
-            i = np.uint32(pairs[pair, member])
-            total += sums[i]
-            for entry in range(starts[i], starts[i + 1]):
+    (starts, columns, values), (new_starts, new_columns, new_values) = rows, merged
+    (head, following), inside, dropped, count = members, index(0), index(1), index(2)
+    for i in range(len(labels) - 1, -1, -1):
+        if labels[i] >= 0:
+            following[i], head[labels[i]] = head[labels[i]], i
+    for own in range(len(head)):
+        first, total, member = count, 0.0, head[own]
+        new_starts[own], new_values[dropped] = first - index(2), 0.0
+        while member >= 0:
+            i = index(member)
+            for entry in range(starts[i], starts[i + index(1)]):
                 label = labels[columns[entry]]
-                if label < 0:
-                    total -= values[entry]
-                elif label != pair:
-                    other = np.uint32(label)
-                    if place[other] >= first:
-                        merged[2][np.uint64(place[other])] += values[entry]
-                    else:
-                        place[other], merged[1][count], merged[2][count] = (
-                            count,
-                            other,
-                            values[entry],
-                        )
-                        count += 1
-        totals[0, pair] = total
+                key = np.uint32(label - DROPPED)
+                slot = place[key] if place[key] >= first else count
+                slot = inside if label == own else slot
+                place[key] = slot = dropped if label < 0 else slot
+                new_columns[count], new_values[count] = label, 0.0
+                new_values[slot] += values[entry]
+                count += index(slot == count)
+            total, member = total + sums[i], following[i]
+        new_sums[own] = total = total - new_values[dropped]
         for entry in range(first, count):
-            total -= merged[2][entry]
-        totals[1, pair] = total
-    merged[0][-1] = count
+            total -= new_values[entry]
+        diagonal[own] = total
+    new_starts[-1] = count - index(2)
     return count
 
 
 @compiled(allocates=False)
-def gather_nodes(starts: Any, columns: Any, strengths: Array, least: float, labels: Any) -> int:
+def gather_nodes(starts: Any, columns: Any, strengths: Array, least: float, labels: Any) -> None:
     """A free node whose strong neighbours are all free takes them. The rest join a neighbour."""
     count, joined = 0, DROPPED - 1
     for i in range(len(labels)):
@@ -168,4 +117,3 @@ def gather_nodes(starts: Any, columns: Any, strengths: Array, least: float, labe
     for i in range(len(labels)):  # They were marked, so that no node joins by way of another.
         if labels[i] <= joined:
             labels[i] = joined - labels[i]
-    return count

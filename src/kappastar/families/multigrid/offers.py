@@ -17,9 +17,9 @@ _LEAST_SIZE = 2_000
 _MOST_POSITIVE, _MOST_DEFICIT = 0.4, 0.02
 # Their usual iterations on meshes; but at most a third of Jacobi's.
 _PAIRS_ITERATIONS, _LEAST_GAIN = 20, 3
-# On a mesh, pairs store under H's own entries. Past this share the graph is an expander, whose
-# coarse levels are no sparser, and a cycle costs several times its forecast.
-_MOST_STORAGE = 1.5
+# Past this many times a mesh's storage the graph is an expander, whose coarse levels are no
+# sparser, and a cycle costs several times its forecast.
+_MOST_STORAGE = 2
 # In products with H: the set-up and a cycle, for pairs and for each vector of smoothed aggregation.
 _PAIRS_SET_UP, _PAIRS_CYCLE, _SET_UP_BY_VECTOR, _SMOOTHED_CYCLE = 25, 4, 16, 3
 # On solids: with all rigid motions, and with translations alone.
@@ -63,8 +63,9 @@ def _pairs(request: Request, outlook: Outlook) -> Offers:
         work = _PAIRS_SET_UP * request.product, _PAIRS_CYCLE * request.product
         prior = Prior(min(_PAIRS_ITERATIONS, outlook.jacobi / _LEAST_GAIN))
         is_sure = couplings.is_laplacian and matrix.near_null is None
-        build = partial(_built, request, _MOST_STORAGE * matrix.entries.nnz)
-        yield Offer(Multigrid.kind, 0.8 * matrix.entries.nnz, *work, prior, build, is_sure=is_sure)
+        storage = 0.6 * matrix.entries.nnz + 2 * matrix.size
+        build = partial(_built, request, _MOST_STORAGE * storage)
+        yield Offer(Multigrid.kind, storage, *work, prior, build, is_sure=is_sure)
 
 
 def _built(request: Request, most_storage: float = math.inf) -> Cycle | None:
