@@ -15,8 +15,7 @@ from kappastar.errors import InputError
 from kappastar.families.entries import sparse_entries
 from kappastar.families.exp.simple import Diagonal
 from kappastar.families.family import Member, Unnumbered
-from kappastar.families.incomplete.family import Incomplete, IncompleteMetric
-from kappastar.families.stored import Arrays, stored, stored_order
+from kappastar.families.stored import Arrays, stored, stored_indices
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
 from kappastar.linalg.couplings import Couplings
 from kappastar.linalg.matrix import SPDMatrix
@@ -27,8 +26,9 @@ from kappastar.runtime.budget import Budget, cost
 _USUAL_STORAGE = 10
 # The clock is read after so many vertices.
 _STRETCH = 50_000
-# Vertices of more than this degree are not told apart.
-_MOST_DEGREE = 1 << 16
+# Each round takes the vertices of up to this quantile of the degrees. That fills in about as little
+# as always taking the least, and needs no queue, whose upkeep would miss the cache.
+_QUANTILE, _SAMPLED = 0.2, 1000
 # Edges are numbered in 32 bits.
 _MOST_ENTRIES = 2**30
 # A pivot within so many roundings of its diagonal entry is zero.
@@ -57,75 +57,82 @@ class ApproxCholesky(Unnumbered):
             raise InputError(f"{self} takes {_MOST_ENTRIES:,} entries at most. Choose multigrid")
         couplings = matrix.couplings if matrix.is_sparse else Couplings.of(H, H.diagonal())
         couplings = couplings.signed
-        starts, columns, values = _eliminated(couplings, seed, budget or Budget())
-        pivots = starts[:-1].view(np.int64)
-        order = columns[pivots].astype(np.intp)
-        diagonal = couplings.diagonal[order]
-        if (is_free := values[pivots] ** 2 <= _ZERO_ROUNDINGS * UNIT_ROUNDOFF * diagonal).any():
+        (rows, columns, values), pivots = _eliminated(couplings, seed, budget or Budget())
+        if (is_free := pivots <= _ZERO_ROUNDINGS * UNIT_ROUNDOFF * couplings.diagonal).any():
             if couplings.is_laplacian:
                 matrix.check_definite()
-            values[pivots[is_free]] = np.sqrt(diagonal[is_free])
-        position = np.empty(self.size, np.uint32)
-        position[order] = np.arange(self.size)
-        factor = IncompleteMetric(starts, position[columns], values)
-        return ApproxFactor(
-            factor, order, None if couplings.scale is None else couplings.scale[order]
-        )
+            pivots[is_free] = couplings.diagonal[is_free]
+        if couplings.scale is not None:
+            values *= couplings.scale[rows] * couplings.scale[columns]
+        return ApproxFactor(rows, columns, values, pivots)
 
     def member_from(self, arrays: Arrays) -> "ApproxFactor":
-        signs = stored(arrays, "signs", (self.size,)) if "signs" in arrays else None
-        if signs is not None and (abs(signs) != 1).any():
-            raise InputError("'signs' must hold 1 or -1")
-        factor = Incomplete(self.size).member_from(arrays)
-        return ApproxFactor(factor, stored_order(arrays, self.size), signs)
+        values, pivots = stored(arrays, "values", (None,)), stored(arrays, "pivots", (self.size,))
+        rows, columns = (
+            stored_indices(arrays, name, len(values), self.size) for name in ("rows", "columns")
+        )
+        if (rows == columns).any() or pivots.min() <= 0:
+            raise InputError("the factor must have positive pivots, and no other diagonal entry")
+        return ApproxFactor(rows, columns, values, pivots)
 
 
 class ApproxFactor(Member):
-    """G[order][:, order] = S RᵀR S, for the triangular `factor` R and the `signs` S, if any."""
+    """G = (I + L)·diag(pivots)·(I + L)ᵀ, with the triplets of L in the order of elimination."""
 
-    def __init__(self, factor: IncompleteMetric, order: Any, signs: Array | None) -> None:
-        self.family = ApproxCholesky(len(order))
-        self._factor, self._order, self._signs = factor, order, signs
+    def __init__(self, rows: Any, columns: Any, values: Array, pivots: Array) -> None:
+        from kappastar.linalg.triplets import Triplets
+
+        self.family = ApproxCholesky(len(pivots))
+        self._L, self._pivots = Triplets(rows, columns, values, self.shape), pivots
 
     @property
     def storage(self) -> int:
-        return self._factor.storage
+        return self._L.storage + len(self._pivots)
 
     @property
     def arrays(self) -> dict[str, Any]:
-        signs = {} if self._signs is None else {"signs": self._signs}
-        return self._factor.arrays | {"order": self._order} | signs
+        L = self._L
+        return {"rows": L.rows, "columns": L.columns, "values": L.values, "pivots": self._pivots}
 
     def cost(self, columns: int = 1) -> float:
-        return self._factor.cost(columns) + cost(numbers=columns * self.family.size)
+        return columns * (2 * self._L.work + cost(calls=0.2, entries=3 * len(self._pivots)))
 
     def solve(self, B: ArrayLike) -> Array:
-        B = self._operand(B)
-        X = np.empty(B.shape)
-        X[self._order] = self._signed(self._factor.solve(self._signed(B.take(self._order, 0))))
-        return X
+        vectors = np.array(self._operand(B).T, order="C")
+        for x in np.atleast_2d(vectors):
+            self._L.subtract(x, x)
+            x /= self._pivots
+            self._L.subtract_transposed(x, x)
+        return vectors.T
 
-    def _signed(self, X: Array) -> Array:
-        return X if self._signs is None else (X.T * self._signs).T
+    def logdet(self) -> float:
+        return float(np.log(self._pivots).sum())
 
 
-def _eliminated(couplings: Couplings, seed: int, budget: Budget) -> tuple[Any, Any, Array]:
-    """The rows of R, with the columns still numbered as the vertices are."""
+def _eliminated(couplings: Couplings, seed: int, budget: Budget) -> tuple[list[Any], Array]:
+    """The rows, columns and values of L, and the pivots."""
     from kappastar.families.approximate import kernels
 
     size, entries = len(couplings.sums), len(couplings.rows[1])
-    vertices, buckets = np.zeros(size + 1, kernels.VERTEX), np.full(_MOST_DEGREE, -1, np.int32)
-    vertices["first"], buckets[-1] = kernels.NONE, 0
-    graph = kernels.Graph(np.empty(entries + size, kernels.HALF), vertices, buckets)
+    graph = kernels.Graph(
+        np.empty(entries + size, kernels.HALF), np.empty(size + 1, kernels.VERTEX)
+    )
+    graph.vertices[:] = kernels.NONE, 0, kernels.NONE
     kernels.connect(couplings.rows, couplings.sums, graph)
-    slot, star, changes = (np.full(size + 1, fill, np.int32) for fill in (kernels.NONE, 0, 0))
-    work, rng = (slot, star, changes, np.empty(size + 2)), np.random.default_rng(seed)
-    starts, room, done = np.zeros(size + 1, np.uint64), 3 * entries, 0
-    R, watch = (starts, np.empty(room, np.uint32), np.empty(room)), budget.watcher("eliminating")
-    while done < size:
-        wanted = min(done + _STRETCH, size)
-        if (done := kernels.eliminate(graph, done, wanted, R, work, rng)) < wanted:
-            R = starts, np.tile(R[1], 2), np.tile(R[2], 2)
-        elif done < size:
-            watch(done / size)
-    return starts, R[1][: starts[-1]], R[2][: starts[-1]]
+    work = *np.empty((2, size + 1), np.uint32), np.empty(size + 2)
+    state = np.random.SeedSequence(seed).generate_state(1, np.uint64)
+    L = tuple(np.empty(3 * entries, kind) for kind in (np.uint32, np.uint32, np.float64))
+    waiting, degrees = np.arange(size, dtype=np.uint32), graph.vertices["degree"]
+    used, pivots, watch = 0, np.empty(size), budget.watcher("eliminating")
+    while left := len(waiting):
+        sample = np.sort(degrees[waiting[:: left // _SAMPLED + 1]])
+        most = int(sample[int(_QUANTILE * len(sample))])
+        if used + most * left > len(L[0]):
+            L = tuple(np.resize(part, 2 * (used + most * left)) for part in L)
+        for first in range(0, left, _STRETCH):
+            stretch = waiting[first : first + _STRETCH]
+            used = kernels.eliminate(graph, stretch, most, L, used, pivots, work, state)
+            if size > _STRETCH:
+                watch(1 - left / size)
+        waiting = waiting[degrees[waiting] != kernels.NONE]
+    return [part[:used] for part in L], pivots

@@ -11,147 +11,113 @@ import numpy as np
 from kappastar.linalg.arrays import Array
 from kappastar.runtime.compiled import compiled
 
+index: Any = np.uint32
 NONE = -1
-HALF = np.dtype([("weight", np.float64), ("end", np.int32), ("next", np.int32)])
+HALF = np.dtype([("weight", np.float64), ("end", np.uint32), ("next", np.int32)])
 """An edge of weight zero is gone."""
-VERTEX = np.dtype([(name, np.int32) for name in ("first", "degree", "before", "after")])
-"""Its list of halves, and its place among the vertices of its degree."""
+VERTEX = np.dtype([(name, np.int32) for name in ("first", "degree", "slot")])
+"""Its list of halves; their number, or NONE once it is eliminated; its half in the present star."""
 
 
 class Graph(NamedTuple):
     halves: Any
     vertices: Any
-    buckets: Any
-    """The first vertex of each degree, and after them the least degree that may have one."""
 
 
 @compiled(allocates=False, inner=True)
-def _link(graph: Graph, half: int, owner: Any, end: Any, weight: float) -> None:
-    halves, vertex = graph.halves, graph.vertices[owner]
-    halves[half].weight, halves[half].end, halves[half].next = weight, end, vertex.first
+def _link(graph: Graph, half: Any, owner: Any, end: Any, weight: float) -> None:
+    own, vertex = graph.halves[index(half)], graph.vertices[index(owner)]
+    own.weight, own.end, own.next = weight, end, vertex.first
     vertex.first = half
-
-
-@compiled(allocates=False, inner=True)
-def _enqueue(graph: Graph, v: int) -> None:
-    vertices, buckets = graph.vertices, graph.buckets
-    degree = min(vertices[v].degree, len(buckets) - 2)
-    vertices[v].before, vertices[v].after = NONE, buckets[degree]
-    if buckets[degree] != NONE:
-        vertices[buckets[degree]].before = v
-    buckets[degree], buckets[-1] = v, min(buckets[-1], degree)
-
-
-@compiled(allocates=False, inner=True)
-def _dequeue(graph: Graph, v: int) -> None:
-    vertices, before, after = graph.vertices, graph.vertices[v].before, graph.vertices[v].after
-    if before == NONE:
-        graph.buckets[min(vertices[v].degree, len(graph.buckets) - 2)] = after
-    else:
-        vertices[before].after = after
-    if after != NONE:
-        vertices[after].before = before
-
-
-@compiled(allocates=False, inner=True)
-def _change_degree(graph: Graph, v: int, change: int) -> None:
-    if change and v < len(graph.vertices) - 1:
-        _dequeue(graph, v)
-        graph.vertices[v].degree += change
-        _enqueue(graph, v)
+    vertex.degree += 1
 
 
 @compiled(allocates=False)
 def connect(rows: tuple[Any, Any, Array], sums: Array, graph: Graph) -> None:
     """An edge for each negative entry, and one to the ground for each positive row sum."""
     starts, columns, values = rows
-    half, ground, vertices = 0, len(sums), graph.vertices
+    half, ground = 0, len(sums)
     for i in range(ground):
         for entry in range(np.int64(starts[i]), np.int64(starts[i + 1]) + 1):
-            is_sum = entry == starts[i + 1]
+            is_sum = entry == np.int64(starts[i + 1])
             j, weight = (ground, sums[i]) if is_sum else (np.int64(columns[entry]), -values[entry])
             if weight > 0 and (j < i or is_sum):
                 _link(graph, half, i, j, weight)
                 _link(graph, half + 1, j, i, weight)
-                vertices[i].degree += 1
-                vertices[j].degree += 1
                 half += 2
-    for i in range(ground - 1, -1, -1):
-        _enqueue(graph, i)
 
 
-@compiled(inner=True)
-def _star(graph: Graph, v: int, slot: Any, star: Any, changes: Any) -> int:
+@compiled(allocates=False, inner=True)
+def _star(graph: Graph, v: int, found: Any, weights: Array, star: Any) -> int:
     """One half of v for each of its neighbours, lightest first. Parallel edges are added up."""
-    halves, half, count = graph.halves, graph.vertices[v].first, 0
+    (halves, vertices), half, count = graph, graph.vertices[v].first, 0
     while half != NONE:
-        end = halves[half].end
-        if halves[half].weight > 0:
-            if slot[end] == NONE:
-                slot[end], star[count] = half, half
+        own = halves[index(half)]
+        if own.weight > 0:
+            neighbour = vertices[own.end]
+            if neighbour.slot == NONE:
+                neighbour.slot, found[count], weights[count] = count, half, own.weight
                 count += 1
             else:
-                halves[slot[end]].weight += halves[half].weight
-                halves[half ^ 1].weight = 0.0
-                changes[end] -= 1
-        half = halves[half].next
-    gap = 1
-    while 3 * gap < count:
-        gap = 3 * gap + 1
-    while gap:  # Shell's sort, since most stars have a few edges
-        for k in range(gap, count):
-            half, place = star[k], k
-            while place >= gap and halves[star[place - gap]].weight > halves[half].weight:
-                star[place] = star[place - gap]
-                place -= gap
-            star[place] = half
-        gap //= 3
+                weights[index(neighbour.slot)] += own.weight
+                halves[index(half ^ 1)].weight = 0.0
+                neighbour.degree -= 1
+        half = own.next
+    for k in range(count):  # Stars are small, and counting ranks has no branch to mispredict.
+        rank, weight = 0, weights[k]
+        for other in range(count):
+            rank += (weights[other] < weight) | ((weights[other] == weight) & (other < k))
+        star[index(rank)], halves[found[k]].weight = found[k], weight
     return count
 
 
-@compiled()
-def eliminate(
-    graph: Graph, first: int, last: int, R: tuple[Any, Any, Array], work: Any, rng: Any
-) -> int:
-    """Rows `first` to `last` of R, by least degree. It returns how far it had room to go.
+@compiled(allocates=False, inner=True)
+def _uniform(state: Any) -> float:
+    """The top bits of a linear congruential generator, with Knuth's constants for MMIX."""
+    state[0] = state[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+    return (state[0] >> np.uint64(11)) * 2.0**-53
 
-    Each row begins with its vertex, and a pivot of zero means that nothing grounds that.
+
+@compiled(allocates=False)
+def eliminate(
+    graph: Graph,
+    waiting: Any,
+    most_degree: int,
+    L: Any,
+    used: int,
+    pivots: Array,
+    work: Any,
+    state: Any,
+) -> int:
+    """Those `waiting` that have at most this degree when their turn comes.
+
+    Their columns go to the triplets L from `used` on, and it returns the new end.
+    A pivot of zero means that nothing grounds the vertex.
     """
-    (starts, columns, values), (slot, star, changes, heavier) = R, work
-    halves, ground = graph.halves, len(graph.vertices) - 1
-    for row in range(first, last):
-        while graph.buckets[graph.buckets[-1]] == NONE:
-            graph.buckets[-1] += 1
-        v, used = graph.buckets[graph.buckets[-1]], np.int64(starts[row])
-        if used + graph.vertices[v].degree + 1 > len(values):
-            return row
-        _dequeue(graph, v)
-        count = _star(graph, v, slot, star, changes)
+    (rows, columns, values), (found, star, heavier), (halves, vertices) = L, work, graph
+    for v in waiting:
+        if vertices[v].degree > most_degree:
+            continue
+        count, vertices[v].degree = _star(graph, v, found, heavier, star), NONE
         heavier[count] = 0.0
         for k in range(count - 1, -1, -1):
             heavier[k] = heavier[k + 1] + halves[star[k]].weight
-        root = np.sqrt(heavier[0])
-        columns[used], values[used] = v, root
+        pivots[v] = pivot = heavier[0]
         for k in range(count):
-            half = star[k]
-            end, weight = halves[half].end, halves[half].weight
-            if end != ground:
-                used += 1
-                columns[used], values[used] = end, -weight / root
+            half, drawn = star[k], _uniform(state) * heavier[k + 1]
+            end, weight, twin = halves[half].end, halves[half].weight, halves[index(half ^ 1)]
+            rows[used], columns[used], values[used] = end, v, -weight / pivot
+            used += end < len(pivots)
+            vertices[end].slot = NONE
             if k == count - 1:
-                halves[half ^ 1].weight = 0.0
-                changes[end] -= 1
-            else:
-                # Its edge goes to a heavier neighbour, drawn by weight: in the mean, the clique.
-                drawn, low, high = rng.random() * heavier[k + 1], k + 1, count - 1
-                while low < high:
-                    middle = (low + high + 1) // 2
-                    low, high = (middle, high) if heavier[middle] > drawn else (low, middle - 1)
-                other, weight = halves[star[low]].end, weight * (heavier[k + 1] / heavier[0])
-                halves[half ^ 1].end, halves[half ^ 1].weight = other, weight
-                _link(graph, half, other, end, weight)
-                changes[other] += 1
-            _change_degree(graph, end, changes[end])
-            slot[end], changes[end] = NONE, 0
-        starts[row + 1] = used + 1
-    return last
+                twin.weight = 0.0
+                vertices[end].degree -= 1
+                break
+            # Its edge goes to a heavier neighbour, drawn by weight: in the mean, the clique.
+            low, length = k + 1, count - k - 1
+            while length > 1:
+                low += (length // 2) * (heavier[index(low + length // 2)] > drawn)
+                length -= length // 2
+            twin.end, twin.weight = halves[star[low]].end, weight * (heavier[k + 1] / pivot)
+            _link(graph, half, twin.end, end, twin.weight)
+    return used
