@@ -157,7 +157,7 @@ def test_the_bound_holds_in_exact_arithmetic_and_is_needed(rng, prepared, negati
         H = H.toarray() * (1 - np.eye(20))
         H[:14, 14:] = rng.standard_normal((14, 6)) * (rng.random((14, 6)) < 0.3)
         scale, wrong = 2.0 ** rng.integers(-8, 8, 20), False
-        for M, (count, error) in on_the_edge(prepared, H + H.T, scale, negative):
+        for M, (count, error, _) in on_the_edge(prepared, H + H.T, scale, negative):
             allowance = np.array([Fraction(float(np.float32(e))) for e in error * scale**2])
             assert exact_negatives(M, allowance) <= count <= exact_negatives(M, -allowance)
             wrong |= exact_negatives(M, 0 * allowance) != count

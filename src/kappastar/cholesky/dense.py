@@ -97,13 +97,19 @@ class Dense(Analysis):
         return L, supervisor.negative
 
     def inertia(
-        self, M: Any, weights: Array, most_negative: int = 0, watch: Watch = None
+        self,
+        M: Any,
+        weights: Array,
+        most_negative: int = 0,
+        watch: Watch = None,
+        *,
+        keep: bool = False,
     ) -> Inertia:
         L, negative = self._factored(M, most_negative, watch)
-        bound = partial(self._bound, L, negative, weights)
+        bound = partial(self._bound, L, negative, weights, keep)
         return bound() if self._size <= _ONE_CALL else watched(bound, watch, 1.0)
 
-    def _bound(self, L: Array, negative: int, weights: Array) -> Inertia:
+    def _bound(self, L: Array, negative: int, weights: Array, keep: bool) -> Inertia:
         width = max(_SLAB // self._size, 1)
         slabs = [(j, L[j:, j : j + width]) for j in range(0, self._size, width)]
         terms, sums = np.zeros(self._size, int), np.zeros(self._size)
@@ -112,9 +118,11 @@ class Dense(Analysis):
         v = rounding_weights(weights, terms)
         with np.errstate(all="ignore"):
             for j, slab in slabs:
-                np.abs(slab, out=slab)
-                sums[j:] += np.einsum("ij,j", slab, np.einsum("ij,i", slab, v[j:]))
-            return bounded(negative, v * sums, self.order, weights)
+                sizes = abs(slab)
+                sums[j:] += np.einsum("ij,j", sizes, np.einsum("ij,i", sizes, v[j:]))
+            return bounded(
+                negative, v * sums, self.order, weights, DenseFactor(L) if keep else None
+            )
 
     def factor(self, M: Any, watch: Watch = None) -> Factor:
         return DenseFactor(self._factored(M, 0, watch)[0])

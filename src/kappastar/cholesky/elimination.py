@@ -177,7 +177,10 @@ def _add_row_sums(
 def eliminate_fronts(
     matrix: Any, plan: Any, begin: int, end: int, work: Any, results: Any, statuses: Any
 ) -> None:
-    """Assemble and eliminate fronts `begin` to `end`. L goes to `values`, unless that is empty."""
+    """Assemble and eliminate fronts `begin` to `end`.
+
+    L goes to `values`, and its rounding to `sums`, unless those or the `weights` are empty.
+    """
     starts, columns, entries = matrix
     order, position, fronts, all_rows = plan
     stack, panel, scratch, all_places, child_places = work
@@ -219,5 +222,5 @@ def eliminate_fronts(
             return
         if len(values):
             _pack(P, size, width, at(values, front.values_at))
-        else:
+        if len(weights):
             _add_row_sums(P, front, rows, at(weights, 0), at(sums, 0), at(terms, 0), signs)

@@ -26,6 +26,8 @@ class Inertia(NamedTuple):
     negative: int
     """The minus signs in S. With none, M + E is positive definite."""
     error: Array
+    factor: "Factor | None" = None
+    """L, if it was to be kept and there is no minus sign."""
 
 
 class Factor(ABC):
@@ -42,6 +44,10 @@ class Factor(ABC):
     @abstractmethod
     def lower(self) -> Any:
         """L, as an array or a CSC array. It may share memory with the factor."""
+
+    def diagonal(self) -> Array:
+        """That of L."""
+        return self.lower().diagonal()
 
     def solve(self, B: Array) -> Array:
         """M⁻¹ B."""
@@ -78,7 +84,13 @@ class Analysis(ABC):
 
     @abstractmethod
     def inertia(
-        self, M: Any, weights: Array, most_negative: int = 0, watch: Watch = None
+        self,
+        M: Any,
+        weights: Array,
+        most_negative: int = 0,
+        watch: Watch = None,
+        *,
+        keep: bool = False,
     ) -> Inertia:
         """Count M's negative pivots, and bound what rounding hides. The weights are positive."""
 
@@ -106,14 +118,16 @@ def rounding_weights(weights: Array, terms: Integers) -> Array:
     return weights * np.sqrt(1.01 * 2.0**-53 * (terms + 4))
 
 
-def bounded(negative: int, row_sums: Array, order: Integers, weights: Array) -> Inertia:
+def bounded(
+    negative: int, row_sums: Array, order: Integers, weights: Array, factor: Factor | None
+) -> Inertia:
     """The result, from row sums in the order of elimination. Overflow anywhere in L shows here."""
     error = np.full(len(order), np.inf)
     error[order] = row_sums
     error += _UNDERFLOW * weights * (weights.sum() + len(weights))
     if not error.max() < np.inf:
         raise np.linalg.LinAlgError("the factor overflows")
-    return Inertia(negative, error)
+    return Inertia(negative, error, None if negative else factor)
 
 
 def bad_pivot() -> np.linalg.LinAlgError:

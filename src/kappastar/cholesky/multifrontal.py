@@ -63,7 +63,13 @@ class Multifrontal(Analysis):
         return 8 * numbers + (4 if keep else 32) * len(self.order) * len(self._panels)
 
     def inertia(
-        self, M: Any, weights: Array, most_negative: int = 0, watch: Watch = None
+        self,
+        M: Any,
+        weights: Array,
+        most_negative: int = 0,
+        watch: Watch = None,
+        *,
+        keep: bool = False,
     ) -> Inertia:
         M = sparse.csr_array(M)
         if not M.has_canonical_format:  # a front would add duplicates with an uncounted rounding
@@ -72,10 +78,12 @@ class Multifrontal(Analysis):
         v = rounding_weights(weights[self.order], self._schedule.terms)
         shape = len(self._panels), len(v)
         sums, terms = np.zeros(shape), np.zeros(shape, np.int32)
-        results = [(_NOTHING, v, *own) for own in zip(sums, terms, strict=True)]
+        values = np.empty(keep * self.entries)
+        results = [(values, v, *own) for own in zip(sums, terms, strict=True)]
         negative = self._eliminate(M, results, most_negative, watch)
         with np.errstate(all="ignore"):
-            inertia = bounded(negative, v * sums.sum(axis=0), self.order, weights)
+            factor = SupernodalFactor(self._schedule, values) if keep else None
+            inertia = bounded(negative, v * sums.sum(axis=0), self.order, weights, factor)
         if (terms.sum(axis=0) > self._schedule.terms).any():
             raise outside_pattern()
         return inertia

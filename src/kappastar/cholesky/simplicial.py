@@ -119,15 +119,22 @@ class Simplicial(Analysis):
         return factor
 
     def inertia(
-        self, M: Any, weights: Array, most_negative: int = 0, watch: Watch = None
+        self,
+        M: Any,
+        weights: Array,
+        most_negative: int = 0,
+        watch: Watch = None,
+        *,
+        keep: bool = False,
     ) -> Inertia:
         factor = self._factored(M, most_negative, watch)
-        L, order = factor.L, factor.order
-        np.abs(L.data, out=L.data)
+        L, order = abs(factor.L), factor.order
         v = rounding_weights(weights[order], np.bincount(L.indices, minlength=len(order)) + 1)
         with np.errstate(all="ignore"):
             half = abs(factor.pivots) * (L.T @ v + v)
-            return bounded(factor.negative, v * (L @ half + half), order, weights)
+            return bounded(
+                factor.negative, v * (L @ half + half), order, weights, factor if keep else None
+            )
 
     def factor(self, M: Any, watch: Watch = None) -> Factor:
         spare, self._spare = self._spare, None

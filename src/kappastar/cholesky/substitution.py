@@ -56,6 +56,12 @@ class SupernodalFactor(Factor):
         values[starts[:-1]] **= -1
         return sparse.csc_array((values, indices, starts), (self._size, self._size))
 
+    def diagonal(self) -> Array:
+        fronts, _, values = self._factor
+        width = fronts["width"].astype(np.int64)
+        lengths = np.repeat(width.cumsum() + fronts["below"], width) - np.arange(self._size)
+        return 1 / values[lengths.cumsum() - lengths]
+
     def _solve_briefly(self, b: Array) -> Array:
         """For a few hundred unknowns, the general route would take longer than the arithmetic."""
         work = np.empty(self._size + self._largest)

@@ -67,9 +67,14 @@ class Scheduler:
         self._leads: list[Lead] = []
         self._wanted: Contender | None = None
         self._spent, self._fewest, self._is_a_guess = 0.0, 0.0, True
-        if offers is not None:
+        if offers is None:
+            self.survey()
+        else:
             self._take(offers)
-            return
+
+    def survey(self) -> None:
+        """Ask every kind of family for its offers."""
+        request = self.request
         if request.matrix.is_sparse and request.matrix.entries.nnz >= LEAST_COMPILED:
             self._bound_jacobi(request.matrix.couplings)
         for kind in KINDS.values():

@@ -49,7 +49,8 @@ def candidate_orders(
     hopeless = most_flops / (1 - _DISSECTION_SAVES_AT_MOST)
     greedy, flops = minimum_degree(*graph[:3], hopeless, lambda done: report(_GREEDY_DONE * done))
     orders = [greedy]
-    if uses * _DISSECTION_SAVES * flops / _FLOPS_PER_SECOND > _dissection_seconds(graph):
+    saving = uses * _DISSECTION_SAVES * flops / _FLOPS_PER_SECOND
+    if metis.AVAILABLE and saving > _dissection_seconds(graph):
         orders += _dissections(graph, lambda: report(_GREEDY_DONE))
     return [_of_rows(graph, order) for order in orders]
 

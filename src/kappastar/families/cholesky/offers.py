@@ -8,7 +8,6 @@ from kappastar.families.cholesky.family import Cholesky
 from kappastar.families.family import Metric
 from kappastar.families.kinds import Kind
 from kappastar.families.offers import ONE_STEP, Lead, Offer, Offers, Outlook, Request
-from kappastar.linalg.factor import analysed
 from kappastar.linalg.fill import Fill, predict
 from kappastar.runtime.budget import cost
 
@@ -32,6 +31,8 @@ def _offers(request: Request) -> Offers:
 
         if set_up < math.inf:
             yield Offer("cholesky", fill.entries, set_up, fill.solve_cost(), ONE_STEP, build)
+    elif matrix.pattern.is_ordered:
+        yield from filter(None, [_ordered(request)])
     elif (matrix.entries.nnz + matrix.size) / 2 <= request.storage:
         work = cost(calls=2, numbers=10 * matrix.size, entries=20 * matrix.entries.nnz)
         yield Lead(work, partial(_predicted, request))
@@ -42,8 +43,11 @@ def _predicted(request: Request, _: Outlook) -> Offers:
     chance = min(1, 0.5 + math.log(request.storage / fill.entries, _FILL_DOUBT**2))
     if chance > 0:
         storage = min(fill.entries, request.storage)
-        predicted = fill.analysis_cost + fill.factor_cost
-        hoped = max(_WORTH_ORDERING * fill.ordering_cost, predicted / _MOST_OVERSTATED)
+        predicted = fill.analysis_cost / request.factorings + fill.factor_cost
+        hoped = max(
+            _WORTH_ORDERING * fill.ordering_cost / request.factorings**0.5,
+            predicted / _MOST_OVERSTATED,
+        )
         set_up = min(predicted, hoped) + fill.analysis_cost * (1 / chance - 1)
         build = partial(_ordered, request)
         yield Offer("cholesky", storage, set_up, fill.solve_cost(), ONE_STEP, build)
@@ -51,7 +55,7 @@ def _predicted(request: Request, _: Outlook) -> Offers:
 
 def _ordered(request: Request) -> Offer | None:
     matrix = request.matrix
-    analysis = analysed(matrix.entries, request.budget, uses=1, compiled=True)
+    analysis = matrix.pattern.analysis(request.budget, uses=request.factorings, compiled=True)
     if analysis is None:
         return None
     fill = Fill.of(matrix.entries, analysis)
@@ -71,7 +75,7 @@ def small_factor(request: Request) -> Offers | None:
         fill := matrix.pattern.fill
     ).factor_cost > _LOADING_WORK or fill.entries > request.storage / _FILL_DOUBT**2:
         return None
-    return [Offer.of(Cholesky(matrix.size).fit(matrix.checked()), ONE_STEP)]
+    return [Offer.of(Cholesky(matrix.size).fit(matrix.checked()), ONE_STEP, fill.factor_cost)]
 
 
 def _first_look(request: Request) -> list[str]:
