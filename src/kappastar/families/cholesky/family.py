@@ -78,8 +78,8 @@ class Cholesky(Unnumbered):
                 f"the Cholesky factor of an operator of size {self.size:,}",
                 "Give the matrix's entries, or choose a smaller family",
             )
-        # A copy, since the user may go on to change the matrix.
-        H = matrix.toarray() if matrix.is_operator else matrix.entries.copy()
+        H = matrix.toarray() if matrix.is_operator else matrix.entries
+        H = H.copy() if H is matrix.source and not matrix.is_sparse else H  # the user's own array
         solve = matrix.checked().inverse if matrix.was_factored else None
         if not isinstance(solve, Factorisation):
             if analysis is None:
@@ -166,6 +166,10 @@ class CholeskyMetric(Metric):
 
     def tomatrix(self) -> Any:
         return self._scale * self._matrix
+
+    def logdet(self) -> float:
+        logs = np.log(self._solve.factor.diagonal())
+        return float(2 * logs.sum() + len(logs) * np.log(self._scale))
 
     def __reduce__(self) -> tuple[Any, ...]:
         read = Cholesky(self.family.size).member_from
