@@ -13,12 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from kappastar.certificates.subject import source_of
-from kappastar.certificates.verified import Verified, VerifiedSeveral, verdict_of
+from kappastar.certificates.subject import exact_source_of, source_of
+from kappastar.certificates.verified import Verified, VerifiedSeveral, VerifiedSolution, verdict_of
 from kappastar.checker.claims import as_recorded, check
 from kappastar.checker.enclosure import projection_change
 from kappastar.checker.failure import ProofError, TooLarge, require
 from kappastar.checker.header import LATEST_VERSION, check_header
+from kappastar.checker.solution import check_solution
 from kappastar.errors import InputError
 from kappastar.families import Family, Metric
 from kappastar.families.reading import family_from_data
@@ -27,7 +28,7 @@ from kappastar.linalg.matrix import described_matrix
 from kappastar.linalg.several import described_matrices, is_several
 from kappastar.results.bracket import Bracket
 from kappastar.results.json import strict_json
-from kappastar.results.rounding import format_bracket
+from kappastar.results.rounding import format_bound, format_bracket
 from kappastar.results.spelling import legible
 from kappastar.runtime.memory import memory_limit, require_memory
 
@@ -56,12 +57,12 @@ class Certificate:
 
     @property
     def kind(self) -> str:
-        """One of "threshold", "distance" and "several"."""
+        """One of "threshold", "distance", "several" and "solution"."""
         return self._fields["kind"]
 
     @property
     def family(self) -> Family:
-        data = self._fields["family"]
+        data = self._about_kappa["family"]
         try:
             family = family_from_data(data)
         except InputError as error:
@@ -84,24 +85,34 @@ class Certificate:
     @property
     def lower(self) -> float:
         """The claimed lower bound on κ*."""
-        return float(self._fields["claim"]["lower"])
+        return float(self._about_kappa["claim"]["lower"])
 
     @property
     def upper(self) -> float:
         """The claimed upper bound on the metric's κ; infinite where that was only estimated."""
-        return float(self._fields["claim"]["upper"])
+        return float(self._about_kappa["claim"]["upper"])
 
     @property
     def metric(self) -> Metric:
         """The metric whose κ is claimed, in the very factors that the checker reads."""
+        family = self.family
         try:
-            return self.family.metric_from(self.arrays)
+            return family.metric_from(self.arrays)
         except InputError as error:
             raise ProofError(f"the certificate's metric is malformed: {error}") from None
 
     @property
     def _fields(self) -> dict[str, Any]:
         check_header(self.header)
+        return self.header
+
+    @property
+    def _about_kappa(self) -> dict[str, Any]:
+        if self.kind == "solution":
+            raise InputError(
+                "this certificate is of a solution, and holds no metric. Give one that `best` or "
+                "`reach` made"
+            )
         return self.header
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -111,6 +122,9 @@ class Certificate:
             np.savez(file, allow_pickle=False, header=header, **self.arrays)
 
     def __repr__(self) -> str:
+        if self.kind == "solution":
+            error = format_bound(float(self.header["claim"]["error"]), 1, 2)
+            return f"<solution certificate claiming an error of at most {error}>"
         return f"<{self.kind} certificate claiming {format_bracket(self.lower, self.upper)}>"
 
 
@@ -171,14 +185,39 @@ def _checking_memory() -> Iterator[float]:
         raise InputError(f"checking the certificate ran out of memory. {_MORE_MEMORY}") from None
 
 
-def verify(H: Any, certificate: Certificate | str | PathLike[str]) -> Verified:
+def verify(H: Any, certificate: Certificate | str | PathLike[str]) -> Verified | VerifiedSolution:
     """Check a certificate against the original matrix; raise `ProofError` unless it all holds.
 
     Any `gram`, `shift` and `triangle` that the certificate records are applied again. Several
-    matrices are given as they were to `best`, in the same order.
+    matrices are given as they were to `best`, in the same order. The certificate of a solution
+    holds its own b and x, and gives a `VerifiedSolution`.
     """
     if not isinstance(certificate, Certificate):
         certificate = load_certificate(certificate)
+    return (_verified_solution if certificate.kind == "solution" else _verified_kappa)(
+        H, certificate
+    )
+
+
+def _verified_solution(H: Any, certificate: Certificate) -> VerifiedSolution:
+    require(not is_several(H), "it is for one matrix, not a list")
+    header, arrays = certificate.header, certificate.arrays
+    matrix = described_matrix(H, gram=certificate.gram, triangle=certificate.triangle, borrow=True)
+    with _checking_memory() as most_bytes:
+        check_solution(exact_source_of(matrix), header, arrays, most_bytes)
+    return VerifiedSolution(
+        float(header["claim"]["error"]),
+        **{name: arrays[name].copy() for name in ("x", "b", "bounds")},
+        proof=header["proof"],
+        gram=matrix.gram,
+        shift=float(header["shift"]),
+        triangle=matrix.triangle,
+        least_squares=bool(header["least_squares"]),
+        nullity=(header.get("nullspace") or {"dimension": 0})["dimension"],
+    )
+
+
+def _verified_kappa(H: Any, certificate: Certificate) -> Verified:
     header, arrays, kind = certificate.header, certificate.arrays, certificate.kind
     options: dict[str, Any] = {"gram": certificate.gram, "triangle": certificate.triangle}
     if is_several(H) or kind == "several":

@@ -55,17 +55,7 @@ class Verified(Printable):
             lines.append(f"Proved: κ ≤ {self.target!r} is {self.verdict}.")
         if self.distance and self.distance.upper < math.inf:
             lines.append(f"Proved: its distance from the recorded start is {self.distance}.")
-        if self.gram or self.shift or self.triangle:
-            matrix = (
-                "AᵀA" if self.gram else "A with its triangle mirrored" if self.triangle else "A"
-            )
-            shift = f" + {self.shift!r}·I" if self.shift else ""
-            options = (
-                " --gram" * self.gram + " --triangle" * self.triangle + " --shift" * bool(shift)
-            )
-            lines.append(
-                f"This is for {matrix}{shift}, as the certificate records ({options[1:]})."
-            )
+        lines += _recorded_form(self.gram, self.shift, self.triangle)
         if self.nullity:
             lines.append(
                 f"κ is that of the nonzero spectrum: the certificate's null basis, of dimension "
@@ -99,6 +89,55 @@ class VerifiedSeveral(Verified):
                 bounds = f"κ ≤ {format_bound(kappa, 1)}, and H ⪰ {format_bound(scale, -1)}·G"
                 lines.append(f"Proved: {plain(name)} has {bounds}.")
         return "\n".join(lines)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class VerifiedSolution(Printable):
+    """Claims that the checker has accepted, about the exact solution x* for this `b`."""
+
+    error: float
+    """At least max|x − x*| / max|x|, for each column."""
+    x: Any
+    b: Any
+    bounds: Any
+    """At least |x − x*|, entry by entry."""
+    proof: str
+    """Either "dominance" or "floor"."""
+    gram: bool
+    shift: float
+    triangle: bool
+    least_squares: bool
+    """Whether the right-hand side is Aᵀb."""
+    nullity: int
+    kind: str = "solution"
+
+    def to_dict(self) -> dict[str, Any]:
+        """All but the vectors."""
+        fields = {name: v for name, v in vars(self).items() if name not in ("x", "b", "bounds")}
+        return fields | {"size": len(self.x), "largest_bound": float(self.bounds.max())}
+
+    def __str__(self) -> str:
+        error, largest = (format_bound(v, 1, 3) for v in (self.error, self.bounds.max()))
+        which = "least-squares solution" if self.least_squares or self.nullity else "solution"
+        lines = [
+            f"Proved: the certificate's x has max|x − x*| / max|x| ≤ {error}, where x* is the "
+            f"exact {which} for the certificate's b.",
+            f"Proved: no entry of x is off by more than {largest}.",
+            *_recorded_form(self.gram, self.shift, self.triangle),
+        ]
+        if self.nullity:
+            lines.append(
+                f"The certificate's null basis, of dimension {self.nullity:,}, was projected off "
+                "the matrix, and x* has no part in it."
+            )
+        return "\n".join(lines)
+
+
+def _recorded_form(gram: bool, shift: float, triangle: bool) -> list[str]:
+    matrix = "AᵀA" if gram else "A with its triangle mirrored" if triangle else "A"
+    matrix += f" + {shift!r}·I" if shift else ""
+    options = " --gram" * gram + " --triangle" * triangle + " --shift" * bool(shift)
+    return [f"This is for {matrix}, as the certificate records ({options[1:]})."] * bool(options)
 
 
 def matrix_records(

@@ -17,7 +17,8 @@ to weights, margins and orders, is only ever evidence: if it is wrong, a proof f
 Notation: T is a frame, the metric is G = (TᵀT)⁻¹, and H̃ = T H Tᵀ has the eigenvalues of G⁻¹H.
 
 Start reading at `claims`. A new kind of metric goes in `frames`, a new proof of an upper end in
-`upper`, and a new witness in `lower`; `header` lists their fields.
+`upper`, and a new witness in `lower`; `header` lists their fields. The bound on
+a solution's error starts at `solution`, and docs/proved-solutions.md gives its argument.
 """
 
 from kappastar.checker.failure import ProofError

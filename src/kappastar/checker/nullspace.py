@@ -58,13 +58,28 @@ class NullBasis(NamedTuple):
         `backwards` does the same for Fᵀ. H is as computed, and `rounding(X)` bounds the error of
         its product with any matrix of magnitudes X, that of H itself included.
         """
+        self.require_null(H)
+        return self._change(H, self.dual(H), rounding, forwards, backwards)
+
+    def require_null(self, H: Any) -> None:
         residual = unit_residuals(H, self.Z).max()
         require(
             residual <= _LARGEST_RESIDUAL,
             "H does not annihilate the null basis: at a unit diagonal, the relative residual is "
             f"{residual:.2g}",
         )
-        return self._change(H, self.dual(H), rounding, forwards, backwards)
+
+    def by_inverse(self, v: Array) -> Array:
+        """At least |C|·v, for v ≥ 0."""
+        return v + self.skew * v.max() + _UNDERFLOW * self.Z.shape[0]
+
+    def change_times(self, R: Any, dual: "NullBasis", rounding: Apply, x: Array) -> Array:
+        """At least |PᵀHP − H|·x, once 1% is added. R is |H·Z| as computed, and x ≥ 0."""
+        Z, Y, lost = abs(self.Z), abs(dual.Z), _UNDERFLOW * self.Z.shape[0]
+        along = dual.by_inverse(Y.T @ x)
+        first = R @ along + rounding(Z @ along + lost)
+        second = dual.by_inverse(R.T @ x + Z.T @ (rounding(x) + first))
+        return first + Y @ second + lost
 
     def dual(self, H: Any) -> "NullBasis":
         """Y, with a bound on the row and column sums of |C − I|."""
@@ -101,18 +116,10 @@ class NullBasis(NamedTuple):
     def _change(
         self, H: Any, dual: "NullBasis", rounding: Apply, forwards: Apply, backwards: Apply
     ) -> float:
-        Z, Y, R = abs(self.Z), abs(dual.Z), abs(H @ self.Z)
-        lost = _UNDERFLOW * Z.shape[0]
-
-        def by_inverse(v: Array) -> Array:
-            return v + dual.skew * v.max() + lost
-
+        Z, R = abs(self.Z), abs(H @ self.Z)
         # The norm of a symmetric matrix is at most its largest row sum.
         x = backwards(np.ones(Z.shape[0]))
-        along = by_inverse(Y.T @ x)
-        first = R @ along + rounding(Z @ along + lost)
-        second = by_inverse(R.T @ x + Z.T @ (rounding(x) + first))
-        by_rows = forwards(first + Y @ second + lost).max()
+        by_rows = forwards(self.change_times(R, dual, rounding, x)).max()
         if sparse.issparse(Z) or dual is not self:
             return 1.01 * by_rows
 

@@ -1,12 +1,13 @@
 """The allowance for rounding, and sums whose roundings can be counted."""
 
 import math
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[np.float64]
+_Numbers = TypeVar("_Numbers", float, Array)
 
 # The unit roundoff. The extra 1% covers evaluating the bounds themselves.
 ONE_ROUNDING = 1.01 * 2.0**-53
@@ -17,12 +18,12 @@ def gamma(roundings: Any) -> Any:
     return ONE_ROUNDING * roundings
 
 
-def down(x: float) -> float:
+def down(x: _Numbers) -> _Numbers:
     """Covers the few roundings in a formula for x that has no cancellation before its last step."""
     return x - gamma(16) * abs(x)
 
 
-def up(x: float) -> float:
+def up(x: _Numbers) -> _Numbers:
     return x + gamma(16) * abs(x)
 
 

@@ -15,8 +15,18 @@ from kappastar.cli.terminal import show
 def verify(
     file: MatrixFiles,
     proof: Annotated[
-        Path, Argument(metavar="PROOF.npz", help="The certificate that `best` or `reach` saved.")
+        Path,
+        Argument(
+            metavar="PROOF.npz", help="The certificate that `best`, `reach` or `solve` saved."
+        ),
     ],
+    rhs: Annotated[
+        Path | None,
+        Option("--rhs", metavar="FILE", help="Fail unless it is a solution for this b."),
+    ] = None,
+    x: Annotated[
+        Path | None, Option("--solution", metavar="X_FILE", help="Fail unless it is of this x.")
+    ] = None,
     gram: Annotated[bool, Option("--gram", help="Fail unless the proof is for AᵀA.")] = False,
     shift: Annotated[
         float | None, Option("--shift", metavar="X", help="Fail unless the proof has this shift.")
@@ -43,8 +53,21 @@ def verify(
                 f"{proof} was made with {name} = {recorded!r}, not {demanded!r}. "
                 f"Drop --{name} to check what it does claim."
             )
+    for name, path in {"b": rhs, "x": x}.items():
+        if path is not None:
+            _require_vectors(certificate, name, path)
     with status_line("verifying"):
         given = Matrices(file, key, certificate.gram, header, index)
         verified = ks.verify(given.H, certificate)
     show(verified, as_json=as_json)
     given.show_shapes(as_json)
+
+
+def _require_vectors(certificate: "ks.Certificate", name: str, path: Path) -> None:
+    import numpy as np
+
+    from kappastar.io.vectors import read_columns
+
+    held = certificate.arrays.get(name) if certificate.kind == "solution" else None
+    if held is None or not np.array_equal(np.squeeze(held), np.squeeze(read_columns(path))):
+        raise ks.ProofError(f"it is not about the {name} in {path}")
