@@ -2,11 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kappastar.results.printable import Printable
+from kappastar.results.rounding import format_bound
 from kappastar.results.tables import Grid, Table, counted, duration
 from kappastar.solving.race import Leg
+
+if TYPE_CHECKING:
+    from kappastar.certificates.certificate import Certificate
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -15,7 +19,7 @@ class Solution(Printable):
 
     x: Any
     error: float
-    """An estimate of max|x − x*| / max|x|."""
+    """max|x − x*| / max|x|: a bound if it is `proved`, and otherwise an estimate."""
     residual: float
     """The true ‖b − Hx‖ / ‖b‖."""
     converged: bool
@@ -24,11 +28,18 @@ class Solution(Printable):
     """The preconditioners that were used, in their order."""
     reason: str
     remarks: Sequence[str] = ()
+    certificate: "Certificate | None" = None
+    """Where it is `proved`. It holds b and x."""
 
     @property
     def proved(self) -> bool:
         """Whether `error` is a proved bound."""
-        return False
+        return self.certificate is not None
+
+    @property
+    def bounds(self) -> Any:
+        """At least |x − x*|, entry by entry; None unless it is `proved`."""
+        return None if self.certificate is None else self.certificate.arrays["bounds"]
 
     @property
     def spec(self) -> str:
@@ -54,10 +65,11 @@ class Solution(Printable):
 
     def _table(self) -> Table:
         outcome = "Solved for" if self.converged else "Did not solve for"
+        error = f"about {self.error:.2g} (an estimate)"
+        error = f"at most {format_bound(self.error, 1, 2)} (proved)" if self.proved else error
         title = (
             f"{outcome} {counted(len(self.x), 'unknown')} in "
-            f"{duration(self.seconds)}: error about {self.error:.2g} (an estimate), residual "
-            f"{self.residual:.2g}."
+            f"{duration(self.seconds)}: error {error}, residual {self.residual:.2g}."
         )
         cells = [
             (
