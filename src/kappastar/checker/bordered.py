@@ -115,7 +115,7 @@ class BorderedSides(Sides):
         # With these weights, each row of the factor has a length near 1 unless it grows.
         weights = np.append(squares + value, units[size:]) ** -0.5
         require(1e-100 < weights.min() <= weights.max() < 1e100, "the correction is out of range")
-        negative, error = inertia(self._bordered(M, corner), weights, int((corner < 0).sum()))
+        negative, error, _ = inertia(self._bordered(M, corner), weights, int((corner < 0).sum()))
         error = 1.01 * (error / weights**2 + self._border_error(weights))
         error[size:] += gamma(2) * (abs(corner) + error[size:])
 
