@@ -12,6 +12,7 @@ import scipy.sparse as sp
 
 from kappastar.errors import InputError
 from kappastar.io import limits, read_matrix, read_vector
+from kappastar.io.vectors import read_columns
 
 K = [[4.0, 1.0], [1.0, 3.0]]
 BANNER = "%%MatrixMarket matrix coordinate real general\n"
@@ -120,3 +121,81 @@ def test_unpacking_stops_long_before_the_limit_on_a_file(write, monkeypatch, pac
     for head, filler in (b"", b"\0"), (BANNER.encode(), b"\n"), (saved.getvalue(), b"\0"):
         with pytest.raises(InputError, match="200 times its size"):
             read_matrix(write(pack(head + filler * 2**22)))
+
+
+OP4_HEAD = f"{2:8}{2:8}{6:8}{2:8}KAA     "
+OP4_BODY = f"\n{1:8}{1:8}{2:8}\n{4:23.16E}{1:23.16E}\n{2:8}{1:8}{2:8}\n{1:23.16E}{3:23.16E}\n"
+SUBSTRUCTURE = "**\n*USER ELEMENT, NODES=  1, LINEAR\n** ELEMENT NODES\n**  1\n  1, 2\n"
+
+
+@pytest.mark.parametrize(
+    ("contents", "name"),
+    [
+        (SUBSTRUCTURE + "*MATRIX,TYPE=STIFFNESS\n 4.0,\n 1.0, 3.0\n", r"Abaqus.*tril_indices"),
+        ("*Matrix, type=stiffness\r\n 4.0\r\n 1.0, 3.0\r\n", r"Abaqus.*tril_indices"),
+        ("*MATRIX INPUT, NAME=K\n1,1,1,1,4.0\n1,2,1,2,3.0\n", "Abaqus.*COORDINATE"),
+        (OP4_HEAD + "1P,3E23.16" + OP4_BODY, "OP4.*read_op4"),
+        ((OP4_HEAD + OP4_BODY).replace("\n", "\r\n"), "OP4.*read_op4"),
+        (OP4_HEAD.replace("2       6", "-2      6") + "1P,5E16.9" + OP4_BODY, "OP4"),
+        (struct.pack("<5i8si", 24, 2, 2, 6, 2, b"KAA     ", 24), "OP4"),
+        ("DMIG    KAAX           0       6       2       0\nDMIG*   KAAX  1  1\n", "DMIG"),
+        ("Mat Object: 1 MPI process\n  type: seqaij\nrow 0: (0, 4.)  (1, 1.)\n", "PETSc"),
+    ],
+)
+def test_other_programs_exports_are_named(write, contents, name):
+    for read in (read_matrix, read_vector):
+        with pytest.raises(InputError, match=name):
+            read(write(contents))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "array real general\n3\n1.5\n0\n-2\n",
+        "array real\n% comment\n3 1\n1.5\n0\n-2\n",
+        "coordinate real general\n3 2\n3 -2\n1 1.5\n",
+        "coordinate real general\n3\n1 1.5\n2 0\n3 -2\n",  # as Lis writes it
+        "coordinate real general\n3 1 2\n1 1 1.5\n3 1 -2\n",
+    ],
+)
+def test_a_matrix_market_vector(write, text):
+    assert read_vector(write(f"%%MatrixMarket vector {text}")).tolist() == [1.5, 0, -2]
+    with pytest.raises(InputError, match="cut short"):
+        read_vector(write(f"%%MatrixMarket vector {text[: text.rindex(chr(10), 0, -1)]}"))
+
+
+def with_loads(kind, count, entries, *lines):
+    title, _, sizes, formats, *matrix = boeing().splitlines()
+    counts = "".join(f"{n:14}" for n in (3 + len(lines), 1, 1, 1, len(lines)))
+    head = [title, counts, sizes, f"{formats:52}(3F5.1)", f"{kind:14}{count:14}{entries:14}"]
+    return "\n".join([*head, *matrix, *lines, ""])
+
+
+@pytest.mark.parametrize(
+    ("text", "loads"),
+    [
+        (with_loads("F", 1, 0, "  5.0 -4.5"), [5, -4.5]),
+        (with_loads("FGX", 1, 0, "100.0200.0", "  0.0  0.0", "  1.0  1.0"), [100, 200]),
+        (
+            with_loads("F X", 2, 0, "  1.0  2.0  3.0", "  4.0", *["  9.0  9.0"] * 2),
+            [[1, 3], [2, 4]],
+        ),
+        (with_loads("MNN", 1, 1, "  1  2", "  2", "  7.5"), [0, 7.5]),
+    ],
+)
+def test_the_right_hand_sides_of_a_harwell_boeing_file(write, text, loads):
+    assert read_matrix(write(text)).toarray().tolist() == K
+    assert read_columns(write(text)).tolist() == loads
+    for cut in (text[:-2], text[: text.rindex("\n", 0, -1) + 1]):
+        with pytest.raises(InputError, match="damaged or incomplete"):
+            read_columns(write(cut))
+
+
+def test_a_system_s_matrix_is_never_taken_for_its_right_hand_sides(write, tmp_path):
+    B, path = [[1.0, 2, 3], [4, 5, 6]], tmp_path / "system.mat"
+    scipy.io.savemat(path, {"Problem": {"A": sp.csc_array(K), "b": B}})
+    assert read_columns(path).tolist() == B
+    scipy.io.savemat(path, {"Problem": {"A": sp.csc_array(K)}})
+    for file in (path, write(boeing())):
+        with pytest.raises(InputError, match="no right-hand side"):
+            read_columns(file)

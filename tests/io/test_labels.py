@@ -108,7 +108,7 @@ def test_an_index_under_a_blank_corner_may_repeat(write, read, head, index):
 
 @pytest.mark.parametrize("corner", ["", "hertz"])
 def test_labels_that_may_as_well_be_values_need_the_flags(write, corner):
-    path = write(csv(H, [f"{corner},0.5,1.5,2.5,4.5"], [0.5, 1.5, 2.5, 4.5]))
+    path = write(csv(H, [f"{corner},0.5,1.5,2.5,4.5"], [0.5, 1.5, 2.5, 3.5]))
     with pytest.raises(InputError, match=r"line 1, column 1 .*--header"):
         read_matrix(path)
     assert np.array_equal(read_matrix(path, header=True, index=True), H)

@@ -304,7 +304,7 @@ TABLE = text(GOOD)
 DOFS = {1: "1,1", 2: "1,2", 3: "-7,1"}
 ABAQUS = "".join(f"{DOFS[i]}, {DOFS[j]},  {value:.15e}\n" for i, j, value in ENTRIES if i >= j)
 LOWER = "3 3 5\n" + text([entry for entry in ENTRIES if entry[0] >= entry[1]], " ")
-YEARS = ",7.5,3.5,5.5\n7.5,4,1,0\n3.5,1,3,1\n5.5,0,1,2\n"
+YEARS = ",7.5,3.5,5.5\n7.5,4,1,0\n3.5,1,3,1\n6.5,0,1,2\n"
 
 # The remedy's words, the file that is refused, and the file or the flags that follow them.
 FILES = [

@@ -19,6 +19,8 @@ SAME_MATRIX = {
     "pandas, names": ",a,b,c\na,4000.5,1.25,-0.5\nb,1.25,3,0\nc,-0.5,0,7\n",
     "pandas, named index": "id,0,1,2\n0,4000.5,1.25,-0.5\n1,1.25,3,0\n2,-0.5,0,7\n",
     "pandas, years": ",1999,2005,2010\n1999,4000.5,1.25,-0.5\n2005,1.25,3,0\n2010,-0.5,0,7\n",
+    "pandas, lags": ",0.5,0.25,2.0\n0.5,4000.5,1.25,-0.5\n0.25,1.25,3,0\n2.0,-0.5,0,7\n",
+    "pandas, offsets": ";-1;0,5;1e-05\n-1;4000,5;1,25;-0,5\n0,5;1,25;3;0\n1e-05;-0,5;0;7\n",
     "pandas, mixed names": ",a,10,20\na,4000.5,1.25,-0.5\n10,1.25,3,0\n20,-0.5,0,7\n",
     "pandas, printed": "        0     1    2\n0  4000.5  1.25 -0.5\n1  1.25 3 0\n2  -0.5 0 7\n",
     "R write.csv": '"","V1","V2","V3"\n"1",4000.5,1.25,-0.5\n"2",1.25,3,0\n"3",-0.5,0,7\n',
@@ -62,14 +64,16 @@ def test_every_combination_of_dressings(write, rng, separator, size):
         lines = ["Stiffness matrix"] * title + [separator.join(row) for row in rows]
         path = write((newline * (1 + gaps)).join(lines))
         assert read_matrix(path).tolist() == matrix.tolist(), lines
-        assert read_matrix(path, gram=True).tolist() == matrix.tolist(), lines
+        # With no shape to go by, evenly spaced numbers might be a header.
+        said = {} if header else {"header": False}
+        assert read_matrix(path, gram=True, **said).tolist() == matrix.tolist(), lines
 
 
 def test_one_spoilt_cell_is_never_read_as_another_matrix(write):
     for i, j, bad, gram in itertools.product(
         range(3), range(3), ["", "NA", "#N/A", "x", "1..5", "2%", "1+2i", "1/2"], [False, True]
     ):
-        cells = [["4.5", "2", "1"], ["2", "5", "0"], ["1", "0", "6.5"]]
+        cells = [["4.5", "2", "1"], ["2.5", "5", "0"], ["1", "0", "6.5"]]
         cells[i][j] = bad
         with pytest.raises(InputError, match=f"line {i + 1}"):
             read_matrix(write("\n".join(map(",".join, cells))), gram=gram)
@@ -130,7 +134,8 @@ def test_refusals_name_the_cause(write, text, cause):
 def test_a_counting_column_of_a_rectangular_table_is_ambiguous(write):
     with pytest.raises(InputError, match=r"first column counts 0, 1.*write 0\.0"):
         read_matrix(write("0,1.5\n1,2.5\n2,4\n"), gram=True)
-    assert read_matrix(write("0.0,1.5\n1,2.5\n2,4\n"), gram=True).shape == (3, 2)
+    with pytest.warns(UserWarning, match="was read as data"):
+        assert read_matrix(write("0.0,1.5\n1,2.5\n2,4\n"), gram=True).shape == (3, 2)
     assert read_matrix(write(",x\n0,1.5\n1,2.5\n2,4\n"), gram=True).shape == (3, 1)
     assert read_matrix(write("1,2\n3,4\n5,6\n"), gram=True).shape == (3, 2)
 

@@ -39,6 +39,7 @@ def test_choose_from_four_threads_leaves_the_setting_alone():
 
 @pytest.fixture
 def _many_cores(monkeypatch):
+    monkeypatch.delenv("VECLIB_MAXIMUM_THREADS", raising=False)
     monkeypatch.setattr(threads, "allotted_cores", lambda: 6)
 
 
@@ -65,6 +66,13 @@ def test_with_no_blas_in_sight_the_environment_decides(settings, expected, monke
     monkeypatch.setattr(threads, "_libraries", list)
     monkeypatch.setattr(threads.os, "environ", settings)
     assert threads.thread_count() == expected
+
+
+@pytest.mark.usefixtures("_many_cores")
+def test_accelerate_s_setting_holds_beside_another_blas(monkeypatch):
+    monkeypatch.setenv("VECLIB_MAXIMUM_THREADS", "2")
+    with threadpool_limits(4, user_api="blas"):
+        assert threads.thread_count() == 2
 
 
 def test_jobs_run_side_by_side_in_the_caller_s_error_state_and_may_start_others():

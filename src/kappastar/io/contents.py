@@ -26,7 +26,13 @@ class Wanted(enum.Enum):
     SQUARE = enum.auto()
     RECTANGULAR = enum.auto()
     VECTOR = enum.auto()
+    COLUMNS = enum.auto()
     DRAWS = enum.auto()
+
+    @property
+    def is_load(self) -> bool:
+        """Whether, of a file that holds a whole system, the right-hand side is meant."""
+        return self in (Wanted.VECTOR, Wanted.COLUMNS)
 
 
 @dataclass(frozen=True)
@@ -84,10 +90,12 @@ def choose(
         return matches[0]
     if usual in shapes:
         return str(usual)
+    if wanted.is_load and "Problem.A" in shapes:
+        raise no_load_error()
     fitting = {name: shape for name, shape in shapes.items() if _fits(shape, wanted)} or shapes
     if len(fitting) == 1:
         return next(iter(fitting))
-    if wanted is Wanted.VECTOR:
+    if wanted.is_load:
         raise InputError(f"it holds {_listing(fitting)}. Save the vector in a file of its own.")
     raise InputError(
         f"it holds several arrays: {_listing(fitting)}. Choose one with --key NAME, "
@@ -98,6 +106,10 @@ def choose(
 def refuse_key(key: str | None) -> None:
     if key is not None:
         raise InputError(f"it holds one array, with no name, so --key {key} cannot apply. Drop it.")
+
+
+def no_load_error() -> InputError:
+    return InputError("it holds a matrix, and no right-hand side. Give that in a file of its own.")
 
 
 def complex_error() -> InputError:

@@ -13,30 +13,13 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from kappastar.errors import InputError
-from kappastar.io import harwell_boeing, limits, matlab, matrix_market, numpy_files, tables
+from kappastar.io import foreign, harwell_boeing, limits, matlab, matrix_market, numpy_files, tables
 from kappastar.io.contents import UNSAID, Contents, Labelling, Wanted, choose, reading, refuse_key
 
 _COMPRESSIONS: dict[bytes, tuple[str, Callable[[BytesIO], Any]]] = {
     b"\x1f\x8b": ("gzip", gzip.open),
     b"BZh": ("bzip2", bz2.open),
     b"\xfd7zXZ\x00": ("xz", lzma.open),
-}
-_UNREAD = {
-    (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): (
-        "it is a pickle, which can run code and so is never opened. Save the array by numpy.save."
-    ),
-    (b"\x89HDF",): "it is an HDF5 file, which is not read. Save the array as .npy or .mtx.",
-    (b"\xd0\xcf\x11\xe0",): "it is a spreadsheet or other Office file. Export the sheet as CSV.",
-    # PETSc's numbers for a matrix and a vector, in 32 and in 64 bits.
-    tuple(kind.to_bytes(size) for kind in (1211216, 1211214) for size in (4, 8)): (
-        "it is a PETSc binary file, which does not say what type its numbers have. Write it with "
-        "the viewer :H.mtx:ascii_matrixmarket, or load it by PetscBinaryIO and save it from SciPy."
-    ),
-    (b"PAR1\x15", b"ARROW1"): "it is a Parquet or Arrow file. Save the table as CSV or .npy.",
-    (b"X\n\0\0", b"RDX2\n", b"RDX3\n"): "it is R's own format. Use write.csv or Matrix::writeMM.",
-    (b"CDF\x01", b"CDF\x02"): "it is a NetCDF file, which is not read. Save the array as .npy.",
-    (b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf"): "it is packed by Zstandard or 7-Zip. Unpack it first.",
-    (b"version https://git-lfs",): "it is a Git LFS pointer, not the data. Run `git lfs pull`.",
 }
 # Only the file of H has these options. In any other, labels that need them have to go.
 _LABEL_OPTIONS = re.compile(r"give --(header|index)( and --index)?( \([^)]*\))?")
@@ -72,9 +55,7 @@ def parse_contents(
         key = None
     if not data:
         raise InputError("it is empty. Check the step that wrote it.")
-    for marks, reason in _UNREAD.items():
-        if data.startswith(marks):
-            raise InputError(reason)
+    foreign.refuse_binary(data)
     if data.startswith(numpy_files.NPY_MARK):
         return Contents(numpy_files.read_npy(data, key))
     if data.startswith(numpy_files.ZIP_MARKS):
@@ -133,7 +114,7 @@ def _tar_member(data: bytes, key: str | None, wanted: Wanted) -> tuple[str, byte
             for member in archive
             if member.isfile() and not PurePosixPath(member.name).name.startswith(".")
         }
-        ending = "_b" if wanted is Wanted.VECTOR else ""
+        ending = "_b" if wanted.is_load else ""
         usual = _only([path for path in members if path.stem == path.parent.name + ending])
         key = _only([path for path in members if key in (path.name, path.stem)]) or key
         name = choose(dict.fromkeys(map(str, members)), key, wanted, usual)
@@ -158,12 +139,14 @@ def _read_text(data: bytes, wanted: Wanted, said: Labelling) -> Contents:
     if matrix_market.recognises(head):
         return Contents(matrix_market.read(text))
     if harwell_boeing.recognises(head):
-        return Contents(harwell_boeing.read(text))
+        return Contents(harwell_boeing.read(text, wanted))
+    foreign.refuse_text(head)
     if len(data) > limits.MAX_TABLE_BYTES:
         raise InputError(
             f"it is larger than the limit of {limits.MAX_TABLE_BYTES / 2**20:g} MiB for a table "
             "in text. Save it as .npy, or as Matrix Market if it is sparse."
         )
+    wanted = Wanted.RECTANGULAR if wanted is Wanted.COLUMNS else wanted
     return tables.read(TextIOWrapper(BytesIO(data), encoding="utf-8-sig"), wanted, said)
 
 

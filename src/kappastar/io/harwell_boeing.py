@@ -1,17 +1,17 @@
 """Harwell-Boeing and Rutherford-Boeing files: compressed columns in Fortran's fixed fields."""
 
+import math
 import re
 from collections.abc import Iterable
 
 import numpy as np
-import scipy.sparse as sp
 from fortranformat import FortranRecordReader
 
 from kappastar.errors import InputError
 from kappastar.io import limits
-from kappastar.io.contents import complex_error, reading
+from kappastar.io.contents import Stored, Wanted, complex_error, no_load_error, reading
 from kappastar.io.entries import Symmetry, assemble
-from kappastar.linalg.arrays import Array
+from kappastar.linalg.arrays import Array, Indices
 
 # The three lines after the title: how many lines each section has, type and size, and formats.
 _HEADER = re.compile(
@@ -29,7 +29,7 @@ def recognises(head: str) -> bool:
     return _HEADER.search(head) is not None
 
 
-def read(text: Iterable[str]) -> sp.csr_array:
+def read(text: Iterable[str], wanted: Wanted) -> Stored:
     source = "".join(text)
     header = _HEADER.search(source)
     assert header is not None
@@ -37,6 +37,11 @@ def read(text: Iterable[str]) -> sp.csr_array:
     rows, columns, count = map(int, header["sizes"].split()[:3])
     if field == "c":
         raise complex_error()
+    if wanted.is_load and any(_line_counts(header)[3:]):
+        with reading("Harwell-Boeing"):
+            return _right_hand_sides(header, source[header.end() :], rows, storage == "e")
+    if wanted.is_load and rows == columns > 1:
+        raise no_load_error()
     if storage == "e":
         raise InputError(
             "it holds unassembled finite elements. Assemble the matrix, and save that."
@@ -47,26 +52,60 @@ def read(text: Iterable[str]) -> sp.csr_array:
     counts = [columns + 1, count, count][: 2 + has_values]
     with reading("Harwell-Boeing"):
         pointers, indices, *values = _sections(header, source[header.end() :], counts)
-        lengths = np.diff(pointers).astype(np.intp)
-        if pointers[0] != 1 or pointers[-1] != count + 1 or (lengths < 0).any():
-            raise ValueError(f"its column pointers do not rise from 1 to {count + 1}")
-    return assemble(
-        (rows, columns),
-        indices,
-        np.repeat(np.arange(1, columns + 1), lengths),
-        values[0] if has_values else None,
-        _SYMMETRIES.get(structure, "general"),
-    )
+        places = indices, _column_indices(pointers, count)
+    symmetry = _SYMMETRIES.get(structure, "general")
+    return assemble((rows, columns), *places, values[0] if has_values else None, symmetry)
+
+
+def _column_indices(pointers: Array, count: int) -> Indices:
+    lengths = np.diff(pointers).astype(np.intp)
+    if pointers[0] != 1 or pointers[-1] != count + 1 or (lengths < 0).any():
+        raise ValueError(f"its column pointers do not rise from 1 to {count + 1}")
+    return np.repeat(np.arange(1, len(pointers)), lengths)
+
+
+def _line_counts(header: re.Match[str]) -> list[int]:
+    return [int(field) for field in header["lines"].split()[1:]]
+
+
+def _formats(header: re.Match[str], count: int) -> list[str]:
+    formats = _FORMAT.findall(header["formats"])
+    if len(formats) < count or re.search(r"\d{4}", "".join(formats)):
+        raise ValueError(f"its formats are {header['formats'].strip()!r}")
+    return formats
+
+
+def _right_hand_sides(header: re.Match[str], body: str, rows: int, by_elements: bool) -> Stored:
+    """They follow the matrix, full (F) or stored like it (M). Guesses and solutions may follow."""
+    description, *lines = (line for line in body.split("\n") if line.strip())
+    columns, count = map(int, [*re.findall(r"\d+", description), "0"][:2])
+    is_full = description.lstrip()[0] in "Ff"
+    line_counts, formats = _line_counts(header), _formats(header, 3)
+    if by_elements and not is_full:
+        raise InputError("its right-hand side is unassembled. Assemble it, and save that.")
+    limits.check_shape((rows, columns), None if is_full else count)
+    lines = lines[sum(line_counts[:3]) :]
+    if len(lines) != line_counts[3]:
+        raise ValueError("its right-hand side has other lines than its header promises")
+    if body.endswith(lines[-1]):
+        _check_last_field(lines[-1], formats[-1])
+    *earlier, last = [rows * columns] if is_full else [columns + 1, count, count]
+    sections = []
+    for numbers, layout in [*zip(earlier, formats, strict=False), (last, formats[-1])]:
+        length = math.ceil(numbers / len(FortranRecordReader(layout).read("")))
+        sections.append(_numbers(lines[:length], numbers, layout))
+        lines = lines[length:]
+    if is_full:
+        return sections[0].reshape(columns, rows).T
+    pointers, indices, values = sections
+    return assemble((rows, columns), indices, _column_indices(pointers, count), values, "general")
 
 
 def _sections(header: re.Match[str], body: str, counts: list[int]) -> list[Array]:
     """The column pointers, the row indices and any values, which have `counts` numbers each."""
-    line_counts = [int(field) for field in header["lines"].split()[1:]]
-    formats = _FORMAT.findall(header["formats"])
-    if len(formats) < len(counts) or re.search(r"\d{4}", "".join(formats)):
-        raise ValueError(f"its formats are {header['formats'].strip()!r}")
+    line_counts, formats = _line_counts(header), _formats(header, len(counts))
     lines = [line for line in body.split("\n") if line.strip()]
-    # Right-hand sides add a line to the header. They come last, and are not read.
+    # Right-hand sides add a line to the header. They come last.
     start = 1 if any(line_counts[3:]) else 0
     sections = []
     for count, line_count, layout in zip(counts, line_counts, formats, strict=False):

@@ -195,7 +195,9 @@ def _has_numbered_corner(body: list[CellRow], width: int) -> bool:
         labels = first[1:]
         if len(set(labels)) < len(labels):
             return False
-        if _are_names(below) or _counts(below) or (_rises(labels) and _rises(below)):
+        if labels == below or _are_names(below) or _counts(below):
+            return True
+        if _rises(labels) and _rises(below):
             return True
         # Two whole numbers in no order, each way, are as likely a small matrix that lacks a value.
         return all(map(str.isdecimal, labels)) and (_counts(labels) or len(below) > 2)

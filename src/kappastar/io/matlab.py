@@ -42,7 +42,7 @@ def read(data: bytes, key: str | None, wanted: Wanted) -> Stored:
             for path, array in _arrays(name, value)
         }
     shapes = {name: array.shape for name, array in arrays.items()}
-    usual = "Problem.b" if wanted is Wanted.VECTOR else "Problem.A"
+    usual = "Problem.b" if wanted.is_load else "Problem.A"
     return arrays[choose(shapes, key, wanted, usual)]
 
 

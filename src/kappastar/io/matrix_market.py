@@ -18,13 +18,14 @@ from kappastar.linalg.arrays import Array
 
 _BANNER = re.compile(r"%[ \t]*MatrixMarket\b", re.IGNORECASE)
 _BANNER_WORDS = re.compile(
-    r"matrix (coordinate|array) (real|double|integer|unsigned-integer|complex|pattern) "
+    r"(matrix|vector) (coordinate|array) (real|double|integer|unsigned-integer|complex|pattern) "
     r"(general|symmetric|skew-symmetric|hermitian)"
 )
 _BATCH_CHARACTERS = 2**20  # NumPy parses a batch at once; only one that it refuses is read slowly
 
 
 class _Kind(NamedTuple):
+    vector: bool
     sparse: bool
     pattern: bool
     symmetry: Symmetry
@@ -37,40 +38,50 @@ def recognises(head: str) -> bool:
 def read(text: TextIO) -> Stored:
     lines = enumerate(text, start=1)
     kind = _kind(next(line for _, line in lines if recognises(line)))
-    size_line, sizes = _sizes(lines, 3 if kind.sparse else 2)
+    size_line, sizes = _sizes(lines, 3 if kind.sparse else 2, kind.vector)
+    # A vector's banner may go with a matrix's layout. Otherwise it has no column index.
+    has_columns = len(sizes) == 2 + kind.sparse
+    if not has_columns:
+        sizes = [sizes[0], 1, sizes[-1]]  # with no count of entries, all are listed
     shape = sizes[0], sizes[1]
     limits.check_shape(shape, sizes[2] if kind.sparse else None)
     if not kind.sparse:
         return _dense(_body(text, size_line + 1, width=1)[:, 0], shape, kind.symmetry)
-    table = _body(text, size_line + 1, width=2 if kind.pattern else 3)
+    table = _body(text, size_line + 1, width=1 + has_columns + (not kind.pattern))
     _check_count(len(table), sizes[2])
-    values = None if kind.pattern else table[:, 2]
-    return assemble(shape, table[:, 0], table[:, 1], values, kind.symmetry)
+    columns = table[:, 1] if has_columns else np.ones(len(table))
+    values = None if kind.pattern else table[:, -1]
+    return assemble(shape, table[:, 0], columns, values, kind.symmetry)
 
 
 def _kind(banner: str) -> _Kind:
     words = " ".join(_BANNER.split(banner)[-1].lower().split())
-    match = _BANNER_WORDS.fullmatch(words)
-    if match is None or words.startswith("matrix array pattern"):
+    is_short = words.startswith("vector") and words.count(" ") == 2  # a vector has no symmetry
+    match = _BANNER_WORDS.fullmatch(words + " general" * is_short)
+    if match is None or "array pattern" in words:
         raise InputError(
             f"its Matrix Market banner says {words[:80]!r}, which is not a kind of matrix. Write "
             "it like this: %%MatrixMarket matrix coordinate real symmetric"
         )
-    layout, field, symmetry = match.groups()
+    holds, layout, field, symmetry = match.groups()
     if field == "complex":
         raise complex_error()
     symmetry = symmetry.replace("hermitian", "symmetric")
-    return _Kind(layout == "coordinate", field == "pattern", cast(Symmetry, symmetry))
+    return _Kind(
+        holds == "vector", layout == "coordinate", field == "pattern", cast(Symmetry, symmetry)
+    )
 
 
-def _sizes(lines: Iterator[tuple[int, str]], count: int) -> tuple[int, list[int]]:
+def _sizes(lines: Iterator[tuple[int, str]], count: int, is_vector: bool) -> tuple[int, list[int]]:
     """The number of the line that gives the sizes, and the sizes."""
     for number, line in lines:
         if not (fields := _fields(line)):
             continue
-        if len(fields) == count and all(re.fullmatch(r"\d{1,30}", field) for field in fields):
+        has_enough = len(fields) == count or (is_vector and len(fields) < count)
+        if has_enough and all(re.fullmatch(r"\d{1,30}", field) for field in fields):
             return number, [int(field) for field in fields]
         expected = "rows, columns and entries" if count == 3 else "rows and columns"
+        expected = "rows" if is_vector else expected
         raise InputError(
             f"line {number} should give the number of {expected}, but has {line.strip()[:80]!r}. "
             "Correct it, or start it with % if it is a comment."
@@ -124,7 +135,11 @@ def _parse_batch(lines: list[str], first_line: int, width: int) -> Array:
 def _parse_line(number: int, line: str, width: int) -> list[float]:
     fields = _fields(line)
     if len(fields) != width:
-        expected = {1: "one value", 2: "a row and a column", 3: "a row, a column and a value"}
+        expected = {
+            1: "one value",
+            2: "a row, and a column or value",
+            3: "a row, a column and a value",
+        }
         raise InputError(
             f"line {number} should have {expected[width]}, but has {line.strip()[:80]!r}. "
             "Correct it, with spaces between the numbers."

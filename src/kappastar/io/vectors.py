@@ -21,7 +21,7 @@ def read_columns(path: Path) -> Array:
     try:
         return read_vector(path)
     except InputError:
-        table = _table(path)
+        table = _table(path, Wanted.COLUMNS)
         if table.ndim != 2 or 1 in table.shape:
             raise
     return table
@@ -29,7 +29,7 @@ def read_columns(path: Path) -> Array:
 
 def read_points(path: Path, unknowns: int) -> Array:
     """A row of coordinates for each node."""
-    points = _table(path)
+    points = _table(path, Wanted.RECTANGULAR)
     if points.size != unknowns or points.shape[1:] not in ((2,), (3,)):
         raise InputError(
             f"{path}: it holds a {describe_shape(points.shape)} array, but H has {unknowns:,} "
@@ -57,9 +57,9 @@ def write_vectors(path: Path, X: Array) -> None:
             np.savetxt(file, X, "%.16e", "," if suffix == ".csv" else " ")
 
 
-def _table(path: Path) -> Array:
+def _table(path: Path, wanted: Wanted) -> Array:
     with naming(path, takes_labelling=False):
-        contents = read_contents(path, None, Wanted.RECTANGULAR)
+        contents = read_contents(path, None, wanted)
         if contents.doubts:  # A label taken for a load would give a wrong x with no sign of it.
             doubt = contents.doubts[0].partition(". ")[0]
             raise InputError(f"{doubt}. Save the numbers alone as .npy, or with no such labels.")

@@ -40,11 +40,13 @@ def thread_count() -> int:
     """As many as the user lets every BLAS use, within the cores that the process is allotted."""
     with _lock:
         limits = [_user_threads.get(blas.filepath) or blas.num_threads for blas in _libraries()]
-    return min([allotted_cores(), *(limits or _limits_in_environment())])
+    # One of NumPy and SciPy may be on Accelerate, while the other's BLAS is in sight.
+    unseen = _limits_in_environment(_SETTINGS[:1] if limits else _SETTINGS)
+    return min([allotted_cores(), *limits, *unseen])
 
 
-def _limits_in_environment() -> list[int]:
-    outermost = (os.environ.get(name, "").partition(",")[0].strip() for name in _SETTINGS)
+def _limits_in_environment(names: Iterable[str]) -> list[int]:
+    outermost = (os.environ.get(name, "").partition(",")[0].strip() for name in names)
     return [int(word) for word in outermost if word.isdecimal() and int(word)]
 
 
