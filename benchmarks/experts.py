@@ -27,32 +27,58 @@ BOOMER = {
 SOR = {"mg_levels_ksp_type": "richardson", "mg_levels_ksp_max_it": 1, "mg_levels_pc_type": "sor"}
 
 
+def _operator(H, modes):
+    block = 1 if modes is None else {3: 2, 6: 3}[modes.shape[1]]
+    A = PETSc.Mat().createAIJ(H.shape, block, csr=(H.indptr, H.indices, H.data))
+    A.setOption(PETSc.Mat.Option.SPD, True)
+    if modes is not None:
+        vectors = [PETSc.Vec().createWithArray(v.copy()) for v in np.linalg.qr(modes).Q.T]
+        A.setNearNullSpace(PETSc.NullSpace().create(vectors=vectors))
+    return A
+
+
+def _krylov(A, settings):
+    options, solver = PETSc.Options(), PETSc.KSP().create()
+    options.clear()
+    for name, value in {"ksp_type": "cg", "ksp_norm_type": "unpreconditioned", **settings}.items():
+        options[name] = value
+    solver.setOperators(A)
+    solver.setTolerances(rtol=RTOL, divtol=1e30, max_it=MOST_STEPS)
+    solver.setFromOptions()
+    return solver
+
+
 def petsc(**settings):
     def solve(H, b, modes):
-        A = PETSc.Mat().createAIJ(
-            H.shape, 1 if modes is None else 3, csr=(H.indptr, H.indices, H.data)
-        )
-        A.setOption(PETSc.Mat.Option.SPD, True)
-        if modes is not None:
-            vectors = [PETSc.Vec().createWithArray(v.copy()) for v in np.linalg.qr(modes).Q.T]
-            A.setNearNullSpace(PETSc.NullSpace().create(vectors=vectors))
-        options, solver = PETSc.Options(), PETSc.KSP().create()
-        options.clear()
-        for name, value in {
-            "ksp_type": "cg",
-            "ksp_norm_type": "unpreconditioned",
-            **settings,
-        }.items():
-            options[name] = value
-        solver.setOperators(A)
-        solver.setTolerances(rtol=RTOL, divtol=1e30, max_it=MOST_STEPS)
-        solver.setFromOptions()
-        x = np.zeros(len(b))
+        solver, x = _krylov(_operator(H, modes), settings), np.zeros(len(b))
         solver.solve(PETSc.Vec().createWithArray(b), PETSc.Vec().createWithArray(x))
         solver.destroy()
         return x
 
     return solve
+
+
+def petsc_in_a_loop(steps, modes, **settings):
+    """It yields each x. `steps` has each matrix with its right-hand sides, all of one pattern."""
+    solver, x = None, np.zeros(steps[0][0].shape[0])
+    for H, sides in steps:
+        if solver is None:
+            A = _operator(H, modes)
+            solver = _krylov(A, settings)
+        else:
+            A.setValuesCSR(H.indptr, H.indices, H.data)
+            A.assemble()
+        for b in sides:
+            solver.solve(PETSc.Vec().createWithArray(b), PETSc.Vec().createWithArray(x))
+            yield x.copy()
+
+
+def cholmod_in_a_loop(steps, modes, **settings):
+    """The same, with one analysis."""
+    factor = cholmod.analyze(sp.csc_matrix(steps[0][0].T), **settings)
+    for H, sides in steps:
+        factor.cholesky_inplace(sp.csc_matrix(H.T))
+        yield from map(factor, sides)
 
 
 def by_cholmod(H, b, modes):

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from kappastar.runtime.budget import Progress
     from kappastar.solving.choice import Choice
     from kappastar.solving.choose import choose
+    from kappastar.solving.determinant import LogDeterminant
     from kappastar.solving.solution import Solution
     from kappastar.solving.solve import solve
     from kappastar.solving.solver import Solver
@@ -50,6 +51,7 @@ _HOMES = {
     "checker": ("ProofError",),
     "errors": ("InputError", "Interrupted", "MissingExtraError", "NotConverged"),
     "linalg.near_null": ("rigid_modes",),
+    "solving.determinant": ("LogDeterminant",),
     "solving.solution": ("Solution",),
     "solving.solve": ("solve",),
     "solving.solver": ("Solver",),
@@ -72,6 +74,7 @@ __all__ = [
     "FileOutcome",
     "InputError",
     "Interrupted",
+    "LogDeterminant",
     "Metric",
     "MissingExtraError",
     "NotConverged",

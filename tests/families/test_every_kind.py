@@ -45,6 +45,9 @@ def test_operations_agree_with_the_dense_form(metric, rng):
         for frame in metric, metric.prepared():
             np.testing.assert_allclose(frame.whiten(G @ frame.whiten(X, transpose=True)), X)
             np.testing.assert_allclose(frame.unwhiten(frame.unwhiten(X, transpose=True)), G @ X)
+    W, V = pickle.loads(pickle.dumps((metric.factor(), metric.inverse_factor())))
+    np.testing.assert_allclose(W @ (W.T @ X), G @ X)
+    np.testing.assert_allclose(W.T @ (V @ X), X)
     assert metric.scaled(3).logdet() == pytest.approx(np.linalg.slogdet(3 * G)[1])
     np.testing.assert_allclose(metric.scaled(3).toarray(), 3 * G, atol=1e-10)
 

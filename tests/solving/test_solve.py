@@ -49,7 +49,7 @@ def in_forty_digits(H, b):
 @pytest.fixture
 def only(monkeypatch):
     def keep(*names):
-        monkeypatch.setattr("kappastar.solving.attempt.small_factor", lambda request: None)
+        monkeypatch.setattr("kappastar.solving.sequel.small_factor", lambda request: None)
         kinds = {name: KINDS[name] for name in names}
         monkeypatch.setattr("kappastar.solving.scheduler.KINDS", kinds)
 

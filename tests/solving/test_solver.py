@@ -1,10 +1,17 @@
+import gc
+import pickle
+import tracemalloc
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from scipy.sparse.linalg import cg, splu
+from scipy.sparse.linalg import aslinearoperator, cg, splu
 
 import kappastar as ks
+from kappastar.families.kinds import KINDS
 from kappastar.io.gallery import diffusion
+from kappastar.linalg import pattern
+from kappastar.solving.sequel import Sequel
 
 
 def error_of(solution, H, b):
@@ -45,3 +52,211 @@ def test_scipy_takes_a_choice_as_it_is(rng, unit):
     x, info = cg(H, b, M=ks.choose(H), rtol=1e-10)
     assert info == 0
     np.testing.assert_allclose(H @ x, b, atol=1e-7)
+
+
+def springs(side, weights, shift=1e-3):
+    """A square grid with these weights on its edges."""
+    line = sp.diags_array([-1.0, 1.0], offsets=[0, 1], shape=(side - 1, side))
+    D = sp.vstack([sp.kron(line, sp.eye_array(side)), sp.kron(sp.eye_array(side), line)])
+    return sp.csr_array(D.T @ sp.diags_array(weights) @ D + shift * sp.eye_array(side**2))
+
+
+def drifting(rng, side, paces):
+    logs = np.zeros(2 * side * (side - 1))
+    for pace in paces:
+        logs = np.clip(logs + pace * rng.standard_normal(len(logs)), -6, 6)
+        yield springs(side, np.exp(logs))
+
+
+def made(solutions):
+    return [solution.legs[-1].made for solution in solutions]
+
+
+def through(matrices, b, **options):
+    solver = ks.Solver(matrices[0], **options)
+    return solver, [solver.update(H) or solver.solve(b) for H in matrices]
+
+
+@pytest.mark.parametrize("form", [lambda H: H.toarray(), sp.coo_array, aslinearoperator])
+@pytest.mark.parametrize("storage", [None, 150])
+def test_every_step_of_a_sequence_is_right(rng, form, storage):
+    matrices, b = list(drifting(rng, 12, [0, 1e-9, 0, 1e-3, 0.1, 3, 0, 1e-5])), rng.random(144)
+    solutions = through([form(H) for H in matrices], b, storage=storage)[1]
+    assert max(error_of(s, H, b) for s, H in zip(solutions, matrices, strict=True)) < 2e-8
+
+
+def test_another_pattern_size_and_options(rng):
+    H = diffusion(9, contrast=10)
+    solver = ks.Solver(H)
+    for other in H, H @ H, H.toarray(), diffusion(7), sp.eye_array(49), H:
+        b = rng.standard_normal(other.shape[0])
+        solver.update(other)
+        assert error_of(solver.solve(b), other, b) < 1e-8
+    solver.update(H, shift=2.0)
+    solver.update(3 * H)
+    assert error_of(solver.solve(b), 3 * H + 2 * sp.eye_array(81), b) < 1e-8
+
+
+def test_a_mode_that_only_the_new_matrix_has_is_found(rng):
+    """A stiff block comes loose. The old x nearly solves the new system, and is far off."""
+    side, b = 70, np.ones(4900)
+    inside = np.zeros((side, side), bool)
+    inside[20:40, 20:40] = True
+    crossing = np.append(np.diff(inside, axis=0), np.diff(inside, axis=1))
+    held = sp.diags_array(1.0 * ~inside.ravel())
+    first, second = (springs(side, np.where(crossing, link, 1.0), 0) + held for link in (1, 2**-40))
+    b = second @ (1.0 + inside.ravel())
+    solver = ks.Solver(first)
+    solver.solve(b)
+    solver.update(second)
+    np.testing.assert_allclose(solver.solve(b).x, 1.0 + inside.ravel(), atol=1e-6)
+
+
+def test_entries_that_cancel_cost_no_new_ordering(rng, monkeypatch):
+    orderings, analysed = [], pattern.analysed
+    monkeypatch.setattr(
+        pattern, "analysed", lambda *a, **k: orderings.append(1) or analysed(*a, **k)
+    )
+    matrices = []
+    for H in drifting(rng, 20, [2] * 5):
+        H.data[(H.data < 0) & (H.data > -0.1)] = 0
+        matrices.append(H)
+    b = rng.standard_normal(400)
+    solutions = through(matrices, b)[1]
+    assert len({H.count_nonzero() for H in matrices}) == 5
+    assert len(orderings) == 1
+    assert error_of(solutions[-1], matrices[-1], b) < 1e-8
+
+
+class Always(Sequel):
+    policy = "built"
+
+    def _recall(self, held):
+        super()._recall(held)
+        self.contenders = [c for c in self.contenders if self.made(c) == self.policy]
+        self.has_surveyed = True
+
+    def _may_try_keeping(self, *_):
+        return True
+
+    def _steps_allowed(self, _):
+        return np.inf
+
+
+PACES = {
+    "still": [1e-7] * 12,
+    "steady": [0.05] * 12,
+    "wild": [1.0] * 8,
+    "settling": 0.1 ** np.arange(12),
+    "in fits": [1e-7, 1e-7, 1] * 4,
+    "one jump": [1e-7] * 10 + [3],
+}
+
+
+@pytest.mark.parametrize("paces", PACES)
+@pytest.mark.parametrize("forecasts", ["as they are", "always hopeful"])
+def test_it_is_within_twice_the_better_fixed_policy(rng, monkeypatch, paces, forecasts):
+    """In work that is counted here, from the factors that are made and how often they are used."""
+    monkeypatch.setattr("kappastar.solving.scheduler.KINDS", {"cholesky": KINDS["cholesky"]})
+    if forecasts == "always hopeful":
+        hopeful = "kappastar.solving.contender.forecast", lambda run, *_: (run.steps + 1,) * 3
+        monkeypatch.setattr(*hopeful)
+    matrices, b, work = list(drifting(rng, 16, PACES[paces])), rng.standard_normal(256), {}
+    for policy in None, "built", "kept":
+        if policy:
+            monkeypatch.setattr(Always, "policy", policy)
+            monkeypatch.setattr("kappastar.solving.solver.Sequel", Always)
+        solver, solutions = through(matrices, b)
+        matrix, legs = solver._state.definite, [leg for s in solutions for leg in s.legs]
+        fill, new = matrix.pattern.fill, sum(leg.made == "built" for leg in legs)
+        steps = new + sum(leg.iterations + leg.probing for leg in legs)
+        work[policy] = new * fill.factor_cost + steps * (fill.solve_cost() + matrix.product_cost())
+    assert work[None] <= 2 * min(work["built"], work["kept"])
+    assert work[None] < max(work["built"], work["kept"])
+
+
+def test_earlier_solutions_give_the_start(rng):
+    H, shapes = diffusion(20, contrast=10), rng.standard_normal((400, 3))
+    solver = ks.Solver(H, storage=400)
+    loads = [shapes @ [1, np.cos(t), np.sin(t)] for t in range(8)]
+    solutions = [solver.solve(b) for b in loads]
+    assert max(s.iterations for s in solutions[4:]) < solutions[0].iterations / 3
+    assert max(error_of(s, H, b) for s, b in zip(solutions, loads, strict=True)) < 2e-8
+
+
+def test_many_right_hand_sides_move_it_to_the_dearer_set_up(rng):
+    K = sp.linalg.LinearOperator((300, 300), springs(30, np.ones(1740), 1.0)[:300, :300].dot)
+    solver = ks.Solver(K)
+    specs = [solver.solve(b).spec for b in rng.standard_normal((40, 300))]
+    assert specs[0] != "cholesky" == specs[-1]
+    assert ks.Solver(K, solves=100).solve(np.ones(300)).spec == "cholesky"
+
+
+def test_a_failure_leaves_it_as_it_was(rng):
+    matrices, b, stops = list(drifting(rng, 14, [0.01] * 4)), rng.standard_normal(196), []
+
+    def interrupt(_):
+        if stops:
+            raise stops.pop()
+
+    twin, solver = (through(matrices[:3], b, storage=600, progress=interrupt)[0] for _ in range(2))
+    for bad in -matrices[0], sp.triu(matrices[0]), np.full((3, 3), np.nan), "H.mtx":
+        with pytest.raises(ks.InputError):
+            solver.update(bad, shift=1e-9)
+    for each in twin, solver:
+        each.update(matrices[3])
+    with pytest.raises(ks.InputError):
+        solver.solve(b[1:])
+    for stop in KeyboardInterrupt, ZeroDivisionError:
+        stops.append(stop)
+        with pytest.raises(stop):
+            solver.solve(2 - b)
+    np.testing.assert_array_equal(solver.solve(b).x, twin.solve(b).x)
+
+
+def test_an_old_factor_does_not_hide_an_indefinite_matrix(rng):
+    H, b = springs(12, np.ones(264)), rng.standard_normal(144)
+    solver = ks.Solver(H)
+    solver.solve(b)
+    solver.update(H, shift=-2e-3)
+    with pytest.raises(ks.InputError, match="not positive definite"):
+        solver.solve(b - b.mean())
+    solver.update(H, shift=0)
+    assert error_of(solver.solve(b), H, b) < 1e-8
+
+
+@pytest.mark.parametrize("nullspace", [None, "constant"])
+def test_it_pickles(rng, nullspace):
+    H, b = springs(9, rng.random(144) + 1, 0.0 if nullspace else 1.0), rng.standard_normal(81)
+    solver = through([H, 2 * H], b, nullspace=nullspace)[0]
+    again, exact = pickle.loads(pickle.dumps(solver)), np.linalg.pinv(H.toarray()) @ b
+    np.testing.assert_allclose(again.solve(b).x, exact / 2, atol=1e-7)
+    again.update(H)
+    np.testing.assert_allclose(again.solve(b).x, exact, atol=1e-7)
+
+
+@pytest.mark.parametrize("storage", [None, 2000])
+def test_its_memory_does_not_grow_with_the_steps(rng, storage):
+    solver, sizes = ks.Solver(np.eye(144), storage=storage, rtol=1e-3), []
+    gc.collect()
+    gc.disable()  # Factors in a cycle of references would wait for the collector.
+    tracemalloc.start()
+    try:
+        for H in drifting(rng, 12, [1e-4, 1e-4, 1] * 7):
+            solver.update(H.toarray())
+            solver.solve(rng.standard_normal(144))
+            sizes.append(tracemalloc.get_traced_memory()[0])
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert max(sizes[15:]) < max(sizes[:9]) + 3 * 8 * 144**2  # It may hold up to three matrices.
+
+
+def test_its_preconditioner_is_for_the_present_matrix(rng):
+    first, second = drifting(rng, 12, [1, 1])
+    solver, b = ks.Solver(first), rng.standard_normal(144)
+    old = solver.aspreconditioner()
+    solver.update(second)
+    np.testing.assert_allclose(second @ (solver.aspreconditioner() @ b), b, atol=1e-8)
+    np.testing.assert_allclose(first @ (old @ b), b, atol=1e-8)
+    assert made([solver.solve(b)]) == ["kept"]

@@ -19,6 +19,7 @@ It defines:
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -357,11 +358,11 @@ class Metric(Member):
 
     def factor(self) -> LinearOperator:
         """An operator W with G = W Wᵀ."""
-        return self._operator(self.unwhiten, lambda X: self.unwhiten(X, transpose=True))
+        return self._operator(self.unwhiten)
 
     def inverse_factor(self) -> LinearOperator:
         """The operator W⁻ᵀ. For G ≈ AᵀA it is the right preconditioner: solve with A W⁻ᵀ."""
-        return self._operator(lambda X: self.whiten(X, transpose=True), self.whiten)
+        return self._operator(self.whiten, transpose=True)
 
     @property
     def factor_arrays(self) -> dict[str, Any]:
@@ -372,18 +373,12 @@ class Metric(Member):
         size = self.family.size
         return f"<{size} × {size} {self.family} metric in {self.storage} numbers>"
 
-    def _operator(
-        self, forward: Callable[[Array], Array], backward: Callable[[Array], Array]
-    ) -> LinearOperator:
-        def times(X: ArrayLike) -> Array:
-            return forward(self._operand(X))
+    def _operator(self, apply: Callable[..., Array], *, transpose: bool = False) -> LinearOperator:
+        times, back = (partial(self._frame_times, apply, t) for t in (transpose, not transpose))
+        return LinearOperator(self.shape, times, back, times, np.float64, rmatmat=back)
 
-        def transpose_times(X: ArrayLike) -> Array:
-            return backward(self._operand(X))
-
-        return LinearOperator(
-            self.shape, times, transpose_times, times, np.float64, rmatmat=transpose_times
-        )
+    def _frame_times(self, apply: Callable[..., Array], transpose: bool, X: ArrayLike) -> Array:
+        return apply(self._operand(X), transpose=transpose)
 
 
 def with_frame(member: Preconditioner) -> Metric:

@@ -14,10 +14,10 @@ from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.couplings import Couplings
 from kappastar.linalg.factor import Factorisation
+from kappastar.linalg.gram import gram as gram_product
 from kappastar.linalg.pattern import Pattern
 from kappastar.linalg.product import product_cost, product_with
 from kappastar.runtime.budget import cost
-from kappastar.runtime.memory import require_memory
 
 # A sparse matrix with more than this share of nonzeros is faster to treat as a dense one.
 _DENSE_SHARE = 0.25
@@ -64,7 +64,7 @@ class Memo:
     def _formed(self) -> Any:
         H, size = self._symmetric, self._source.shape[1]
         if H is None:
-            H = _gram(self._source) if self._gram else self._source
+            H = gram_product(self._source) if self._gram else self._source
             H = (H + H.T) / 2
         if self._shift:
             H = H + self._shift * scipy.sparse.eye_array(size)
@@ -183,14 +183,3 @@ class Described(ABC):
             H = self @ np.eye(self.size)
             return (H + H.T) / 2
         return self.entries.toarray() if self.is_sparse else self.entries
-
-
-def _gram(A: Any) -> Any:
-    size = A.shape[1]
-    longest_row = np.diff(A.indptr).max() if scipy.sparse.issparse(A) else size
-    require_memory(
-        32.0 * float(longest_row) ** 2,
-        f"forming AᵀA, where a row of A has {longest_row:,} entries,",
-        "Give A as a SciPy LinearOperator, which needs only products",
-    )
-    return A.T @ A

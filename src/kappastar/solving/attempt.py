@@ -1,12 +1,12 @@
 """One call of `solve`: its race, and the `Solution` or the error that comes of it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 
 import numpy as np
 
 from kappastar.errors import Interrupted, NotConverged
-from kappastar.families.cholesky.offers import small_factor
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.linalg.residual import Residuals
 from kappastar.results.tables import counted, duration
@@ -14,7 +14,6 @@ from kappastar.runtime.budget import Budget, OutOfTime
 from kappastar.solving.projection import Projection
 from kappastar.solving.race import Race
 from kappastar.solving.refinement import Refinement
-from kappastar.solving.requests import scheduling
 from kappastar.solving.solution import Solution
 from kappastar.solving.system import RightHandSides
 
@@ -30,16 +29,14 @@ class Attempt:
     ) -> None:
         self._matrix, self._sides, self._rtol, self._budget = matrix, sides, rtol, budget
         residuals = Residuals(matrix)
-        self._refinements = [Refinement(matrix, residuals, b, start, rtol) for b in sides.columns]
+        self.refinements = [Refinement(matrix, residuals, b, start, rtol) for b in sides.columns]
         self._race: Race | None = None
 
-    def within(self, storage: float, seed: int) -> Solution:
-        asked = len(self._refinements), storage, self._rtol, seed, self._budget
+    def run(self, racing: Callable[[], AbstractContextManager[Race]], storage: float) -> Solution:
+        """`racing` gives the race, and the context in which to run it."""
         try:
             # Overflow and 0/0 in a step of CG are its breakdown, which is handled as that.
-            with scheduling(self._matrix, *asked) as request, np.errstate(all="ignore"):
-                null, offers = self._matrix.null, small_factor(request)
-                self._race = Race(request, self._refinements, null, offers)
+            with np.errstate(all="ignore"), racing() as self._race:
                 if self._race.run():
                     return self._solution(self._why(), converged=True)
             cause = self._obstacle(storage)
@@ -59,7 +56,7 @@ class Attempt:
         )
 
     def _solution(self, reason: str, *, converged: bool) -> Solution:
-        each, legs = self._refinements, list(self._race.legs.values()) if self._race else []
+        each, legs = self.refinements, list(self._race.legs.values()) if self._race else []
         if not converged:
             with np.errstate(all="ignore"):
                 for refinement in each:
@@ -80,6 +77,8 @@ class Attempt:
             return (
                 f"It moved on to {last.offer.spec}, keeping x, once that had the least work left."
             )
+        if (made := self._race.legs[last].made) != "built":
+            return f"It {made} the {last.offer.spec} of an earlier solve, as the least work."
         others = {c.offer.spec.partition(":")[0] for c in self._race.contenders if c is not last}
         rivals = f"the least of {counted(len(others) + 1, 'kind')} on offer" if others else "small"
         return f"The expected work of {last.offer.spec}, with its set-up, was {rivals}."
@@ -114,7 +113,7 @@ class Attempt:
             )
         if any(
             refinement.residual > self._rtol
-            for refinement in self._refinements
+            for refinement in self.refinements
             if refinement.is_done
         ):
             yield "The residual is above rtol, but as small as rounding x to float64 allows."

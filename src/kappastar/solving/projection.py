@@ -15,6 +15,8 @@ from kappastar.solving.system import Column
 
 # An eigenvalue of a Gram matrix with a unit diagonal is only rounding below this.
 _ROUNDING = 100 * UNIT_ROUNDOFF
+# So many solutions are kept; of a block of columns, twice their number up to the second figure.
+_KEPT, _MOST_KEPT = 6, 24
 
 
 class Projection:
@@ -25,7 +27,7 @@ class Projection:
     def best(self, column: Column) -> tuple[Array, Array] | None:
         """The start x and its Hx, with the column's own guess among the vectors; or None."""
         if column.guess is not None and column.guess.any():
-            return Projection(self._matrix, [*self._vectors, unit(column.guess)])._onto(column.b)
+            return Projection(self._matrix, [*self._vectors, _unit(column.guess)])._onto(column.b)
         return self._onto(column.b) if self._vectors else None
 
     def _onto(self, b: Array) -> tuple[Array, Array] | None:
@@ -49,7 +51,13 @@ class Projection:
         return V, HV, scales * vectors[:, kept] / np.sqrt(values[kept])
 
 
-def unit(vector: Array) -> Array:
+def latest(earlier: tuple[Array, ...], solutions: Sequence[Array]) -> tuple[Array, ...]:
+    """The vectors to keep after these solutions."""
+    kept = min(max(_KEPT, 2 * len(solutions)), _MOST_KEPT)
+    return (*earlier, *(_unit(x) for x in solutions[-kept:] if x.any()))[-kept:]
+
+
+def _unit(vector: Array) -> Array:
     scaled = vector / abs(vector).max()
     scaled /= np.sqrt(scaled @ scaled)
     return scaled

@@ -9,6 +9,7 @@ To the scheduler's rule it adds two things.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -46,6 +47,8 @@ class Leg:
     iterations: int = 0
     probing: int = 0
     ending: str = "was overtaken"
+    made: str = "built"
+    """Or "kept" or "refreshed", if an earlier solve left it."""
 
 
 class Race(Scheduler):
@@ -55,12 +58,18 @@ class Race(Scheduler):
         refinements: Sequence[Refinement],
         null: NullSpace | None,
         offers: Offers | None,
+        share: float = 1.0,
     ) -> None:
+        """CG is expected to need this `share` of a whole solve, after its start."""
         super().__init__(request, offers)
         self._null = null
         self._waiting = [each for each in refinements if not each.is_done]
-        self._left = float(len(self._waiting))
+        self._share, self._left = share, share * len(self._waiting)
+        self._ahead = request.solves - len(refinements)
         self.legs: dict[Contender, Leg] = {}
+        self.gained: dict[Contender, float] = defaultdict(float)
+        """The whole solves that each one's steps add up to, by the digits of the residual."""
+        self.last: Contender | None = None
 
     def run(self) -> bool:
         """Whether every column was solved. Raises `OutOfTime` if the budget expires."""
@@ -74,9 +83,10 @@ class Race(Scheduler):
 
     def solves(self, contender: Contender) -> float:
         if contender.offer.is_exact:
-            return 2 * len(self._waiting)  # the second measures the error
+            return 2 * (len(self._waiting) + self._ahead)  # the second measures the error
         digits = math.log(PROBE_RISK / math.sqrt(self.request.matrix.size))
-        return self._left + self._needs_probe(contender) * digits / math.log(self.request.rtol)
+        probe = self._needs_probe(contender) * digits / math.log(self.request.rtol)
+        return self._left + self._share * self._ahead + probe
 
     def handicap(self, contender: Contender) -> float:
         if contender.offer.is_exact or not self.sunk:
@@ -86,19 +96,38 @@ class Race(Scheduler):
         return restart + _OVERDRAFT * max(0.0, self.sunk - direct)
 
     def purchases(self, best: Contender) -> Iterator[Purchase]:
-        """The real steps will tell of the best, and of Jacobi too unless it has yet to be built."""
-        wanted = (p for p in super().purchases(best) if p.tries is not best or best.offer.set_up)
+        """The real steps will tell of the best, and of Jacobi too unless it has yet to be built.
+
+        But only a trial shows how to improve on the best, which may pay if more solves are ahead.
+        """
+        may_try = best.offer.set_up or self._ahead
+        wanted = (p for p in super().purchases(best) if p.tries is not best or may_try)
         return (p for p in wanted if not (p.tries and p.tries.follows_jacobi and self.sunk))
+
+    def work_of(self, contender: Contender) -> float:
+        """That of its steps so far."""
+        if (leg := self.legs.get(contender)) is None:
+            return 0.0
+        return (leg.iterations * (1 + contender.offer.is_exact) + leg.probing) * contender.step
+
+    def made(self, contender: Contender) -> str:
+        return "built"
+
+    def _steps_allowed(self, contender: Contender) -> float:
+        return math.inf
 
     def _needs_probe(self, contender: Contender) -> bool:
         return not (contender.offer.is_sure or contender.is_probed or self.most_kappa < _SURE_KAPPA)
 
     def _work_with(self, contender: Contender) -> None:
         assert contender.built is not None
-        leg = self.legs.setdefault(contender, Leg(contender.offer.spec, contender.offer.storage))
+        leg = Leg(contender.built.name, contender.offer.storage, made=self.made(contender))
+        leg, self.last = self.legs.setdefault(contender, leg), contender
         refinement, size = self._waiting[0], self.request.matrix.size
         steps = max(FIRST_STEPS, (leg.iterations + leg.probing) // 2)
-        steps = max(1, min(steps, int(_BURST_WORK / contender.step)))
+        steps = max(
+            1, int(min(steps, _BURST_WORK / contender.step, self._steps_allowed(contender)))
+        )
         if contender.offer.is_exact:
             has_failed = self._refine(contender, leg)
         elif refinement.is_claimed and self._needs_probe(contender):
@@ -118,8 +147,9 @@ class Race(Scheduler):
 
     def _iterate(self, contender: Contender, refinement: Refinement, leg: Leg, steps: int) -> bool:
         assert contender.built is not None
-        taken = refinement.advance(contender.built, contender.least, steps)
+        taken, gained = refinement.advance(contender.built, contender.least, steps)
         leg.iterations += taken
+        self.gained[contender] += gained
         assert refinement.run is not None
         if taken and not refinement.has_failed:
             contender.observe(refinement.run, self.jacobi.expected)
@@ -127,7 +157,7 @@ class Race(Scheduler):
         if refinement.is_claimed and not self._needs_probe(contender):
             refinement.verify()
         own = 0.0 if refinement.is_done else max(refinement.share_left, _LEAST_LEFT)
-        self._left = len(self._waiting) - 1 + own
+        self._left = self._share * (len(self._waiting) - 1) + own
         return refinement.has_failed
 
     def _refine(self, contender: Contender, leg: Leg) -> bool:

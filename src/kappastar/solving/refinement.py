@@ -71,21 +71,30 @@ class Refinement:
         gained = math.log(max(_length(r) / self._column.length, self._rtol)) / math.log(self._rtol)
         return 1 - max(0.0, gained)
 
-    def advance(self, preconditioner: Preconditioner, least: float, steps: int) -> int:
-        """Take up to so many steps, and return their number. `least` is λ, as far as is known."""
+    def advance(
+        self, preconditioner: Preconditioner, least: float, steps: int
+    ) -> tuple[int, float]:
+        """Take up to so many steps. `least` is λ, as far as is known.
+
+        Returns their number, and how far they brought `share_left` down.
+        """
         self._take(preconditioner)
         if self.run is None:
             self._begin()
             self.run, self._next_look = ConjugateGradients(self._times, self._r, self._applied), 0
         if least < self._least:
             self._least, self._next_look = least, 0
-        run, first = self.run, self.run.steps
+        run, first, left = self.run, self.run.steps, self.share_left
         while not (claimed := self._is_good(run)) and run.steps < first + steps:
             if not run.step():
                 self.has_failed = True
                 break
         self.is_claimed = claimed
-        return run.steps - first
+        return run.steps - first, left - self.share_left
+
+    def least_with(self, preconditioner: Preconditioner) -> float:
+        """λ, as far as CG has seen it."""
+        return self._least if preconditioner is self._preconditioner else math.inf
 
     def verify(self) -> None:
         """End a round whose iterate is claimed to be good."""

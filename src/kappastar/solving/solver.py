@@ -1,38 +1,90 @@
 """One system after another, each with what the earlier ones have left."""
 
+import copy
+import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
 
-from kappastar.errors import InputError
-from kappastar.linalg.arrays import UNIT_ROUNDOFF
-from kappastar.linalg.matrix import described_matrix
+import scipy.sparse
+from scipy.sparse.linalg import LinearOperator
+
+from kappastar.errors import InputError, NotConverged
+from kappastar.families.family import with_frame
+from kappastar.families.fits import diagnosed
+from kappastar.families.offers import Request
+from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
+from kappastar.linalg.matrix import SPDMatrix, described_matrix
 from kappastar.linalg.near_null import with_near_null
+from kappastar.linalg.pattern import Pattern
+from kappastar.linalg.scalars import whole_number
 from kappastar.linalg.semidefinite import with_null_space
-from kappastar.runtime.budget import Budget, Progress
+from kappastar.results.tables import duration
+from kappastar.runtime.budget import Budget, OutOfTime, Progress
 from kappastar.runtime.notices import announcing_compilation
+from kappastar.solving import determinant
 from kappastar.solving.attempt import Attempt
-from kappastar.solving.projection import Projection
-from kappastar.solving.requests import check_rtol, checked_solves, checked_storage
+from kappastar.solving.contender import Contender
+from kappastar.solving.determinant import LogDeterminant
+from kappastar.solving.experience import Experience
+from kappastar.solving.lessons import learnt
+from kappastar.solving.projection import Projection, latest
+from kappastar.solving.race import Race
+from kappastar.solving.requests import check_rtol, checked_solves, checked_storage, scheduling
+from kappastar.solving.sequel import Sequel
 from kappastar.solving.solution import Solution
 from kappastar.solving.system import RightHandSides
 
 # Rounding x leaves up to one unit, and the estimate of that another.
 _LEAST_RTOL = 4 * UNIT_ROUNDOFF
+# A pattern is expected to serve at least so many matrices.
+_FACTORINGS = 10
+_SAME: Any = object()
+
+
+@dataclass(frozen=True, eq=False)
+class _State:
+    """All that a call may change. It is replaced whole, once the call has succeeded."""
+
+    form: dict[str, Any]
+    """The options that describe H."""
+    matrix: SPDMatrix
+    definite: SPDMatrix
+    """`matrix.definite`, with the pattern of earlier matrices if that fits."""
+    past: Experience
+    earlier: tuple[Array, ...] = ()
+    """The last few solutions."""
+    solved: int = 0
+    """The right-hand sides so far for this matrix."""
+    solved_before: int = 0
+    """Those for the last matrix that had any."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without preconditioners, which are far larger than H and as quick to build as to load."""
+        return _unpickled, (self.form, self.matrix.bare(), self.earlier)
+
+
+def _unpickled(form: dict[str, Any], matrix: SPDMatrix, earlier: tuple[Array, ...]) -> _State:
+    return _State(form, matrix, matrix.definite, Experience(), earlier)
 
 
 class Solver:
-    """`solve` for a loop. It keeps a copy of H's entries.
+    """`solve` for a loop: many right-hand sides, or a matrix that changes.
+
+    It keeps what pays of the ordering, the preconditioner and the last few solutions. It copies H's
+    entries, and a call that fails leaves it as it was.
 
     Args:
-        solves: How many right-hand sides to expect for each matrix.
+        solves: How many right-hand sides to expect for each matrix. It finds out if not told.
 
     The other options are those of `solve`. The time limit holds for each call.
     """
 
     _is_single_use: ClassVar[bool] = False
-    """Then it borrows H, and one time limit covers all."""
+    """Then it borrows H, remembers nothing, and one time limit covers all."""
 
     def __init__(
         self,
@@ -51,25 +103,175 @@ class Solver:
         nullspace: Any = None,
         progress: Callable[[Progress], None] | None = None,
     ) -> None:
-        self._budget, self._storage = Budget(time_limit, progress), checked_storage(storage)
+        self._limits, self._storage = Budget(time_limit, progress), checked_storage(storage)
         check_rtol(rtol)
         if rtol < _LEAST_RTOL:
             raise InputError(f"float64 cannot hold x to rtol = {rtol:g}. Ask for 1e-15 or more")
-        self._solves, self._rtol, self._seed = checked_solves(solves), float(rtol), seed
-        with announcing_compilation(partial(_tell, self._budget)):
-            options = {"gram": gram, "shift": shift, "triangle": triangle, "diagonal": diagonal}
-            matrix = described_matrix(H, **options, borrow=self._is_single_use)
-            matrix = matrix if self._is_single_use else matrix.owned()
-            self._matrix = with_null_space(with_near_null(matrix, near_nullspace), nullspace)
+        self._solves, self._rtol = checked_solves(solves), float(rtol)
+        self._seed = whole_number(seed, "the seed", least=0)
+        form = {"gram": gram, "shift": shift, "triangle": triangle}
+        form |= self._copied({"nullspace": nullspace, "near_nullspace": near_nullspace})
+        matrix = self._described(H, diagonal, **form)
+        definite = matrix.definite if self._is_single_use else _patterned(H, matrix.definite, None)
+        self._state = _State(form, matrix, definite, Experience())
+
+    def update(
+        self,
+        H: Any,
+        *,
+        shift: float = _SAME,
+        diagonal: Any = None,
+        nullspace: Any = _SAME,
+        near_nullspace: Any = _SAME,
+    ) -> None:
+        """Go on to another matrix, of any pattern or size. The other options stay, unless given.
+
+        An operator's `diagonal` is that of the new H. An indefinite H may pass here, and be
+        refused by `solve`.
+        """
+        old, given = self._state, {"shift": shift, "nullspace": nullspace}
+        given["near_nullspace"] = near_nullspace
+        form = old.form | self._copied({k: v for k, v in given.items() if v is not _SAME})
+        matrix = self._described(H, diagonal, **form)
+        if matrix.size != old.matrix.size:
+            self._state = _State(form, matrix, _patterned(H, matrix.definite, None), Experience())
+            return
+        definite = _patterned(H, matrix.definite, old.definite)
+        is_alike = definite.is_sparse == old.definite.is_sparse
+        past = (
+            old.past if is_alike and matrix.is_operator == old.matrix.is_operator else Experience()
+        )
+        solved = old.solved or old.solved_before
+        self._state = _State(form, matrix, definite, past, old.earlier, 0, solved)
 
     def solve(self, b: Any, x0: Any = None) -> Solution:
         """As `solve` does, with the same errors. `x0` is a guess at x, in its shape."""
-        matrix, budget = self._matrix, self._budget
-        budget = budget if self._is_single_use else Budget(budget.time_limit, budget.progress)
-        with announcing_compilation(partial(_tell, budget)):
-            sides = RightHandSides(matrix, b, x0)
-            attempt = Attempt(matrix, sides, Projection(matrix), self._rtol, budget)
-            return attempt.within(self._storage, self._seed)
+        state = self._state
+        races: list[Sequel] = []
+
+        @contextmanager
+        def racing() -> Iterator[Race]:
+            with self._request(budget, len(sides.columns)) as request:
+                races.append(Sequel(request, attempt.refinements, state.matrix.null, state.past))
+                yield races[0]
+
+        with self._call() as budget:
+            sides = RightHandSides(state.matrix, b, x0)
+            start = Projection(state.matrix, state.earlier)
+            attempt = Attempt(state.matrix, sides, start, self._rtol, budget)
+            solution = attempt.run(racing, self._storage)
+        if not self._is_single_use and (last := races[0].last) is not None:
+            earlier = latest(state.earlier, [each.x for each in attempt.refinements])
+            past, solved = learnt(races[0], last), state.solved + len(sides.columns)
+            self._state = replace(state, past=past, earlier=earlier, solved=solved)
+        return solution
+
+    def aspreconditioner(self) -> LinearOperator:
+        """M ≈ H⁻¹ for the present matrix, for another solver. `update` does not change it."""
+        with self._call() as budget, self._request(budget, 1) as request:
+            race, chosen = self._chosen(request, self._state.past)
+        self._state = replace(self._state, past=learnt(race, chosen))
+        assert chosen.built is not None
+        return chosen.built.beside(self._state.matrix.null).aspreconditioner()
+
+    def logdet(self, *, exact: bool = False, probes: int = 32) -> LogDeterminant:
+        """log det H; beside a null space, the sum of the logarithms of the nonzero eigenvalues.
+
+        It is from a factor if there is one, or that is the quicker way, or `exact` asks for it.
+        Otherwise it is estimated from so many `probes`, whose standard error falls as their root.
+        """
+        probes, state = whole_number(probes, "the number of probes", least=2), self._state
+        with self._call() as budget, self._request(budget, 0) as request:
+            rtol = math.sqrt(determinant.LEFT_OVER / state.matrix.size)
+            request = replace(request, solves=probes, rtol=rtol, needs_frame=True)
+            race, chosen = self._chosen(request, state.past.for_determinant(state.definite), exact)
+            assert chosen.built is not None
+            metric, is_estimate = with_frame(chosen.built), not chosen.offer.is_exact
+            value, error = (
+                determinant.estimated(request, metric, probes)
+                if is_estimate
+                else (metric.logdet(), 0.0)
+            )
+        value -= determinant.added_by_pinning(state.matrix)
+        if not is_estimate:
+            self._state = replace(state, past=state.past.with_factor(learnt(race, chosen)))
+        return LogDeterminant(value, error, is_estimate, metric.name)
+
+    def _chosen(
+        self, request: Request, past: Experience, exact: bool = False
+    ) -> tuple[Sequel, Contender]:
+        race = Sequel(request, [], self._state.matrix.null, past, exact_only=exact)
+        while (chosen := race.choose()) is None:
+            if not race.follow_all():
+                raise InputError(
+                    "H has no factor within the memory and storage=, or is too large an operator "
+                    "to have one. Leave out exact=True for an estimate"
+                )
+        return race, chosen
+
+    def _described(
+        self, H: Any, diagonal: Any, *, nullspace: Any, near_nullspace: Any, **form: Any
+    ) -> SPDMatrix:
+        with announcing_compilation(partial(_tell, self._limits)):
+            matrix = described_matrix(H, diagonal=diagonal, borrow=self._is_single_use, **form)
+            matrix = matrix if self._is_single_use else matrix.owned()
+            matrix = with_null_space(with_near_null(matrix, near_nullspace), nullspace)
+            with diagnosed(matrix.definite):
+                return matrix
+
+    def _copied(self, options: dict[str, Any]) -> dict[str, Any]:
+        return options if self._is_single_use else copy.deepcopy(options)
+
+    @contextmanager
+    def _call(self) -> Iterator[Budget]:
+        limits = self._limits
+        budget = limits if self._is_single_use else Budget(limits.time_limit, limits.progress)
+        try:
+            with announcing_compilation(partial(_tell, budget)):
+                yield budget
+        except OutOfTime:
+            limit = duration(budget.time_limit)
+            raise NotConverged(f"the time limit of {limit} has passed. Raise time_limit=") from None
+
+    @contextmanager
+    def _request(self, budget: Budget, columns: int) -> Iterator[Request]:
+        """Past the number of right-hand sides that was expected, it expects as many again."""
+        state = self._state
+        expected = max(self._solves, state.solved_before)
+        ahead = (
+            max(0, expected - state.solved - columns) if state.solved < expected else state.solved
+        )
+        asked = columns + ahead, self._storage, self._rtol, self._seed, budget
+        with scheduling(state.definite, *asked) as request:
+            yield request if self._is_single_use else replace(request, factorings=_FACTORINGS)
+
+    def __repr__(self) -> str:
+        held, size = self._state.past.held, self._state.matrix.size
+        return (
+            f"<Solver for {size:,} unknowns, holding {held.built.name if held else 'nothing yet'}>"
+        )
+
+
+def _patterned(given: Any, matrix: SPDMatrix, earlier: SPDMatrix | None) -> SPDMatrix:
+    """The matrix, with a pattern that is likely to fit the next ones too."""
+    if not matrix.is_sparse:
+        return matrix
+    for pattern in _patterns(given, matrix, earlier):
+        if (shared := matrix.sharing(pattern)) is not matrix:
+            return shared
+    return matrix
+
+
+def _patterns(given: Any, matrix: SPDMatrix, earlier: SPDMatrix | None) -> Iterator[Pattern]:
+    old = earlier.pattern if earlier is not None and earlier.is_sparse else None
+    if old is not None:
+        yield old
+    if scipy.sparse.issparse(given) and given.nnz > matrix.entries.nnz:
+        stored = scipy.sparse.csr_array(given, dtype=float, copy=True)
+        stored.sum_duplicates()
+        yield Pattern(stored)  # An assembly stores its zeros where later ones will have entries.
+    if old is not None and old.is_ordered:
+        yield old.joined(matrix.entries)
 
 
 def _tell(budget: Budget, notice: str) -> None:

@@ -1,0 +1,171 @@
+"""`Solver` on one thread, in total time over each of `loops`. It needs `fork`.
+
+Every contestant gets the same recorded systems, in a child that is stopped once it has clearly
+lost. The rivals stop at a residual of 1e-8, and we at that error too. The fixed policies are ours,
+with one kind of preconditioner that is always built, always refreshed, or kept for ever.
+"""
+
+import argparse
+import os
+import time
+from functools import partial
+from multiprocessing import get_context
+from statistics import geometric_mean
+
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+
+import loops
+import numpy as np
+from measuring import header, row
+
+import kappastar as ks
+from kappastar.families.kinds import KINDS
+from kappastar.solving import solver as solver_module
+from kappastar.solving.sequel import Sequel
+
+# A contestant is stopped at this many times the quickest of its group so far.
+PATIENCE = 1.1
+# One whose true residual is above this, in any solve, has failed.
+FAILED = 1e-5
+POLICIES = {
+    "cholesky": ("built", "kept"),
+    "multigrid": ("refreshed", "kept", "built"),
+    "incomplete": ("built", "kept"),
+    "approx-cholesky": ("built", "kept"),
+    "diagonal": ("built",),
+}
+
+
+def ours(steps, modes):
+    solver = None
+    for H, sides in steps:
+        if solver is None:
+            solver = ks.Solver(H, near_nullspace=modes)
+        else:
+            solver.update(H)
+        yield from (solver.solve(b).x for b in sides)
+
+
+def afresh(steps, modes):
+    return (ks.solve(H, b, near_nullspace=modes).x for H, sides in steps for b in sides)
+
+
+def fixed(kind, policy, steps, modes):
+    """Only for a child, since it takes away the other kinds and policies for good."""
+
+    class Fixed(Sequel):
+        def _recall(self, held):
+            super()._recall(held)
+            made = "kept" if held.used_for is self.request.matrix else policy
+            self.contenders = [c for c in self.contenders if self.made(c) == made]
+            self.has_surveyed = True
+
+        def _may_try_keeping(self, *_):
+            return True
+
+        def _steps_allowed(self, _):
+            return np.inf
+
+    for name in KINDS.keys() - {kind}:
+        del KINDS[name]
+    solver_module.Sequel = Fixed
+    return ours(steps, modes)
+
+
+def rivals(name):
+    from experts import BOOMER, cholmod_in_a_loop, petsc_in_a_loop
+
+    # An interior-point step has nothing to do with the last. Otherwise PETSc projects, as we do.
+    start = {} if "Interior" in name else {"ksp_guess_type": "pod"}
+    found = {
+        "CHOLMOD": cholmod_in_a_loop,
+        "CHOLMOD, METIS": partial(cholmod_in_a_loop, ordering_method="metis"),
+    }
+    for coarsening, levels in {"hypre": 0, "hypre, aggressive": 1}.items():
+        for policy in "kept", "rebuilt":
+            settings = {"pc_hypre_boomeramg_agg_nl": levels, **BOOMER, **start}
+            settings["ksp_reuse_preconditioner"] = policy == "kept"
+            found[f"{coarsening}, {policy}"] = partial(petsc_in_a_loop, **settings)
+    return found
+
+
+def seconds(contestant, steps, modes, cap, clock):
+    """Infinite if it fails, or takes longer than the cap."""
+
+    def child():
+        for stream in (1, 2):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+        began = clock()
+        solutions = list(contestant(steps, modes))
+        sender.send(clock() - began)
+        systems = [(H, b) for H, sides in steps for b in sides]
+        pairs = zip(systems, solutions, strict=True)
+        sender.send(max(np.linalg.norm(H @ x - b) / np.linalg.norm(b) for (H, b), x in pairs))
+
+    receiver, sender = get_context("fork").Pipe(duplex=False)
+    process = get_context("fork").Process(target=child)
+    process.start()
+    sender.close()
+    try:
+        if not receiver.poll(cap):
+            return np.inf
+        taken = receiver.recv()
+        return taken if receiver.recv() <= FAILED else np.inf
+    except EOFError:
+        return np.inf
+    finally:
+        process.kill()
+        process.join()
+
+
+def quickest(group, run, cap):
+    """The name and seconds of the best of a group, which may have to wait beyond the first cap."""
+    times = {}
+    while min(times.values(), default=np.inf) == np.inf:
+        for name, contestant in group.items():
+            times[name] = run(contestant, min([cap, *(PATIENCE * t for t in times.values())]))
+        cap *= 2
+    return min(times.items(), key=lambda pair: pair[1])
+
+
+def main():
+    groups = "rivals", "fixed", "afresh"
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", default=[""], help="parts of the loops' names")
+    parser.add_argument("--beside", nargs="+", choices=groups, default=groups)
+    parser.add_argument("--scale", type=float, default=1.0, help="of the number of unknowns")
+    parser.add_argument("--slack", type=float, help="on a busy machine: use processor time, and "
+                        "wait this many times as long")  # fmt: skip
+    options = parser.parse_args()
+    clock = time.process_time if options.slack else time.perf_counter
+    ratios = {group: [] for group in options.beside}
+    names = (cell for group in options.beside for cell in (f"{group} (s)", "ratio"))
+    header("Sequences", "loop", "unknowns", "steps", "ours (s)", *names)
+    for name, loop in loops.loops(options.scale).items():
+        if not any(part in name for part in options.only):
+            continue
+        modes, steps = loops.recorded(loop())
+        list(afresh(steps[:1], modes))  # so that no child compiles what this did not need
+
+        def run(contestant, cap, steps=steps, modes=modes):
+            return seconds(contestant, steps, modes, cap and cap * (options.slack or 1), clock)
+
+        own, cells = min(run(ours, None) for _ in range(2)), []
+        for group in options.beside:
+            if group == "rivals":
+                best, theirs = quickest(rivals(name), run, 1.5 * own)
+            elif group == "fixed":
+                pairs = ((kind, policy) for kind in POLICIES for policy in POLICIES[kind])
+                policies = {", ".join(pair): partial(fixed, *pair) for pair in pairs}
+                best, theirs = quickest(policies, run, 1.3 * own)
+            else:
+                best, theirs = "solve", run(afresh, None)
+            ratios[group].append(own / theirs)
+            cells += [f"{theirs:.3g}, {best}", own / theirs]
+        row(name, f"{steps[0][0].shape[0]:,}", len(steps), own, *cells)
+    for group, found in ratios.items():
+        print(f"\n{group}: geometric mean {geometric_mean(found):.2f}; worst {max(found):.2f}.")
+
+
+if __name__ == "__main__":
+    main()
