@@ -260,3 +260,11 @@ def test_its_preconditioner_is_for_the_present_matrix(rng):
     np.testing.assert_allclose(second @ (solver.aspreconditioner() @ b), b, atol=1e-8)
     np.testing.assert_allclose(first @ (old @ b), b, atol=1e-8)
     assert made([solver.solve(b)]) == ["kept"]
+
+
+@pytest.mark.parametrize("squared", [False, True])
+def test_each_matrix_gets_its_own_proof(rng, squared):
+    matrices = [(H @ H + (H @ H).T if squared else H) for H in drifting(rng, 6, [0.1, 1e-3, 1])]
+    solutions = through(matrices, rng.standard_normal(36), prove=True)[1]
+    for H, solution in zip(matrices, solutions, strict=True):
+        assert ks.verify(H, solution.certificate).error <= 1e-8

@@ -32,13 +32,15 @@ class Attempt:
         self.refinements = [Refinement(matrix, residuals, b, start, rtol) for b in sides.columns]
         self._race: Race | None = None
 
-    def run(self, racing: Callable[[], AbstractContextManager[Race]], storage: float) -> Solution:
+    def run(
+        self, racing: Callable[[], AbstractContextManager[Race]], storage: float
+    ) -> tuple[Solution, Race]:
         """`racing` gives the race, and the context in which to run it."""
         try:
             # Overflow and 0/0 in a step of CG are its breakdown, which is handled as that.
             with np.errstate(all="ignore"), racing() as self._race:
                 if self._race.run():
-                    return self._solution(self._why(), converged=True)
+                    return self._solution(self._why(), converged=True), self._race
             cause = self._obstacle(storage)
         except OutOfTime:
             limit = duration(self._budget.time_limit)

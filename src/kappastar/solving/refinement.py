@@ -33,6 +33,8 @@ _ERROR_MARGIN = 0.8
 _STALLED = 0.5
 # A run that does not start from zero tells of λ only once its residual has fallen by this factor.
 _TELLING = 1e-3
+# In place of a zero divisor. A subnormal number may itself be read as zero.
+_TINY = float(np.finfo(float).tiny)
 
 
 class Refinement:
@@ -109,7 +111,7 @@ class Refinement:
 
     def correct(self, correction: Array) -> None:
         """A round with an exact factor, whose M·r is the `correction`."""
-        size = _largest(correction) / (_largest(self._x) or math.ulp(0))
+        size = _largest(correction) / (_largest(self._x) or _TINY)
         if self._rounds:
             self._conclude(size, size)
         if not (self.is_done or self.has_failed):
@@ -189,10 +191,10 @@ class Refinement:
             return True
         if not 0 < self._least < math.inf:
             return False
-        size = _largest(self.x) or math.ulp(0)
+        size = _largest(self.x) or _TINY
         error = _largest(run.z) * math.sqrt(run.phi) / self._least / size
         # The steps still to come, at the rate so far, add up to so many of the last one.
-        steps_to_fall = run.steps / max(-math.log(run.reduction or math.ulp(0)), 1)
+        steps_to_fall = run.steps / max(-math.log(run.reduction or _TINY), 1)
         if run.steps:
             error = min(error, max(error / _PESSIMISM, steps_to_fall * run.last_move / size))
         self.error = error

@@ -14,6 +14,7 @@ def solve(
     rtol: float = 1e-8,
     *,
     x0: Any = None,
+    prove: bool = False,
     near_nullspace: Any = None,
     storage: float | None = None,
     time_limit: float | None = None,
@@ -35,6 +36,8 @@ def solve(
         b: A vector or several columns, real or complex. With `gram`, one with an entry for each
             row of A gives the least-squares solution.
         x0: A guess at x, in its shape.
+        prove: Go on until the error is proved to be within `rtol`, and give `bounds` and a
+            `certificate`. Where no proof is to be had, `proved` is false and a remark says why.
         near_nullspace: Columns that H nearly annihilates, such as `rigid_modes`, for multigrid.
         storage: The most floating-point numbers that a preconditioner may hold.
         time_limit: Seconds after which to give up.
@@ -50,7 +53,7 @@ def solve(
     form = {"gram": gram, "shift": shift, "triangle": triangle, "diagonal": diagonal}
     spaces = {"nullspace": nullspace, "near_nullspace": near_nullspace}
     limits: dict[str, Any] = {"storage": storage, "time_limit": time_limit, "progress": progress}
-    return _SingleUse(H, rtol=rtol, seed=seed, **limits, **form, **spaces).solve(b, x0)
+    return _SingleUse(H, rtol=rtol, prove=prove, seed=seed, **limits, **form, **spaces).solve(b, x0)
 
 
 class _SingleUse(Solver):

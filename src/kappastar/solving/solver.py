@@ -5,21 +5,19 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
-import scipy.sparse
 from scipy.sparse.linalg import LinearOperator
 
 from kappastar.errors import InputError, NotConverged
 from kappastar.families.family import with_frame
 from kappastar.families.fits import diagnosed
 from kappastar.families.offers import Request
-from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
+from kappastar.linalg.arrays import UNIT_ROUNDOFF
 from kappastar.linalg.matrix import SPDMatrix, described_matrix
 from kappastar.linalg.near_null import with_near_null
-from kappastar.linalg.pattern import Pattern
 from kappastar.linalg.scalars import whole_number
 from kappastar.linalg.semidefinite import with_null_space
 from kappastar.results.tables import duration
@@ -36,39 +34,17 @@ from kappastar.solving.race import Race
 from kappastar.solving.requests import check_rtol, checked_solves, checked_storage, scheduling
 from kappastar.solving.sequel import Sequel
 from kappastar.solving.solution import Solution
+from kappastar.solving.state import State
 from kappastar.solving.system import RightHandSides
+
+if TYPE_CHECKING:
+    from kappastar.solving.proving import Prover
 
 # Rounding x leaves up to one unit, and the estimate of that another.
 _LEAST_RTOL = 4 * UNIT_ROUNDOFF
 # A pattern is expected to serve at least so many matrices.
 _FACTORINGS = 10
 _SAME: Any = object()
-
-
-@dataclass(frozen=True, eq=False)
-class _State:
-    """All that a call may change. It is replaced whole, once the call has succeeded."""
-
-    form: dict[str, Any]
-    """The options that describe H."""
-    matrix: SPDMatrix
-    definite: SPDMatrix
-    """`matrix.definite`, with the pattern of earlier matrices if that fits."""
-    past: Experience
-    earlier: tuple[Array, ...] = ()
-    """The last few solutions."""
-    solved: int = 0
-    """The right-hand sides so far for this matrix."""
-    solved_before: int = 0
-    """Those for the last matrix that had any."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Without preconditioners, which are far larger than H and as quick to build as to load."""
-        return _unpickled, (self.form, self.matrix.bare(), self.earlier)
-
-
-def _unpickled(form: dict[str, Any], matrix: SPDMatrix, earlier: tuple[Array, ...]) -> _State:
-    return _State(form, matrix, matrix.definite, Experience(), earlier)
 
 
 class Solver:
@@ -92,6 +68,7 @@ class Solver:
         solves: int = 1,
         *,
         rtol: float = 1e-8,
+        prove: bool = False,
         near_nullspace: Any = None,
         storage: float | None = None,
         time_limit: float | None = None,
@@ -107,13 +84,12 @@ class Solver:
         check_rtol(rtol)
         if rtol < _LEAST_RTOL:
             raise InputError(f"float64 cannot hold x to rtol = {rtol:g}. Ask for 1e-15 or more")
-        self._solves, self._rtol = checked_solves(solves), float(rtol)
+        self._solves, self._rtol, self._prove = checked_solves(solves), float(rtol), prove
         self._seed = whole_number(seed, "the seed", least=0)
         form = {"gram": gram, "shift": shift, "triangle": triangle}
         form |= self._copied({"nullspace": nullspace, "near_nullspace": near_nullspace})
         matrix = self._described(H, diagonal, **form)
-        definite = matrix.definite if self._is_single_use else _patterned(H, matrix.definite, None)
-        self._state = _State(form, matrix, definite, Experience())
+        self._state = State.first(form, matrix, None if self._is_single_use else H)
 
     def update(
         self,
@@ -132,38 +108,32 @@ class Solver:
         old, given = self._state, {"shift": shift, "nullspace": nullspace}
         given["near_nullspace"] = near_nullspace
         form = old.form | self._copied({k: v for k, v in given.items() if v is not _SAME})
-        matrix = self._described(H, diagonal, **form)
-        if matrix.size != old.matrix.size:
-            self._state = _State(form, matrix, _patterned(H, matrix.definite, None), Experience())
-            return
-        definite = _patterned(H, matrix.definite, old.definite)
-        is_alike = definite.is_sparse == old.definite.is_sparse
-        past = (
-            old.past if is_alike and matrix.is_operator == old.matrix.is_operator else Experience()
-        )
-        solved = old.solved or old.solved_before
-        self._state = _State(form, matrix, definite, past, old.earlier, 0, solved)
+        self._state = old.following(form, self._described(H, diagonal, **form), H)
 
     def solve(self, b: Any, x0: Any = None) -> Solution:
         """As `solve` does, with the same errors. `x0` is a guess at x, in its shape."""
         state = self._state
-        races: list[Sequel] = []
+        prover = (state.prover or self._new_prover()) if self._prove else None
 
         @contextmanager
         def racing() -> Iterator[Race]:
             with self._request(budget, len(sides.columns)) as request:
-                races.append(Sequel(request, attempt.refinements, state.matrix.null, state.past))
-                yield races[0]
+                entrants = request, attempt.refinements, state.matrix.null
+                only = prover.offers(request) if prover else None
+                yield Sequel(*entrants, state.past) if only is None else Race(*entrants, only)
 
         with self._call() as budget:
             sides = RightHandSides(state.matrix, b, x0)
             start = Projection(state.matrix, state.earlier)
             attempt = Attempt(state.matrix, sides, start, self._rtol, budget)
-            solution = attempt.run(racing, self._storage)
-        if not self._is_single_use and (last := races[0].last) is not None:
+            solution, race = attempt.run(racing, self._storage)
+            if prover:
+                solution = prover.proved(solution, b, x0, race.last and race.last.built, budget)
+        if race.last and not self._is_single_use:
+            past = learnt(race, race.last) if isinstance(race, Sequel) else state.past
             earlier = latest(state.earlier, [each.x for each in attempt.refinements])
-            past, solved = learnt(races[0], last), state.solved + len(sides.columns)
-            self._state = replace(state, past=past, earlier=earlier, solved=solved)
+            solved = state.solved + len(sides.columns)
+            self._state = replace(state, past=past, earlier=earlier, solved=solved, prover=prover)
         return solution
 
     def aspreconditioner(self) -> LinearOperator:
@@ -209,6 +179,11 @@ class Solver:
                 )
         return race, chosen
 
+    def _new_prover(self) -> "Prover":
+        from kappastar.solving.proving import Prover  # Loading the checker takes a while.
+
+        return Prover(self._state.matrix, self._rtol, self._storage)
+
     def _described(
         self, H: Any, diagonal: Any, *, nullspace: Any, near_nullspace: Any, **form: Any
     ) -> SPDMatrix:
@@ -235,14 +210,9 @@ class Solver:
 
     @contextmanager
     def _request(self, budget: Budget, columns: int) -> Iterator[Request]:
-        """Past the number of right-hand sides that was expected, it expects as many again."""
-        state = self._state
-        expected = max(self._solves, state.solved_before)
-        ahead = (
-            max(0, expected - state.solved - columns) if state.solved < expected else state.solved
-        )
-        asked = columns + ahead, self._storage, self._rtol, self._seed, budget
-        with scheduling(state.definite, *asked) as request:
+        solves = columns + self._state.ahead(self._solves, columns)
+        asked = solves, self._storage, self._rtol, self._seed, budget
+        with scheduling(self._state.definite, *asked) as request:
             yield request if self._is_single_use else replace(request, factorings=_FACTORINGS)
 
     def __repr__(self) -> str:
@@ -250,28 +220,6 @@ class Solver:
         return (
             f"<Solver for {size:,} unknowns, holding {held.built.name if held else 'nothing yet'}>"
         )
-
-
-def _patterned(given: Any, matrix: SPDMatrix, earlier: SPDMatrix | None) -> SPDMatrix:
-    """The matrix, with a pattern that is likely to fit the next ones too."""
-    if not matrix.is_sparse:
-        return matrix
-    for pattern in _patterns(given, matrix, earlier):
-        if (shared := matrix.sharing(pattern)) is not matrix:
-            return shared
-    return matrix
-
-
-def _patterns(given: Any, matrix: SPDMatrix, earlier: SPDMatrix | None) -> Iterator[Pattern]:
-    old = earlier.pattern if earlier is not None and earlier.is_sparse else None
-    if old is not None:
-        yield old
-    if scipy.sparse.issparse(given) and given.nnz > matrix.entries.nnz:
-        stored = scipy.sparse.csr_array(given, dtype=float, copy=True)
-        stored.sum_duplicates()
-        yield Pattern(stored)  # An assembly stores its zeros where later ones will have entries.
-    if old is not None and old.is_ordered:
-        yield old.joined(matrix.entries)
 
 
 def _tell(budget: Budget, notice: str) -> None:
