@@ -20,8 +20,9 @@ from kappastar.linalg.cg import ConjugateGradients
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.runtime.budget import Budget, OutOfTime
 
-# CG stops once the tail of the bound is this share of the correction itself.
-_SHARP = 0.1
+# CG stops once the tail of the bound is this multiple of the correction itself: for an x that is
+# only being checked, and for our own. It must also take at most this share of what rtol leaves.
+_SHARPEST, _SHARP, _OF_THE_REST = 0.1, 2.0, 0.5
 # Or once it is this share of rtol, and at most this share of x.
 _FAR_INSIDE, _NEGLIGIBLE = 1e-2, 1e-13
 # x takes in a correction at most so many times, and only while each divides the bound by so much.
@@ -58,9 +59,9 @@ class Corrections:
 
     def checked(self, x: Any, *, improve: bool = True) -> Checked:
         # The real and imaginary parts of one entry add their errors.
-        goal = self.rtol / math.sqrt(1 + np.iscomplexobj(x)) if improve else math.inf
+        goal = self.rtol / math.sqrt(1 + np.iscomplexobj(x))
         pairs = zip(real_columns(self.b), real_columns(x), strict=True)
-        found = [self._column(*pair, goal) for pair in pairs]
+        found = [self._column(*pair, goal, improve) for pair in pairs]
         x, e = _joined([c.x for c in found], x), _joined([c.correction for c in found], x)
         bounds, error = assembled(x, [c.bounds for c in found])
         return Checked(x, e, bounds, error, [c.residuals[0] for c in found])
@@ -75,32 +76,34 @@ class Corrections:
     def _candidate(self, b: Array, x: Array) -> Candidate:
         return Candidate(self.inverse.system, b, x, least_squares=self.least_squares)
 
-    def _column(self, b: Array, x: Array, goal: float) -> Checked:
+    def _column(self, b: Array, x: Array, goal: float, improve: bool) -> Checked:
         tried: list[Checked] = []
         for _ in range(_MOST_ROUNDS):
             candidate = self._candidate(b, x)
-            unit = candidate.unit
-            e = self._correction(candidate.residual.high, unit * abs(x).max()) / unit
+            r, size = candidate.residual.high, candidate.unit * abs(x).max()
+            e = self._correction(r, size, goal, _SHARP if improve else _SHARPEST) / candidate.unit
             bounds = candidate.bounds(self.inverse, e, spare=True)
             error = assembled(x, [bounds])[1]
             tried.append(Checked(x, e, bounds, error, [_length(candidate)]))
             has_stalled = len(tried) > 1 and not _LEAST_GAIN * error < tried[-2].error
-            if error <= goal or has_stalled or not x.any():
+            if error <= goal or has_stalled or not (improve and x.any()):
                 break
             x = x + e
         return min(tried, key=lambda each: each.error)
 
-    def _correction(self, r: Array, size: float) -> Array:
+    def _correction(self, r: Array, size: float, goal: float, sharp: float) -> Array:
         """About H⁻¹r, for an x whose largest entry has this size."""
         null = self.matrix.null
         off: Apply = (lambda v: v) if null is None else null.projector.off
         run = ConjugateGradients(
             lambda p: off(self.matrix @ p), r, lambda r: off(self.solve(off(r)))
         )
-        enough = size * min(_FAR_INSIDE * self.rtol, _NEGLIGIBLE)
+        enough = size * min(_FAR_INSIDE * goal, _NEGLIGIBLE)
         while run.steps < self.steps:
             tail = self.inverse.plain(abs(off(run.r))).max()
-            if tail <= max(enough, _SHARP * max(run.x.max(), -run.x.min())) or not run.step():
+            largest = max(run.x.max(), -run.x.min())
+            allowed = min(sharp * largest, _OF_THE_REST * abs(goal * size - largest))
+            if tail <= max(allowed, enough) or not run.step():
                 break
             self.budget.report("proof of the error", run.steps)
             if self.budget.expired:

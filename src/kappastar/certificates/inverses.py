@@ -28,9 +28,9 @@ Apply = Callable[[Array], Array]
 _SHORTFALL = 0.75
 # Without H's preconditioner, weights are sought for only so many steps.
 _JACOBI_STEPS = 100
-# At a unit diagonal, a factor with k entries to a row hides at most about k^1.5 roundings. The
-# first floor is this many times that, which is still far below most least eigenvalues.
-_FIRST_FLOOR = 30
+# At a unit diagonal, a factor with k entries to a row hides about k roundings of H's row sums, and
+# its fill adds about √k to those. The first floor allows these multiples of each.
+_OVER_SUMS, _OVER_FILL = 8, 30
 # Later floors are these multiples of the rounding that a factorisation has measured.
 _OVER_ROUNDING = (4, 1.1)
 # So many steps of inverse iteration find the least eigenvalue, and a higher floor is this share.
@@ -100,10 +100,11 @@ class Floors:
         """Just above rounding. The twice-precise residual needs no more, and it barely moves H."""
         D, terms = self._system.diagonal, 4 + self.fill.flops / self.fill.entries
         roots = np.sqrt(D)
-        guess = _FIRST_FLOOR * UNIT_ROUNDOFF * terms**1.5 * D
+        sums = self._system.couplings(1 / roots) * roots
+        guess = UNIT_ROUNDOFF * terms * (_OVER_SUMS * sums + _OVER_FILL * terms**0.5 * D)
         guess += _OVER_ROUNDING[0] * self._system.doubt(1 / roots) * roots
         found = self._tried(guess, budget)
-        if found is not None and (2 * found.rounding < guess).all():
+        if found is not None and (_OVER_ROUNDING[-1] * found.rounding < guess).all():
             return found
         if found := found or self._tried(UNIT_ROUNDOFF**2 * D, budget):
             rounding = found.rounding
