@@ -25,6 +25,17 @@ def solve(
     rtol: Annotated[
         float, Option("--rtol", metavar="T", help="For the relative error and the residual.")
     ] = 1e-8,
+    prove: Annotated[
+        bool, Option("--prove", help="Go on until the error is proved to be within the tolerance.")
+    ] = False,
+    certificate: Annotated[
+        Path | None,
+        Option("--certificate", metavar="PROOF.npz", help="Prove, and save the proof."),
+    ] = None,
+    start: Annotated[
+        Path | None,
+        Option("--start", metavar="X_FILE", help="Begin at this x, such as another solver's."),
+    ] = None,
     coordinates: Annotated[
         Path | None,
         Option("--coordinates", metavar="FILE", help="For elasticity: a row for each node."),
@@ -48,12 +59,15 @@ def solve(
 ) -> None:
     """Solve Hx = b, to a tolerance on the error.
 
-    x is written only if it is within the tolerance. Otherwise the exit status is 4.
+    x is written only if it is within the tolerance. Otherwise the exit status is 4. It is 1 if a
+    proof was asked for and none was to be had; x is then still written.
     """
     from kappastar.io.read import read_matrix
     from kappastar.io.vectors import check_vectors_path, read_columns, read_points, write_vectors
 
-    check_outputs([out], inputs=[file, rhs, coordinates, options.null_space_file(nullspace)])
+    inputs = [file, rhs, start, coordinates, options.null_space_file(nullspace)]
+    check_outputs([out, certificate], inputs=inputs)
+    prove = prove or certificate is not None
     if out is not None:
         check_vectors_path(out)
     H = read_matrix(file, key=key, gram=gram, header=header, index=index)
@@ -65,6 +79,8 @@ def solve(
                 H,
                 b,
                 rtol,
+                prove=prove,
+                x0=None if start is None else read_columns(start),
                 near_nullspace=modes,
                 storage=storage,
                 time_limit=time_limit,
@@ -77,14 +93,20 @@ def solve(
             )
     except (NotConverged, Interrupted) as stop:
         show(stop.result, as_json=as_json)
-        if out is not None:
-            note(f"{out} was not written.")
+        for path in filter(None, (out, certificate)):
+            note(f"{path} was not written.")
         raise
     try:
         if out is not None:
             write_vectors(out, solution.x)
+        if certificate is not None and solution.certificate is not None:
+            solution.certificate.save(certificate)
     finally:
         show(solution, as_json=as_json)  # a full disk does not cost the user the answer
     show_shape(file, H.shape, as_json)
     show_shape(rhs, b.shape, as_json)
     note("Give --out X_FILE to save x." if out is None else f"Wrote {out}.")
+    if certificate is not None:
+        note(f"Wrote {certificate}." if solution.proved else f"{certificate} was not written.")
+    if prove and not solution.proved:
+        raise ks.ProofError("the error of x is only an estimate, for the reason given above.")
