@@ -4,6 +4,7 @@ import zipfile
 from collections import Counter
 from contextlib import nullcontext
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -323,3 +324,24 @@ def test_a_factor_that_will_not_fit_leaves_an_estimate(monkeypatch):
 def test_an_indefinite_matrix_is_still_refused():
     with pytest.raises(ks.InputError, match="indefinite"):
         ks.solve([[1.0, 2], [2, 1]], [1, 1], prove=True)
+
+
+@pytest.mark.parametrize("form", ["dense", "laplacian", "components", "least squares"])
+def test_a_solver_proves_of_the_matrix_that_it_was_last_given(form):
+    A, b, _, options = case(form, 0)
+    solver = ks.Solver(mine := A.copy(), prove=True, **options)
+    for scale in (1, 3):
+        mine *= 5  # which the solver must not see
+        ks.verify(scale * A, solver.solve(b).certificate)
+        solver.update(mine := 3 * A)
+
+
+@pytest.mark.parametrize("name", ["dominance", "floor"])
+def test_a_stored_certificate_still_verifies(name):
+    H = 2 * np.eye(30) - np.eye(30, k=1) - np.eye(30, k=-1)
+    if name == "dominance":
+        H[0, 0] = H[-1, -1] = 1
+    path = Path(__file__).parents[1] / "certificates" / "solutions3" / f"{name}.npz"
+    verified = ks.verify(H if name == "dominance" else H @ H, path)
+    assert (verified.proof, verified.nullity) == (name, name == "dominance")
+    assert verified.error < 1e-8
