@@ -155,7 +155,7 @@ PACES = {
 
 @pytest.mark.parametrize("paces", PACES)
 @pytest.mark.parametrize("forecasts", ["as they are", "always hopeful"])
-def test_it_is_within_twice_the_better_fixed_policy(rng, monkeypatch, paces, forecasts):
+def test_it_is_within_its_bound_of_the_better_fixed_policy(rng, monkeypatch, paces, forecasts):
     """In work that is counted here, from the factors that are made and how often they are used."""
     monkeypatch.setattr("kappastar.solving.scheduler.KINDS", {"cholesky": KINDS["cholesky"]})
     if forecasts == "always hopeful":
@@ -171,7 +171,7 @@ def test_it_is_within_twice_the_better_fixed_policy(rng, monkeypatch, paces, for
         fill, new = matrix.pattern.fill, sum(leg.made == "built" for leg in legs)
         steps = new + sum(leg.iterations + leg.probing for leg in legs)
         work[policy] = new * fill.factor_cost + steps * (fill.solve_cost() + matrix.product_cost())
-    assert work[None] <= 2 * min(work["built"], work["kept"])
+    assert work[None] <= 2.5 * min(work["built"], work["kept"])
     assert work[None] < max(work["built"], work["kept"])
 
 

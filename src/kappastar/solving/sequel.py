@@ -4,15 +4,15 @@
    building any kind that was on offer before. What each really took is its prior.
 2. A set-up counts as paid so far as it would have saved work on earlier matrices. So a renewal
    comes once ageing has cost as much as it does, as in the problem of renting skis.
-3. Whatever the forecasts, an old preconditioner is left once this solve has spent on it what
-   renewing it and solving would have cost.
+3. Whatever the forecasts, an old preconditioner is left once this solve has spent on it one
+   and a half times what renewing it and solving would have cost.
 4. If keeping loses on the very next matrix, it is not tried again until the loss is a small share
    of the work since, or the matrices drift far less.
 5. The families are asked again whenever the work so far has doubled, or one solve runs long.
 
-By 3, no solve costs over twice what it would with a renewal for every matrix. By 2, the renewals
+By 3, no solve costs over 2.5 times what it would with a renewal for every matrix. By 2, renewals
 cost no more than keeping for ever would have lost, if age never improves a preconditioner. So the
-whole is within twice the better of these two, apart from what 5 spends on knowledge.
+whole is within 2.5 times the better of these two, apart from trials of other kinds.
 """
 
 import math
@@ -36,6 +36,10 @@ from kappastar.solving.scheduler import Purchase
 _WORTH_COMPILING = 0.5
 # A solve runs long at this many times the work of the one in which the families were last asked.
 _LONG = 3
+# Rule 3. At 1, a solve that was expected to be a little quicker would often be left near its end.
+_PATIENCE = 1.5
+# Finding CG's start, and checking its end, take as long as so many steps.
+_AROUND_CG = 3
 # After a setback, keeping is tried anew at this share of the drift, on a logarithmic scale.
 _FAR_LESS = 0.25
 # The iterations with a factor of an earlier matrix.
@@ -104,7 +108,7 @@ class Sequel(Race):
         is_sure = was_sure and most_drift(held.planned_for, matrix) <= _SURE_DRIFT
         offer = replace(_ready(held), is_sure=is_sure)
         if may_keep:
-            iterations = max(held.iterations, _FEWEST_STALE)
+            iterations = max(held.iterations + (held.used_for is not matrix), _FEWEST_STALE)
             self.kept = self._enter(replace(offer, iterations=Prior(iterations)))
         if may_refresh:
             prior = Prior(record.refreshed or record.built or held.iterations)
@@ -203,7 +207,10 @@ class Sequel(Race):
     def handicap(self, contender: Contender) -> float:
         if self._steps_allowed(contender) <= 0:
             return math.inf
-        return super().handicap(contender) - min(contender.offer.set_up, self._credit(contender))
+        is_to_start = self.past.held and not (contender.offer.is_exact or self.sunk)
+        around = _AROUND_CG * len(self.refinements) * contender.step if is_to_start else 0.0
+        credit = min(contender.offer.set_up, self._credit(contender))
+        return super().handicap(contender) + around - credit
 
     def _credit(self, contender: Contender) -> float:
         """The work that it would have saved on earlier matrices."""
@@ -226,7 +233,7 @@ class Sequel(Race):
     def _steps_allowed(self, contender: Contender) -> float:
         if not self.is_outdated(contender):
             return math.inf
-        return (self.renewal(contender) - self.work_of(contender)) / contender.step
+        return (_PATIENCE * self.renewal(contender) - self.work_of(contender)) / contender.step
 
     def renewal(self, outdated: Contender) -> float:
         """The work of the quickest renewal that is on offer, and of whole solves after it."""

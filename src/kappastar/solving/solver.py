@@ -128,7 +128,8 @@ class Solver:
             attempt = Attempt(state.matrix, sides, start, self._rtol, budget)
             solution, race = attempt.run(racing, self._storage)
             if prover:
-                solution = prover.proved(solution, b, x0, race.last and race.last.built, budget)
+                used = race.last.built if race.last else None
+                solution = prover.proved(solution, b, x0, used, budget)
         if race.last and not self._is_single_use:
             past = learnt(race, race.last) if isinstance(race, Sequel) else state.past
             earlier = latest(state.earlier, [each.x for each in attempt.refinements])
