@@ -26,6 +26,17 @@ def real_entries(matrix: Any, name: str = "the matrix", *, borrow: bool = False)
 
     A sparse one is a copy, unless the caller will only `borrow` it and it needs no change.
     """
+    return _without_zeros(_stored_entries(matrix, name, borrow), borrow)
+
+
+def _without_zeros(entries: Any, borrow: bool) -> Any:
+    if scipy.sparse.issparse(entries) and not entries.data.all():
+        entries = entries.copy() if borrow else entries
+        entries.eliminate_zeros()
+    return entries
+
+
+def _stored_entries(matrix: Any, name: str, borrow: bool) -> Any:
     if isinstance(matrix, str | PathLike):
         raise InputError(f"{name} is a file name. Read the file with kappastar.io.read_matrix")
     if not scipy.sparse.issparse(matrix):
@@ -50,10 +61,9 @@ def real_entries(matrix: Any, name: str = "the matrix", *, borrow: bool = False)
             )
         entries = scipy.sparse.csr_array(matrix, copy=not borrow)
         is_plain = entries.data.flags.carray and entries.indices.flags.carray
-        if not (is_plain and entries.has_canonical_format and entries.data.all()):
+        if not (is_plain and entries.has_canonical_format):
             entries = entries.copy() if borrow else entries
             entries.sum_duplicates()
-            entries.eliminate_zeros()
         values = entries.data
     else:
         values = entries = _as_float64(matrix, name)
@@ -147,9 +157,12 @@ def checked_square(
 
     `triangle` mirrors a lone one. Where the entries are symmetric, both are the same object.
     """
-    entries = real_entries(matrix, name, borrow=borrow)
-    check_square(entries, name, has_options=has_options)
-    symmetric, skew = symmetrised(entries)
+    stored = _stored_entries(matrix, name, borrow)
+    check_square(stored, name, has_options=has_options)
+    # Zeros go afterwards. Rounding may leave one on only one side, which would spoil the pattern.
+    symmetric, skew = symmetrised(stored)
+    entries = _without_zeros(stored, borrow)
+    symmetric = entries if symmetric is stored else symmetric
     if symmetric is not entries and triangle and _is_triangular(entries):
         off_diagonal = entries - scipy.sparse.diags_array(entries.diagonal())
         return (_in_storage_order(entries + off_diagonal.T),) * 2

@@ -17,6 +17,8 @@ class Tenure(NamedTuple):
 
     work: float = 0.0
     matrices: int = 0
+    renewals: int = 0
+    """On how many of them keeping it would not do."""
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ def learnt(race: Sequel, last: Contender) -> Experience:
         share = min(1.0, max(_LEAST_SHARE, sum(race.gained.values()) / len(race.refinements)))
     return Experience(
         held,
-        _with_tenure(_records(race, last), past.held, held, work),
+        _with_tenure(race, _records(race, last), held, work),
         _setback(race, last, work),
         share,
         race.jacobi,
@@ -54,7 +54,10 @@ def _held(race: Sequel, last: Contender) -> Held:
         return held
     # What this solve took, and would have after new numbers, and after a new plan.
     record, new = race.past.records[kind_of(old.offer)], Contender(race.request, old.offer)
-    taken = refilled = race.work_of(last)
+    taken = race.work_of(last)
+    if last in race.legs and not (old.offer.is_sure or old.offer.is_exact):
+        taken -= race.legs[last].probing * last.step  # A new one would be probed too.
+    refilled = taken
     rebuilt = race.running(new, record.built or iterations, race.gained[last])
     if last is race.kept:
         held = replace(held, filled_for=old.filled_for)
@@ -95,16 +98,18 @@ def _records(race: Sequel, last: Contender) -> dict[str, Record]:
 
 
 def _with_tenure(
-    records: dict[str, Record], old: Held | None, held: Held, work: float
+    race: Sequel, records: dict[str, Record], held: Held, work: float
 ) -> dict[str, Record]:
     """The first matrix of a tenure bears a set-up in any case, so it counts only while alone."""
-    kind = kind_of(held.offer)
+    old, kind = race.past.held, kind_of(held.offer)
     record = records.get(kind) or Record(held.offer, held.iterations)
     tenure = record.tenure
     if old is None or kind_of(old.offer) != kind:
         tenure = Tenure(work)
     elif old.used_for is not held.used_for:
-        tenure = Tenure(work + tenure.work * bool(tenure.matrices), tenure.matrices + 1)
+        was_renewed = held.built is not old.built and race.is_worth_keeping(held.offer)
+        work += tenure.work * bool(tenure.matrices)
+        tenure = Tenure(work, tenure.matrices + 1, tenure.renewals + was_renewed)
     return records | {kind: replace(record, tenure=tenure)}
 
 

@@ -84,9 +84,12 @@ class Race(Scheduler):
     def solves(self, contender: Contender) -> float:
         if contender.offer.is_exact:
             return 2 * (len(self._waiting) + self._ahead)  # the second measures the error
+        return self._left + self._share * self._ahead + self.probe_share(contender)
+
+    def probe_share(self, contender: Contender) -> float:
+        """Of a whole solve."""
         digits = math.log(PROBE_RISK / math.sqrt(self.request.matrix.size))
-        probe = self._needs_probe(contender) * digits / math.log(self.request.rtol)
-        return self._left + self._share * self._ahead + probe
+        return self._needs_probe(contender) * digits / math.log(self.request.rtol)
 
     def handicap(self, contender: Contender) -> float:
         if contender.offer.is_exact or not self.sunk:

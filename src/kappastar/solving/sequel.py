@@ -36,6 +36,8 @@ from kappastar.solving.scheduler import Purchase
 _WORTH_COMPILING = 0.5
 # A solve runs long at this many times the work of the one in which the families were last asked.
 _LONG = 3
+# Asking them again may cost this share of the work since then.
+_FOR_KNOWLEDGE = 0.1
 # Rule 3. At 1, a solve that was expected to be a little quicker would often be left near its end.
 _PATIENCE = 1.5
 # Finding CG's start, and checking its end, take as long as so many steps.
@@ -121,9 +123,12 @@ class Sequel(Race):
         setback, matrix = self.past.setback, self.request.matrix
         if held.used_for is matrix:
             return True
-        if record.offer.set_up <= self.request.product + record.offer.apply:
+        if not self.is_worth_keeping(record.offer):
             return False
         return setback is None or drift(held, self.request) < _FAR_LESS * setback.drift
+
+    def is_worth_keeping(self, offer: Offer) -> bool:
+        return offer.set_up > self.request.product + offer.apply
 
     def _enter(self, offer: Offer, iterations: float | None = None) -> Contender:
         contender = Contender(self.request, offer)
@@ -154,6 +159,7 @@ class Sequel(Race):
 
     def _ask_families(self) -> None:
         self.has_surveyed = True
+        self._spent -= _FOR_KNOWLEDGE * (self.past.work - self.past.work_at_survey)
         if (small := self._small_factor()) is None:
             self.survey()
         else:
@@ -222,13 +228,14 @@ class Sequel(Race):
             return by_keeping
         if contender is self.standing.get(kind_of(held.offer)):
             return held.loss_by_refreshing + (0 if self.refreshed else by_keeping)
-        record, (work, matrices) = self.past.records.get(kind), self._tenure
+        record, (work, matrices, renewals) = self.past.records.get(kind), self._tenure
         if record and record.tenure.work and kind != kind_of(held.offer):
-            each = record.tenure.work / max(1, record.tenure.matrices)
-        else:
+            own = matrices * record.tenure.work / max(1, record.tenure.matrices)
+        else:  # It would have had to be renewed as often.
             kept = _USUAL_STALE if contender.offer.is_exact else self.iterations(contender).expected
-            each = max(1, len(self.refinements)) * self.past.share * kept * contender.step
-        return max(0.0, work - matrices * each) if matrices else 0.0
+            solves = max(1, len(self.refinements)) * self.past.share + self.probe_share(contender)
+            own = matrices * solves * kept * contender.step + renewals * contender.offer.set_up
+        return max(0.0, work - own) if matrices else 0.0
 
     def _steps_allowed(self, contender: Contender) -> float:
         if not self.is_outdated(contender):
@@ -241,7 +248,8 @@ class Sequel(Race):
         renewals = {self.refreshed, self.standing.get(kind_of(self.past.held.offer))}
         share = len(self.refinements) * self.past.share
         works = (
-            c.offer.set_up + self.running(c, self.iterations(c).expected, share)
+            c.offer.set_up
+            + self.running(c, self.iterations(c).expected, share + self.probe_share(c))
             for c in self.contenders
             if c in renewals and c is not outdated
         )
