@@ -189,3 +189,13 @@ def test_a_failed_write_does_not_cost_the_answer(kappastar, monkeypatch, tmp_pat
     assert "No space left" in outcome.err
     assert_brackets(outcome._replace(status=0).json, PAIR_THRESHOLD)
     assert [path.name for path in tmp_path.iterdir()] == ["H.npy"]
+
+
+@pytest.mark.parametrize("spec", ["incomplete", "cholesky", "cluster:2"])
+def test_a_sparse_metric_that_is_read_from_the_matrix_makes_a_small_file(kappastar, spec):
+    H = gallery.diffusion(70)
+    scipy.io.mmwrite("H.mtx", H)
+    assert kappastar(f"best H.mtx --family {spec} --metric G.mtx --tol 1 --no-proof").status == 0
+    G = read_metric("G.mtx")
+    assert G.shape == H.shape
+    assert G.nnz < 2 * H.nnz

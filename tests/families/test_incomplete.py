@@ -1,5 +1,7 @@
 """Incomplete Cholesky, against its defining equations."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -82,3 +84,29 @@ def test_a_stored_row_may_be_unsorted_but_may_not_repeat_a_column():
     np.testing.assert_allclose(G.solve(R.T @ R), np.eye(3), atol=1e-14)
     with pytest.raises(ks.InputError, match="names a column twice"):
         Incomplete(3).metric_from(rows | {"columns": np.array([0, 2, 2, 1, 2])})
+
+
+@pytest.mark.parametrize("spec", ["incomplete", "incomplete+lowrank:1", "sparse:2"])
+def test_a_hub_gets_an_estimate_in_little_memory(spec):
+    """Its row makes RᵀR, or T H Tᵀ, dense: 650 MB to prove."""
+    size = 3000
+    spokes = sp.csr_array(np.ones((1, size - 1)))
+    rim = 2 * sp.eye_array(size - 1)
+    H = sp.block_array([[np.array([[size]]), spokes], [spokes.T, rim]], format="csr")
+    ks.fit(H, spec)  # loads the kernels
+    tracemalloc.start()
+    found = ks.best(H, spec)
+    measured = ks.condition(H, found.metric)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 50e6
+    assert not found.upper_proved
+    assert measured.lower <= found.upper <= 1.02 * measured.lower < 2.1
+
+
+def test_fit_takes_the_input_options_of_best():
+    H = diffusion(12)
+    L = H - sp.diags_array(H.sum(axis=1))
+    fitted = ks.fit(sp.tril(L), "incomplete", nullspace="constant", triangle=True)
+    best = ks.best(L, "incomplete", nullspace="constant")
+    assert ks.condition(L, fitted, nullspace="constant").upper == pytest.approx(best.upper, 0.02)

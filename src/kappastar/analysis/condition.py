@@ -16,7 +16,7 @@ from kappastar.analysis.remarks import remarks_on
 from kappastar.analysis.results import Condition, SeveralCondition, status_of
 from kappastar.analysis.routes import LARGEST_DENSIFIED, with_entries
 from kappastar.analysis.search import Limits, Stop
-from kappastar.certificates.prover import proof_cost, prove_condition, prove_pencil
+from kappastar.certificates.prover import is_too_full, proof_cost, prove_condition, prove_pencil
 from kappastar.certificates.witnesses import Ritz
 from kappastar.checker.pencil import through_metric
 from kappastar.errors import InputError
@@ -153,7 +153,7 @@ def _of_metric(matrix: SPDMatrix, metric: Metric, limits: Limits) -> tuple[Brack
     else:
         extremes, stop = _measured(matrix, metric, limits)
     upper = limits.upper_end(matrix, metric, *extremes.ends())
-    if matrix.null is not None and matrix.is_operator:
+    if is_too_full(matrix, metric) or (matrix.null is not None and matrix.is_operator):
         return Bracket(extremes.ratio, upper.value, False, False), stop
     top, bottom = extremes.vectors()
     witness = Ritz(top[:, None], bottom[:, None]) if matrix.size > 1 else None

@@ -24,6 +24,9 @@ from kappastar.runtime.memory import memory_limit
 DENSE_FRAME_LIMIT = 2500
 # Forming T H Tᵀ and factoring a side of it hold about six copies, of 12 bytes an entry.
 _BYTES_PER_ENTRY = 72
+# One long row in a metric can make all that is formed dense. A proof forms no more entries than the
+# first figure or, if that is more, the second for each that H and the metric have. Meshes need 20.
+_ALWAYS_FORMED, _MOST_GROWTH = 1e6, 100
 # The work of forming an entry, in an iteration's passes: by scaling, and by sparse products.
 _SCALING_PASSES, _FORMING_PASSES = 8, 20
 # H's ordering is tried on a pattern with up to this many times its nonzeros.
@@ -45,8 +48,8 @@ class Approach(NamedTuple):
 
 
 def approach_to(matrix: SPDMatrix, family: dict[str, Any], arrays: Any) -> Approach | None:
-    """None for an operator, or if it would not fit in memory."""
-    if matrix.is_operator:
+    """None for an operator, or if it would not fit in memory, or would be out of proportion."""
+    if matrix.is_operator or has_dense_product(matrix, family, arrays):
         return None
     size, base = matrix.size, base_of(family)
     correction, is_large = stored_correction(family, arrays), size > DENSE_FRAME_LIMIT
@@ -63,17 +66,33 @@ def approach_to(matrix: SPDMatrix, family: dict[str, Any], arrays: Any) -> Appro
     parts, H = base_parts(family, arrays), matrix.entries
     is_scaled = all(map(is_scaling, parts))
     nonzeros = H.nnz if is_scaled else framed_entries(parts, H)
+    if nonzeros > _most_formed(matrix, arrays):
+        return None
     approach = approach_with(matrix, nonzeros, 0 if correction is None else len(correction.c))
     is_bordered = correction is not None
     return approach and Approach(approach.fill, is_bordered, is_scaled and not is_bordered)
+
+
+def has_dense_product(matrix: SPDMatrix, family: Data, arrays: Any) -> bool:
+    """Whether G is RᵀR, which the checker forms for either end, and that is out of proportion."""
+    if not (has_factor(family) and (matrix.is_sparse or matrix.is_operator)):
+        return False
+    return _metric_entries(base_of(family), arrays, matrix.size) > _most_formed(matrix, arrays)
+
+
+def _most_formed(matrix: SPDMatrix, arrays: Any) -> float:
+    given = sum(array.size for array in arrays.values())
+    given += matrix.entries.nnz if matrix.is_sparse else 0
+    return max(_ALWAYS_FORMED, _MOST_GROWTH * given)
 
 
 def _metric_entries(family: Data, arrays: Any, size: int) -> float:
     """About how many nonzeros a metric with no frame has."""
     if family["kind"] != "incomplete":
         return size**2 if "matrix" in arrays else len(arrays["values"])
-    factor = stored_sparse(arrays, size).T.tocsr()
-    return framed_entries([FramePart(factor, factor, 1)], eye_array(size))
+    factor, longest = stored_sparse(arrays, size).T.tocsr(), np.diff(arrays["starts"]).max()
+    sampled = framed_entries([FramePart(factor, factor, 1)], eye_array(size))
+    return max(sampled, float(longest) ** 2)  # A sample can miss a hub's neighbours.
 
 
 def approach_with(matrix: SPDMatrix, nonzeros: float, border: int = 0) -> Approach | None:

@@ -20,6 +20,7 @@ from kappastar.certificates.planning import (
     approach_to,
     approach_with,
     expected_cost,
+    has_dense_product,
 )
 from kappastar.certificates.subject import given_of
 from kappastar.certificates.widening import Proposal, Widening
@@ -63,6 +64,13 @@ def _approach(matrix: SPDMatrix, metric: Metric) -> Approach | None:
     with suppress(ProofError, InputError):  # a metric that no certificate can hold
         return approach_to(matrix, metric.family.to_data(), metric.arrays)
     return None
+
+
+def is_too_full(matrix: SPDMatrix, metric: Metric) -> bool:
+    """Whether even a lower bound on this metric's κ would take memory out of all proportion."""
+    with suppress(ProofError, InputError):
+        return has_dense_product(matrix, metric.family.to_data(), metric.arrays)
+    return False
 
 
 def prove_upper(
