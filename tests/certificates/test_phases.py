@@ -47,7 +47,9 @@ def proved_by(H, family, turns, count):
 def test_a_member_is_never_condemned(rng, base, width, signs):
     H, rank = member(rng, width, signs), len(signs)
     family, smaller = (parse_family(f"{base}+lowrank:{r}", 8) for r in (rank, rank - 1))
-    turns = [np.exp(7j * rng.random(8 // width)).repeat(width) for _ in range(20)]
+    turns = np.exp(7j * rng.random((20, 8 // width)))
+    turns[10:, 1:] *= rng.random((10, 8 // width - 1)) ** 0.25
+    turns = turns.repeat(width, axis=1)
     assert max(proved_by(H, family, each, rank + 1) for each in turns) <= 1
     assert max(proved_by(H, smaller, each, rank) for each in turns) > 2
     best = ks.best(H, family, tol=1e-9)
@@ -132,6 +134,7 @@ def first_row(factor):
 @pytest.mark.parametrize(
     ("family", "arrays", "failure"),
     [
+        ({"rank": 64}, {"Y": lambda Y: np.ones((64, 130))}, "leaves no room"),
         ({"rank": 3}, {}, "rank . 1 complex vectors"),
         ({"rank": 3}, {"Y": lambda Y: np.hstack([Y, Y[:, :2]])}, "without energy"),
         ({"rank": 3}, {"Y": lambda Y: np.c_[Y, -Y[:, 1], Y[:, 0]]}, "without energy"),
@@ -151,6 +154,20 @@ def test_a_witness_that_is_tampered_with_is_refused(family, arrays, failure):
     changed = {name: change(proof.arrays[name]) for name, change in arrays.items()}
     with pytest.raises(ks.ProofError, match=failure):
         ks.verify(H, ks.Certificate(header, proof.arrays | changed))
+
+
+@pytest.mark.parametrize("moduli", [[1.4, 0.72], [1.4, 0], [0.72, 1e-300]])
+def test_uneven_moduli_cannot_condemn_the_identity(moduli):
+    arrays = {"Y": np.array([[1.0, 0], [0, 0]]), "witness_frame_0": np.ones((2, 1, 1))}
+    arrays["witness_phases"] = np.c_[moduli, [0.0, 0]]
+    family = {"kind": "diagonal+lowrank", "size": 2, "rank": 0}
+    assert 0.99 < lower_end([Given(np.eye(2))], family, {"kind": "phases"}, arrays).found.value <= 1
+
+
+def test_short_phases_know_that_the_base_is_definite():
+    """With unit moduli alone, the bound for this matrix is under 80."""
+    best = ks.best(scipy.linalg.hilbert(6), "diagonal+lowrank:2")
+    assert 1000 < best.lower <= best.upper
 
 
 def test_longer_phases_prove_no_more():

@@ -5,10 +5,8 @@ worked out by mpmath. With `gamma` set to zero, every one of them must break in 
 The last part goes to the ends of float64's range, where the checker may refuse but must not err.
 """
 
-import ctypes
 import math
-import platform
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from functools import cache, partial, reduce
 
 import mpmath
@@ -16,6 +14,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.sparse as sparse
+from exact_systems import flushing
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 import kappastar as ks
@@ -422,9 +421,11 @@ def phases(rng):
     """Y solves the pencil of random phases, so that Gershgorin's discs are only rounding."""
     family, rank = rng.choice([*LINEAR, FAMILIES[3]]), int(rng.integers(3))
     framed, H = random_framed(rng, family, enclose=rng.choice([formed, applied]))
-    layout, turns = place(family), np.exp(7j * rng.random(SIZE)) * rng.uniform(0.8, 1.2)
+    layout, turns = place(family), np.exp(7j * rng.random(SIZE))
+    turns[1:] *= rng.choice([1, 0.9, 1.2, 0.1], SIZE - 1)
     for slot in layout.slots:
         turns[slot] = turns[slot[:, :1]]
+    turns *= rng.uniform(0.8, 1.2) / abs(turns).max()
     A = framed.A @ np.eye(SIZE)
     ratios, Y = scipy.linalg.eigh(turns.conj()[:, None] * A * turns, A)
     Y = np.ascontiguousarray((Y / np.sqrt(ratios))[:, -1 - rank :])
@@ -567,26 +568,6 @@ def test_bound_fails_without_its_allowance(trial, monkeypatch):
 
 
 # The ends of the range
-
-
-@contextmanager
-def flushing():
-    """Flush-to-zero and denormals-are-zero, as a library built with -ffast-math leaves them."""
-    # In glibc's fenv_t: the word that holds the control register, and the bits to set.
-    word, bits = {"x86_64": (7, 0x8040), "aarch64": (0, 1 << 24)}.get(platform.machine(), (0, 0))
-    if not bits or platform.libc_ver()[0] != "glibc":
-        pytest.skip("the floating-point environment has an unknown layout")
-    libm, saved = ctypes.CDLL("libm.so.6"), (ctypes.c_uint32 * 8)()
-    libm.fegetenv(saved)
-    changed = (ctypes.c_uint32 * 8)(*saved)
-    changed[word] |= bits
-    subnormal = np.array([1e-310])
-    libm.fesetenv(changed)
-    try:
-        assert subnormal * 1e300 == 0
-        yield
-    finally:
-        libm.fesetenv(saved)
 
 
 each_mode = pytest.mark.parametrize("mode", [nullcontext, flushing], ids=["gradual", "flushing"])

@@ -64,7 +64,7 @@ class RangePair:
 class Phases:
     """For `F+lowrank:r`: r + 1 vectors of low energy, whose span has high energy once turned.
 
-    Row i turns by the unit complex number `phases[i]`, which is the same throughout a block of F.
+    Row i is multiplied by `phases[i]`: complex, of modulus up to 1, and constant on a block of F.
     The turned vectors are orthonormal in H̃, and κ* is at least 1/λmax(Y*H̃Y).
     """
 

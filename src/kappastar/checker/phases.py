@@ -24,19 +24,21 @@ def phase_bound(
     enclosure: Enclosure, placement: Placement, rank: int, phases: Array, Y: Array
 ) -> float:
     """`phases` is the diagonal of Φ. The bound is best where (ΦY)*H̃(ΦY) = I."""
+    require(rank < len(Y), "the rank leaves no room for rank + 1 independent vectors")
     require(Y.shape[1] == 2 * (rank + 1), "the witness needs rank + 1 complex vectors")
     for slot in placement.slots:
         require((phases[slot] == phases[slot[:, :1]]).all(), "the phases differ within a block")
-    squares = row_dots(phases, phases)
-    require(0.5 < squares.min() <= squares.max() < 2, "the phases are far from unit modulus")
+    largest_square = float(row_dots(phases, phases).max())
+    require(0.5 < largest_square < 2, "the largest of the phases is far from unit modulus")
     X = phases[:, :1] * Y + phases[:, 1:] * _times_i(Y)
+    require(np.linalg.norm(X) > 1e-20, "the witness is out of range")
     # An entry rounds twice, which puts X within γ₄‖Y‖ of the exact ΦY.
     stray = up(gamma(5) * math.sqrt(dot(Y, Y)) * math.sqrt(enclosure.norm))
     least, most = _energy_range(enclosure, X)[0], _energy_range(enclosure, Y)[1]
     require(least > 0 and most > 0, "the witness has a direction without energy")
     root = down(down(math.sqrt(least)) - stray)
     require(root > 0, "rounding swamps the witness")
-    return down(root**2 / (most * float(squares.max())))
+    return down(root**2 / (most * largest_square))
 
 
 def _times_i(X: Array) -> Array:

@@ -51,21 +51,24 @@ def corrected(
         fit = base.fit_metric(matrix, seed, budget) if fixed_base is None else fixed_base
         yield from contest.enter(fit, vectors)
         return
-    narrowing = Narrowing(contest, base_search)
-    yield from map(narrowing.bounded, _rounds(contest, narrowing, base, seed, start, base_search))
+    rng = np.random.default_rng([seed, 1])
+    usual = finished(base.first_guess(matrix, rng, budget))
+    narrowing = Narrowing(contest, base_search, usual)
+    rounds = _rounds(contest, narrowing, usual, rng, seed, start, base_search)
+    yield from map(narrowing.bounded, rounds)
 
 
 def _rounds(
     contest: Contest,
     narrowing: Narrowing,
-    base: ExpFamily,
+    usual: FamilyMetric,
+    rng: np.random.Generator,
     seed: int,
     start: Start | None,
     base_search: BaseSearch,
 ) -> Iterator[Iterate]:
     matrix, family, tol, budget = contest.matrix, contest.family, contest.tol, contest.budget
-    rng, witness = np.random.default_rng([seed, 1]), None if start is None else start.witness
-    usual = finished(base.first_guess(matrix, rng, budget))
+    base, witness = usual.family, None if start is None else start.witness
     cross, is_exact = cross_estimate(matrix, usual, family.rank, rng, budget) or (None, False)
     if cross is not None and is_exact:
         yield from contest.enter(cross)

@@ -7,6 +7,7 @@ are cheap. The lower end tells when to stop: the work goes on only while the bra
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -22,13 +23,16 @@ from kappastar.search.lowrank.phases import Pencil, Turn
 BaseSearch: TypeAlias = Callable[..., Metric]
 """The best base for a matrix, to a `tol`, in at most so much `work`."""
 
-# All this may take as much work as the contest before it, or the first figure if that is more.
-# Further starts are begun only below the second.
-_LEAST_ALLOWANCE, _RESTART_WORK = 3.0, 0.3
+# All this may take as much work as the contest before it, or this much if that is more.
+_LEAST_ALLOWANCE = 3.0
+# Further starts are begun below this much work, or in proportion less for a bracket within `_WIDE`.
+_RESTART_WORK = 0.6
 # The first climb may take this share of that, and of the time left. The upper end needs the rest.
 _FIRST_SHARE = 0.5
 # Steps go on while they gain this share of the tolerance, or of the width up to the last figure.
 _SHARE_OF_TOLERANCE, _SHARE_OF_WIDTH, _WIDEST = 0.1, 0.01, 0.3
+# A climb with tilts is long, and seldom narrows a bracket that is within this width.
+_WIDE = 0.05
 # Nearly all of the gain comes in the first two rounds.
 _MOST_ANCHORS = 8
 
@@ -36,9 +40,11 @@ _MOST_ANCHORS = 8
 class Narrowing:
     """The best witness so far, and the work that has gone into it and into anchored bases."""
 
-    def __init__(self, contest: Contest, search: BaseSearch) -> None:
+    def __init__(self, contest: Contest, search: BaseSearch, usual: FamilyMetric) -> None:
         self._contest, self._search, self._budget = contest, search, contest.budget
         self._began, self._spent, self._contest_work = self._budget.work, 0.0, 0.0
+        # The best base can be very uneven, and an operator's rounding is charged against its norm.
+        self._proof_frame = None if contest.matrix.is_operator else usual
         self._turn: Turn | None = None
         self._climb: Iterator[Turn] = iter(())
 
@@ -46,7 +52,7 @@ class Narrowing:
         turn = self._turn
         if turn is None or not turn.lower > 1:
             return iterate
-        return replace(iterate, lower=turn.lower, witness=turn.witness)
+        return replace(iterate, lower=turn.lower, witness=partial(turn.witness, self._proof_frame))
 
     def open(self, earlier: Witness | None = None) -> Iterator[Iterate]:
         """A first lower end, unless there is one. It often shows that the leader will do."""
@@ -58,8 +64,11 @@ class Narrowing:
         with self._spending():
             yield from self._descend(Anchor.at(self._contest.leader))
             yield from self._go_on_climbing(1.0)
+            if self._turn is not None and self._width > _WIDE:
+                self._climb = self._turn.climb(lambda: self._least_gain, self._contest.rng)
+                yield from self._go_on_climbing(1.0)
             for attempt in self._restarts() if restarts else ():
-                if self._work > _RESTART_WORK:
+                if self._work > _RESTART_WORK * min(self._width / _WIDE, 1):
                     return
                 yield from attempt
 
@@ -84,7 +93,9 @@ class Narrowing:
         turn = pencil.start(contest.rng, at_random=at_random)
         if isinstance(earlier, Phases):
             turn = max(turn, pencil.resumed(earlier), key=lambda turn: turn.lower)
-        self._climb = turn.climb(lambda: self._least_gain)
+        self._climb = turn.climb(
+            lambda: self._least_gain, None if self._turn is None else contest.rng
+        )
         yield from self._go_on_climbing(share)
 
     def _go_on_climbing(self, share: float) -> Iterator[Iterate]:
@@ -117,8 +128,12 @@ class Narrowing:
 
     @property
     def _least_gain(self) -> float:
-        width = self.bounded(self._contest.best).width
-        return max(_SHARE_OF_TOLERANCE * self._contest.tol, _SHARE_OF_WIDTH * min(width, _WIDEST))
+        by_width = _SHARE_OF_WIDTH * min(self._width, _WIDEST)
+        return max(_SHARE_OF_TOLERANCE * self._contest.tol, by_width)
+
+    @property
+    def _width(self) -> float:
+        return self.bounded(self._contest.best).width
 
     @contextmanager
     def _spending(self) -> Iterator[None]:

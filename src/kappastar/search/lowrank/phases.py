@@ -1,13 +1,16 @@
 """The lower end for a base with a correction of rank r: turning low vectors into high ones.
 
-Let Φ be diagonal and unitary, with one phase for each block of the base. No base metric can tell y
-from Φy, and a correction can on only r dimensions. So κ* is at least the (r + 1)-th largest
-eigenvalue of the pencil (Φ*H̃Φ, H̃); `checker.phases` has the proof. L-BFGS raises a soft minimum of
-the first r + 1 over the phases, and the vectors follow by one step of inverse iteration at a time.
+Let Φ be diagonal, with one number cos ψ·exp(iθ) for each block of the base. No base metric gives Φy
+more energy than y, and a correction can on only r dimensions. So κ* is at least the (r + 1)-th
+largest eigenvalue of the pencil (Φ*H̃Φ, H̃); `checker.phases` has the proof. L-BFGS raises a soft
+minimum of the first r + 1 over the angles, and the vectors follow by inverse iteration.
+
+The tilt ψ is zero for most matrices. It gains where the best base would like a negative entry.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -26,7 +29,9 @@ from kappastar.runtime.budget import Budget, cost
 _SHARPNESSES = (2, 8, 32, 128, 512)
 # A stage ends after the most steps, or once the last few have gained too little.
 _MOST_STEPS, _LAST_FEW = 30, 3
-# Real signs are a stationary point, so a start is shaken by this many radians.
+# Tilts pay only after a long plateau, so with them both counts are this many times higher.
+_PATIENCE = 3
+# Real signs are a stationary point, and so is no tilt. A start is shaken by this many radians.
 _SHAKE = 0.3
 # A direction of the basis with less energy than this is only the rounding of the others.
 _INDEPENDENT = 1e-10
@@ -36,40 +41,44 @@ _LEAST_CURVATURE = 1e-6
 
 @dataclass(frozen=True)
 class Turn:
-    """An angle for each block, and the Ritz pairs of that pencil, largest first."""
+    """The angles of each block, and the Ritz pairs of that pencil, largest first."""
 
     pencil: "Pencil"
     angles: Array
+    """Two rows: θ and ψ."""
     ratios: Array
     """The first r + 1."""
     Y: Complex
     """Orthonormal in H̃, with a column to spare."""
     HY: Complex
     shares: Complex
-    """Each row's term of y*Φ*H̃Φy, over the sum, for the first r + 1 vectors y."""
+    """Each row's term of y*Φ*H̃Φy, over the sum and over cos ψ, for the first r + 1 vectors y."""
 
     @property
     def lower(self) -> float:
         return float(self.ratios[-1])
 
-    def witness(self) -> Phases:
-        fresh = self.pencil.at(self.angles, self.Y)  # H̃Y has drifted from step to step
-        Y = fresh.Y[:, : len(fresh.ratios)] / np.sqrt(fresh.ratios)
-        return Phases(self.pencil.base.frame, self.pencil.phases(self.angles)[:, 0], Y)
+    def witness(self, frame: FamilyMetric | None = None) -> Phases:
+        """In the frame of any base metric, by default the pencil's."""
+        pencil = self.pencil
+        fresh, frame = pencil.at(self.angles, self.Y), frame or pencil.base  # H̃Y has drifted
+        Y = _carried(fresh.Y[:, : len(fresh.ratios)] / np.sqrt(fresh.ratios), pencil.base, frame)
+        return Phases(frame.frame, pencil.phases(self.angles)[:, 0], Y)
 
-    def climb(self, gain: Callable[[], float]) -> Iterator["Turn"]:
+    def climb(
+        self, gain: Callable[[], float], tilting: np.random.Generator | None = None
+    ) -> Iterator["Turn"]:
         """Ever better phases, for as long as a few steps raise the bound by this share."""
-        turn = self
         # While the vectors stand still, a step takes a third of the products and no solve.
-        for sharpness, follows in [(_SHARPNESSES[0], False), *((t, True) for t in _SHARPNESSES)]:
-            point = _Point.first(turn, sharpness)
-            values = [point.value]
-            for point in lbfgs(point, partial(_Point.moved, follows=follows), _MOST_STEPS):  # noqa: B020
-                yield (turn := point.turn)
-                values.append(point.value)
-                if len(values) > _LAST_FEW and values[-1 - _LAST_FEW] - point.value < gain():
-                    break
-            if follows and point.value + math.log(turn.lower) < gain():
+        point = yield from _Point.first(self, _SHARPNESSES[0]).ascend(gain, 1, follows=False)
+        turn, patience = point.turn, 1
+        if tilting is not None:
+            shake = _SHAKE * tilting.standard_normal(turn.angles.shape[1]) * np.c_[[0, 1]]
+            turn, patience = self.pencil.at(turn.angles + shake, turn.Y, turn.HY), _PATIENCE
+        for sharpness in _SHARPNESSES:
+            point = yield from _Point.first(turn, sharpness).ascend(gain, patience, follows=True)
+            turn = point.turn
+            if point.value + math.log(turn.lower) < gain():
                 return  # The soft minimum is the minimum.
 
 
@@ -99,11 +108,27 @@ class _Point:
 
     @cached_property
     def gradient(self) -> Array:
-        return -2 * self.units * self.turn.pencil.by_block((self.turn.shares @ self._weights).imag)
+        terms, by_block = self.turn.shares @ self._weights, self.turn.pencil.by_block
+        tilts = self.turn.angles[1]
+        slopes = -np.cos(tilts) * by_block(terms.imag), np.sin(tilts) * by_block(terms.real)
+        return (2 * self.units * slopes).ravel()
+
+    def ascend(
+        self, gain: Callable[[], float], patience: int, *, follows: bool
+    ) -> Generator[Turn, None, "_Point"]:
+        point, values = self, deque([self.value], maxlen=patience * _LAST_FEW + 1)
+        for point in lbfgs(self, partial(_Point.moved, follows=follows), patience * _MOST_STEPS):
+            yield point.turn
+            values.append(point.value)
+            if len(values) == values.maxlen and values[0] - point.value < gain() / patience:
+                break
+        return point
 
     def moved(self, step: Array, *, follows: bool) -> "_Point":
         old = self.turn
-        turn = old.pencil.at(old.angles + self.units * step, old.Y, old.HY, follows=follows)
+        turn = old.pencil.at(
+            old.angles + self.units * step.reshape(2, -1), old.Y, old.HY, follows=follows
+        )
         return _Point(turn, self.sharpness, self.units)
 
 
@@ -119,19 +144,20 @@ class Pencil:
     def start(self, rng: np.random.Generator, *, at_random: bool = False) -> Turn:
         """From the signs that take the lowest eigenvector nearest to the highest, or from none."""
         top, bottom = self.deflation.vectors
-        angles: Array = np.where(self.by_block(top[:, 0] * bottom[:, 0]) < 0, np.pi, 0.0)
-        angles += (np.pi if at_random else _SHAKE) * rng.standard_normal(len(angles))
-        return self.at(angles, np.c_[bottom, self.phases(-angles) * top])
+        turns = np.where(self.by_block(top[:, 0] * bottom[:, 0]) < 0, np.pi, 0.0)
+        turns += (np.pi if at_random else _SHAKE) * rng.standard_normal(len(turns))
+        angles = np.array([turns, 0 * turns])
+        return self.at(angles, np.c_[bottom, self.phases(angles).conj() * top])
 
     def resumed(self, witness: Phases) -> Turn:
         """From an earlier witness, whose frame may differ."""
-        earlier = partial(self.base.family.member(witness.frame).whiten, transpose=True)
-        Y = _on_parts(lambda Y: self.base.unwhiten(earlier(Y), transpose=True), witness.Y)
-        angles = np.angle(witness.phases[np.unique(self.base.family.leaders)])
+        Y = _carried(witness.Y, self.base.family.member(witness.frame), self.base)
+        phases = witness.phases[np.unique(self.base.family.leaders)]
+        angles = np.array([np.angle(phases), np.arccos(np.minimum(abs(phases), 1))])
         return self.at(angles, np.hstack([Y, self.deflation.bottom.vectors]))
 
     def phases(self, angles: Array) -> Complex:
-        return np.exp(1j * angles)[self._blocks, None]
+        return (np.cos(angles[1]) * np.exp(1j * angles[0]))[self._blocks, None]
 
     def by_block(self, values: Array) -> Array:
         return np.bincount(self._blocks, values).astype(np.float64, copy=False)
@@ -159,6 +185,7 @@ class Pencil:
         ratios, Y = ratios[:count], _combined(basis, C)
         shares = _combined(high, C[:, :count] / ratios)
         shares *= Y[:, :count].conj()
+        shares /= np.cos(angles[1])[self._blocks, None]
         return Turn(self, angles, ratios, Y, _combined(plain, C), shares)
 
 
@@ -185,6 +212,10 @@ def _combined(blocks: Sequence[Complex], C: Complex) -> Complex:
     for other in others:
         first += other
     return first
+
+
+def _carried(Y: Complex, old: FamilyMetric, new: FamilyMetric) -> Complex:
+    return _on_parts(lambda X: new.unwhiten(old.whiten(X, transpose=True), transpose=True), Y)
 
 
 def _on_parts(apply: Callable[[Array], Array], Z: Complex) -> Complex:
