@@ -103,7 +103,10 @@ def checked_order(order: Any, size: int, last: int = 0) -> Integers:
     """A copy of an order, with the final `last` rows at its end. It may have left those out."""
     order = np.asarray(order)
     fits = order.dtype.kind in "iu" and order.shape in ((size,), (size - last,))
-    if not (fits and np.array_equal(np.sort(order), np.arange(len(order)))):
+    seen = np.zeros(order.size, bool)
+    if fits and order.min(initial=0) >= 0 and order.max(initial=0) < order.size:
+        seen[order] = True
+    if not (fits and seen.all()):
         raise ValueError("the order is not a permutation of the rows")
     return np.append(order[order < size - last], np.arange(size - last, size)).astype(np.int32)
 

@@ -19,9 +19,27 @@ class Pattern(NamedTuple):
     @classmethod
     def of(cls, M: Any) -> "Pattern":
         """In the one pair of types that the kernels are compiled for."""
-        return cls(
-            np.require(M.indptr, np.int64, ["C", "W"]), np.require(M.indices, np.int32, ["C", "W"])
-        )
+        columns = np.require(M.indices, np.int32, ["C", "W"]).view(np.uint32)
+        return cls(M.indptr.astype(np.uint64), columns)
+
+    def triangle(self, order: Integers, *, lower: bool) -> "Pattern":
+        """The strict lower or upper triangle, once rows and columns are put in this order."""
+        starts, columns = np.empty_like(self.starts), np.empty(len(self.columns) + 1, np.uint32)
+        _permute(*self, order, positions(order), 1 if lower else -1, starts, columns)
+        return Pattern(starts, columns[: starts[-1]])
+
+
+def positions(order: Integers) -> Integers:
+    position = np.empty(len(order), np.int32)
+    position[order] = np.arange(len(order), dtype=np.int32)
+    return position
+
+
+def grouped(labels: Integers, count: int) -> Integers:
+    """The stable order of labels from 0 to count − 1, in linear time."""
+    order = np.empty(len(labels), np.int32)
+    _sort_by_counting(labels, np.zeros(count + 1, np.int32), order)
+    return order
 
 
 def symmetric_pattern(M: Any) -> tuple[Pattern, Integers]:
@@ -31,6 +49,31 @@ def symmetric_pattern(M: Any) -> tuple[Pattern, Integers]:
         return pattern, hashes
     ones = sparse.csr_array((np.ones(len(M.indices), bool), M.indices, M.indptr), M.shape)
     return symmetric_pattern(ones + ones.T)
+
+
+@compiled(allocates=False)
+def _permute(
+    starts: Any, columns: Any, order: Any, position: Any, side: int, new_starts: Any, kept: Any
+) -> None:
+    """Every entry is written, and then kept or not, so that no load waits for a branch."""
+    count = new_starts[0] = np.uint64(0)
+    for i in range(len(order)):
+        row = np.uint32(order[i])
+        for entry in range(starts[row], starts[row + np.uint32(1)]):
+            kept[count] = j = position[columns[entry]]
+            count += np.uint64(side * (i - j) > 0)
+        new_starts[i + 1] = count
+
+
+@compiled(allocates=False)
+def _sort_by_counting(labels: Any, ends: Any, order: Any) -> None:
+    for label in labels:
+        ends[label + 1] += 1
+    for label in range(len(ends) - 1):
+        ends[label + 1] += ends[label]
+    for i in range(len(labels)):
+        order[ends[labels[i]]] = i
+        ends[labels[i]] += 1
 
 
 @compiled(allocates=False, inner=True)

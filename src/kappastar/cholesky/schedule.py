@@ -10,8 +10,8 @@ import numpy as np
 
 from kappastar.cholesky.interface import Integers
 from kappastar.cholesky.native import int64
-from kappastar.cholesky.pattern import Pattern
-from kappastar.cholesky.tree import Tree, amalgamated, positions
+from kappastar.cholesky.pattern import Pattern, grouped, positions
+from kappastar.cholesky.tree import Tree, amalgamated
 from kappastar.runtime.compiled import compiled
 
 # Columns `first` to `first + width` of L are nonzero in those rows and in rows[rows_at:][:below].
@@ -51,8 +51,9 @@ def scheduled(pattern: Pattern, tree: Tree, threads: int) -> Schedule:
     scratch = np.empty(count, np.int32)
     if _relieved(parent, width, below):
         below[:] = 0
-        place = positions(tree.order)
-        _find_rows(*pattern, tree.order, place, front_of, parent, below, scratch[:0], scratch)
+        _find_rows(
+            *pattern.triangle(tree.order, lower=True), front_of, parent, below, scratch[:0], scratch
+        )
     entries = width * (width + 1) // 2 + width * below
     flops = width * (below * (below + width + 1.0) + (width + 1) * (2 * width + 1) / 6)
     groups = [0, count]
@@ -65,11 +66,11 @@ def scheduled(pattern: Pattern, tree: Tree, threads: int) -> Schedule:
     fronts = np.empty(count, FRONT)
     fronts["parent"], fronts["width"], fronts["below"] = parent, width, below
     stack_size = _lay_out(fronts, np.array(groups), scratch)
-    columns = np.argsort(front_of, kind="stable")
+    columns = grouped(front_of, count)
     order, rows = tree.order[columns], np.empty(below.sum(), np.int32)
     position = positions(order)
     ends = fronts["rows_at"].copy()
-    _find_rows(*pattern, order, position, front_of[columns], parent, ends, rows, scratch)
+    _find_rows(*pattern.triangle(order, lower=True), front_of[columns], parent, ends, rows, scratch)
     totals = int(entries.sum()), float(flops.sum()), stack_size
     return Schedule(order, position, tree.row_counts[columns], fronts, rows, groups, *totals)
 
@@ -207,8 +208,6 @@ def _lay_out(fronts: Any, groups: Any, odd: Any) -> int:
 def _find_rows(
     starts: Any,
     columns: Any,
-    order: Any,
-    position: Any,
     front_of: Any,
     parent: Any,
     ends: Any,
@@ -221,14 +220,12 @@ def _find_rows(
     """
     for f in range(len(parent)):
         latest[f] = -1
-    for i in range(len(order)):
+    for i in range(len(front_of)):
         latest[front_of[i]] = i
-        for entry in range(starts[order[i]], starts[order[i] + 1]):
-            j = position[columns[entry]]
-            if j < i:
-                f = front_of[j]
-                while latest[f] != i:
-                    if len(rows):
-                        rows[ends[f]] = i
-                    latest[f], ends[f] = i, ends[f] + 1
-                    f = parent[f]
+        for entry in range(starts[i], starts[i + 1]):
+            f = front_of[columns[entry]]
+            while latest[f] != i:
+                if len(rows):
+                    rows[ends[f]] = i
+                latest[f], ends[f] = i, ends[f] + 1
+                f = parent[f]

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kappastar.cholesky.interface import Integers
-from kappastar.cholesky.pattern import Pattern
+from kappastar.cholesky.native import at
+from kappastar.cholesky.pattern import Pattern, positions
 from kappastar.runtime.compiled import compiled
 
 # A front joins its parent if the two then hold few zeros: as many as a solve reads in the time that
@@ -33,22 +34,16 @@ class Tree(NamedTuple):
         return float(np.square(self.column_counts, dtype=float).sum())
 
 
-def positions(order: Integers) -> Integers:
-    position = np.empty(len(order), np.int32)
-    position[order] = np.arange(len(order), dtype=np.int32)
-    return position
-
-
 def elimination_tree(pattern: Pattern, order: Integers) -> Tree:
     """The tree, in a postorder. That only permutes the factor of the order given."""
     size = len(order)
     parent, label, first, second, third = np.empty((5, size + 1), np.int32)
-    _find_parents(*pattern, order, positions(order), parent, first)
+    _find_parents(*pattern.triangle(order, lower=True), parent, first)
     _postorder(parent, label, first)
     old = positions(label[:size])
     order, parent = order[old], label[parent[old]]
     columns, rows = np.zeros((2, size + 1), np.int32)
-    _count(*pattern, order, positions(order), parent, columns, rows, first, second, third)
+    _count(*pattern.triangle(order, lower=False), parent, columns, rows, first, second, third)
     return Tree(order, parent, columns[:size], rows[:size])
 
 
@@ -62,14 +57,12 @@ def amalgamated(tree: Tree) -> tuple[Integers, Integers]:
 
 
 @compiled(allocates=False)
-def _find_parents(
-    starts: Any, columns: Any, order: Any, position: Any, parent: Any, ancestor: Any
-) -> None:
-    size = len(order)
+def _find_parents(starts: Any, columns: Any, parent: Any, ancestors: Any) -> None:
+    size, ancestor = len(starts) - 1, at(ancestors, 0)
     for i in range(size):
         parent[i] = ancestor[i] = size
-        for entry in range(starts[order[i]], starts[order[i] + 1]):
-            j = position[columns[entry]]
+        for entry in range(starts[i], starts[i + 1]):
+            j = np.int32(columns[entry])
             while j < i:
                 above, ancestor[j] = ancestor[j], i
                 if above == size:
@@ -96,13 +89,11 @@ def _postorder(parent: Any, label: Any, free: Any) -> None:
 def _count(
     starts: Any,
     columns: Any,
-    order: Any,
-    position: Any,
     parent: Any,
     column_counts: Any,
     row_counts: Any,
     depth: Any,
-    ancestor: Any,
+    ancestors: Any,
     previous: Any,
 ) -> None:
     """Row i of L is the union of the paths from M's entries in that row up to i.
@@ -110,22 +101,21 @@ def _count(
     Each path is new until it meets the one before. So +1 where it starts and −1 where it meets,
     summed over subtrees, count the rows in each column (Gilbert, Ng and Peyton).
     """
-    size = len(order)
+    size, ancestor = len(starts) - 1, at(ancestors, 0)
     depth[size] = 0
     for j in range(size - 1, -1, -1):
         depth[j], ancestor[j], previous[j] = depth[parent[j]] + 1, j, j
     for j in range(size):
-        for entry in range(starts[order[j]], starts[order[j] + 1]):
-            i = position[columns[entry]]
-            if i > j:
-                meeting = previous[i]
-                while ancestor[meeting] != meeting:
-                    ancestor[meeting] = ancestor[ancestor[meeting]]
-                    meeting = ancestor[meeting]
-                column_counts[j] += 1
-                column_counts[meeting] -= 1
-                row_counts[i] += depth[j] - depth[meeting]
-                previous[i] = j
+        for entry in range(starts[j], starts[j + 1]):
+            i = columns[entry]
+            meeting = previous[i]
+            while ancestor[meeting] != meeting:
+                ancestor[meeting] = ancestor[ancestor[meeting]]
+                meeting = ancestor[meeting]
+            column_counts[j] += 1
+            column_counts[meeting] -= 1
+            row_counts[i] += depth[j] - depth[meeting]
+            previous[i] = j
         ancestor[j] = parent[j]
         column_counts[parent[j]] += column_counts[j]
         column_counts[j] += 1

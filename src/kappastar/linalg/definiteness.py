@@ -36,6 +36,8 @@ __all__ = [
 _SINGULAR_ROUNDINGS = 8
 # Lanczos steps for a routine check.
 _PROBE_STEPS = 50
+# About a tenth of the chance that one step of inverse iteration misses a null direction.
+_PLAINLY_DEFINITE = 1e-7
 
 
 def checked_solver(
@@ -144,11 +146,18 @@ def seen_not_definite() -> InputError:
 def _is_singular(H: Any, solve: Solve, root_diagonal: Array) -> bool:
     """Whether a factorisation got through only because rounding left a tiny positive pivot."""
     vector = np.random.default_rng(0).standard_normal(len(root_diagonal))
+    longest = len(H) if isinstance(H, np.ndarray) else np.diff(H.indptr).max()
     for _ in range(2):
         vector = root_diagonal * solve(root_diagonal * vector / scipy.linalg.norm(vector))
         if not np.isfinite(vector).all():
             return True
+        # A null direction has a part of about 1/√d in the start, and would have grown far more.
+        if (
+            scipy.linalg.norm(vector) * len(vector) ** 0.5 * longest * UNIT_ROUNDOFF
+            < _PLAINLY_DEFINITE
+        ):
+            return False
     vector /= root_diagonal * scipy.linalg.norm(vector)
     roundings = vector @ (H @ vector) / (_SINGULAR_ROUNDINGS * UNIT_ROUNDOFF)
-    # On a unit diagonal the sum on the right is at most d, which nearly always settles it.
-    return bool(roundings <= len(vector) and roundings <= abs(vector) @ (abs(H) @ abs(vector)))
+    # On a unit diagonal the sum on the right is at most the longest row, which usually settles it.
+    return bool(roundings <= longest and roundings <= abs(vector) @ (abs(H) @ abs(vector)))

@@ -59,16 +59,17 @@ def analysed(
     compiled: bool = False,
     order: Any = None,
     keep: bool = True,
+    fill: Fill | None = None,
 ) -> Analysis | None:
     """Order H for so many factorisations; None if they would take too long or not fit in memory.
 
     `compiled` is for callers that have loaded Numba anyway, with which even a small H is quicker.
-    A proof does not `keep` the factor, and so needs far less memory.
+    A proof does not `keep` the factor, and so needs far less memory. `fill` is any prediction.
     """
     if not scipy.sparse.issparse(H):
         return analyse(H)
     H, budget = H.tocsr(), budget or Budget()
-    fill = predict(H, compiled=compiled)
+    fill = fill or predict(H, compiled=compiled)
     keep = keep or fill.method == "simplicial"  # qdldl holds its factor in any case
     if max(fill.flops / _MOST_FLOPS, 8 * keep * fill.entries / memory_limit()) > _BEYOND_DOUBT:
         return None

@@ -42,13 +42,13 @@ class Fill(NamedTuple):
     @property
     def ordering_cost(self) -> float:
         """The least that an analysis takes, however little the fill."""
-        return cost(calls=15, numbers=80 * self.size + 8 * self.nonzeros)
+        return cost(calls=15, numbers=60 * self.size + 5 * self.nonzeros)
 
     @property
     def analysis_cost(self) -> float:
         if self.method != "multifrontal":
             return 0.0
-        greedy = self.ordering_cost + cost(numbers=self.entries)
+        greedy = self.ordering_cost + cost(numbers=0.7 * self.entries)
         return greedy + min(cost(flops=self.flops), cost(numbers=1000 * self.size))  # dissection
 
     @property

@@ -82,5 +82,4 @@ class _Compiled:
     def _triplets(self) -> tuple[Array, Any]:
         from kappastar.linalg.triplets import Triplets
 
-        H = self._H
-        return H.diagonal(), Triplets.lower(compressed_rows(H), np.ones(H.shape[0]), -1.0)
+        return Triplets.split(compressed_rows(self._H), None)

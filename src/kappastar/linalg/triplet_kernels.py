@@ -125,15 +125,18 @@ def longest_run(rows: Any) -> int:
 
 
 @compiled(allocates=False)
-def copy_lower(A: tuple[Any, Any, Array], scale: Array, sign: float, T: Any) -> int:
-    """Every entry is written, and then kept or not, which needs no branch."""
+def copy_lower(A: tuple[Any, Any, Array], scale: Array, T: Any, diagonal: Array) -> int:
+    """Every entry is written, and then kept or not, which needs no branch. No scale means −1."""
     (starts, columns, values), count = A, index(0)
-    for i in range(index(len(scale))):
-        own = sign * scale[i]
+    for i in range(index(len(diagonal))):
+        own = 0.0
         for entry in range(starts[i], starts[i + index(1)]):
-            j = columns[entry]
-            T[0][count], T[1][count], T[2][count] = i, j, values[entry] * own * scale[j]
+            j, value = columns[entry], values[entry]
+            own += value * (j == i)
+            value = value * scale[i] * scale[j] if len(scale) else -value
+            T[0][count], T[1][count], T[2][count] = i, j, value
             count += index(j < i)
+        diagonal[i] = own
     return count
 
 

@@ -30,12 +30,15 @@ class Triplets:
         self._parts = self.rows, self.columns, values.ravel(), ((0,) * height, (0,) * width, (0,))
 
     @classmethod
-    def lower(cls, rows: tuple[Any, Any, Array], scale: Array, sign: float = 1.0) -> "Triplets":
-        """The strict lower triangle of sign·S A S, for A by compressed rows and a diagonal S."""
-        room, size = len(rows[1]) + 1, len(scale)  # What is not written takes no memory.
+    def split(cls, rows: tuple[Any, Any, Array], scale: Array | None) -> tuple[Array, "Triplets"]:
+        """For compressed rows A: the diagonal, and the strict lower triangle of SAS or of −A."""
+        room, diagonal = len(rows[1]) + 1, np.empty(len(rows[0]) - 1)
+        # What is not written takes no memory.
         parts = np.empty(room, np.uint32), np.empty(room, np.uint32), np.empty(room)
-        count = kernels.copy_lower(rows, scale, sign, parts)
-        return cls(parts[0][:count], parts[1][:count], parts[2][:count], (size, size))
+        count = kernels.copy_lower(rows, np.empty(0) if scale is None else scale, parts, diagonal)
+        return diagonal, cls(
+            parts[0][:count], parts[1][:count], parts[2][:count], (len(diagonal), len(diagonal))
+        )
 
     @classmethod
     def of_blocks(cls, A: scipy.sparse.bsr_array, *, lower: bool = False) -> "Triplets":

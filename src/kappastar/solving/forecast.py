@@ -15,6 +15,9 @@ _GROWTH, _REACH = (0.4, 0.9), (0.45, 1.05)
 _MOST_OVER_KAPPA = 4.0
 # While κ still grows, the prior has this weight beside the rate.
 _PRIOR_WEIGHT = 0.9
+# A random b has a weight of about 1/d on each eigenvector. Under the first of these many weights
+# left in the residual, only outliers remain; over the second, a stretch of the spectrum does.
+_FEW_MODES = math.log(3), math.log(20)
 # How far out a forecast may be: while κ still grows, and afterwards.
 WIDE, _NARROW = 3.0, 1.3
 
@@ -44,6 +47,12 @@ def forecast(run: ConjugateGradients, rtol: float, prior: float) -> Forecast:
     growth = math.log2(kappa / earlier) / 2
     openness = _ramp(growth, *_GROWTH) * _ramp(math.sqrt(kappa) / steps, *_REACH)
     expected = by_rate * max(prior / by_rate, _NARROW) ** (_PRIOR_WEIGHT * openness)
+    # CG resolves a few outlying eigenvalues soon, however far out they lie, as on an expander.
+    smoothed = run.reduction**2 * run.phi  # The least that any iterate so far could have left.
+    if 0 < smoothed < 1 and (few := 1 - _ramp(math.log(smoothed * len(run.r)), *_FEW_MODES)):
+        by_smoothed = _NARROW * steps * max(1, 2 * math.log(rtol) / math.log(smoothed))
+        expected *= min(1, by_smoothed / expected) ** few
+        by_rate, openness = min(by_rate, expected), openness * (1 - few)
     low = max(steps, min(by_rate, by_kappa) / _NARROW)
     high = expected * (_NARROW + (WIDE - _NARROW) * openness)
     # Time is paid by the mean, and an open forecast errs further upwards than downwards.

@@ -18,8 +18,7 @@ from kappastar.cholesky.interface import Integers
 from kappastar.cholesky.ordering import metis
 from kappastar.cholesky.ordering.graph import Graph, compressed
 from kappastar.cholesky.ordering.minimum_degree import minimum_degree
-from kappastar.cholesky.pattern import Pattern
-from kappastar.cholesky.tree import positions
+from kappastar.cholesky.pattern import Pattern, grouped, positions
 from kappastar.runtime.workers import run_together
 
 # A long row has this many times √size entries, or this many times the mean. Minimum degree visits
@@ -43,7 +42,7 @@ def candidate_orders(
     report: Callable[[float], None],
 ) -> list[Integers]:
     """By minimum degree, and by nested dissection too where that should repay its time."""
-    left_out = _dense_rows(np.diff(pattern.starts))
+    left_out = _dense_rows(np.diff(pattern.starts).astype(np.int64))
     left_out[len(hashes) - last :] = True
     graph = compressed(pattern, hashes, left_out)
     hopeless = most_flops / (1 - _DISSECTION_SAVES_AT_MOST)
@@ -72,7 +71,7 @@ def _of_rows(graph: Graph, order: Integers) -> Integers:
     if len(order) == len(graph.vertex_of):
         return order
     rank = np.append(positions(order), np.int32(len(order)))[graph.vertex_of]
-    return np.argsort(rank, kind="stable").astype(np.int32)
+    return grouped(rank, len(order) + 1)
 
 
 def _dissection_seconds(graph: Graph) -> float:

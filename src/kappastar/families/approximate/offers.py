@@ -13,7 +13,9 @@ _LEAST_SIZE = 2_000
 # Its usual iterations on graphs of every kind; but at most a third of Jacobi's.
 _ITERATIONS, _LEAST_GAIN = 30, 3
 # The factor's entries over those of H, and the products with H that applying it takes.
-_FILL, _APPLYING = 1.2, 2.3
+_FILL, _APPLYING = 1.2, 1.5
+# The set-up for each entry of H, in passes over a vector's, with and without misses of the cache.
+_SCATTERED, _CACHED = 50, 30
 
 
 def _offers(request: Request) -> Offers:
@@ -25,7 +27,10 @@ def _offers(request: Request) -> Offers:
 def _by_couplings(request: Request, outlook: Outlook) -> Offers:
     matrix, H = request.matrix, request.matrix.entries
     if matrix.couplings.signed.is_laplacian:
-        work = cost(numbers=45 * H.nnz), _APPLYING * request.product
+        work = (
+            cost(numbers=(_SCATTERED if matrix.couplings.is_scattered else _CACHED) * H.nnz),
+            _APPLYING * request.product,
+        )
         prior = Prior(min(_ITERATIONS, outlook.jacobi / _LEAST_GAIN))
         build = partial(ApproxCholesky(matrix.size).fit, matrix, request.seed, request.budget)
         yield Offer(ApproxCholesky.kind, _FILL * H.nnz, *work, prior, build, is_sure=True)

@@ -134,8 +134,7 @@ def _aligned_share(rows: Indices, columns: Indices, block: int) -> float:
     Unlike a test for full blocks, this survives the many zeros inside real ones.
     """
     width = columns.max() + 2
-    aligned, *shifted = (
-        len(np.unique((rows + shift) // block * width + (columns + shift) // block))
-        for shift in range(block)
-    )
-    return aligned / min(shifted)
+    cells = ((rows + shift) // block * width + (columns + shift) // block for shift in range(block))
+    # NumPy's `unique` takes ten times as long.
+    aligned, *shifted = (1 + np.count_nonzero(np.diff(np.sort(each))) for each in cells)
+    return float(aligned / min(shifted))

@@ -21,7 +21,7 @@ _PAIRS_ITERATIONS, _LEAST_GAIN = 20, 3
 # sparser, and a cycle costs several times its forecast.
 _MOST_STORAGE = 2
 # In products with H: the set-up and a cycle, for pairs and for each vector of smoothed aggregation.
-_PAIRS_SET_UP, _PAIRS_CYCLE, _SET_UP_BY_VECTOR, _SMOOTHED_CYCLE = 25, 4, 16, 3
+_PAIRS_SET_UP, _PAIRS_CYCLE, _SET_UP_BY_VECTOR, _SMOOTHED_CYCLE = 25, 3.5, 12, 1.5
 # On solids: with all rigid motions, and with translations alone.
 _ALL_MODES, _TRANSLATIONS = Prior(12, 1 / 80), Prior(5, 1 / 16)
 # Finding the unknowns to a node.
