@@ -50,7 +50,7 @@ def forecast(run: ConjugateGradients, rtol: float, prior: float) -> Forecast:
     # CG resolves a few outlying eigenvalues soon, however far out they lie, as on an expander.
     smoothed = run.reduction**2 * run.phi  # The least that any iterate so far could have left.
     if 0 < smoothed < 1 and (few := 1 - _ramp(math.log(smoothed * len(run.r)), *_FEW_MODES)):
-        by_smoothed = _NARROW * steps * max(1, 2 * math.log(rtol) / math.log(smoothed))
+        by_smoothed = steps * max(1, 2 * math.log(rtol) / math.log(smoothed))
         expected *= min(1, by_smoothed / expected) ** few
         by_rate, openness = min(by_rate, expected), openness * (1 - few)
     low = max(steps, min(by_rate, by_kappa) / _NARROW)
