@@ -98,8 +98,8 @@ def test_the_scale_of_the_matrix_does_not_matter(scale):
 
 
 def test_a_gap_below_the_spectrum_gets_a_rank():
-    H = inclusions(48, count=3)
-    choice = ks.choose(H, solves=1000, storage=14 * 48**2)
+    H = inclusions(44, count=3)  # too small for multigrid
+    choice = ks.choose(H, solves=1000, storage=14 * 44**2)
     assert "+lowrank:" in choice.spec
     assert steps(H, choice.aspreconditioner()) < steps(H, ks.fit(H, "sparse:13").aspreconditioner())
 

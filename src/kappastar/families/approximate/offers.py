@@ -10,8 +10,8 @@ from kappastar.runtime.budget import cost
 
 # A smaller graph is factored sooner.
 _LEAST_SIZE = 2_000
-# Its usual iterations on graphs of every kind; but at most a third of Jacobi's.
-_ITERATIONS, _LEAST_GAIN = 30, 3
+# Its usual iterations with hubs and without, as on a mesh; but at most a third of Jacobi's.
+_WITH_HUBS, _WITHOUT, _LEAST_GAIN = 25, 42, 3
 # The factor's entries over those of H, and the products with H that applying it takes.
 _FILL, _APPLYING = 1.2, 1.5
 # The set-up for each entry of H, in passes over a vector's, with and without misses of the cache.
@@ -31,7 +31,8 @@ def _by_couplings(request: Request, outlook: Outlook) -> Offers:
             cost(numbers=(_SCATTERED if matrix.couplings.is_scattered else _CACHED) * H.nnz),
             _APPLYING * request.product,
         )
-        prior = Prior(min(_ITERATIONS, outlook.jacobi / _LEAST_GAIN))
+        usual = _WITH_HUBS if matrix.couplings.has_hubs else _WITHOUT
+        prior = Prior(min(usual, outlook.jacobi / _LEAST_GAIN))
         build = partial(ApproxCholesky(matrix.size).fit, matrix, request.seed, request.budget)
         yield Offer(ApproxCholesky.kind, _FILL * H.nnz, *work, prior, build, is_sure=True)
 
