@@ -12,6 +12,7 @@ from support import random_spd
 
 import kappastar as ks
 from kappastar.io.gallery import diffusion, fibre_sheet
+from kappastar.linalg.matrix import described_matrix
 
 both = pytest.mark.parametrize("spec", ["multigrid", "approx-cholesky"])
 
@@ -132,3 +133,31 @@ def test_multigrid_serves_lobpcg(rng):
     M = ks.fit(H, "multigrid").aspreconditioner()
     values = lobpcg(H, rng.standard_normal((1600, 2)), M=M, largest=False, tol=1e-6, maxiter=60)[0]
     np.testing.assert_allclose(np.sort(values), np.linalg.eigvalsh(H.toarray())[:2], rtol=1e-6)
+
+
+@pytest.mark.parametrize("is_solid", [False, True])
+def test_a_refreshed_cycle_follows_new_numbers_and_leaves_the_old_one_alone(rng, is_solid):
+    K, points, free = truss(150, 8)
+    H = K[np.repeat(free, 2)][:, np.repeat(free, 2)] if is_solid else diffusion(50, contrast=10)
+    modes = ks.rigid_modes(points[free]) if is_solid else None
+    old, b = ks.fit(H, "multigrid", near_nullspace=modes), rng.standard_normal(H.shape[0])
+    before, later = old.solve(b), H + sp.diags_array(H.diagonal() * (np.arange(len(b)) < 900))
+    np.testing.assert_allclose(old.refreshed(described_matrix(4 * H)).solve(b), before / 4, 1e-4)
+    fresh = steps(later, ks.fit(later, "multigrid", near_nullspace=modes))
+    assert steps(later, old.refreshed(described_matrix(later))) <= fresh + 3 < steps(later, old)
+    np.testing.assert_array_equal(old.solve(b), before)
+
+
+def test_a_damaged_approximate_factor_is_refused(tmp_path):
+    ks.io.write_metric(tmp_path / "M.npz", ks.fit(diffusion(5), "approx-cholesky"))
+    arrays = dict(np.load(tmp_path / "M.npz"))
+    changes = {"rows": arrays["columns"]}, {"rows": arrays["rows"] + 25}, {"pivots": np.zeros(25)}
+    for change in changes:
+        np.savez(tmp_path / "bad.npz", **(arrays | change))
+        with pytest.raises(ks.InputError, match=r"pivots|whole numbers"):
+            ks.io.read_metric(tmp_path / "bad.npz")
+
+
+def test_smoothed_aggregation_may_leave_every_unknown_to_the_smoother(rng):
+    H = sp.eye_array(1600) + 1e-12 * diffusion(40, contrast=1)
+    assert steps(H, ks.fit(H, "multigrid", near_nullspace=rng.normal(size=(1600, 3)))) <= 2
