@@ -6,6 +6,7 @@ import numpy as np
 import problems
 import scipy.sparse as sp
 import systems
+from scipy import ndimage
 from scipy.spatial import Delaunay
 
 
@@ -54,12 +55,12 @@ def gradients(points, simplices):
     return np.linalg.inv(corners)[:, 1:], abs(np.linalg.det(corners))
 
 
-def random_triangles(nodes):
+def random_simplices(nodes, dimensions):
     """Linear elements on random points, in their random order."""
-    points = np.random.default_rng(2).random((nodes, 2))
+    points = np.random.default_rng(2).random((nodes, dimensions))
     simplices = Delaunay(points).simplices
     G, areas = gradients(points, simplices)
-    free = (abs(points - 0.5) < 0.495).all(axis=1)
+    free = (abs(points - 0.5) < {2: 0.495, 3: 0.48}[dimensions]).all(axis=1)
     return assembled(simplices, areas[:, None, None] * (G.mT @ G))[free][:, free]
 
 
@@ -130,6 +131,63 @@ def heat_step(side):
     return sp.csr_array(sp.kron(M, M) + 100 * (sp.kron(K, M) + sp.kron(M, K)))
 
 
+def smooth_noise(shape, length, seed):
+    """A Gaussian field of unit variance."""
+    field = ndimage.gaussian_filter(np.random.default_rng(seed).standard_normal(shape), length)
+    return field / field.std()
+
+
+def smooth_rock(side):
+    return cells(np.exp(2.5 * smooth_noise((side,) * 3, 3, 5)))
+
+
+def pores(side):
+    """Diffusion through the largest connected void of a porous solid."""
+    labels = ndimage.label(smooth_noise((side,) * 3, 1.5, 6) > 0.2)[0]
+    void = labels == 1 + np.bincount(labels.ravel())[1:].argmax()
+    return cells(np.where(void, 1, 1e-300))[void.ravel()][:, void.ravel()]
+
+
+def edge_aware_smoothing(side):
+    """Weighted least squares on a noisy image of flat regions."""
+    image = np.round(smooth_noise((side, side), 15, 7)) + 0.02 * smooth_noise((side, side), 0.5, 8)
+    edges = grid_edges(np.arange(side**2).reshape(side, side))
+    weights = 1 / (abs(np.diff(image.ravel()[edges])[:, 0]) ** 1.2 + 1e-4)
+    return problems.shifted_laplacian(side**2, edges, weights, 1.0)
+
+
+def grid_edges(index):
+    pairs = (index[1:], index[:-1]), (index[:, 1:], index[:, :-1])
+    return np.vstack([np.stack([a.ravel(), b.ravel()], axis=1) for a, b in pairs])
+
+
+def power_grid(side):
+    """Thin wires, vias to a coarser layer of thick ones, and a few supply pads on that."""
+    rng, fine = np.random.default_rng(9), np.arange(side**2).reshape(side, side)
+    below = fine[::4, ::4]
+    coarse = side**2 + np.arange(below.size).reshape(below.shape)
+    layers = grid_edges(fine), np.stack([below.ravel(), coarse.ravel()], 1), grid_edges(coarse)
+    scales = np.repeat([1.0, 300.0, 20.0], [len(edges) for edges in layers])
+    pads = 1e3 * np.isin(np.arange(coarse.max() + 1), coarse[::20, ::20])
+    weights = scales * rng.lognormal(0, 0.5, len(scales))
+    return problems.shifted_laplacian(len(pads), np.vstack(layers), weights, pads)
+
+
+def small_world(size):
+    """A ring, joined to second neighbours, with one edge in fifty sent elsewhere."""
+    rng, first = np.random.default_rng(10), np.tile(np.arange(size), 2)
+    steps = np.where(rng.random(2 * size) < 0.02, rng.integers(1, size, 2 * size), 0)
+    second = (first + np.where(steps, steps, np.repeat([1, 2], size))) % size
+    edges, weights = np.stack([first, second], axis=1), rng.lognormal(size=2 * size)
+    return problems.shifted_laplacian(size, edges, weights, np.arange(size) % 10_000 == 0)
+
+
+def matern_field(side):
+    """The posterior precision of a smooth Gaussian Markov field, seen at one point in fifty."""
+    root = problems.grid(side, 1, 1) + 0.005 * sp.eye_array(side**2)
+    return root @ root + sp.diags_array(1.0 * (np.random.default_rng(11).random(side**2) < 0.02))
+
+
 TUNED = {
     "Poisson, 2D": lambda: problems.grid(700, 1, 1),
     "Six decades, 2D": lambda: diffusion((700, 700)),
@@ -137,7 +195,7 @@ TUNED = {
     "Six decades, 3D": lambda: diffusion((80, 80, 80)),
     "Thin layers": lambda: thin_layers(100, 50),
     "Inclusions": lambda: inclusions(70),
-    "Random triangles": lambda: random_triangles(300_000),
+    "Random triangles": lambda: random_simplices(300_000, 2),
     "Quadratic tetrahedra": lambda: quadratic_tetrahedra(25),
     "Neighbour graph": lambda: systems.neighbour_graph(200_000, 4),
     "Hubs and chains": lambda: hubs_and_chains(400_000),
@@ -145,9 +203,6 @@ TUNED = {
     "Elastic block": lambda: elastic((34, 34, 34)),
     "Elastic beam": lambda: elastic((171, 15, 15)),
     "Rubber": lambda: elastic((34, 32, 32), poisson=0.49),
-}
-# No constant was fitted on these.
-FRESH = {
     "Anisotropic, 3D": lambda: problems.grid(70, 1, 1e-2, 1e-4),
     "Oblique anisotropy": lambda: problems.rotated_anisotropy(500),
     "Layered rock": lambda: systems.layered_rock(55),
@@ -156,4 +211,16 @@ FRESH = {
     "Geometric graph": lambda: problems.geometric_graph(400_000),
     "Mass, 3D": lambda: systems.cube_mass(60),
     "Composite solid": lambda: elastic((60, 25, 25), contrast=1e3),
+}
+# No constant was fitted on these.
+FRESH = {
+    "Smooth rock, 3D": lambda: smooth_rock(100),
+    "Pores": lambda: pores(90),
+    "Edge-aware smoothing": lambda: edge_aware_smoothing(800),
+    "Power grid": lambda: power_grid(500),
+    "Small world": lambda: small_world(400_000),
+    "Random tetrahedra": lambda: random_simplices(130_000, 3),
+    "Matérn field": lambda: matern_field(400),
+    "Crossed effects": lambda: systems.crossed_effects(100_000),
+    "Elastic plate": lambda: elastic((90, 90, 5)),
 }
