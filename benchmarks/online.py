@@ -161,6 +161,44 @@ def likelihood(quick, emg):
     print(f"\nWithin 0.1 in {within} of {len(gaps)}; from {min(gaps):+.3f} to {max(gaps):+.3f}.")
 
 
+def estimator(quick):
+    T, start = (130, 100) if quick else (1500, 100)
+    header(
+        f"OnlineCovariance on {T:,} returns with a drifting mean: mean loss from row {start} on, "
+        "less that of pandas' ewm tuned in hindsight",
+        *(
+            "Covariance",
+            "d",
+            "Drift / deviation",
+            "One rate",
+            "A rate each for mean and covariance",
+        ),
+    )
+    kinds = streams.steady, streams.wandering, streams.bursting, streams.factors, streams.seasonal
+    cases = (4, 0.1, {}), (10, 0.3, {"freedom": 5}), (4, 1, {"jumps": True}), (10, 3, {})
+    gaps = []
+    for kind, (d, drift, options) in product(kinds[: 1 if quick else None], cases):
+        rng = generator("returns", kind.__name__, d, drift)
+        X = streams.returns(rng, kind(rng, T, d), drift, **options)
+        model, loss = online.OnlineCovariance().fit(X[:start]), 0
+        for x in X[start:, None]:
+            loss -= model.score(x) / (T - start)
+            model.partial_fit(x)
+        gaps.append(loss - np.array(streams.tuned_pandas_forecast(X, start)))
+        name = kind.__name__ + ", Student's t" * ("freedom" in options)
+        row(
+            name,
+            d,
+            f"{drift}{', jumping' * ('jumps' in options)}",
+            *(f"{g:+.3f}" for g in gaps[-1]),
+        )
+    for rival, column in zip(("one rate", "two rates"), np.transpose(gaps), strict=True):
+        print(
+            f"\nAgainst {rival}: no worse in {sum(column <= 0)} of {len(column)}; "
+            f"from {column.min():+.3f} to {column.max():+.3f}."
+        )
+
+
 def structure(quick):
     T, families = 10 if quick else 600, ("kron:8x8", "block:8", "full")
     header(
@@ -336,6 +374,7 @@ PARTS = {
         rounds,
         matrices,
         likelihood,
+        estimator,
         structure,
         reports,
         slopes,

@@ -1,6 +1,7 @@
 """Streams to track, and moving averages tuned in hindsight, written without the library."""
 
 import numpy as np
+import pandas as pd
 import scipy.linalg
 from sklearn.datasets import load_digits, load_sample_image
 
@@ -75,6 +76,20 @@ def observations(rng, roots, freedom=None):
     return X if freedom is None else X / np.sqrt(rng.chisquare(freedom, (len(X), 1)) / freedom)
 
 
+def returns(rng, roots, drift, freedom=None, jumps=False):
+    """Returns of about 1% a day, whose mean has `drift` times their deviation and a year's memory.
+
+    With `jumps` the mean stands still, and is drawn afresh four times a year on average.
+    """
+    X = observations(rng, roots, freedom)
+    X *= 0.01 / X.std()
+    means, keep = [rng.standard_normal(X.shape[1])], 1 - 1 / 250
+    for _ in X[1:]:
+        share = (rng.random() > 4 / 250) if jumps else keep
+        means.append(share * means[-1] + (1 - share**2) ** 0.5 * rng.standard_normal(X.shape[1]))
+    return X + drift * X.std(axis=0) * np.array(means)
+
+
 def covariances(rng, roots, samples):
     batches = np.array([root @ rng.standard_normal((len(root), samples)) for root in roots])
     return batches @ batches.mT / samples
@@ -142,3 +157,19 @@ def tuned_likelihood_average(batches):
         G += np.maximum(rates, 1 / t)[:, None, None] * (X.T @ X / len(X) - G)
         fading *= 1 - np.maximum(rates, 1 / (t + 1))
     return totals.min() / (len(batches) - 1)
+
+
+def tuned_pandas_forecast(X, start):
+    """The least mean loss from row `start` on, of `ewm(alpha).mean()` and `.cov()` a row earlier.
+
+    First with one rate, as pandas is used; then with a rate for each of the two. The loss is the
+    negative Gaussian log-likelihood.
+    """
+    (T, d), averages = X.shape, [pd.DataFrame(X).ewm(alpha=r) for r in np.geomspace(0.2, 5e-4, 19)]
+    errors = np.stack([X[start:] - a.mean().to_numpy()[start - 1 : -1] for a in averages], axis=2)
+    table = []
+    for average in averages:
+        C = average.cov().to_numpy().reshape(T, d, d)[start - 1 : -1]
+        squares = (errors * np.linalg.solve(C, errors)).sum(axis=1).mean(axis=0)
+        table.append((squares + np.linalg.slogdet(C)[1].mean() + d * np.log(2 * np.pi)) / 2)
+    return np.diagonal(table).min(), np.min(table)

@@ -1,9 +1,11 @@
 """Labelled input is matched by label, or refused. Plain arrays in one order are the reference."""
 
+import io
 import pickle
 
 import numpy as np
 import pytest
+import scipy.sparse
 from support import random_spd
 
 from kappastar import manifolds, online
@@ -127,3 +129,64 @@ def test_a_space_has_only_positions(given, use):
         use(given)
     unlabelled = type(given)(given.to_numpy())
     assert np.asarray(use(unlabelled)) == pytest.approx(use(given.to_numpy()))
+
+
+TABLE = pd.DataFrame(
+    np.random.default_rng(1).standard_normal((8, 4)), pd.date_range("2020", periods=8), NAMES
+)
+TABLES = {
+    "frame": TABLE,
+    "nullable frame": TABLE.astype("Float64"),
+    "dictionaries": TABLE.to_dict("records"),
+    "records": TABLE.to_records(index=False),
+    "xarray": xr.DataArray(TABLE),
+    "lists": TABLE.to_numpy().tolist(),
+    "sparse": scipy.sparse.csr_array(TABLE.to_numpy()),
+}
+
+
+@pytest.mark.parametrize("form", TABLES)
+def test_a_table_is_a_stream_of_its_rows_and_needs_the_likelihood(form):
+    report, plain = (
+        online.track(table, "diagonal", **LIKELIHOOD) for table in (TABLES[form], TABLE.to_numpy())
+    )
+    assert (report.mean_loss, report.regret) == pytest.approx((plain.mean_loss, plain.regret))
+    assert report.labels == (None if form in ("lists", "sparse") else tuple(NAMES))
+    with pytest.raises(InputError, match=r'round 1: .*say loss="likelihood"'):
+        online.track(TABLES[form])
+
+
+@pytest.mark.parametrize("item", [2.0, (1, 2), TABLE, TABLE[:1], TABLE.to_numpy()[:4]])
+def test_an_observation_or_a_batch_is_told_of_the_likelihood(item):
+    with pytest.raises(InputError, match='say loss="likelihood"'):
+        online.Tracker("full").update(item)
+    assert np.isfinite(online.Tracker("full", **LIKELIHOOD).update(item))
+
+
+def test_pandas_rolling_covariances_are_a_stream_of_matrices():
+    stacked = TABLE.rolling(6).cov().dropna()
+    expected = online.track([np.cov(TABLE[t : t + 6].T) for t in range(3)], "diagonal")
+    report = online.track(stacked, "diagonal")
+    assert (report.mean_loss, report.labels) == (pytest.approx(expected.mean_loss), tuple(NAMES))
+    with pytest.raises(InputError, match="covariances=True"):
+        online.track(stacked, "diagonal", **LIKELIHOOD)
+
+
+@pytest.mark.parametrize(
+    ("stream", "words"),
+    [
+        (TABLE.reset_index(names="day"), "column 'day' .* Move dates"),
+        (TABLE.diff().astype("Float64"), "column 'w' .* missing values"),
+        (TABLE.to_dict("list"), "mapping has no rows"),
+        (TABLE.to_xarray(), "mapping has no rows"),
+        (TABLE.iterrows(), "with its key or index"),
+        (TABLE.reset_index(drop=True).itertuples(), r"itertuples\(index=False\)"),
+        (TABLE.groupby(np.arange(8) // 2), "without their keys"),
+        (io.StringIO("1,2\n3,4\n"), "or the path"),
+        (np.array(1.0), "or the path"),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_what_is_not_rows_of_numbers_is_refused_with_the_remedy(stream, words):
+    with pytest.raises(InputError, match=words):
+        online.track(stream, "diagonal", **LIKELIHOOD)

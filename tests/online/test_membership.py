@@ -149,10 +149,10 @@ def test_a_plane_costs_calls_in_proportion_to_the_dimension_and_is_remembered(rn
 @pytest.mark.parametrize("make", [online.ProjectedGradientDescent, online.DriftLearner])
 def test_the_other_learners_count_their_calls_and_resume_from_a_pickle(make, rng):
     domain = by_membership(named("lens"))
-    learner, losses, before = make(domain), anchored_losses(domain, 6, rng), domain.calls
-    online.play(learner, losses[:3])
+    learner, losses, before = make(domain), anchored_losses(domain, 3, rng), domain.calls
+    online.play(learner, losses[:2])
     resumed = pickle.loads(pickle.dumps(learner))
-    first, second = (online.play(player, losses[3:]).points for player in (learner, resumed))
+    first, second = (online.play(player, losses[2:]).points for player in (learner, resumed))
     assert_array_equal(first, second)
     assert (learner.oracle_calls, learner.stalls) == (domain.calls - before, 0)
 

@@ -1,6 +1,6 @@
 """The labels on pandas', xarray's and others' arrays. No library of theirs is imported."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -16,7 +16,7 @@ _SHOWN = 4
 
 @dataclass(frozen=True)
 class LabelledRow:
-    """A row of a frame."""
+    """A row of a frame, or a square block of its rows."""
 
     values: Any
     labels: Labels | None
@@ -33,8 +33,10 @@ def is_frame(value: Any) -> bool:
 def axis_labels(value: Any) -> list[Labels | None]:
     """Those of each axis, or None where it has none. A plain array gives an empty list."""
     kind = type(value)
-    if kind is np.ndarray:
-        return []
+    if isinstance(value, np.ndarray | np.void):
+        return [value.dtype.names] if value.dtype.names else []
+    if isinstance(value, Mapping):
+        return [tuple(value)]
     if isinstance(value, LabelledRow):
         return [value.labels]
     if hasattr(kind, "axes"):

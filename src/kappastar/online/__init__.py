@@ -33,6 +33,7 @@ from kappastar.online.regret import (
     play,
     static_regret,
 )
+from kappastar.online.tracking.estimator import OnlineCovariance
 from kappastar.online.tracking.report import TrackReport, track
 from kappastar.online.tracking.tracker import Tracker
 
@@ -53,6 +54,7 @@ __all__ = [
     "MembershipDomain",
     "Minimum",
     "OnePointBandit",
+    "OnlineCovariance",
     "OracleDomain",
     "Polytope",
     "ProjectedGradientDescent",

@@ -1,7 +1,8 @@
 """Tracking matrices, by the condition number or the distance."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -33,6 +34,7 @@ _NEAR_ENOUGH, _MEMORY = 1e-3, 5
 # The first rate is the previous matrix. Near its best rate an average changes by well under 1%
 # from one of these to the next.
 _RIVAL_RATES = (1.0, 0.7, 0.5, 0.35, 0.25, 0.17, 0.1, 0.05, 0.02, 0.005)
+_OBSERVATIONS = 'If the stream holds observations, say loss="likelihood" (--loss likelihood)'
 
 
 @dataclass(frozen=True)
@@ -54,12 +56,20 @@ class MatrixReader:
         """H as a validated dense array of its own."""
         item, labels = self._with_labels(item)
         order = stream_order(self.labels, labels)
-        if hasattr(item, "__array__") and np.ndim(item) == 1:
+        if _is_vector(item):
             raise InputError(
-                "this is a vector, not a matrix. If the stream holds observations, say "
-                'loss="likelihood" (--loss likelihood). For a diagonal matrix, give its numpy.diag'
+                f"this is a vector, not a matrix. {_OBSERVATIONS}. For a diagonal matrix, give its "
+                "numpy.diag"
             )
-        described = described_matrix(item, shift=self.shift, gram=self.gram, triangle=self.triangle)
+        try:
+            described = described_matrix(
+                item, shift=self.shift, gram=self.gram, triangle=self.triangle
+            )
+        except InputError as error:
+            # What could be the A of a least-squares problem could also be a batch.
+            if "gram=True" in str(error):
+                raise InputError(f"{error}. {_OBSERVATIONS}") from None
+            raise
         _check_trackable(described.size)
         if size not in (None, described.size):
             raise InputError(
@@ -83,6 +93,15 @@ class MatrixReader:
             chunk = symmetric_part(stream[start:stop].astype(np.float64))
             return chunk + self.shift * np.eye(chunk.shape[-1])
         return np.array([self.read(stream[t]) for t in range(start, min(stop, len(stream)))])
+
+
+def _is_vector(item: Any) -> bool:
+    """Whether it is one observation, in any of the forms that the likelihood takes."""
+    if isinstance(item, list | tuple):
+        return bool(item) and all(map(np.isscalar, item))
+    if isinstance(item, Mapping | Real | np.void):
+        return True
+    return (hasattr(item, "__array__") or hasattr(item, "ndim")) and np.ndim(item) == 1
 
 
 def _check_trackable(size: int) -> None:

@@ -5,15 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-import scipy.sparse
 
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
-from kappastar.manifolds.base import finite_array
 from kappastar.manifolds.labels import Labels
 from kappastar.manifolds.matrices import lower_root, nearly_symmetric
 from kappastar.online.tracking.alignment import column_labels, stream_order
 from kappastar.online.tracking.matrices import MatrixReader
+from kappastar.online.tracking.tables import numbers
 
 # The squared norm of a gradient holds the fourth power of a ratio of two entries, which must fit in
 # a double. Larger entries are refused, and smaller ones count as zero.
@@ -34,13 +33,10 @@ class ObservationReader:
 
     def read(self, item: Any, size: int | None = None) -> Array:
         order = stream_order(self.labels, column_labels(item))
-        given = item.toarray() if scipy.sparse.issparse(item) else item
-        if np.ma.is_masked(given):
-            raise InputError("the observation has masked entries. Fill them in, or skip it")
-        rows = np.atleast_2d(finite_array(given, None, "the observation"))
+        rows = np.atleast_2d(given := numbers(item, "the observation"))
         if rows.ndim > 2 or rows.size == 0 or size not in (None, rows.shape[1]):
             raise InputError(
-                f"the observation has shape {np.shape(given)}. Give a vector of length "
+                f"the observation has shape {given.shape}. Give a vector of length "
                 f"{size or 'd'}, or a batch with one to a row. Flatten an image with ravel()"
             )
         if _looks_like_covariance(rows):

@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from kappastar.errors import InputError, Interrupted
 from kappastar.families import Family, FamilyMetric
 from kappastar.io.streams import read_observations, read_stream
-from kappastar.manifolds.labels import LabelledRow, Labels, is_frame
+from kappastar.manifolds.labels import Labels
 from kappastar.online.learners.base import in_round
-from kappastar.online.tracking.alignment import column_labels
 from kappastar.online.tracking.baselines import RunningBaselines, best_fixed_metric
 from kappastar.online.tracking.observations import QUIETEST
+from kappastar.online.tracking.tables import items_of
 from kappastar.online.tracking.tracker import Tracker
 from kappastar.results.printable import Printable
 
@@ -153,11 +153,7 @@ def track(
     """
     if isinstance(stream, str | os.PathLike):
         stream = items_in(stream, header, index, **options)
-    elif is_frame(stream):
-        labels = column_labels(stream)
-        stream = [LabelledRow(row, labels) for row in np.asarray(stream)]
-    if not isinstance(stream, Iterable):
-        raise InputError("a stream is an iterable of matrices, or the path of a stack or a folder")
+    stream = items_of(stream)
     stored = cast(Sequence[Any], stream) if isinstance(stream, Sequence | np.ndarray) else None
     options = {"horizon": None if stored is None else len(stored), **options}
     so_far = None
@@ -167,7 +163,7 @@ def track(
                 total = "" if stored is None else f" of {len(stored):,}"
                 progress(f"tracked {so_far[0].rounds:,}{total} rounds")
         if so_far is None:
-            raise InputError("the stream is empty; give at least one matrix")
+            raise InputError("the stream is empty; give at least one item")
         if so_far[0].domain is None:
             raise InputError(f"every observation is zero, or below {QUIETEST:g}. Check the units")
         if progress and hindsight and stored is not None:
