@@ -16,12 +16,12 @@ def _files(kappastar):
 
 def test_a_solution_is_proved_and_verified(kappastar):
     solved = kappastar("solve H.mtx --rhs b.txt --out x.csv --certificate x.npz --json").json
-    verified = kappastar("verify H.mtx x.npz --rhs b.txt --solution x.csv --json").json
+    verified = kappastar("verify H.mtx x.npz --rhs b.txt --solution x.csv --nullity 0 --json").json
     assert solved["proved"]
     assert verified["error"] == solved["error"] <= 1e-8
     assert "Proved: no entry" in kappastar("verify H.mtx x.npz").out
     assert "x is the start" in kappastar("solve H.mtx --rhs b.txt --start x.csv --prove").out
-    for demand in ("--rhs x.csv", "--solution b.txt", "--shift 1"):
+    for demand in ("--rhs x.csv", "--solution b.txt", "--shift 1", "--nullity 1"):
         assert kappastar(f"verify H.mtx x.npz {demand}").status == 1
 
 

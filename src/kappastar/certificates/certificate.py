@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from kappastar.certificates.subject import exact_source_of, source_of
+from kappastar.certificates.faithful import Reading
+from kappastar.certificates.subject import source_of
 from kappastar.certificates.verified import Verified, VerifiedSeveral, VerifiedSolution, verdict_of
 from kappastar.checker.claims import as_recorded, check
 from kappastar.checker.enclosure import projection_change
@@ -81,6 +82,11 @@ class Certificate:
     def triangle(self) -> bool:
         """Whether a matrix of which only one triangle is given is to be mirrored."""
         return bool(self._fields.get("triangle"))
+
+    @property
+    def nullity(self) -> int:
+        """How many directions its null basis takes out of the matrix."""
+        return (self._fields.get("nullspace") or {"dimension": 0})["dimension"]
 
     @property
     def lower(self) -> float:
@@ -168,9 +174,12 @@ def _read_archive(file: Any, name: str) -> dict[str, Any]:
 
 def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Any:
     try:
-        return np.lib.format.read_array(archive.open(member))
+        array = np.lib.format.read_array(stream := archive.open(member))
     except MemoryError:  # Its true size is known to fit.
         raise ValueError(f"{member.filename} declares a shape that it does not hold") from None
+    if stream.read(1):  # The checksum is only compared at the end.
+        raise ValueError(f"{member.filename} holds more than it declares")
+    return array
 
 
 @contextmanager
@@ -194,17 +203,21 @@ def verify(H: Any, certificate: Certificate | str | PathLike[str]) -> Verified |
     """
     if not isinstance(certificate, Certificate):
         certificate = load_certificate(certificate)
-    return (_verified_solution if certificate.kind == "solution" else _verified_kappa)(
-        H, certificate
-    )
+    if certificate.kind == "solution":
+        return _verified_solution(H, certificate)
+    return _verified_kappa(H, certificate)
 
 
 def _verified_solution(H: Any, certificate: Certificate) -> VerifiedSolution:
     require(not is_several(H), "it is for one matrix, not a list")
     header, arrays = certificate.header, certificate.arrays
     matrix = described_matrix(H, gram=certificate.gram, triangle=certificate.triangle, borrow=True)
+    if (reading := Reading.of(H)).rounded:
+        raise InputError(reading.rounded)
     with _checking_memory() as most_bytes:
-        check_solution(exact_source_of(matrix), header, arrays, most_bytes)
+        system = check_solution(matrix.source, header, arrays, most_bytes)
+        given = system.given
+        residual = projection_change(given) if given.nullity else None
     return VerifiedSolution(
         float(header["claim"]["error"]),
         **{name: arrays[name].copy() for name in ("x", "b", "bounds")},
@@ -213,7 +226,10 @@ def _verified_solution(H: Any, certificate: Certificate) -> VerifiedSolution:
         shift=float(header["shift"]),
         triangle=matrix.triangle,
         least_squares=bool(header["least_squares"]),
-        nullity=(header.get("nullspace") or {"dimension": 0})["dimension"],
+        symmetrised=system.is_symmetrised,
+        summed=reading.summed,
+        nullity=given.nullity,
+        null_residual=residual,
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from kappastar.certificates.faithful import SUMMED, SYMMETRIC_PART
 from kappastar.families import Family
 from kappastar.results.bracket import Bracket
 from kappastar.results.printable import Printable
@@ -108,7 +109,14 @@ class VerifiedSolution(Printable):
     triangle: bool
     least_squares: bool
     """Whether the right-hand side is Aᵀb."""
+    symmetrised: bool
+    """Whether H was not exactly symmetric, and stood for its symmetric part."""
+    summed: bool
+    """Whether it repeated entries, and stood for their rounded sums."""
     nullity: int
+    """How many directions the certificate's null basis takes out of H."""
+    null_residual: float | None
+    """At most how far that moved H, at a unit diagonal."""
     kind: str = "solution"
 
     def to_dict(self) -> dict[str, Any]:
@@ -119,16 +127,20 @@ class VerifiedSolution(Printable):
     def __str__(self) -> str:
         error, largest = (format_bound(v, 1, 3) for v in (self.error, self.bounds.max()))
         which = "least-squares solution" if self.least_squares or self.nullity else "solution"
+        which += " of a projected matrix" * bool(self.nullity)
         lines = [
             f"Proved: the certificate's x has max|x − x*| / max|x| ≤ {error}, where x* is the "
             f"exact {which} for the certificate's b.",
             f"Proved: no entry of x is off by more than {largest}.",
             *_recorded_form(self.gram, self.shift, self.triangle),
+            *[SYMMETRIC_PART] * self.symmetrised,
+            *[SUMMED] * self.summed,
         ]
-        if self.nullity:
+        if self.null_residual is not None:
             lines.append(
                 f"The certificate's null basis, of dimension {self.nullity:,}, was projected off "
-                "the matrix, and x* has no part in it."
+                "H and b. At a unit diagonal, that moved H by at most "
+                f"{format_bound(self.null_residual, 1, 2)}. It is not proved that H is singular."
             )
         return "\n".join(lines)
 

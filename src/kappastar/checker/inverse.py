@@ -50,7 +50,8 @@ class Dominance(InverseBound):
         w = stored(evidence, "weights", system.diagonal.shape)
         super().__init__(system, {"weights": w})
         require(w.min() > 0, "the weights are not positive")
-        self._weights, self._clearance = w, down(system.diagonal * w) - system.couplings(w)
+        self._weights = w = w.copy()  # which no caller can change once they have passed
+        self._clearance = down(system.diagonal * w) - system.couplings(w)
         require(self._clearance.min() > 0, "the weights do not make H diagonally dominant")
 
     def plain(self, size: Array) -> Array:

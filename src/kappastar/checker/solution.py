@@ -68,7 +68,7 @@ def assembled(x: Any, bounds: Sequence[Array]) -> tuple[Array, float]:
     return B.T.reshape(x.shape), _relative(x, B.T)
 
 
-def check_solution(A: Any, header: Data, arrays: Data, most_bytes: float = math.inf) -> None:
+def check_solution(A: Any, header: Data, arrays: Data, most_bytes: float = math.inf) -> System:
     """Raise `ProofError` unless the `bounds` and the `error` hold for the user's matrix."""
     check_header(header)
     with reading_certificate():
@@ -94,6 +94,7 @@ def check_solution(A: Any, header: Data, arrays: Data, most_bytes: float = math.
         require(
             stated >= error, f"it claims an error ≤ {stated:.12g}, but proves only {error:.12g}"
         )
+    return system
 
 
 def _vectors(arrays: Data, size: int) -> list[Any]:

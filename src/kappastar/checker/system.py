@@ -40,6 +40,7 @@ class System:
             H = by_content(A.T @ A)
             self._roundings += int(self._transposed.terms.max())
         H = _symmetric_part(H)
+        self.is_symmetrised = not (given.gram or H is A)
         if H is A:  # A dense one is quicker to read by columns.
             self._A = self._transposed = Entries(A if sparse.issparse(A) else A.T)
         elif not given.gram:

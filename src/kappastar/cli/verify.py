@@ -34,6 +34,10 @@ def verify(
     triangle: Annotated[
         bool, Option("--triangle", help="Fail unless the proof is for a mirrored triangle.")
     ] = False,
+    nullity: Annotated[
+        int | None,
+        Option("--nullity", metavar="N", help="Fail unless the proof leaves out N directions."),
+    ] = None,
     key: options.Key = None,
     header: options.Header = None,
     index: options.Index = None,
@@ -46,8 +50,8 @@ def verify(
     """
     certificate = ks.load_certificate(proof)
     demands = {"gram": gram or None, "shift": shift, "triangle": triangle or None}
-    for name, demanded in demands.items():
-        recorded = certificate.header.get(name)
+    for name, demanded in (demands | {"nullity": nullity}).items():
+        recorded = certificate.nullity if name == "nullity" else certificate.header.get(name)
         if demanded is not None and recorded != demanded:
             raise ks.ProofError(
                 f"{proof} was made with {name} = {recorded!r}, not {demanded!r}. "

@@ -4,6 +4,7 @@ H⁻¹ is bounded once for each matrix: by dominance if H allows it, and otherwi
 factor then does the solving. Each x then needs only its correction.
 """
 
+import copy
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -12,10 +13,10 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from kappastar.certificates.certificate import FORMAT, Certificate
 from kappastar.certificates.corrections import Checked, Corrections
+from kappastar.certificates.faithful import SUMMED, SYMMETRIC_PART, Reading, rounded_input
 from kappastar.certificates.inverses import (
     Apply,
     FloorFactor,
@@ -25,13 +26,12 @@ from kappastar.certificates.inverses import (
     signs_of,
     unbalanced_dominance,
 )
-from kappastar.certificates.subject import exact_source_of
 from kappastar.checker.claims import as_recorded
 from kappastar.checker.failure import ProofError, TooLarge
 from kappastar.checker.header import version_for
 from kappastar.checker.inverse import Floor, InverseBound
 from kappastar.checker.system import System
-from kappastar.errors import InputError, Interrupted
+from kappastar.errors import Interrupted
 from kappastar.families.offers import Offer, Offers, Prior, Request
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.matrix import SPDMatrix
@@ -50,12 +50,16 @@ _HOW = {"dominance": "diagonal dominance", "floor": "a floor under the eigenvalu
 class Prover:
     """For the solutions of one matrix. `offers` comes before each solve, and `proved` after it."""
 
-    def __init__(self, matrix: SPDMatrix, rtol: float, storage: float) -> None:
+    def __init__(
+        self, matrix: SPDMatrix, rtol: float, storage: float, reading: Reading | None = None
+    ) -> None:
+        reading = reading or Reading()
         self._matrix, self._rtol, self._storage = matrix, rtol, storage
         self._inverse: InverseBound | None = None
         self._floors: Floors | None = None
         self._factor: Preconditioner | None = None
-        self._obstacle, self._is_raised = "", False
+        self._obstacle, self._is_raised = reading.rounded, False
+        self._is_summed = reading.summed
 
     def offers(self, request: Request) -> Offers | None:
         """If the proof needs a factor, the offer of that alone."""
@@ -98,7 +102,7 @@ class Prover:
             return
         try:
             find(budget)
-        except (NoProof, ProofError, InputError) as failure:
+        except (NoProof, ProofError) as failure:
             self._obstacle = str(failure)
         except (TooLarge, MemoryError):
             self._obstacle = "the proof would not fit in memory"
@@ -169,19 +173,30 @@ class Prover:
             x=found.x.copy(),
             error=found.error,
             residual=solution.residual if is_same else search.relative_residual(found),
-            remarks=(*solution.remarks, *_remarks(search.inverse.proof, start, found.x)),
+            remarks=(*solution.remarks, *self._remarks(search.inverse.proof, start, found.x)),
             certificate=self._certificate(search, found),
         )
 
     def _certificate(self, search: Corrections, found: Checked) -> Certificate:
-        fields, arrays = self._description
+        # Whoever edits one certificate must not change what later proofs rest on.
+        (fields, arrays), evidence = copy.deepcopy((self._description, search.inverse.evidence))
         header = {"kind": "solution", **fields, "least_squares": search.least_squares}
         header |= {"proof": search.inverse.proof, "claim": {"error": found.error}}
         vectors = {name: getattr(found, name) for name in ("x", "correction", "bounds")}
         return Certificate(
             {"format": FORMAT, "version": version_for(header), **header},
-            {**arrays, **search.inverse.evidence, "b": search.b, **vectors},
+            {**arrays, **evidence, "b": search.b, **vectors},
         )
+
+    def _remarks(self, proof: str, start: Any, x: Any) -> Iterator[str]:
+        yield f"The error is proved by {_HOW[proof]}."
+        yield from [SYMMETRIC_PART] * self._system.is_symmetrised + [SUMMED] * self._is_summed
+        if self._matrix.null is not None:
+            yield "x* is the solution with the certificate's null basis, as rounded, projected off."
+        if start is not None and np.array_equal(start, x):
+            yield "x is the start, unchanged."
+        elif start is not None:
+            yield f"The start differs from x by {_distance(start, x):.3g} of its largest entry."
 
     def _solve(self, M: Preconditioner | None) -> Apply:
         best = self._factor or M
@@ -202,7 +217,7 @@ class Prover:
     @cached_property
     def _system(self) -> System:
         fields, arrays = self._description
-        given = as_recorded(exact_source_of(self._matrix), fields, arrays)
+        given = as_recorded(self._matrix.source, fields, arrays)
         return System(given._replace(most_bytes=memory_limit()), arrays)
 
     @cached_property
@@ -212,38 +227,15 @@ class Prover:
 
 def _exactly(b: Any, dtype: Any) -> Any:
     """A copy of b in the type of x, if that is the user's very b."""
-    # NumPy would round a list's large integers, if it held floats too.
-    kind = object if isinstance(b, list | tuple) else None
-    given = np.asarray(b.toarray() if scipy.sparse.issparse(b) else b, kind)
-    converted = given.astype(dtype)
-    if given.dtype.kind in "iuO":  # Python compares its integers with floats exactly.
-        is_same = given.tolist() == converted.tolist()
-    elif np.finfo(given.dtype if given.dtype.kind != "b" else float).bits < 64:
-        is_same = (
-            converted.astype(given.dtype).tobytes() == given.tobytes()
-        )  # and no subnormal lost
-    else:
-        is_same = np.array_equal(given, converted)
-    if not is_same:
-        raise NoProof(
-            "b changed on its way to float64. Convert it with astype(float) if a proof for the "
-            "rounded entries will do"
-        )
-    return converted
+    if cause := rounded_input(b=b):
+        raise NoProof(cause)
+    return numbers(b).astype(dtype)
 
 
 def _distance(start: Any, x: Any) -> float:
     """max|start − x| / max|x|, for the worst column."""
     gaps, sizes = (abs(X.reshape(len(x), -1)).max(axis=0) for X in (start - x, x))
     return float(np.where(gaps == 0, 0, gaps / sizes).max())
-
-
-def _remarks(proof: str, start: Any, x: Any) -> Iterator[str]:
-    yield f"The error is proved by {_HOW[proof]}."
-    if start is not None and np.array_equal(start, x):
-        yield "x is the start, unchanged."
-    elif start is not None:
-        yield f"The start differs from x by {_distance(start, x):.3g} of its largest entry."
 
 
 def _shortfall(found: Checked) -> str:
