@@ -15,6 +15,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from statistics import geometric_mean, median
 
+import large
 import numpy as np
 import scipy.sparse
 from measuring import header, row, timed
@@ -58,6 +59,13 @@ ELEMENTS = {
     "beam": lambda size: beam(size // 2),
     "mass": lambda size: mass(round(size**0.5)),
     "fibres": lambda size: fibre_sheet(round((size / 2) ** 0.5)),
+}
+# No constant was fitted on these.
+FRESH = {
+    "random triangles": lambda size: large.random_simplices(size, 2),
+    "quadratic tetrahedra": lambda size: large.quadratic_tetrahedra(round(size ** (1 / 3) / 2)),
+    "composite bricks": lambda size: large.elastic((size // 48 + 1, 4, 4), contrast=100)[0],
+    "heat step": lambda size: large.heat_step(round(size**0.5)),
 }
 
 
@@ -107,7 +115,7 @@ def race(H, peer, tol, optimum):
 def peers(options):
     names, size = (["bcsstk05"], 150) if options.quick else (RACES, 480)
     matrices = {name: read(options.data, name)[0] for name in names}
-    matrices |= {name: build(size) for name, build in ELEMENTS.items()}
+    matrices |= {name: build(size) for name, build in (ELEMENTS | FRESH).items()}
     rivals, ratios = list(PEERS) if options.all_peers else ["SDPA"], {}
     header("The best diagonal, to 1e-6", "Matrix", "d", "kappastar", *rivals, "Ratio")
     for name, H in matrices.items():
@@ -116,7 +124,7 @@ def peers(options):
         ratios[name] = min(times) / seconds
         row(name, f"{H.shape[0]:,}", f"{seconds:.2f} s ({best.width:.0e})", *cells, ratios[name])
     print()
-    for title, group in (("All", matrices), ("Collection", names), ("Finite elements", ELEMENTS)):
+    for title, group in (("Collection", names), ("Finite elements", ELEMENTS), ("Fresh", FRESH)):
         # A peer that failed has no time to compare with.
         if found := [ratios[name] for name in group if ratios[name] < np.inf]:
             mean = geometric_mean(found)

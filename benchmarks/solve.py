@@ -125,19 +125,40 @@ def true_error(H, b, modes, x):
 def table(title, systems, rivals, only):
     names = "system", "unknowns", "ours (s)", "by", "steps", "true error", "best rival (s)", "ratio"
     header(title, *names)
-    ratios = []
+    ratios, found_times = [], {}
     for name, made in systems:
         if only and not any(part in name for part in only):
             continue
         system = tidied(*made)
         solution, own, best, theirs = race(rivals, system)
         ratios.append(own / theirs)
+        found_times[f"{name}\n{len(solution.x):,} unknowns"] = own, theirs, best
         found = solution.spec, solution.iterations, f"{true_error(*system, solution.x):.0e}"
         row(
             name, f"{len(solution.x):,}", own, *found, f"{theirs:.2g}, {best}", ratios[-1], digits=2
         )
     if ratios:
         print(f"\nGeometric mean {geometric_mean(ratios):.2f}; worst {max(ratios):.2f}.")
+    return found_times
+
+
+def draw(times, path):
+    import matplotlib.pyplot as plt
+
+    names = sorted(times, key=lambda name: times[name][1] / times[name][0])
+    own, theirs, rivals = zip(*(times[name] for name in names), strict=True)
+    figure, axes = plt.subplots(figsize=(7.5, 0.5 * len(names) + 0.9), layout="constrained")
+    places = np.arange(len(names))
+    bars = axes.barh(places + 0.2, own, 0.38, color="#0072b2", label="kappastar")
+    axes.bar_label(bars, "%.2f", padding=3, fontsize=8)
+    bars = axes.barh(places - 0.2, theirs, 0.38, color="#b0b0b0", label="the best rival on it")
+    labels = [f"{seconds:.2f}  {rival}" for seconds, rival in zip(theirs, rivals, strict=True)]
+    axes.bar_label(bars, labels, padding=3, fontsize=8)
+    axes.set_yticks(places, names, fontsize=8)
+    axes.set(xlabel="seconds for set-up and one solve, on one thread", xmargin=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    figure.savefig(path, dpi=110)
 
 
 def warmed(rivals):
@@ -147,18 +168,24 @@ def warmed(rivals):
     return rivals
 
 
+def resident(field):
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return 1024 * int(next(line for line in lines if line.startswith(field)).split()[1])
+
+
 def growth(side):
     """In a process of its own, so that the peak is this solve's."""
     ours(*tidied(large.diffusion((40, 40, 40)), None))
+    idle = resident("VmRSS")
     H, b, _ = tidied(large.diffusion((side,) * 3), None)
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak of the assembly
-    solution, one = timed(ours, H, b, None)
-    peak = next(w for w in Path("/proc/self/status").read_text().split("\n") if "VmHWM" in w)
-    size = H.data.nbytes + H.indices.nbytes + H.indptr.nbytes
+    ours(H, b, None)
+    peak, size = resident("VmHWM"), H.data.nbytes + H.indices.nbytes + H.indptr.nbytes
+    solution, one = timed(ours, H, b, None, repeats=3)
     with threadpool_limits(2):
-        two = timed(ours, H, b, None)[1]
-    memory = 1024 * int(peak.split()[1]) / size
-    row(f"{len(b):,}", solution.iterations, one, 1e9 * one / H.nnz, memory, one / two)
+        two = timed(ours, H, b, None, repeats=3)[1]
+    memory = peak / size, (peak - idle) / size
+    row(f"{len(b):,}", solution.iterations, one, 1e9 * one / H.nnz, *memory, one / two)
 
 
 def main():
@@ -167,6 +194,7 @@ def main():
     parser.add_argument("data", type=Path, help="the folder that holds systems/")
     parser.add_argument("--sections", nargs="+", choices=sections, default=sections)
     parser.add_argument("--only", nargs="+", help="parts of the names of the systems to run")
+    parser.add_argument("--picture", type=Path, help="draw the fresh systems, with Matplotlib")
     options = parser.parse_args()
 
     def chosen(makers):
@@ -181,15 +209,17 @@ def main():
     for name in (name for name in sets if name in options.sections):
         from experts import EXPERTS
 
-        table(f"The {name} systems", sets[name](), warmed(EXPERTS), options.only)
+        times = table(f"The {name} systems", sets[name](), warmed(EXPERTS), options.only)
+        if name == "fresh" and options.picture:
+            draw(times, options.picture)
     if "hindsight" in options.sections:
         kinds = "diagonal", "incomplete", "sparse", "multigrid", "approx-cholesky", "cholesky"
         rivals = warmed({kind: alone(kind) for kind in kinds})
         every = (system for systems in sets.values() for system in systems())
         table("Beside our own best offer in hindsight", every, rivals, options.only)
     if "growth" in options.sections:
-        names = "unknowns", "steps", "seconds", "ns for each nonzero", "peak over H", "two threads"
-        header("Diffusion over six decades in 3D", *names)
+        names = "unknowns", "steps", "seconds", "ns for each nonzero", "peak over H"
+        header("Diffusion over six decades in 3D", *names, "less Python's own", "two threads")
         for side in (100, 215):
             process = get_context("spawn").Process(target=growth, args=(side,))
             process.start()

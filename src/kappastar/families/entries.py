@@ -10,7 +10,8 @@ from kappastar.families.family import Family
 from kappastar.families.offers import LARGEST_READ
 from kappastar.linalg.arrays import Array, Indices
 from kappastar.linalg.matrix import SPDMatrix
-from kappastar.linalg.product import from_rows
+from kappastar.linalg.product import LEAST_COMPILED, from_rows
+from kappastar.runtime.budget import cost
 
 # An array with a smaller share of nonzeros is read as the sparse matrix that it is.
 _SPARSE_SHARE = 0.25
@@ -42,6 +43,14 @@ def sparse_entries(matrix: SPDMatrix, family: Family) -> Any:
     """The same as a CSR array, whatever its share of nonzeros."""
     H = readable_entries(matrix, family)
     return scipy.sparse.csr_array(H) if isinstance(H, np.ndarray) else H
+
+
+def signing_work(matrix: SPDMatrix) -> float:
+    """That of `couplings.signed`. The scheduler has the couplings of a large H in any case."""
+    H = matrix.entries
+    if H.nnz >= LEAST_COMPILED and not matrix.couplings.may_change_signs:
+        return cost(calls=3, numbers=matrix.size)
+    return cost(calls=3, numbers=10 * matrix.size, entries=20 * H.nnz)
 
 
 def read_only(H: Array) -> Array:

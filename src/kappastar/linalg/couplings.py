@@ -9,7 +9,6 @@ import numpy as np
 
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.product import compressed_rows
-from kappastar.runtime.budget import cost
 
 # Signs are sought if the positive couplings make up this share of the diagonal, and are kept if
 # they halve it. That is first tried on so many unknowns.
@@ -57,7 +56,7 @@ class Couplings:
         """With the signs of some unknowns changed, where that helps."""
         from kappastar.linalg.couplings_kernels import spread_signs
 
-        if self.positive_share < _MANY_POSITIVE:
+        if not self.may_change_signs:
             return self
         signs, queue = np.zeros(len(self.sums)), np.empty(len(self.sums), np.uint32)
         if not spread_signs(self.rows, signs, queue, _SIGNS_TRIED):
@@ -97,10 +96,9 @@ class Couplings:
         scale = None if self.scale is None else self.scale[order]
         return Couplings(rows, scale, self.diagonal[order], self.sums[order], self.positive[order])
 
-    @staticmethod
-    def work(H: Any) -> float:
-        """With the search for signs."""
-        return cost(calls=3, numbers=10 * H.shape[0], entries=20 * H.nnz)
+    @property
+    def may_change_signs(self) -> bool:
+        return self.positive_share >= _MANY_POSITIVE
 
     @cached_property
     def positive_share(self) -> float:

@@ -17,6 +17,8 @@ _ENTRIES_OF_ENVELOPE, _FLOPS_OF_ENVELOPE = 0.35, 0.15
 _ZEROS = 3
 # A compiled solve takes this many columns in one pass.
 _PASS = 8
+# A factor's large products beat the usual dense one by about this ratio.
+_AT_FULL_SPEED = 0.6
 
 
 class Fill(NamedTuple):
@@ -42,7 +44,7 @@ class Fill(NamedTuple):
     @property
     def ordering_cost(self) -> float:
         """The least that an analysis takes, however little the fill."""
-        return cost(calls=15, numbers=60 * self.size + 5 * self.nonzeros)
+        return cost(calls=15, numbers=75 * self.size + 5 * self.nonzeros)
 
     @property
     def analysis_cost(self) -> float:
@@ -56,7 +58,8 @@ class Fill(NamedTuple):
         """One factorisation, whether the factor is kept or not."""
         if self.method == "simplicial":
             return cost(calls=15, numbers=25 * self.nonzeros, entries=self.flops)
-        return cost(calls=4, numbers=2.5 * self.entries, flops=self.flops)
+        numbers = 2.5 * self.entries + 15 * self.size
+        return cost(calls=4, numbers=numbers, flops=_AT_FULL_SPEED * self.flops)
 
     def solve_cost(self, columns: int = 1) -> float:
         """Both substitutions."""

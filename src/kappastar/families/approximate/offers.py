@@ -3,9 +3,9 @@
 from functools import partial
 
 from kappastar.families.approximate.family import ApproxCholesky
+from kappastar.families.entries import signing_work
 from kappastar.families.kinds import Kind
 from kappastar.families.offers import Lead, Offer, Offers, Outlook, Prior, Request
-from kappastar.linalg.couplings import Couplings
 from kappastar.runtime.budget import cost
 
 # A smaller graph is factored sooner.
@@ -21,7 +21,7 @@ _SCATTERED, _CACHED = 50, 30
 def _offers(request: Request) -> Offers:
     H = request.matrix.entries
     if request.matrix.is_sparse and H.shape[0] >= _LEAST_SIZE and _FILL * H.nnz <= request.storage:
-        yield Lead(Couplings.work(H), partial(_by_couplings, request))
+        yield Lead(signing_work(request.matrix), partial(_by_couplings, request))
 
 
 def _by_couplings(request: Request, outlook: Outlook) -> Offers:

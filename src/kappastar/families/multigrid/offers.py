@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
+from kappastar.families.entries import signing_work
 from kappastar.families.kinds import Kind
 from kappastar.families.multigrid.family import Cycle, Multigrid, may_be_system, near_null_by_node
 from kappastar.families.offers import Lead, Offer, Offers, Outlook, Prior, Request
-from kappastar.linalg.couplings import Couplings
 from kappastar.runtime.budget import cost
 
 # A smaller matrix has hardly a second level.
@@ -21,17 +21,17 @@ _PAIRS_ITERATIONS, _LEAST_GAIN = 20, 3
 # sparser, and a cycle costs several times its forecast.
 _MOST_STORAGE = 2
 # In products with H: the set-up and a cycle, for pairs and for each vector of smoothed aggregation.
-_PAIRS_SET_UP, _PAIRS_CYCLE, _SET_UP_BY_VECTOR, _SMOOTHED_CYCLE = 25, 3.5, 12, 1.5
+_PAIRS_SET_UP, _PAIRS_CYCLE, _SET_UP_BY_VECTOR, _SMOOTHED_CYCLE = 20, 3, 12, 1.5
 # On solids: with all rigid motions, and with translations alone.
 _ALL_MODES, _TRANSLATIONS = Prior(12, 1 / 80), Prior(5, 1 / 16)
 # Finding the unknowns to a node.
-_BLOCKS_WORK = cost(calls=150)
+_BLOCKS_WORK = cost(calls=60)
 
 
 def _offers(request: Request) -> Offers:
     H = request.matrix.entries
     if request.matrix.is_sparse and H.shape[0] >= _LEAST_SIZE and H.nnz / 2 < request.storage:
-        yield Lead(Couplings.work(H), partial(_by_couplings, request))
+        yield Lead(signing_work(request.matrix), partial(_by_couplings, request))
 
 
 def _by_couplings(request: Request, outlook: Outlook) -> Offers:
