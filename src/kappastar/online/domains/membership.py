@@ -1,6 +1,6 @@
 """A set that is known only by whether points are in it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -23,6 +23,9 @@ _LOOSENESS = 1 / 32
 # The first retry moves this many steps in each coordinate, which usually clears a kink. Each later
 # one moves twice as far, and allows twice the noise or curvature.
 _JITTER, _ATTEMPTS = 16, 16
+# A ray that meets a face aslant magnifies noise by about the first of these. A step that is
+# stretched by more than the second would often reach the next face.
+_GRAZING, _STRETCH = 8, 256
 # A corner has a face for each dimension, and each face is found a few times, ever more closely.
 _PLANES_A_DIMENSION, _SPARE_PLANES = 8, 60
 # A step passes a plane by δ times the inner radius or, if more, this share of the plane's distance
@@ -133,26 +136,32 @@ class MembershipDomain(DeclaredDomain):
 
     def _new_planes(self, u: Array, distance: float) -> tuple[Array, Array]:
         """`Survey.half_spaces`, as exact as a point this far along u needs."""
-        survey, space = self._survey, self.space
-        _, boundary = survey.exit(u, distance, survey.step, share=1 / 4)
-        inner = (1 - _LEEWAY) * self.inner_radius
+        curvature, inner = self.space.curvature, (1 - _LEEWAY) * self.inner_radius
+        _, boundary = self._survey.exit(u, distance, self._survey.noise, share=1 / 4)
         if boundary < inner:
             raise self._inner_ball_error()
-        allowed = _LOOSENESS * tangent(space.curvature, distance - boundary)
-        wanted = min(allowed / survey.looseness(boundary, 1), 1)
-        ray, beyond = u, boundary
-        for attempt in range(_ATTEMPTS):
-            if planes := survey.half_spaces(ray, beyond, wanted, 2**attempt):
-                if planes[0][-1] < sine(space.curvature, inner):
-                    raise _not_convex(
-                        "a plane that touches it passes within inner_radius of the centre"
-                    )
-                return planes
-            jitter = _JITTER * survey.step * 2**attempt * self._rng.standard_normal(space.dim)
+        allowed = _LOOSENESS * tangent(curvature, distance - boundary)
+        wanted = min(allowed / self._survey.looseness(boundary, 1), 1)
+        planes = next(filter(None, self._attempts(u, boundary, wanted)), None)
+        if planes is None:
+            raise _not_convex(f"no plane touches it on a ray, {boundary:.4g} from the centre")
+        if planes[0][-1] < sine(curvature, inner):
+            raise _not_convex("a plane that touches it passes within inner_radius of the centre")
+        return planes
+
+    def _attempts(
+        self, u: Array, boundary: float, wanted: float
+    ) -> Iterator[tuple[Array, Array] | None]:
+        survey = self._survey
+        if wanted < _GRAZING * survey.finest:
+            # Noise is the limit, and on a flat face a longer step overcomes it.
+            stretch = _GRAZING * survey.finest / max(wanted, _GRAZING * survey.finest / _STRETCH)
+            yield replace(survey, stretch=stretch).half_spaces(u, boundary, wanted, 1)
+        yield survey.half_spaces(u, boundary, wanted, 1)
+        for leeway in 2.0 ** np.arange(1, _ATTEMPTS):
+            jitter = _JITTER * leeway * survey.step * self._rng.standard_normal(self.space.dim)
             ray, beyond = survey.tilted(u, boundary, jitter), (1 + _LEEWAY) * self.outer_radius
-        raise _not_convex(
-            f"no plane touches it where a ray leaves it, {boundary:.4g} from the centre"
-        )
+            yield survey.half_spaces(ray, beyond, wanted, leeway)
 
     def _sounded(self) -> Survey:
         """The survey, with the noise that `contains` shows, if that is more than rounding."""

@@ -58,7 +58,7 @@ class Survey:
     """The set where `holds` is true, between the balls of radii r and R about `center`.
 
     Directions are unit vectors of coordinates at the centre. `holds` may err within `noise` of the
-    boundary.
+    boundary. A `stretch` lengthens the step of the differences, for a flatter boundary.
     """
 
     space: Manifold
@@ -67,11 +67,12 @@ class Survey:
     r: float
     R: float
     noise: float
+    stretch: float = 1.0
 
     @cached_property
     def step(self) -> float:
         """That of the differences. It balances noise against bending like the inner ball's."""
-        return 2 * math.sqrt(self.noise * tangent(self.space.curvature, self.r))
+        return self.stretch * 2 * math.sqrt(self.noise * tangent(self.space.curvature, self.r))
 
     @cached_property
     def finest(self) -> float:
