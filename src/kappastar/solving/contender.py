@@ -46,6 +46,10 @@ class Contender:
         return self.request.product + self.offer.apply
 
     @property
+    def _most_steps(self) -> int:
+        return FIRST_STEPS + _PER_UNKNOWN * self.request.matrix.size
+
+    @property
     def follows_jacobi(self) -> bool:
         """Whether its iterations are still read from Jacobi's, by its prior."""
         return self.offer.iterations.slope > 0 and self.progress < _SETTLED and not self.has_ended
@@ -64,7 +68,7 @@ class Contender:
 
     def run(self, steps: int, jacobi: float, *, keep: bool) -> None:
         """Take up to so many more steps of a solve with a random right-hand side."""
-        rtol, most = self.request.rtol, FIRST_STEPS + _PER_UNKNOWN * self.request.matrix.size
+        rtol, most = self.request.rtol, self._most_steps
         trial = self._stepped(min(steps, most - self.steps), lambda t: t.reduction <= rtol, keep)
         if self.has_broken_down:
             self.seen, self.progress, self.has_ended = Forecast.about(2 * most), 0.0, True
@@ -97,7 +101,7 @@ class Contender:
 
     def observe(self, run: ConjugateGradients, jacobi: float) -> None:
         """Forecast from a run that is under way."""
-        rtol, most = self.request.rtol, FIRST_STEPS + _PER_UNKNOWN * self.request.matrix.size
+        rtol, most = self.request.rtol, self._most_steps
         seen = forecast(run, rtol, self.iterations(jacobi).expected)
         self.seen = Forecast(*(min(count, max(most, 2 * run.steps)) for count in seen))
         self.progress = min(digits_done(run, rtol), math.nextafter(1, 0))

@@ -17,7 +17,7 @@ _MOST_OVER_KAPPA = 4.0
 _PRIOR_WEIGHT = 0.9
 # A random b has a weight of about 1/d on each eigenvector. Under the first of these many weights
 # left in the residual, only outliers remain; over the second, a stretch of the spectrum does.
-_FEW_MODES = math.log(3), math.log(20)
+_FEW_MODES = math.log(3), math.log(9)
 # How far out a forecast may be: while κ still grows, and afterwards.
 WIDE, _NARROW = 3.0, 1.3
 

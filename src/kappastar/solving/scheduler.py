@@ -143,7 +143,10 @@ class Scheduler:
         if ready := [c for c in self.contenders if c.follows_jacobi and not c.offer.set_up]:
             saving = everything if self._is_a_guess else self._regret(best)
             yield self._more_steps(min(ready, key=self.total), saving)
-        for contender in (c for c in self.contenders if not c.has_ended):
+        dearest = _PRICE * max(everything, total)  # No trial of a dearer offer could pay.
+        for contender in (
+            c for c in self.contenders if c.offer.set_up < dearest and not c.has_ended
+        ):
             low, expected, high = self.iterations(contender)
             is_in_hand = contender is best and best.built is not None
             if is_in_hand or contender is self._wanted:
