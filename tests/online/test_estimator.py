@@ -105,6 +105,7 @@ def test_bad_rows_change_nothing(rng):
     for bad, cause in [
         (frame.shift(-1), "NaN"),
         (frame.shift(-1, fill_value=1e30), "the limit is 1e"),
+        (frame * 1e-40, "count as zero"),
         (frame[[2, 1, 0]], "same order"),
         (frame.iloc[0], "single observation"),
         (frame.astype(str) + "%", "column 0 of X is not all numbers"),

@@ -17,12 +17,12 @@ from kappastar.linalg.arrays import Array, symmetric_part
 from kappastar.manifolds.labels import Labels, says_nothing
 from kappastar.online.tracking.alignment import column_labels
 from kappastar.online.tracking.mean import MovingMean
-from kappastar.online.tracking.observations import LOUDEST
+from kappastar.online.tracking.observations import LOUDEST, QUIETEST
 from kappastar.online.tracking.tables import numbers
 from kappastar.online.tracking.tracker import Tracker
 
-# The tracker sees differences, which can be larger than any entry.
-_LARGEST = LOUDEST / 10
+# The tracker sees differences, which can be larger than any entry, or much smaller.
+_LARGEST, _SMALLEST = LOUDEST / 10, QUIETEST * 1e5
 _NAMES_SHOWN = 5
 
 
@@ -188,6 +188,8 @@ def _rows(X: Any) -> Array:
             f"X holds {largest:.3g}, and the limit is {_LARGEST:g}. "
             "If that marks a missing value, drop the row; otherwise change the units"
         )
+    if 0 < largest < _SMALLEST:
+        raise InputError(f"X is all below {_SMALLEST:g}, and would count as zero. Change the units")
     return rows
 
 
