@@ -1,4 +1,4 @@
-"""`Solver` on one thread, in total time over each of `loops`. It needs `fork`.
+"""`Solver` on one thread, in total processor time over each of `loops`. It needs `fork`.
 
 Every contestant gets the same recorded systems, in a child that is stopped once it has clearly
 lost. The rivals stop at a residual of 1e-8, and we at that error too. The fixed policies are ours,
@@ -7,7 +7,8 @@ with one kind of preconditioner that is always built, always refreshed, or kept 
 
 import argparse
 import os
-import time
+import signal
+from contextlib import suppress
 from functools import partial
 from multiprocessing import get_context
 from statistics import geometric_mean
@@ -16,15 +17,15 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS
 
 import loops
 import numpy as np
-from measuring import header, row
+from measuring import header, row, timed
 
 import kappastar as ks
 from kappastar.families.kinds import KINDS
 from kappastar.solving import solver as solver_module
 from kappastar.solving.sequel import Sequel
 
-# A contestant is stopped at this many times the quickest of its group so far.
-PATIENCE = 1.1
+# A contestant is stopped at this many times our time. The ratio shown is then an upper bound.
+PATIENCE = {"rivals": 2.5, "fixed": 1.2, "afresh": 4}
 # One whose true residual is above this, in any solve, has failed.
 FAILED = 1e-5
 POLICIES = {
@@ -89,55 +90,60 @@ def rivals(name):
     return found
 
 
-def seconds(contestant, steps, modes, cap, clock):
-    """Infinite if it fails, or takes longer than the cap."""
+def processor_time():
+    """With that of finished children, since METIS may run in one."""
+    return sum(os.times()[:4])
+
+
+def seconds(contestant, steps, modes, cap=0.0):
+    """Infinite if it fails, or takes longer than a cap that is not zero."""
 
     def child():
         for stream in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-        began = clock()
-        solutions = list(contestant(steps, modes))
-        sender.send(clock() - began)
-        systems = [(H, b) for H, sides in steps for b in sides]
-        pairs = zip(systems, solutions, strict=True)
-        sender.send(max(np.linalg.norm(H @ x - b) / np.linalg.norm(b) for (H, b), x in pairs))
+        signal.setitimer(signal.ITIMER_PROF, cap)  # which ends the process
+        solutions, taken = timed(list, contestant(steps, modes), clock=processor_time)
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        systems = zip(((H, b) for H, sides in steps for b in sides), solutions, strict=True)
+        worst = max(np.linalg.norm(H @ x - b) / np.linalg.norm(b) for (H, b), x in systems)
+        sender.send(taken if worst <= FAILED else np.inf)
 
     receiver, sender = get_context("fork").Pipe(duplex=False)
     process = get_context("fork").Process(target=child)
     process.start()
     sender.close()
     try:
-        if not receiver.poll(cap):
-            return np.inf
-        taken = receiver.recv()
-        return taken if receiver.recv() <= FAILED else np.inf
+        return receiver.recv()
     except EOFError:
         return np.inf
     finally:
-        process.kill()
         process.join()
 
 
-def quickest(group, run, cap):
-    """The name and seconds of the best of a group, which may have to wait beyond the first cap."""
-    times = {}
-    while min(times.values(), default=np.inf) == np.inf:
-        for name, contestant in group.items():
-            times[name] = run(contestant, min([cap, *(PATIENCE * t for t in times.values())]))
-        cap *= 2
-    return min(times.items(), key=lambda pair: pair[1])
+def quickest(group, steps, modes, cap):
+    """The name and seconds of the best of a group; or the cap, if none is within it."""
+    best = "none sooner", cap
+    for name, contestant in group.items():
+        if (taken := seconds(contestant, steps, modes, best[1])) < best[1]:
+            best = name, taken
+    return best
+
+
+def warm_up(steps, modes):
+    """So that no child has to compile, or to load a kernel."""
+    H, (b, *_) = steps[0]
+    ks.solve(H, b, near_nullspace=modes)
+    for kind in POLICIES.keys() - {"cholesky"}:
+        with suppress(ks.InputError):
+            ks.fit(H, kind, near_nullspace=modes).solve(b)
 
 
 def main():
-    groups = "rivals", "fixed", "afresh"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", default=[""], help="parts of the loops' names")
-    parser.add_argument("--beside", nargs="+", choices=groups, default=groups)
+    parser.add_argument("--beside", nargs="+", choices=PATIENCE, default=list(PATIENCE))
     parser.add_argument("--scale", type=float, default=1.0, help="of the number of unknowns")
-    parser.add_argument("--slack", type=float, help="on a busy machine: use processor time, and "
-                        "wait this many times as long")  # fmt: skip
     options = parser.parse_args()
-    clock = time.process_time if options.slack else time.perf_counter
     ratios = {group: [] for group in options.beside}
     names = (cell for group in options.beside for cell in (f"{group} (s)", "ratio"))
     header("Sequences", "loop", "unknowns", "steps", "ours (s)", *names)
@@ -145,21 +151,13 @@ def main():
         if not any(part in name for part in options.only):
             continue
         modes, steps = loops.recorded(loop())
-        list(afresh(steps[:1], modes))  # so that no child compiles what this did not need
-
-        def run(contestant, cap, steps=steps, modes=modes):
-            return seconds(contestant, steps, modes, cap and cap * (options.slack or 1), clock)
-
-        own, cells = min(run(ours, None) for _ in range(2)), []
+        warm_up(steps, modes)
+        own, cells = min(seconds(ours, steps, modes) for _ in range(2)), []
+        pairs = ((kind, policy) for kind in POLICIES for policy in POLICIES[kind])
+        policies = {", ".join(pair): partial(fixed, *pair) for pair in pairs}
         for group in options.beside:
-            if group == "rivals":
-                best, theirs = quickest(rivals(name), run, 1.5 * own)
-            elif group == "fixed":
-                pairs = ((kind, policy) for kind in POLICIES for policy in POLICIES[kind])
-                policies = {", ".join(pair): partial(fixed, *pair) for pair in pairs}
-                best, theirs = quickest(policies, run, 1.3 * own)
-            else:
-                best, theirs = "solve", run(afresh, None)
+            entrants = {"fixed": policies, "afresh": {"solve": afresh}}.get(group) or rivals(name)
+            best, theirs = quickest(entrants, steps, modes, PATIENCE[group] * own)
             ratios[group].append(own / theirs)
             cells += [f"{theirs:.3g}, {best}", own / theirs]
         row(name, f"{steps[0][0].shape[0]:,}", len(steps), own, *cells)
