@@ -268,3 +268,11 @@ def test_each_matrix_gets_its_own_proof(rng, squared):
     solutions = through(matrices, rng.standard_normal(36), prove=True)[1]
     for H, solution in zip(matrices, solutions, strict=True):
         assert ks.verify(H, solution.certificate).error <= 1e-8
+
+
+def test_an_update_that_float64_changes_gets_no_proof():
+    solver = ks.Solver(np.eye(2), prove=True)
+    solver.update(np.eye(2), shift=2**60 + 1)
+    assert not pickle.loads(pickle.dumps(solver)).solve([1, 2]).proved
+    solver.update(np.eye(2), shift=0.5)
+    assert solver.solve([1, 2]).proved

@@ -1,6 +1,5 @@
 """Where a matrix has its nonzeros, and what follows from that alone."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,11 +23,12 @@ class Pattern:
     def __init__(self, H: Any) -> None:
         self._H, self._is_analysed = H, False
         self._analysis: Analysis | None = None
+        self._predictions: dict[bool, Fill] = {}
 
     @property
     def fill(self) -> Fill:
         """Exact once there is an analysis, and predicted until then."""
-        return self._predicted if self._analysis is None else Fill.of(self._H, self._analysis)
+        return self.predicted() if self._analysis is None else Fill.of(self._H, self._analysis)
 
     @property
     def work(self) -> float:
@@ -65,13 +65,15 @@ class Pattern:
         """The one ordering for all factorisations; None if they are not affordable."""
         is_outgrown = compiled and self._analysis is not None and not self.is_ordered
         if is_outgrown or not self._is_analysed:
-            self._analysis = analysed(self._H, budget, uses=uses, compiled=compiled)
+            fill = self.predicted(compiled=compiled)
+            self._analysis = analysed(self._H, budget, uses=uses, compiled=compiled, fill=fill)
             self._is_analysed = True
         return self._analysis
 
-    @cached_property
-    def _predicted(self) -> Fill:
-        return predict(self._H)
+    def predicted(self, *, compiled: bool = False) -> Fill:
+        if compiled not in self._predictions:
+            self._predictions[compiled] = predict(self._H, compiled=compiled)
+        return self._predictions[compiled]
 
 
 def _places(H: Any) -> Any:

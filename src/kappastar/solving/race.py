@@ -26,8 +26,9 @@ from kappastar.solving.scheduler import Purchase, Scheduler
 _SURE_KAPPA = 1e4
 # Each unit of work beyond the direct solve's counts for so many.
 _OVERDRAFT = 2.0
-# Moving on costs a true residual, and what CG had learnt of the spectrum: about so many steps.
-_RESTART_STEPS = 3
+# Moving on costs a true residual, and what CG had learnt of the spectrum: about so many steps,
+# and this share of the run that is left behind.
+_RESTART_STEPS, _RESTART_SHARE = 3, 0.3
 # CG is never taken to be nearer to its end than this share of a whole solve.
 _LEAST_LEFT = 0.1
 # The clock is read, and progress told, after at most this much work.
@@ -95,7 +96,10 @@ class Race(Scheduler):
         if contender.offer.is_exact or not self.sunk:
             return 0.0
         direct = min((self.total(c) for c in self.contenders if c.offer.is_exact), default=math.inf)
-        restart = 0 if contender in self.legs else _RESTART_STEPS * contender.step
+        restart, run = 0.0, self._waiting[0].run if self._waiting else None
+        if self.last and contender is not self.last:
+            left_behind = run.steps * self.last.step if run else 0.0
+            restart = _RESTART_STEPS * contender.step + _RESTART_SHARE * left_behind
         return restart + _OVERDRAFT * max(0.0, self.sunk - direct)
 
     def purchases(self, best: Contender) -> Iterator[Purchase]:

@@ -38,6 +38,7 @@ from kappastar.solving.state import State
 from kappastar.solving.system import RightHandSides
 
 if TYPE_CHECKING:
+    from kappastar.certificates.faithful import Reading
     from kappastar.solving.proving import Prover
 
 # Rounding x leaves up to one unit, and the estimate of that another.
@@ -89,6 +90,7 @@ class Solver:
         form = {"gram": gram, "shift": shift, "triangle": triangle}
         form |= self._copied({"nullspace": nullspace, "near_nullspace": near_nullspace})
         matrix = self._described(H, diagonal, **form)
+        self._reading = self._reading_of(H, shift)
         self._state = State.first(form, matrix, None if self._is_single_use else H)
 
     def update(
@@ -108,7 +110,8 @@ class Solver:
         old, given = self._state, {"shift": shift, "nullspace": nullspace}
         given["near_nullspace"] = near_nullspace
         form = old.form | self._copied({k: v for k, v in given.items() if v is not _SAME})
-        self._state = old.following(form, self._described(H, diagonal, **form), H)
+        state = old.following(form, self._described(H, diagonal, **form), H)
+        self._state, self._reading = state, self._reading_of(H, form["shift"])
 
     def solve(self, b: Any, x0: Any = None) -> Solution:
         """As `solve` does, with the same errors. `x0` is a guess at x, in its shape."""
@@ -183,7 +186,15 @@ class Solver:
     def _new_prover(self) -> "Prover":
         from kappastar.solving.proving import Prover  # Loading the checker takes a while.
 
-        return Prover(self._state.matrix, self._rtol, self._storage)
+        return Prover(self._state.matrix, self._rtol, self._storage, self._reading)
+
+    def _reading_of(self, H: Any, shift: Any) -> "Reading | None":
+        """A proof must know whether float64 has changed what the user gave."""
+        if not self._prove:
+            return None
+        from kappastar.certificates.faithful import Reading
+
+        return Reading.of(H, shift)
 
     def _described(
         self, H: Any, diagonal: Any, *, nullspace: Any, near_nullspace: Any, **form: Any

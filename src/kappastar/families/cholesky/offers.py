@@ -8,7 +8,7 @@ from kappastar.families.cholesky.family import Cholesky
 from kappastar.families.family import Metric
 from kappastar.families.kinds import Kind
 from kappastar.families.offers import ONE_STEP, Lead, Offer, Offers, Outlook, Request
-from kappastar.linalg.fill import Fill, predict
+from kappastar.linalg.fill import Fill
 from kappastar.runtime.budget import cost
 
 # A predicted factor is usually within this factor of its true size.
@@ -39,7 +39,7 @@ def _offers(request: Request) -> Offers:
 
 
 def _predicted(request: Request, _: Outlook) -> Offers:
-    fill = predict(request.matrix.entries, compiled=True)
+    fill = request.matrix.pattern.predicted(compiled=True)
     chance = min(1, 0.5 + math.log(request.storage / fill.entries, _FILL_DOUBT**2))
     if chance > 0:
         storage = min(fill.entries, request.storage)
