@@ -71,6 +71,7 @@ def test_with_no_blas_in_sight_the_environment_decides(settings, expected, monke
 @pytest.mark.usefixtures("_many_cores")
 def test_accelerate_s_setting_holds_beside_another_blas(monkeypatch):
     monkeypatch.setenv("VECLIB_MAXIMUM_THREADS", "2")
+    monkeypatch.setattr(threads, "_bundled", lambda _: [])
     with threadpool_limits(4, user_api="blas"):
         assert threads.thread_count() == 2
 

@@ -44,14 +44,15 @@ class SingularMatrix(SPDMatrix):
     def definite(self) -> SPDMatrix:
         if self.stand_in is not None:
             return self.stand_in
+        twin = replace(self, memo=self._memo)  # A cycle would keep old matrices in memory.
         if not self.is_operator:
             assert self.diagonal is not None
             H = pinned(self.entries, self.null.pins(abs(self.diagonal)), self.diagonal)
             given = self.near_null
-            return _Definite(H, precision=self.precision, near_null=given, singular=self)
-        operator = SymmetricOperator(self.size, Deflated(self).__matmul__)
+            return _Definite(H, precision=self.precision, near_null=given, singular=twin)
+        operator = SymmetricOperator(self.size, Deflated(twin).__matmul__)
         return _Definite(
-            operator, precision=self.precision, known_diagonal=self.diagonal, singular=self
+            operator, precision=self.precision, known_diagonal=self.diagonal, singular=twin
         )
 
     def with_inverse(self, inverse: Inverse | None, *, postponed_work: float = 0.0) -> Self:

@@ -41,8 +41,9 @@ def thread_count() -> int:
     with _lock:
         limits = [_user_threads.get(blas.filepath) or blas.num_threads for blas in _libraries()]
     # One of NumPy and SciPy may be on Accelerate, while the other's BLAS is in sight.
-    unseen = _limits_in_environment(_SETTINGS[:1] if limits else _SETTINGS)
-    return min([allotted_cores(), *limits, *unseen])
+    if not (limits and _bundled("numpy") and _bundled("scipy")):
+        limits += _limits_in_environment(_SETTINGS[:1] if limits else _SETTINGS)
+    return min([allotted_cores(), *limits])
 
 
 def _limits_in_environment(names: Iterable[str]) -> list[int]:
