@@ -13,7 +13,7 @@ demo: .venv-demo/installed
 
 # Pass options to pytest as in: make test ARGS="tests/io -x"
 test: .venv/installed
-	$(ONE_THREAD) .venv/bin/python -m pytest -n 2 $(ARGS)
+	$(ONE_THREAD) .venv/bin/python -m pytest -n 2 --dist worksteal $(ARGS)
 
 lint: .venv/installed
 	.venv/bin/ruff check .

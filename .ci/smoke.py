@@ -36,5 +36,6 @@ analysis = analysed(H, compiled=True)
 assert analysis.method == "multifrontal"
 solve = factorise(H, analysis=analysis)
 assert np.allclose(solve(H @ np.ones(H.shape[0])), 1)
-order = metis.dissect(np.array([0, 1, 3, 4]), np.array([1, 0, 2, 1]), np.ones(3))
-assert sorted(order) == [0, 1, 2]
+if metis.AVAILABLE:
+    order = metis.dissect(np.array([0, 1, 3, 4]), np.array([1, 0, 2, 1]), np.ones(3))
+    assert sorted(order) == [0, 1, 2]

@@ -48,21 +48,6 @@ def source_of(matrix: SPDMatrix) -> Any:
     return matrix.source
 
 
-def loses_subnormals() -> bool:
-    """Whether this thread reads a subnormal float32 as zero."""
-    return bool(np.ones(1, np.int32).view(np.float32).astype(np.float64)[0] == 0)
-
-
-def exact_source_of(matrix: SPDMatrix) -> Any:
-    """For a solution, whose bounds can be finer than any entry that was lost."""
-    if not matrix.is_operator and matrix.precision > np.finfo(float).eps and loses_subnormals():
-        raise InputError(
-            "this process reads subnormal numbers as zero, which may have changed this float32 "
-            "matrix. Convert it with astype(float) if a proof for the converted entries will do"
-        )
-    return matrix.source
-
-
 def _require_faithful_entries(matrix: SPDMatrix) -> None:
     """Refuse float32 entries if widening them to float64 may have lost some that matter.
 
@@ -70,7 +55,8 @@ def _require_faithful_entries(matrix: SPDMatrix) -> None:
     """
     if matrix.is_operator or matrix.precision < np.finfo(np.float32).eps:
         return
-    if not loses_subnormals():
+    least_subnormal = np.ones(1, np.int32).view(np.float32)
+    if least_subnormal.astype(np.float64)[0] != 0:
         return
     A = matrix.source
     diagonal = (A * A).sum(axis=0) if matrix.gram else abs(A.diagonal())
