@@ -70,3 +70,14 @@ def test_what_cannot_be_had_is_refused():
     for storage in None, 100:
         with pytest.raises(ks.InputError, match="not positive definite"):
             ks.Solver(H, shift=shift, storage=storage).logdet()
+
+
+def test_a_solve_and_a_determinant_share_one_factor():
+    H = diffusion(12, contrast=10)
+    solver = ks.Solver(H)
+    for step in range(4):
+        solver.update(H, shift=1e-7 * step)
+        assert [leg.made for leg in solver.solve(np.ones(144)).legs] == ["built"]
+        held = solver._state.past.held.built
+        assert float(solver.logdet()) == held.logdet()
+        assert solver._state.past.held.built is held

@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from scipy.sparse.linalg import aslinearoperator, cg, splu
+from scipy.sparse.linalg import LinearOperator, aslinearoperator, cg, splu
 
 import kappastar as ks
 from kappastar.families.kinds import KINDS
@@ -185,7 +185,7 @@ def test_earlier_solutions_give_the_start(rng):
 
 
 def test_many_right_hand_sides_move_it_to_the_dearer_set_up(rng):
-    K = sp.linalg.LinearOperator((300, 300), springs(30, np.ones(1740), 1.0)[:300, :300].dot)
+    K = LinearOperator((300, 300), springs(30, np.ones(1740), 1.0)[:300, :300].dot)
     solver = ks.Solver(K)
     specs = [solver.solve(b).spec for b in rng.standard_normal((40, 300))]
     assert specs[0] != "cholesky" == specs[-1]
@@ -260,6 +260,26 @@ def test_its_preconditioner_is_for_the_present_matrix(rng):
     np.testing.assert_allclose(second @ (solver.aspreconditioner() @ b), b, atol=1e-8)
     np.testing.assert_allclose(first @ (old @ b), b, atol=1e-8)
     assert made([solver.solve(b)]) == ["kept"]
+
+
+def test_the_calls_may_come_in_any_order(rng):
+    scales, b = rng.lognormal(size=60), rng.standard_normal(60)
+    for storage in None, 60:
+        solver = ks.Solver(np.eye(60), storage=storage)
+        for call in rng.integers(4, size=40):
+            if call == 0 or solver._state.past.held is None:
+                scales = scales * rng.lognormal(sigma=rng.choice([1e-5, 0.3]), size=60)
+                H = np.diag(scales) + 1
+                solver.update(
+                    LinearOperator(H.shape, lambda x, d=scales: np.ravel(x) * d + x.sum())
+                )
+            if call == 1:
+                assert cg(H, b, M=solver.aspreconditioner())[1] == 0
+            elif call == 2:
+                found = solver.logdet(probes=8)
+                assert abs(found.value - np.linalg.slogdet(H)[1]) < 6 * found.standard_error + 1e-9
+            else:
+                assert error_of(solver.solve(b), H, b) < 2e-8
 
 
 @pytest.mark.parametrize("squared", [False, True])

@@ -89,6 +89,8 @@ class Experience:
     """That, when the families were last asked for their offers."""
     usual: float = 0.0
     """The work of the solve in which they were."""
+    factor_is_due: bool = False
+    """Whether a determinant is expected to need the factor in any case."""
 
     def for_determinant(self, matrix: SPDMatrix) -> "Experience":
         """Without the iterations of solves, and without a preconditioner that cannot serve."""

@@ -18,7 +18,7 @@ def learnt(race: Sequel, last: Contender) -> Experience:
     past, held = race.past, _held(race, last)
     running = max(race.sunk, sum(map(race.work_of, race.legs))) if race.legs else race.total(last)
     work, share = race.set_ups + running, past.share
-    if race.gained and not last.offer.is_exact:
+    if race.legs and not last.offer.is_exact:
         share = min(1.0, max(_LEAST_SHARE, sum(race.gained.values()) / len(race.refinements)))
     return Experience(
         held,

@@ -42,7 +42,8 @@ class Projection:
         # Solutions in a row are nearly parallel, so their differences are brought out first.
         values, vectors = np.linalg.eigh(X @ X.T)
         V = X.T @ (vectors / np.sqrt(np.maximum(values, _ROUNDING)))
-        HV = self._matrix @ V
+        H = self._matrix  # An operator may have been written for vectors only.
+        HV = np.transpose([H @ v for v in V.T.copy()]) if H.is_operator else H @ V
         energies = V.T @ HV
         diagonal = energies.diagonal()
         scales = np.where(diagonal > 0, diagonal, np.inf)[:, None] ** -0.5

@@ -223,6 +223,8 @@ class Sequel(Race):
         held, kind = self.past.held, kind_of(contender.offer)
         if held is None:
             return 0.0
+        if self.past.factor_is_due and contender.offer.is_exact:
+            return math.inf
         by_keeping = held.ageing.loss if held.ageing else 0.0
         if contender is self.refreshed:
             return by_keeping

@@ -168,7 +168,8 @@ class Solver:
             )
         value -= determinant.added_by_pinning(state.matrix)
         if not is_estimate:
-            self._state = replace(state, past=state.past.with_factor(learnt(race, chosen)))
+            past = state.past.with_factor(learnt(race, chosen))
+            self._state = replace(state, past=past, has_exact_logdet=True)
         return LogDeterminant(value, error, is_estimate, metric.name)
 
     def _chosen(

@@ -1,7 +1,7 @@
 """All of a `Solver` that a call may change. It is replaced whole, once the call has succeeded."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import scipy.sparse
@@ -29,6 +29,7 @@ class State:
     """The right-hand sides so far for this matrix."""
     solved_before: int = 0
     """Those for the last matrix that had any."""
+    has_exact_logdet: bool = False
     prover: "Prover | None" = None
     """For this matrix, once it has had to prove a solution."""
 
@@ -44,7 +45,8 @@ class State:
         old = self.definite
         definite = _patterned(matrix.definite, given, old.pattern if old.is_sparse else None)
         is_alike = (definite.is_sparse, definite.is_operator) == (old.is_sparse, old.is_operator)
-        past, solved = self.past if is_alike else Experience(), self.solved or self.solved_before
+        past = replace(self.past, factor_is_due=self.has_exact_logdet) if is_alike else Experience()
+        solved = self.solved or self.solved_before
         return State(form, matrix, definite, self.earlier, past, 0, solved)
 
     def ahead(self, told: int, columns: int) -> int:
