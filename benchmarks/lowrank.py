@@ -1,6 +1,6 @@
 """A base with a low-rank correction: how wide the proved bracket is, and what its lower end costs.
 
-    python benchmarks/lowrank.py [widths] [blocks] [operators] [time] [--data ../shared/data]
+    python benchmarks/lowrank.py [widths] [blocks] [operators] [generated] [time] [--data FOLDER]
 
 Only `time` depends on the clock. The matrices marked * were used to develop the search.
 """
@@ -16,6 +16,7 @@ import numpy as np
 import problems
 import scipy.sparse as sp
 from measuring import header, row, timed
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.sparse.linalg import aslinearoperator
 from scipy.stats import gmean
 from sklearn import datasets
@@ -26,7 +27,7 @@ from kappastar.io.gallery import diffusion
 from kappastar.search.lowrank.narrowing import Narrowing
 
 RANKS = (1, 5)
-DEVELOPED_ON = {"wine", "breast_cancer", "digits", "nos4", "494_bus"} | {
+DEVELOPED_ON = {"wine", "breast_cancer", "digits", "diabetes", "diamonds", "nos4", "494_bus"} | {
     f"bcsstk{number:02}" for number in (1, 2, 5, 6, 8, 14, 18)
 }
 
@@ -42,6 +43,9 @@ def covariances(data):
     tables = {name: getattr(datasets, f"load_{name}")().data for name in names}
     with zipfile.ZipFile(data / "posteriors" / "diamonds.json.zip") as archive:
         tables["diamonds"] = np.array(json.loads(archive.read("diamonds.json"))["X"])
+    for name in ("china", "flower"):  # of 5 × 5 patches of a photograph, in colour
+        patches = sliding_window_view(datasets.load_sample_image(f"{name}.jpg"), (5, 5, 3))
+        tables[name] = patches[::5, ::5].reshape(-1, 75)
     found = {name: np.cov(X[:, X.std(axis=0) > 0].T) for name, X in tables.items()}
     found["emg"] = np.load(data / "learning" / "emg_covariances.npy").mean(axis=0)
     return found
@@ -84,9 +88,21 @@ def blocks(options):
 
 
 def operators(options):
-    named = matrices(options.data, min(options.largest, 1100))
-    named |= {"diffusion": diffusion(50), "covariance": problems.covariance(1500)}
-    width_table("As operators", named, form=aslinearoperator)
+    """Large enough that their entries are not read."""
+    named = {"diffusion": diffusion(50), "elasticity": problems.elasticity(26)}
+    named["ten factors"] = problems.covariance(1250)
+    width_table("Operators", named, form=aslinearoperator)
+
+
+def generated(options):
+    named = {
+        "ten factors": problems.covariance(300),
+        "kernel": problems.kernel(300),
+        "random eigenvectors": problems.clustered(300),
+        "random Gram": problems.random_gram(2000),
+        "power-law graph": problems.power_law_graph(2000),
+    }
+    width_table("Generated matrices", named)
 
 
 def time(options):
@@ -107,7 +123,7 @@ def time(options):
         row(name, f"{found.upper / found.lower:.3f}", seconds, plain, seconds / plain)
 
 
-PARTS = {part.__name__: part for part in (widths, blocks, operators, time)}
+PARTS = {part.__name__: part for part in (widths, blocks, operators, generated, time)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

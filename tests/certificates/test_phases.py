@@ -15,7 +15,11 @@ import kappastar as ks
 from kappastar.checker.given import Given
 from kappastar.checker.lower import lower_end
 from kappastar.families import parse_family
+from kappastar.families.lowrank import deflations
 from kappastar.io.gallery import diffusion
+from kappastar.linalg.matrix import spd_matrix
+from kappastar.runtime.budget import Budget
+from kappastar.search.lowrank.phases import Pencil
 
 STORED = Path(__file__).parent / "version3" / "phases"
 
@@ -102,6 +106,27 @@ def test_the_base_is_searched_again_for_its_correction():
     best = ks.best(H, "diagonal+lowrank:1")
     first = with_best_correction(H, ks.best(H, "diagonal").metric.toarray(), 1)
     assert best.upper <= min(first / 1.5, 1.2 * best.lower)
+
+
+def test_an_earlier_witness_is_resumed_at_any_scale():
+    H = diffusion(8)
+    first = ks.best(1e-140 * H, "diagonal+lowrank:2")
+    again = ks.best(1e140 * H, "diagonal+lowrank:2", start=first)
+    assert again.status == "converged"
+    assert again.iterations <= first.iterations / 4
+
+
+def test_an_operator_with_outliers_is_solved_with_roughly():
+    """Without inner steps of CG, the vectors cannot keep clear of ten strong factors."""
+    rng = np.random.default_rng(0)
+    U = rng.standard_normal((120, 10))
+    H = U @ U.T + 0.01 * np.eye(120)
+    factored, bounds = spd_matrix(H), []
+    deflation = next(deflations(factored, ks.fit(H, "diagonal"), 1, rng, Budget()))
+    for matrix in (factored, factored.with_inverse(None)):
+        climb = Pencil(matrix, deflation, Budget()).start(rng).climb(lambda: 0.03, rng)
+        bounds.append(max(turn.lower for turn in climb))
+    assert bounds[1] > 0.8 * bounds[0]
 
 
 def test_compare_says_what_no_correction_gets_below():

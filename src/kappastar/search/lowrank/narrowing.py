@@ -25,14 +25,15 @@ BaseSearch: TypeAlias = Callable[..., Metric]
 
 # All this may take as much work as the contest before it, or this much if that is more.
 _LEAST_ALLOWANCE = 3.0
-# Further starts are begun below this much work, or in proportion less for a bracket within `_WIDE`.
-_RESTART_WORK = 0.6
-# The first climb may take this share of that, and of the time left. The upper end needs the rest.
-_FIRST_SHARE = 0.5
+# The first climb ends at the first share of that, and of the time left. Anchored bases end at the
+# second, which leaves the rest to the last climb.
+_FIRST_SHARE, _ANCHORS_SHARE = 0.4, 0.7
 # Steps go on while they gain this share of the tolerance, or of the width up to the last figure.
 _SHARE_OF_TOLERANCE, _SHARE_OF_WIDTH, _WIDEST = 0.1, 0.01, 0.3
 # A climb with tilts is long, and seldom narrows a bracket that is within this width.
 _WIDE = 0.05
+# Further starts are begun below this much work, or in proportion less for a bracket within `_WIDE`.
+_RESTART_WORK = 0.6
 # Nearly all of the gain comes in the first two rounds.
 _MOST_ANCHORS = 8
 
@@ -63,10 +64,9 @@ class Narrowing:
     def close(self, *, restarts: bool) -> Iterator[Iterate]:
         with self._spending():
             yield from self._descend(Anchor.at(self._contest.leader))
-            yield from self._go_on_climbing(1.0)
             if self._turn is not None and self._width > _WIDE:
                 self._climb = self._turn.climb(lambda: self._least_gain, self._contest.rng)
-                yield from self._go_on_climbing(1.0)
+            yield from self._go_on_climbing(1.0)
             for attempt in self._restarts() if restarts else ():
                 if self._work > _RESTART_WORK * min(self._width / _WIDE, 1):
                     return
@@ -111,7 +111,7 @@ class Narrowing:
     def _descend(self, anchor: Anchor) -> Iterator[Iterate]:
         contest = self._contest
         for _ in range(_MOST_ANCHORS):
-            gain, left = self._least_gain, self._allowance - self._work
+            gain, left = self._least_gain, _ANCHORS_SHARE * self._allowance - self._work
             if left <= 0:
                 return
             try:

@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,23 +21,35 @@ from kappastar.certificates.witnesses import Phases
 from kappastar.families import FamilyMetric
 from kappastar.families.lowrank import Deflation
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array, Complex
+from kappastar.linalg.cg import conjugate_gradients
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.lbfgs import lbfgs
 from kappastar.linalg.matrix import SPDMatrix
-from kappastar.runtime.budget import Budget, cost
+from kappastar.runtime.budget import Budget, cost, finished
 
 # The soft minimum is (Σλ⁻ᵗ)^(−1/t). A low t at first passes over most of the local maxima.
 _SHARPNESSES = (2, 8, 32, 128, 512)
 # A stage ends after the most steps, or once the last few have gained too little.
 _MOST_STEPS, _LAST_FEW = 30, 3
-# Tilts pay only after a long plateau, so with them both counts are this many times higher.
-_PATIENCE = 3
 # Real signs are a stationary point, and so is no tilt. A start is shaken by this many radians.
 _SHAKE = 0.3
 # A direction of the basis with less energy than this is only the rounding of the others.
 _INDEPENDENT = 1e-10
 # A block counts as having at least this share of the mean curvature.
 _LEAST_CURVATURE = 1e-6
+
+
+class _Pace(NamedTuple):
+    follows: bool
+    """Whether the vectors move. If not, a step takes a third of the products and no solve."""
+    patience: int = 1
+    """A factor on a stage's counts of steps."""
+    inner_steps: int = 0
+    """Of CG, in place of a solve where H has no factor."""
+
+
+# Tilts pay only after a long plateau, and a spectrum with outliers needs a step of CG for each.
+_STILL, _BRISK, _THOROUGH = _Pace(False), _Pace(True), _Pace(True, patience=3, inner_steps=15)
 
 
 @dataclass(frozen=True)
@@ -68,15 +81,17 @@ class Turn:
     def climb(
         self, gain: Callable[[], float], tilting: np.random.Generator | None = None
     ) -> Iterator["Turn"]:
-        """Ever better phases, for as long as a few steps raise the bound by this share."""
-        # While the vectors stand still, a step takes a third of the products and no solve.
-        point = yield from _Point.first(self, _SHARPNESSES[0]).ascend(gain, 1, follows=False)
-        turn, patience = point.turn, 1
+        """Ever better phases, for as long as a few steps raise the bound by this share.
+
+        A climb with `tilting` is several times as long.
+        """
+        point = yield from _Point.first(self, _SHARPNESSES[0]).ascend(gain, _STILL)
+        turn, pace = point.turn, _BRISK
         if tilting is not None:
             shake = _SHAKE * tilting.standard_normal(turn.angles.shape[1]) * np.c_[[0, 1]]
-            turn, patience = self.pencil.at(turn.angles + shake, turn.Y, turn.HY), _PATIENCE
+            turn, pace = self.pencil.at(turn.angles + shake, turn.Y, turn.HY), _THOROUGH
         for sharpness in _SHARPNESSES:
-            point = yield from _Point.first(turn, sharpness).ascend(gain, patience, follows=True)
+            point = yield from _Point.first(turn, sharpness).ascend(gain, pace)
             turn = point.turn
             if point.value + math.log(turn.lower) < gain():
                 return  # The soft minimum is the minimum.
@@ -113,22 +128,19 @@ class _Point:
         slopes = -np.cos(tilts) * by_block(terms.imag), np.sin(tilts) * by_block(terms.real)
         return (2 * self.units * slopes).ravel()
 
-    def ascend(
-        self, gain: Callable[[], float], patience: int, *, follows: bool
-    ) -> Generator[Turn, None, "_Point"]:
+    def ascend(self, gain: Callable[[], float], pace: _Pace) -> Generator[Turn, None, "_Point"]:
+        patience = pace.patience
         point, values = self, deque([self.value], maxlen=patience * _LAST_FEW + 1)
-        for point in lbfgs(self, partial(_Point.moved, follows=follows), patience * _MOST_STEPS):
+        for point in lbfgs(self, partial(_Point.moved, pace=pace), patience * _MOST_STEPS):
             yield point.turn
             values.append(point.value)
             if len(values) == values.maxlen and values[0] - point.value < gain() / patience:
                 break
         return point
 
-    def moved(self, step: Array, *, follows: bool) -> "_Point":
+    def moved(self, step: Array, *, pace: _Pace) -> "_Point":
         old = self.turn
-        turn = old.pencil.at(
-            old.angles + self.units * step.reshape(2, -1), old.Y, old.HY, follows=follows
-        )
+        turn = old.pencil.at(old.angles + self.units * step.reshape(2, -1), old.Y, old.HY, pace)
         return _Point(turn, self.sharpness, self.units)
 
 
@@ -152,6 +164,7 @@ class Pencil:
     def resumed(self, witness: Phases) -> Turn:
         """From an earlier witness, whose frame may differ."""
         Y = _carried(witness.Y, self.base.family.member(witness.frame), self.base)
+        Y /= abs(Y).max() or 1  # The earlier matrix may have had any scale.
         phases = witness.phases[np.unique(self.base.family.leaders)]
         angles = np.array([np.angle(phases), np.arccos(np.minimum(abs(phases), 1))])
         return self.at(angles, np.hstack([Y, self.deflation.bottom.vectors]))
@@ -163,9 +176,9 @@ class Pencil:
         return np.bincount(self._blocks, values).astype(np.float64, copy=False)
 
     def at(
-        self, angles: Array, Y: Complex, HY: Complex | None = None, *, follows: bool = False
+        self, angles: Array, Y: Complex, HY: Complex | None = None, pace: _Pace = _STILL
     ) -> Turn:
-        """The Ritz pairs on the span of Y and, if it `follows`, of its preconditioned residuals."""
+        """The Ritz pairs on the span of Y and, if it follows, of its preconditioned residuals."""
         framed, phases, count = self.framed, self.phases(angles), self.deflation.rank + 1
         times = partial(_on_parts, framed.__matmul__)
 
@@ -175,9 +188,9 @@ class Pencil:
             return image
 
         basis, plain, high = [Y], [times(Y) if HY is None else HY], [turned(Y)]
-        if follows:
+        if pace.follows:
             W = high[0] - plain[0] @ _gram(basis, high)
-            W = W if framed.inverse is None else _on_parts(framed.inverse, W)
+            W = _on_parts(framed.inverse or partial(_rough_solve, framed, pace.inner_steps), W)
             basis, plain, high = [Y, W], [*plain, times(W)], [*high, turned(W)]
         numbers = Y.size * len(basis)
         framed.budget.charge(cost(calls=10, numbers=2 * numbers, flops=40 * numbers * Y.shape[1]))
@@ -187,6 +200,10 @@ class Pencil:
         shares *= Y[:, :count].conj()
         shares /= np.cos(angles[1])[self._blocks, None]
         return Turn(self, angles, ratios, Y, _combined(plain, C), shares)
+
+
+def _rough_solve(framed: Framed, steps: int, B: Array) -> Array:
+    return finished(conjugate_gradients(framed.__matmul__, B, steps=steps)) if steps else B
 
 
 def _largest_pairs(A: Complex, B: Complex, count: int) -> tuple[Array, Complex]:
