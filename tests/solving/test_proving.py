@@ -1,5 +1,6 @@
 """`solve(prove=True)` and its certificate, held against solutions in exact fractions."""
 
+import pickle
 import zipfile
 from collections import Counter
 from contextlib import nullcontext
@@ -25,6 +26,7 @@ from support import random_spd
 
 import kappastar as ks
 from kappastar.certificates import inverses
+from kappastar.certificates.faithful import Reading
 from kappastar.checker import rounding
 from kappastar.cholesky import dense, multifrontal, simplicial
 from kappastar.io.gallery import diffusion, fibre_sheet
@@ -59,7 +61,7 @@ def proved_cases(form, count, mode=nullcontext):
             assert solution.error <= rtol
             yield A, b, options, solution
         else:
-            assert seed or (form == "single" and mode is flushing)
+            assert seed
             assert "There is no proof" in solution.remarks[-1]
 
 
@@ -198,10 +200,10 @@ def test_no_damaged_byte_in_an_array_gives_a_raw_error(sharp, tmp_path):
         members = {name: archive.read(name) for name in archive.namelist()}
     for position in range(0, 72, 1 if LONG else 3):
         for byte in b"\0(9'":
-            whole = members["x.npy"]
+            whole = members[member := ("x.npy", "header.npy")[position % 2]]
             damaged = whole[:position] + bytes([byte]) + whole[position + 1 :]
             with zipfile.ZipFile(path, "w") as archive:
-                for name, content in (members | {"x.npy": damaged}).items():
+                for name, content in (members | {member: damaged}).items():
                     archive.writestr(name, content)
             if damaged != whole:
                 with pytest.raises(ks.ProofError):
@@ -275,7 +277,7 @@ def test_an_x_that_the_solver_overrates_is_mended(rng):
     honest = ks.solve(MESH, b)
     boastful = type(honest)(**vars(honest) | {"x": honest.x * 1.01})
     matrix = described_matrix(MESH)
-    solution = Prover(matrix, 1e-8, np.inf).proved(boastful, b, None, None, Budget())
+    solution = Prover(matrix, 1e-8, np.inf, Reading()).proved(boastful, b, None, None, Budget())
     assert abs(solution.x - honest.x).max() < 1e-8 * abs(honest.x).max()
     assert solution.proved
     assert solution.residual == pytest.approx(
@@ -305,6 +307,9 @@ def test_a_zero_column_is_exact(H):
         (nearly_dependent(), np.ones(2), {"gram": True}, "rounding hides"),
         (np.eye(2), [2**53 + 1, 0.5], {}, "b changed"),
         (np.eye(2), np.array([2**53 + 1, 0]), {}, "b changed"),
+        (np.eye(2), list(np.array([2**53 + 1, 1])), {}, "b changed"),
+        ([[2**53 + 1, 1.0], [1.0, 2**53]], [1, 1], {}, "H changed"),
+        ([[2.0**54]], [1], {"shift": -(2**53 + 1)}, "shift changed"),
         (np.eye(2), [Fraction(1, 3), 0], {}, "b changed"),
         (3 * np.eye(3) - 1, np.ones(3), {"nullspace": "constant"}, "absolute error"),
     ],
@@ -345,3 +350,43 @@ def test_a_stored_certificate_still_verifies(name):
     verified = ks.verify(H if name == "dominance" else H @ H, path)
     assert (verified.proof, verified.nullity) == (name, name == "dominance")
     assert verified.error < 1e-8
+
+
+@pytest.mark.parametrize("form", ["laplacian", "null basis"])
+def test_editing_one_certificate_does_not_reach_the_next(form):
+    A, b, _, options = case(form, 0)
+    solver = ks.Solver(A, prove=True, **options)
+    first = solver.solve(b).certificate
+    for array in first.arrays.values():
+        array *= 0
+    first.header.get("nullspace", {}).clear()
+    solution = solver.solve(b)
+    assert holds(A, b, solution.x, options, solution.certificate)
+    ks.verify(A, solution.certificate)
+
+
+def test_entries_that_were_lost_in_reading_get_no_proof():
+    H = np.float32([[2e-38, 1e-38], [1e-38, 2e-38]])
+    certificate = ks.solve(H, [1, 1], prove=True).certificate
+    with flushing():
+        solver = ks.Solver(H, prove=True)
+        with pytest.raises(ks.InputError, match="H changed"):
+            ks.verify(H, certificate)
+    assert "H changed" in pickle.loads(pickle.dumps(solver)).solve([1, 1]).remarks[-1]
+    solver.update(H)
+    assert solver.solve([1, 1]).proved
+
+
+@pytest.mark.parametrize(
+    ("H", "options", "words"),
+    [
+        (np.float32([[1, 0.999], [0.99905, 1]]), {}, "(H + Hᵀ)/2"),
+        (sparse.coo_array(([1, 1, 1e-3], ([0, 1, 1], [0, 1, 1]))), {}, "repeats some entries"),
+        ([[1.0, -1], [-1, 1]], {"nullspace": "constant"}, "null basis"),
+    ],
+)
+def test_it_is_said_what_the_matrix_stands_for(H, options, words):
+    solution = ks.solve(H, [1, 2], prove=True, **options)
+    assert words in " ".join(solution.remarks)
+    assert words in str(ks.verify(H, solution.certificate))
+    assert words not in str(ks.verify(SHEET, ks.solve(SHEET, np.ones(18), prove=True).certificate))
