@@ -14,10 +14,10 @@ _WITH_THOUSANDS = {
     ".": re.compile(_GROUPED.format(group=", '’\u00a0\u202f", mark=".")),
     ",": re.compile(_GROUPED.format(group=". '’\u00a0\u202f", mark=",")),
 }
-_DECIMAL = r"[.,]*+\d[\d.,]*+(?:[ed][-+]?\d+)?"
+_DECIMAL = r"[.,]*\d[\d.,]*(?:[ed][-+]?\d+)?"
 _COMPLEX = re.compile(rf"\(?[-+]?(?:{_DECIMAL} ?[-+] ?)?{_DECIMAL}[ij]\)?", re.IGNORECASE)
 _MISSING = re.compile(r"|na|n/a|null|none|missing|<na>|[-–—?.]|#[a-z/0]+[!?]?|###+", re.IGNORECASE)
-_DECORATED = re.compile(r"[-+−–($€£ ]*+(?:[.,'’\s]*+\d++)++[.,]*+(?:[ed][-+]?\d+)?[-%*;)$€£\s]*", re.I)
+_DECORATED = re.compile(r"[-+−–($€£ ]*(?:[.,'’\s]*\d)+[.,]*(?:[ed][-+]?\d+)?[-%*;)$€£\s]*", re.I)
 _FRACTION = re.compile(r"[-+−]?\d+/\d+")
 _LONGEST_NUMERAL = 100  # keeps the patterns above quick on any text
 _QUOTED_LENGTH = 40

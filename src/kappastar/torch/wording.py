@@ -219,7 +219,7 @@ def _gains_legend(held_out: int) -> str:
         "steps, share is that of the local quadratic's attainable decrease, and real is the fall "
         f"of the loss {where}. The advice rests on the mean of the two falls. To follow it, "
         "subtract trial.step(p.grad): that is step × metric.solve(p.grad), cut to the length of "
-        "the first. A frozen metric goes stale: in our runs, most or all of its gain was gone "
+        "the first. A frozen metric goes stale: in our runs, most of its gain was gone "
         "within 100 steps. A named optimiser renews its metric, and needs its own learning rate."
     )
 
