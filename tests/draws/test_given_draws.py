@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -23,7 +24,8 @@ SCALES = {
 
 @pytest.fixture(scope="module")
 def arviz():
-    return pytest.importorskip("arviz")
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # its daily news
+        return pytest.importorskip("arviz")
 
 
 @pytest.fixture
@@ -75,6 +77,7 @@ def test_a_dict_or_an_npz_of_sites(sites, tmp_path):
         lambda az, data: data.to_dataframe(include_coords=False).set_index(["chain", "draw"]),
     ],
 )
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:arviz")  # its own use of pandas
 def test_whatever_arviz_gives(arviz, sites, form):
     sites["c"] = sites.pop("draw")
     data = arviz.from_dict(sites, log_likelihood={"y": sites["mu"]})

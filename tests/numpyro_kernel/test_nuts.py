@@ -1,6 +1,7 @@
 """Each MCMC takes seconds to compile, so there are few, and each is asked several things."""
 
 import pickle
+import warnings
 from unittest.mock import Mock
 
 import numpy as np
@@ -25,11 +26,11 @@ from kappastar.draws.warmup import Schedule
 from kappastar.errors import InputError
 from kappastar.families import Diagonal, parse_family
 from kappastar.numpyro import NUTS
-from kappastar.numpyro.adaptation import Adaptation, _latest
+from kappastar.numpyro.adaptation import Adaptation
 from kappastar.numpyro.roots import Roots
 from kappastar.numpyro.trajectory import Point, Transition
+from kappastar.numpyro.windows import Windows
 
-jax.config.update("jax_disable_most_optimizations", True)  # compiling is most of the time
 pytestmark = pytest.mark.filterwarnings("error::kappastar.numpyro.ChainWarning")
 
 COUNTS = np.array([3, 7, 4, 6, 5])
@@ -45,9 +46,10 @@ def model(counts):
 
 
 def test_a_conjugate_model_in_float32_with_vectorised_chains(monkeypatch):
-    calls = Mock(wraps=_latest)
-    monkeypatch.setattr("kappastar.numpyro.adaptation._latest", calls)
-    kernel, fields = NUTS(model), ("num_steps", "adapt_state.step_size", "adapt_state.root.gains")
+    calls = Mock(wraps=Windows.window)
+    monkeypatch.setattr(Windows, "window", lambda *given: calls(*given))
+    kernel = NUTS(model)
+    fields = "num_steps", "adapt_state.step_size", "adapt_state.inverse_mass_matrix"
     sizes = {"num_warmup": 300, "num_samples": 2000, "num_chains": 2}
     mcmc = MCMC(kernel, chain_method="vectorized", progress_bar=False, **sizes)
     mcmc.warmup(jax.random.key(0), COUNTS, extra_fields=fields)
@@ -55,8 +57,7 @@ def test_a_conjugate_model_in_float32_with_vectorised_chains(monkeypatch):
     mcmc.run(jax.random.key(1), COUNTS, extra_fields=fields)
     draws, extra = mcmc.get_samples(), mcmc.get_extra_fields()
 
-    checks = 1 + 2000 // 100
-    assert calls.call_count == 2 * (len(Schedule(300, 7).refits) + checks)
+    assert calls.call_count == 2 * len(Schedule(300, 7).refits)
     assert draws["rate"].dtype == np.float32
     assert (draws["rate"].mean(), draws["rate"].var()) == pytest.approx((27 / 6, 27 / 36), rel=0.1)
     white = np.linalg.solve(np.linalg.cholesky(COVARIANCE), np.reshape(draws["B"] - 1, (-1, 6)).T)
@@ -69,9 +70,24 @@ def test_a_conjugate_model_in_float32_with_vectorised_chains(monkeypatch):
     for before, after in zip(warmed, kernel.adapted(mcmc.last_state), strict=True):
         assert (before.metric.toarray() == after.metric.toarray()).all()
         assert kappa(exact, after.metric.toarray()) < 1.5
-    data = pytest.importorskip("arviz").from_numpyro(mcmc, log_likelihood=False)
+    matrices = np.array([chain.metric.toarray() for chain in warmed])
+    sd = np.diag(exact) ** 0.5
+    state = mcmc.last_state.adapt_state
+    (held,), (recorded,) = state.inverse_mass_matrix.items(), extra[fields[-1]].values()
+    assert held[0] == ("B", "rate")
+    for found in held[1], recorded[::2000]:
+        assert (found - matrices) / np.outer(sd, sd) == pytest.approx(0, abs=1e-4)
+    root, inverse = state.mass_matrix_sqrt[held[0]][0], state.mass_matrix_sqrt_inv[held[0]][0]
+    assert np.asarray(root.T @ held[1][0] @ root) == pytest.approx(np.eye(7), abs=1e-3)
+    assert np.asarray(inverse @ root) == pytest.approx(np.eye(7), abs=1e-3)
+
+    restored = NUTS(model).adapted(pickle.loads(pickle.dumps(mcmc.last_state)))
+    assert list(map(str, restored)) == list(map(str, warmed))
+    assert restored[0].sites == {"B": slice(0, 6), "rate": slice(6, 7)}
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # ArviZ's news
+        arviz = pytest.importorskip("arviz")
+    data = arviz.from_numpyro(mcmc, log_likelihood=False)
     assert dict(data.posterior["wait"].sizes) == {"chain": 2, "draw": 2000}
-    assert str(pickle.loads(pickle.dumps(kernel)).adapted(mcmc.last_state)[0]) == str(warmed[0])
 
 
 @pytest.mark.parametrize("chain_method", ["sequential", "parallel"])
@@ -87,20 +103,41 @@ def test_clusters_are_found_and_never_held_as_a_square(chain_method):
     first, second = np.reshape(mcmc.get_samples(), (-1, 2, 40)).transpose(1, 0, 2)
     assert (first.var(), 2500 * (second - first).var()) == pytest.approx((1, 1), rel=0.05)
     assert [chain.spec for chain in kernel.adapted(mcmc.last_state)] == ["cluster:2"] * 2
-    assert max(array[0].size for array in jax.tree.leaves(mcmc.last_state.adapt_state.root)) == 160
+    root = mcmc.last_state.adapt_state.fit.root
+    assert max(array[0].size for array in jax.tree.leaves(root)) == 160
 
 
-def test_every_root_is_that_of_its_metric(rng):
-    specs = ["scalar", "block:5", "kron:4x6", "cluster:3+lowrank:20", "diagonal+lowrank:2", "full"]
-    families, draws = [parse_family(spec, 24) for spec in specs], rng.standard_normal((200, 24))
-    gradients = (
-        draws @ np.kron(np.eye(12), [[1, 0.9], [0.9, 1]]) + rng.standard_normal((200, 24)) / 9
-    )
+def test_a_chain_holds_a_few_draws_and_the_host_the_rest_until_the_last_refit(rng):
+    windows, draws = Windows(Schedule(200, 1000), 170), rng.standard_normal((170, 1000), "float32")
+
+    @jax.jit
+    def after(latest, count, draw):
+        return windows.after(latest, count, Transition(Point(draw, count, -draw), 0, 1, 2, 0, 0))
+
+    chains = [windows.begun("float32")] * 2
+    for count, draw in enumerate(draws, 1):
+        chains = [after(latest, count, draw + i) for i, latest in enumerate(chains)]
+        if count in (9, 85, 170):
+            for i, latest in enumerate(jax.device_get(chains)):
+                found, length = windows.window(latest, count), max(count // 2, 8)
+                assert (found.draws == draws[count - length : count] + i).all()
+                assert (found.gradients == -found.draws).all()
+                assert found.energies.tolist() == list(range(count - length + 1, count + 1))
+    assert len(chains[0].rows) == 8
+    assert not windows._kept
+
+
+@pytest.mark.parametrize("size", [24, 72])
+def test_every_root_is_that_of_its_metric(rng, size):
+    specs = ["scalar", "block:5", f"kron:4x{size // 4}", "cluster:3+lowrank:20", "full"]
+    families = [parse_family(spec, size) for spec in (*specs, "diagonal+lowrank:2")]
+    draws, noise = rng.standard_normal((2, 200, size))
+    gradients = draws @ np.kron(np.eye(size // 2), [[1, 0.9], [0.9, 1]]) + noise / 9
     fitter, roots = Fitter(Pairs.from_rows(draws, gradients)), Roots(families, np.float32)
 
     @jax.jit
     def squared(root):
-        return jax.vmap(lambda v: roots.times(root, roots.transpose_times(root, v)))(jnp.eye(24))
+        return jax.vmap(lambda v: roots.times(root, roots.transpose_times(root, v)))(jnp.eye(size))
 
     for family in families:
         metric = fitter.fit(family, 0.1)
@@ -112,21 +149,18 @@ def test_every_root_is_that_of_its_metric(rng):
 
 def test_a_bad_window_leaves_the_previous_metric(rng):
     diagonal, schedule = parse_family("diagonal", 2), Schedule(12, 2)
-    adaptation = Adaptation(
-        schedule, [diagonal], diagonal.unit(), np.float32, gradient_cost=0, target_accept_prob=None
-    )
+    adaptation = Adaptation(schedule, diagonal, (diagonal,), None, np.dtype("float32"), 1.0)
     update = jax.jit(adaptation.updated)
 
     def after(state, draws, gradients):
         for done, (draw, gradient) in enumerate(zip(draws, gradients, strict=True)):
-            state = update(state, done, Transition(Point(draw, 0, gradient), 0, 1, 0.8, False))
+            state = update(state, done, Transition(Point(draw, 0, gradient), 0, 1, 1, 0.8, False))
         return state
 
     draws = rng.standard_normal((12, 2))
-    good = after(adaptation.begun(jnp.float32(1)), draws, -draws / 9)
+    good = after(adaptation.begun(diagonal.unit(), jnp.float32(1)), draws, -draws / 9)
     for bad in (0 * draws, 0 * draws), (draws, draws * [1, np.inf]):
-        root = jax.device_get(after(good, *bad).root)
-        assert adaptation.roots.unpacked(root)[0].factors == pytest.approx([9, 9])
+        assert np.asarray(after(good, *bad).inverse_mass_matrix) == pytest.approx([9, 9])
 
 
 def test_exports_mean_the_same_to_each_sampler(rng):
@@ -167,13 +201,19 @@ def test_bad_options_are_named(options, message):
         )
 
 
-def test_under_gibbs_the_error_leads_to_the_kernel_that_adapted():
-    kernel = NUTS(lambda: [numpyro.sample(name, dist.Normal()) for name in "ab"])
+def test_what_was_adapted_under_gibbs_is_told_by_site():
+    def model():
+        for name, shape in {"a": (), "b": (), "c": (2, 3), "d": (2,)}.items():
+            numpyro.sample(name, dist.Normal().expand(shape))
+
+    family = ks.families.DirectSum("kron:2x3", "diagonal:3", indices=[range(1, 7), [0, 7, 8]])
+    kernel = NUTS(model, inverse_mass_matrix=family.unit())
     gibbs = numpyro.infer.HMCGibbs(kernel, lambda **given: given["gibbs_sites"], ["b"])
     state = jax.jit(lambda key: gibbs.init(key, 100, None, (), {}))(jax.random.key(0))
-    with pytest.raises(InputError, match=r"inner_kernel.adapted\(mcmc.last_state.hmc_state"):
-        kernel.adapted(state)
-    assert gibbs.inner_kernel.adapted(state.hmc_state)[0].metric.toarray() == [[1]]
+    for given in state, state.hmc_state:
+        assert str(*kernel.adapted(given)).startswith("kron:2x3 for c; diagonal for a, d in ")
+    with pytest.raises(InputError, match="Run the MCMC"):
+        kernel.adapted(None)
 
 
 @pytest.mark.parametrize(
@@ -185,20 +225,13 @@ def test_under_gibbs_the_error_leads_to_the_kernel_that_adapted():
     ],
 )
 def test_only_divergences_of_usual_steps_raise_the_target(diverges, acceptance):
-    adaptation = Adaptation(
-        Schedule(1000, 1),
-        [],
-        Diagonal(1).unit(),
-        "float32",
-        gradient_cost=0,
-        target_accept_prob=0.8,
-    )
+    adaptation = Adaptation(Schedule(1000, 1), Diagonal(1), (), 0.8, np.dtype("float32"), 1.0)
 
     def draw(done, state):
         point = Point(jnp.ones(1) * done, 0, jnp.ones(1))
         diverged = jnp.bool(diverges(done, state.step_size))
-        moved = Transition(point, 0, 1, jnp.exp(-state.step_size), diverged)
+        moved = Transition(point, 0, 1, 1, jnp.exp(-state.step_size), diverged)
         return adaptation.updated(state, done, moved)
 
-    state = jax.lax.fori_loop(0, 1000, draw, adaptation.begun(jnp.float32(1)))
+    state = jax.lax.fori_loop(0, 1000, draw, adaptation.begun(Diagonal(1).unit(), jnp.float32(1)))
     assert jnp.exp(-state.step_size) == pytest.approx(acceptance, abs=0.02)

@@ -18,9 +18,8 @@ from numpyro.infer import MCMC
 
 from kappastar.numpyro import NUTS, ChainWarning
 from kappastar.numpyro.trajectory import Dynamics, Point, transition
-from kappastar.numpyro.trouble import Trouble, trouble_in
+from kappastar.numpyro.trouble import Trouble, Watch
 
-jax.config.update("jax_disable_most_optimizations", True)  # compiling is most of the time
 pytestmark = pytest.mark.filterwarnings("error::kappastar.numpyro.ChainWarning")
 
 
@@ -75,7 +74,7 @@ def test_item_response_from_the_starts_with_the_highest_energy(rng):
         assert after(60, seed, start).potential_energy == in_the_bulk
     state = after(250, 0, worst[0])
     assert state.potential_energy == in_the_bulk
-    assert state.adapt_state.refits > 2
+    assert state.adapt_state.fit.refits > 2
     assert state.adapt_state.step_size > 0.05
 
 
@@ -109,10 +108,19 @@ def test_a_steep_slope_is_descended_unless_warm_up_is_too_short():
     def potential(x):
         return jnp.sum(((jnp.exp(x) - 10) / 1e-3) ** 2) / 2
 
-    with pytest.warns(ChainWarning, match="longer warm-up"):
+    with pytest.warns(ChainWarning, match="still falling.*Raise num_warmup"):
         run(potential, [-2.0, -1.0], warmup=8)
     draws, _ = run(potential, [-2.0, -1.0])
     assert np.mean((np.exp(draws) - 10) ** 2) ** 0.5 == pytest.approx(1e-3, rel=0.2)
+
+
+@jax.jit
+def trouble_in(draws, step):
+    def watched(place, watch):
+        return watch.after(jax.tree.map(lambda A: A[place], draws), place)
+
+    stale = jax.tree.map(lambda A: A + 1e6, Watch.of(100, 2, "float32"))
+    return jax.lax.fori_loop(0, 100, watched, stale).trouble(step, is_kept=True)
 
 
 @pytest.mark.parametrize(
@@ -128,13 +136,13 @@ def test_a_steep_slope_is_descended_unless_warm_up_is_too_short():
 def test_each_trouble_is_told_from_a_standard_normals_draws(rng, change, step, expected):
     draws = change(rng.standard_normal((100, 2)))
     window = Point(draws, np.sum(draws**2, axis=1) / 2, draws)
-    assert trouble_in(window, step, is_kept=True) is expected
+    assert trouble_in(window, step) == expected
 
 
 def test_an_energy_that_other_sites_shake_is_not_taken_to_fall(rng):
     draws, energies = rng.standard_normal((100, 2)), 500 * rng.standard_normal(100)
     energies[0] = energies[-1] + 1000
-    assert trouble_in(Point(draws, energies, draws), 0.5, is_kept=True) is Trouble.NONE
+    assert trouble_in(Point(draws, energies, draws), 0.5) == Trouble.NONE
 
 
 def test_halved_steps_keep_a_funnel_exact_where_whole_ones_would_stick(rng):
@@ -147,20 +155,22 @@ def test_halved_steps_keep_a_funnel_exact_where_whole_ones_would_stick(rng):
     dynamics = Dynamics(jax.value_and_grad(energy), lambda v: v, lambda v: v)
 
     @jax.jit
-    @partial(jax.vmap, in_axes=(0, 0, None))
-    def chain(start, key, may_halve):
+    @partial(jax.vmap, in_axes=(0, 0, None, None))
+    def chain(start, key, may_halve, duration):
         def step(point, keys):
             options = {"depths": (4, 4), "forgives": False, "may_halve": may_halve}
-            return transition(dynamics, point, 0.7, keys, **options).point, None
+            return transition(dynamics, point, 0.7, keys, duration=duration, **options).point, None
 
         first = Point(start, *dynamics.energy_and_gradient(start))
-        return jax.lax.scan(step, first, jax.random.split(key, (20, 3)))[0].position
+        return jax.lax.scan(step, first, jax.random.split(key, (20, 2)))[0].position
 
     y = 3 * rng.standard_normal((4000, 1))
     starts = np.hstack([y, np.exp(y / 2) * rng.standard_normal((4000, 4))]).astype(np.float32)
     keys, in_the_neck = jax.random.split(jax.random.key(0), 4000), y[:, 0] < -5
-    whole, ends = (np.asarray(chain(starts, keys, may_halve)) for may_halve in (False, True))
-    assert (whole == starts)[in_the_neck].all()
-    assert (ends != starts)[in_the_neck].mean() > 0.9
-    assert scipy.stats.kstest(ends[:, 0] / 3, "norm").pvalue > 0.01
-    assert scipy.stats.kstest((ends[:, 1:] / np.exp(ends[:, :1] / 2)).ravel(), "norm").pvalue > 0.01
+    assert (chain(starts, keys, False, 0.0) == starts)[in_the_neck].all()
+    for duration in 0.0, 4.0:
+        ends = np.asarray(chain(starts, keys, True, duration))
+        standard = ends[:, 1:] / np.exp(ends[:, :1] / 2)
+        assert (ends != starts)[in_the_neck].mean() > 0.9
+        assert scipy.stats.kstest(ends[:, 0] / 3, "norm").pvalue > 0.01
+        assert scipy.stats.kstest(standard.ravel(), "norm").pvalue > 0.01

@@ -28,7 +28,7 @@ from kappastar.runtime.budget import Budget, cost
 # A correction is sought among this many directions, or twice its rank. The work is their cube.
 SEARCHED_DIRECTIONS = 256
 # An alternation ends once a sweep gains less than this share of the divergence.
-_SETTLED, _MOST_SWEEPS = 1e-3, 20
+_SETTLED, _USUAL_SWEEPS, _MOST_SWEEPS = 1e-3, 4, 20
 # Adding less than this share of a block's largest variance would not outweigh its rounding.
 _LEAST_RIDGE = 1e-13
 # Enough to keep a block from fitting a handful of pairs exactly.
@@ -53,6 +53,11 @@ def rank_of(family: Family) -> int:
     return family.rank if isinstance(family, Corrected) else 0
 
 
+def is_coupled(family: Family) -> bool:
+    """Whether it is more than a scaling. Only then does a ridge change its fit."""
+    return not (family.is_diagonal or family.is_scalar)
+
+
 class Fitter:
     """Fits to one set of pairs. Families that differ only in rank share nearly all of the work."""
 
@@ -70,20 +75,49 @@ class Fitter:
             return base
         key = base, _width(rank)
         if key not in self._subspaces:
-            self._subspaces[key] = _Subspace(*key, self.pairs, self.budget)
+            self._subspaces[key] = _Subspace(*key, self.pairs)
         return self._subspaces[key].corrected(rank, ridge)
 
-    def fit_jointly(self, family: Family, ridge: float) -> Metric:
+    def cost(self, family: Family, ridge: float) -> float:
+        """The work that `fit` has still to do."""
+        base, rank = base_of(family), rank_of(family)
+        member = self._members.get(_key(self._clusters.get(base, base), ridge))
+        work = 0.0 if member else self._base_cost(base)
+        if not rank:
+            return work
+        known = self._subspaces.get((member, _width(rank))) if member else None
+        finding, solving = _correction_costs(self.pairs, _width(rank))
+        is_solved = known is not None and ridge in known.spectra
+        return work + cost(calls=8) + finding * (known is None) + solving * (not is_solved)
+
+    def _base_cost(self, family: Family) -> float:
+        size, count = self.pairs.size, self.pairs.count
+        if isinstance(family, Cluster):
+            search = cost(calls=150, numbers=size * (1000 + 3 * size), flops=4 * size**2 * count)
+            fit = cost(calls=30, numbers=size * (200 + 2 * count))
+            return fit + search * (family not in self._clusters)
+        assert isinstance(family, ExpFamily)
+        blocks = [(slot.count, slot.size, slot.copies * count) for slot in family.slots]
+        flops = sum(many * side**2 * (25 * side + 4 * columns) for many, side, columns in blocks)
+        sweep = cost(calls=4 * len(blocks), flops=flops)
+        if family.is_linear:
+            return sweep
+        return _USUAL_SWEEPS * (sweep + cost(calls=8, numbers=8 * size * count))
+
+    def fit_jointly(self, family: Family, ridge: float, allowance: float = math.inf) -> Metric:
         """Like `fit`, but a base and its correction are fitted in turn until they settle.
 
-        Alone, the base takes on part of each long direction, which no low rank can undo.
+        Alone, the base takes on part of each long direction, which no low rank can undo. The
+        turns stop early if they would exceed the allowance of work.
         """
+        # A sweep fits everything again, and the correction twice.
+        sweeps = min(allowance / (2 * Fitter(self.pairs).cost(family, ridge)), _MOST_SWEEPS)
         metric, rank = self.fit(family, ridge), rank_of(family)
         # A higher rank would leave too little of the pairs to fit the base to.
-        if not 0 < 4 * rank <= self.pairs.count:
+        if sweeps < 1 or not 0 < 4 * rank <= self.pairs.count:
             return metric
         least = self._divergence(metric)
-        for _ in range(_MOST_SWEEPS):
+        for _ in range(int(sweeps)):
             if self.budget.expired:
                 break
             trial = min(self._sweep(metric, rank, ridge), key=self._divergence)
@@ -98,7 +132,7 @@ class Fitter:
         """Refit the base to what the metric leaves, and then the correction in two ways."""
         rest = _member(metric.base.family, self.pairs.whitened(metric), ridge)
         base = FamilyMetric(rest.family, blockwise(np.matmul, rest.frame, metric.base.frame))
-        yield _Subspace(base, _width(rank), self.pairs, self.budget).corrected(rank, ridge)
+        yield _Subspace(base, _width(rank), self.pairs).corrected(rank, ridge)
         # Where the base is right, a draw and its gradient cancel. What is left shows the axes far
         # more sharply than either does.
         pairs = self.pairs.whitened(base)
@@ -124,12 +158,14 @@ class Fitter:
                 self._clusters[family] = self._blocks(family.width)
             family = self._clusters[family]
         assert isinstance(family, ExpFamily)
-        key = family, ridge if family.widest_block > 1 else 0.0
+        key = _key(family, ridge)
         if key not in self._members:
-            widest = family.widest_block
-            self.budget.charge(cost(calls=5, flops=self.pairs.size * widest * 30 * widest))
             self._members[key] = _member(family, self.pairs, ridge)
         return self._members[key]
+
+
+def _key(family: Family, ridge: float) -> tuple[Family, float]:
+    return family, ridge if is_coupled(family) else 0.0
 
 
 def _member(family: ExpFamily, pairs: Pairs, ridge: float) -> FamilyMetric:
@@ -187,15 +223,15 @@ class _Spectrum:
 class _Subspace:
     """The directions in which pairs whitened by a base are widest or stiffest."""
 
-    def __init__(self, base: FamilyMetric, width: int, pairs: Pairs, budget: Budget) -> None:
-        self.base, self.width, self.budget = base, width, budget
+    def __init__(self, base: FamilyMetric, width: int, pairs: Pairs) -> None:
+        self.base, self.width = base, width
         self.pairs = pairs.whitened(base)
-        self._spectra: dict[float, _Spectrum] = {}
+        self.spectra: dict[float, _Spectrum] = {}
 
     def corrected(self, rank: int, ridge: float) -> Metric:
-        if ridge not in self._spectra:
-            self._spectra[ridge] = self._spectrum(ridge)
-        spectrum = self._spectra[ridge]
+        if ridge not in self.spectra:
+            self.spectra[ridge] = self._spectrum(ridge)
+        spectrum = self.spectra[ridge]
         return with_correction(self.base.family, rank).member(
             self.base.scaled(spectrum.bulk),
             spectrum.axes[:, :rank],
@@ -207,16 +243,23 @@ class _Subspace:
         size, count = self.pairs.size, self.pairs.count
         if size <= min(self.width, 2 * count):
             return np.eye(size)
-        self.budget.charge(cost(flops=4 * size * count * min(size, count)))
         leading = [principal_axes(A.T)[:, : self.width // 2] for A in (self.pairs.X, self.pairs.G)]
         return principal_axes(np.hstack(leading).T)
 
     def _spectrum(self, ridge: float) -> _Spectrum:
-        self.budget.charge(cost(calls=5, flops=50 * self._basis.shape[1] ** 3))
         axes, logs = _spectrum_within(self._basis, self.pairs, ridge)
         bulk = float(np.median(logs))
         order = np.argsort(-abs(logs - bulk), kind="stable")
         return _Spectrum(math.exp(bulk), axes[:, order], np.exp(logs[order] - bulk))
+
+
+def _correction_costs(pairs: Pairs, width: int) -> tuple[float, float]:
+    """The work of finding a `_Subspace`, and that of its spectrum at one ridge."""
+    size, count = pairs.size, pairs.count
+    side, kept = min(size, count), min(size, width, 2 * count)
+    axes = 0 if kept == size else 2 * side**2 * (4 * size + 15 * side) + 15 * kept**3
+    solving = cost(calls=8, flops=50 * kept**3 + 4 * kept * size * (count + kept))
+    return cost(calls=5, numbers=size * count, flops=axes), solving
 
 
 def _spectrum_within(basis: Array, pairs: Pairs, ridge: float) -> tuple[Array, Array]:

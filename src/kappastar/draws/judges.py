@@ -11,11 +11,11 @@ from kappastar.analysis.best import best
 from kappastar.draws.checks import Sample
 from kappastar.draws.fisher import Fitter, check_pair_fit
 from kappastar.draws.result import BASELINE, DrawsRow
-from kappastar.draws.selection import CrossValidation, step_cost
+from kappastar.draws.selection import CrossValidation
 from kappastar.draws.shrinkage import shrunk_covariance, shrunk_spectrum
 from kappastar.families import Diagonal, Family, FamilyMetric, Full, Metric
 from kappastar.linalg.arrays import Array, Indices
-from kappastar.runtime.budget import Budget
+from kappastar.runtime.budget import Budget, cost
 
 # Fitted κ decides nothing, so this many pairs will do. Its work grows with their cube.
 _MOST_MEASURED = 250
@@ -35,6 +35,11 @@ class Judge(ABC):
 
     @abstractmethod
     def _fitted_kappa(self, metric: Metric) -> float: ...
+
+    def _step_cost(self, metric: Metric) -> float:
+        """The work of a leapfrog step: a gradient, the metric, and the sampler's own arithmetic."""
+        own = cost(calls=1, numbers=4 * metric.family.size, entries=2 * metric.storage)
+        return self.gradient_cost + own
 
     def baseline(self) -> DrawsRow:
         family = Diagonal(len(self.sample.names))
@@ -62,7 +67,7 @@ class Judge(ABC):
             self._fitted_kappa(final),
             geometric_mean(kappas),
             scaled,
-            step_cost=step_cost(final, self.gradient_cost),
+            step_cost=self._step_cost(final),
             steps=tuple(steps),
             sites=self.sample.sites,
         )
@@ -97,7 +102,7 @@ class PairsJudge(Judge):
     def __init__(self, sample: Sample, gradient_cost: float, budget: Budget) -> None:
         super().__init__(sample, gradient_cost)
         self.fitters = [Fitter(sample.pairs(rows), budget) for rows in self.parts]
-        self.validations = [CrossValidation(f.pairs, gradient_cost, budget) for f in self.fitters]
+        self.validations = [CrossValidation(f.pairs, self._step_cost, budget) for f in self.fitters]
 
     def _fit(self, family: Family, part: int, budget: Budget) -> Metric:
         check_pair_fit(family)

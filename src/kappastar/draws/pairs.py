@@ -10,7 +10,7 @@ from kappastar.families import Metric
 from kappastar.linalg.arrays import Array
 
 # Judging a metric costs the square of this, and more pairs would seldom change the verdict.
-_MOST_HELD_OUT = 64
+MOST_HELD_OUT = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ class Pairs:
         """
         for fold in reversed(np.array_split(np.arange(self.count), number)):
             rest = (np.delete(A, fold, axis=1).T * math.sqrt(self.count) for A in (self.X, self.G))
-            held = fold[:: math.ceil(len(fold) / _MOST_HELD_OUT)]
+            held = fold[:: math.ceil(len(fold) / MOST_HELD_OUT)]
             weight = math.sqrt(self.count / len(held))
             yield Pairs.from_rows(*rest), Pairs(weight * self.X[:, held], weight * self.G[:, held])
 

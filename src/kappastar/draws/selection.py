@@ -1,15 +1,15 @@
 """Choosing a family and a ridge on held-out pairs, by the work of a trajectory."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from statistics import geometric_mean
 from typing import NamedTuple
 
 import numpy as np
 
-from kappastar.draws.fisher import Fitter, base_of
-from kappastar.draws.pairs import Pairs
+from kappastar.draws.fisher import Fitter, base_of, is_coupled
+from kappastar.draws.pairs import MOST_HELD_OUT, Pairs
 from kappastar.draws.sites import Sites
 from kappastar.families import Diagonal, DirectSum, ExpFamily, Family, Full, Kronecker, Metric
 from kappastar.families.cluster import Cluster
@@ -23,7 +23,7 @@ WIDEST_BLOCK = 256
 _CLUSTER = 8
 # Finding clusters takes time, though not memory, that grows as d².
 _MOST_CLUSTERED = 10_000
-_FOLDS = 4
+FOLDS = 4
 # Past this many entries in the draws, one fold is a large enough sample and the rest are slow.
 _ONE_FOLD_ENTRIES = 4_000
 
@@ -33,40 +33,72 @@ class Candidate(NamedTuple):
     ridge: float
 
 
-def step_cost(metric: Metric, gradient_cost: float) -> float:
-    """The work of a leapfrog step: a gradient, the metric, and the sampler's own arithmetic."""
-    return gradient_cost + cost(calls=1, numbers=4 * metric.family.size, entries=2 * metric.storage)
-
-
 class CrossValidation:
-    def __init__(self, pairs: Pairs, gradient_cost: float, budget: Budget | None = None) -> None:
-        used = min(_FOLDS, math.ceil(_ONE_FOLD_ENTRIES / pairs.X.size))
+    """Judges candidates by the work of their trajectories on pairs that their fits did not see."""
+
+    def __init__(
+        self,
+        pairs: Pairs,
+        step_cost: Callable[[Metric], float],
+        budget: Budget | None = None,
+        folds: int = FOLDS,
+    ) -> None:
+        used = min(folds, math.ceil(_ONE_FOLD_ENTRIES / pairs.X.size))
         self.folds = [
-            (Fitter(seen, budget), held) for seen, held in islice(pairs.folds(_FOLDS), used)
+            (Fitter(seen, budget), held) for seen, held in islice(pairs.folds(FOLDS), used)
         ]
-        self.gradient_cost = gradient_cost
+        self.step_cost = step_cost
+        self.work: dict[Candidate, float] = {}
+        self.spent = 0.0
 
-    def best(self, families: Iterable[Family]) -> Candidate:
-        """The candidate whose trajectories cost least on pairs that its fit did not see.
-
-        A correction is skipped if its base came earlier, and did no better than the first family.
-        """
-        work: dict[Candidate, float] = {}
-        least: dict[Family, float] = {}
-        for family in families:
-            base, first = base_of(family), next(iter(least), None)
-            if first and base != first and least.get(base, 0) >= least[first]:
+    def best(
+        self, families: Sequence[Family], allowance: float = math.inf, last: Candidate | None = None
+    ) -> Candidate:
+        """The best of those that the allowance of work pays to try. `last` was best before."""
+        self.work, self.spent = {}, 0.0
+        for candidate in self._likeliest_first(families, last):
+            if candidate in self.work:
                 continue
-            ridges = RIDGES[-1:] if family.is_diagonal or family.is_scalar else RIDGES
-            figures = {c: self._trajectory_cost(c) for c in (Candidate(family, r) for r in ridges)}
-            work |= figures
-            least[family] = min(figures.values())
-        return min(work, key=work.__getitem__)
+            price = sum(trial_cost(fitter, candidate) for fitter, _ in self.folds)
+            if self.spent + price <= allowance or not self.work or candidate == last:
+                self.work[candidate] = self._trajectory_cost(candidate)
+                self.spent += price
+        return min(self.work, key=self.work.__getitem__)
+
+    def _likeliest_first(
+        self, families: Sequence[Family], last: Candidate | None
+    ) -> Iterator[Candidate]:
+        """The last choice, each family at its ridge, the leader at each ridge, and the rest."""
+        ridge = last.ridge if last and is_coupled(last.family) else RIDGES[1]
+        yield _candidate(families[0], ridge)
+        yield from [last] if last else []
+        yield from (_candidate(f, ridge) for f in families if self._is_promising(f))
+        if tried := [candidate for candidate in self.work if is_coupled(candidate.family)]:
+            leader = min(tried, key=self.work.__getitem__).family
+            yield from (Candidate(leader, ridge) for ridge in RIDGES)
+        yield from (_candidate(f, r) for f in families if self._is_promising(f) for r in RIDGES)
+
+    def _is_promising(self, family: Family) -> bool:
+        """A correction is not, if its base has been tried and did no better than the first."""
+        base, (first, work) = base_of(family), next(iter(self.work.items()))
+        tried = [figure for candidate, figure in self.work.items() if candidate.family == base]
+        return base is family or base == first.family or not tried or min(tried) < work
 
     def _trajectory_cost(self, candidate: Candidate) -> float:
         fits = [(fitter.fit(*candidate), held) for fitter, held in self.folds]
         steps = [held.whitened(metric).leapfrog_steps() for metric, held in fits]
-        return geometric_mean(steps) * step_cost(fits[0][0], self.gradient_cost)
+        return geometric_mean(steps) * self.step_cost(fits[0][0])
+
+
+def trial_cost(fitter: Fitter, candidate: Candidate) -> float:
+    """The work of fitting it, and of the spectrum that judges it."""
+    size = fitter.pairs.size
+    side = min(size, 2 * min(fitter.pairs.count // (FOLDS - 1), MOST_HELD_OUT))
+    return fitter.cost(*candidate) + cost(calls=5, flops=side**2 * (10 * side + 2 * size))
+
+
+def _candidate(family: Family, ridge: float) -> Candidate:
+    return Candidate(family, ridge if is_coupled(family) else RIDGES[-1])
 
 
 def structures(sites: Sites) -> list[Family]:

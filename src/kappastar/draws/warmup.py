@@ -1,24 +1,13 @@
-"""When a sampler's warm-up refits its metric, to which draws, and among which families."""
+"""When a sampler's warm-up refits its metric, to which draws, and at what cost."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from kappastar.draws.fisher import SEARCHED_DIRECTIONS, Fitter
-from kappastar.draws.pairs import Pairs
-from kappastar.draws.selection import RIDGES, WIDEST_BLOCK, Candidate, CrossValidation, structures
-from kappastar.draws.sites import Sites
-from kappastar.errors import InputError
-from kappastar.families import Diagonal, Family, Full, Metric
-from kappastar.families.lowrank import with_correction
 from kappastar.linalg.arrays import Array
 
-# Each of four folds needs two pairs. With fewer, the first family is taken.
-_FEWEST_TO_CHOOSE, _FEWEST_TO_FIT = 8, 4
-_FIRST_REFIT, _GROWTH = 10, 1.35
+# The first windows are as long as a choice among families needs.
+_FIRST_REFIT, _FIRST_WINDOW, _GROWTH = 10, 8, 1.35
 # The end of warm-up settles the step size for the final metric.
 _SETTLING_SHARE = 0.15
 # The opening lets a chain fall from its start. NumPyro's first fit also comes after 100 draws.
@@ -27,9 +16,12 @@ _LONGEST_OPENING = 100
 _SHORT_SHARE, _SHORT_DEPTH = 0.2, 5
 # In a Gaussian's bulk, two draws' energies differ with a standard deviation of √d.
 _FALL_DEVIATIONS = 4
-# A window, and a correction, are kept to this many numbers: 64 MB.
+# A window is kept to this many numbers: 64 MB.
 _MOST_NUMBERS = 2**23
 _LONGEST_WINDOW, _SHORTEST_WINDOW = 500, 32
+# A refit may cost a small share of the needless steps that are still to come, and a larger one of
+# those that will pass before there is another chance.
+_SHARE_OF_REST, _SHARE_OF_NEXT = 0.015, 0.2
 # A chain is checked on at most this many draws. A sound one moves far in so many.
 _CHECKED_DRAWS = 100
 
@@ -52,6 +44,12 @@ class Schedule:
             counts.append(counts[-1] / (2 if counts[-1] > 200 else _GROWTH))
         return [round(count) for count in reversed(counts[:-1])]
 
+    def stake(self, count: int) -> float:
+        """How many draws' needless steps a refit may cost, if as many are kept as warm up."""
+        end = 2 * self.iterations
+        following = next((later for later in self.refits if later > count), end)
+        return _SHARE_OF_REST * (end - count) + _SHARE_OF_NEXT * (following - count)
+
     @property
     def capacity(self) -> int:
         """The longest window."""
@@ -60,7 +58,7 @@ class Schedule:
 
     def window(self, count: int) -> int:
         """How many of the draws so far are fitted. The earlier half may be far from the bulk."""
-        return min(max(count // 2, _FEWEST_TO_CHOOSE), self.capacity)
+        return min(max(count // 2, _FIRST_WINDOW), self.capacity)
 
     @property
     def short_trajectories(self) -> tuple[int, int]:
@@ -85,70 +83,3 @@ class Schedule:
         """Whether the latest draws are checked: as warm-up ends, and whenever all are new."""
         is_due = (count - self.iterations) % self.checked_draws == 0
         return is_due & (count >= max(self.iterations, self.checked_draws))
-
-
-def default_families(shapes: Sequence[tuple[int, ...]]) -> list[Family]:
-    """The families for sites of these shapes: each structure, then its corrections."""
-    size = sum(map(math.prod, shapes))
-    bases = [Diagonal(size), *structures(Sites.in_a_row(shapes))]
-    highest = min(size - 1, SEARCHED_DIRECTIONS, _MOST_NUMBERS // size)
-    ranks = [2**power for power in range(0, highest.bit_length(), 2)]
-    corrected = [with_correction(base, rank) for base in bases for rank in ranks]
-    return [*bases, *corrected, *([Full(size)] if 1 < size <= WIDEST_BLOCK else [])]
-
-
-class Refit(NamedTuple):
-    metric: Metric
-    family: Family
-    step_size: float
-    """Where to restart the search: on a Gaussian, four in five proposals would be accepted."""
-
-
-def refit(
-    draws: Array,
-    gradients: Array,
-    families: Sequence[Family],
-    gradient_cost: float,
-) -> Refit | None:
-    """A metric for a window of draws in rows, or None if the window cannot be trusted."""
-    if not (np.isfinite(draws).all() and np.isfinite(gradients).all()):
-        return None
-    moved = np.append(True, (draws[1:] != draws[:-1]).any(axis=1))
-    if moved.sum() < max(_FEWEST_TO_FIT, len(moved) / 4):
-        return None
-    try:
-        # Far from the bulk a square can overflow.
-        with np.errstate(over="raise", invalid="raise", divide="raise"):
-            pairs = _informative(draws[moved], gradients[moved])
-            if pairs.count < _FEWEST_TO_CHOOSE:
-                chosen = Candidate(families[0], RIDGES[-1])
-            else:
-                chosen = CrossValidation(pairs, gradient_cost).best(families)
-            metric = Fitter(pairs).fit_jointly(*chosen)
-            return Refit(metric, chosen.family, _step_size(pairs.whitened(metric)))
-    except (ArithmeticError, InputError, np.linalg.LinAlgError):
-        return None
-
-
-def _informative(draws: Array, gradients: Array) -> Pairs:
-    """Pairs in which everything varies, since a window without a fit would be followed by another.
-
-    A parameter that stood still is taken to span one float, which widens its scale until it moves.
-    One whose gradient is constant gets the variance of its draws.
-    """
-    pairs = Pairs.from_rows(draws.astype(float), gradients.astype(float))
-    X, G = pairs.X, pairs.G
-    still, linear = (np.ptp(A, axis=0) == 0 for A in (draws, gradients))
-    noise = np.random.default_rng(0).standard_normal((still.sum(), pairs.count))
-    X[still] = noise * np.spacing(abs(draws[0, still, None])) / math.sqrt(pairs.count)
-    G[linear] = X[linear] / np.sum(X[linear] ** 2, axis=1, keepdims=True)
-    return pairs
-
-
-def _step_size(white: Pairs) -> float:
-    """Draws that fall are spread wider than the bulk, and so are their gradients.
-
-    That is no sign of stiffness. In the bulk, the mean of xᵢgᵢ is 1 (Stein's identity).
-    """
-    temperature = max(abs(float(np.vdot(white.X, white.G))) / white.size, 1)
-    return math.sqrt(2 * temperature) / white.stiffness()

@@ -4,7 +4,8 @@ from kappastar.errors import require
 
 require("numpyro", "numpyro")
 
-from kappastar.numpyro.nuts import NUTS, Adapted  # noqa: E402
+from kappastar.numpyro.adapted import Adapted  # noqa: E402
+from kappastar.numpyro.nuts import NUTS  # noqa: E402
 from kappastar.numpyro.trouble import ChainWarning  # noqa: E402
 
 __all__ = ["NUTS", "Adapted", "ChainWarning"]

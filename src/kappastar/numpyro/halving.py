@@ -18,9 +18,9 @@ _NOISE = 0.3
 _MOST_HALVINGS = 8
 
 
-def drawn(key: jax.Array, step_size: jax.Array, force: jax.Array) -> jax.Array:
-    """k, at a point with this whitened gradient."""
-    noisy = _excess(step_size, force) + _NOISE * jax.random.logistic(key, dtype=force.dtype)
+def drawn(uniform: jax.Array, step_size: jax.Array, force: jax.Array) -> jax.Array:
+    """k, at a point with this whitened gradient, from a uniform number."""
+    noisy = _excess(step_size, force) + _NOISE * jnp.log(uniform / (1 - uniform))
     return jnp.clip(jnp.ceil(noisy), 0, _MOST_HALVINGS)
 
 

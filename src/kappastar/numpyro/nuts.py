@@ -1,8 +1,7 @@
-"""The kernel. NumPyro sets the model up and builds each trajectory; only the metric is ours."""
+"""The kernel. NumPyro sets the model up and runs the chains; the draws and warm-up are ours."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -16,38 +15,20 @@ from numpyro.infer.hmc import HMCState
 from numpyro.infer.hmc_util import euclidean_kinetic_energy
 
 from kappastar.draws.fisher import check_pair_fit
-from kappastar.draws.warmup import Schedule, default_families
+from kappastar.draws.refit import default_families
+from kappastar.draws.warmup import Schedule
 from kappastar.errors import InputError
 from kappastar.families import Diagonal, DirectSum, Family, FamilyMetric, Full, Metric, parse_family
-from kappastar.numpyro.adaptation import Adaptation
+from kappastar.numpyro.adaptation import Adaptation, AdaptState
+from kappastar.numpyro.adapted import Adapted, adapted_in
 from kappastar.numpyro.trajectory import Dynamics, Point, transition
-from kappastar.numpyro.trouble import Trouble
-from kappastar.results.spelling import legible
-from kappastar.results.tables import shortened
 from kappastar.runtime.budget import cost
 
-
-@legible
-@dataclass(frozen=True)
-class Adapted:
-    """What one chain's warm-up chose."""
-
-    spec: str
-    metric: Metric
-    """The inverse mass matrix. It is for the sites sorted by name, each flattened by rows."""
-    step_size: float
-    refits: int
-    skipped: int
-    """Windows that were still falling, stuck or not finite, and so changed nothing."""
-    trouble: str | None = None
-    """If the chain's draws are not from the posterior, the cause and the remedy."""
-
-    def __str__(self) -> str:
-        return (
-            f"{shortened(self.spec)} in {self.metric.storage:,} numbers, step size "
-            f"{self.step_size:.3g}; {self.refits} of {self.refits + self.skipped} windows fitted"
-            + (f". DO NOT USE THIS CHAIN: {self.trouble}" if self.trouble else "")
-        )
+# Measured on compiled chains: the tree's part of a step takes as long as reading this many
+# entries, and makes this many passes over the parameters.
+_TREE_ENTRIES, _TREE_PASSES = 4000, 8
+# Most of a traced program's arrays are fused away, and the rest stay in the cache.
+_UNFUSED_SHARE = 0.3
 
 
 class NUTS(numpyro.infer.NUTS):  # type: ignore[misc]
@@ -79,27 +60,10 @@ class NUTS(numpyro.infer.NUTS):  # type: ignore[misc]
         self._inverse_mass_matrix: Any
         self._start, self._inverse_mass_matrix = self._inverse_mass_matrix, None
         self._dense_mass = self._find_heuristic_step_size = False
-        self._adaptation: Adaptation | None = None
 
-    def adapted(self, state: HMCState | None) -> list[Adapted]:
+    def adapted(self, state: Any) -> list[Adapted]:
         """The metric and the step size of each chain in `mcmc.last_state`."""
-        if state is None or self._adaptation is None:
-            raise InputError(
-                "this kernel has adapted nothing. Run the MCMC, then give its last_state. Under "
-                "HMCGibbs, call mcmc.sampler.inner_kernel.adapted(mcmc.last_state.hmc_state)"
-            )
-        adaptation, own = self._adaptation, state.adapt_state
-        chains = jax.device_get((state.i, own.root, own.step_size, own.refits, own.trouble))
-        found = []
-        for chain in np.ndindex(state.i.shape):
-            done, root, step_size, refits, code = jax.tree.map(lambda A, i=chain: A[i], chains)
-            metric, family = adaptation.roots.unpacked(root)
-            skipped = sum(count <= done for count in adaptation.refits) - refits
-            trouble = Trouble(code).explained(step_size.dtype) if code else None
-            found.append(
-                Adapted(family.spec, metric, float(step_size), int(refits), int(skipped), trouble)
-            )
-        return found
+        return adapted_in(state)
 
     def init(
         self,
@@ -111,37 +75,46 @@ class NUTS(numpyro.infer.NUTS):  # type: ignore[misc]
     ) -> HMCState:
         state = super().init(rng_key, num_warmup, init_params, model_args, model_kwargs or {})
         sites = jax.tree.map(lambda A: A[0], state.z) if state.i.ndim else state.z
-        shapes, flat = [jnp.shape(A) for A in jax.tree.leaves(sites)], ravel_pytree(sites)[0]
+        flat = ravel_pytree(sites)[0]
         if not flat.size:
-            self._adaptation = None
             return state
-        gradient = partial(self._energy_and_gradient, sites, model_args, model_kwargs)
-        self._adaptation = Adaptation(
-            Schedule(num_warmup, flat.size),
-            self._candidates(shapes) if self._adapt_mass_matrix else [],
-            _as_metric(self._start, sites, flat.size),
-            flat.dtype,
-            gradient_cost=cost(entries=_entries_touched(jax.make_jaxpr(gradient)(flat).jaxpr)),
-            target_accept_prob=self._target_accept_prob if self._adapt_step_size else None,
+        named = tuple(
+            (jax.tree_util.keystr(path, simple=True, separator=".") or "x", jnp.shape(A))
+            for path, A in jax.tree.leaves_with_path(sites)
         )
-        return _for_each_chain(self._begun, state)
+        gradient = partial(self._energy_and_gradient, sites, model_args, model_kwargs)
+        entries = _UNFUSED_SHARE * _entries_touched(jax.make_jaxpr(gradient)(flat).jaxpr)
+        step_cost = cost(entries=entries + _TREE_ENTRIES + _TREE_PASSES * flat.size)
+        start = _as_metric(self._start, sites, flat.size)
+        plan = Adaptation(
+            Schedule(num_warmup, flat.size),
+            start.family,
+            self._candidates([shape for _, shape in named], step_cost),
+            float(self._target_accept_prob) if self._adapt_step_size else None,
+            flat.dtype,
+            step_cost,
+            named,
+            has_model=self._model is not None,
+        )
+        return _for_each_chain(
+            lambda own: own._replace(adapt_state=plan.begun(start, own.adapt_state.step_size)),
+            state,
+        )
 
     def sample(self, state: HMCState, model_args: Any, model_kwargs: Any) -> HMCState:
-        if self._adaptation is None:
+        if not isinstance(state.adapt_state, AdaptState):
             return super().sample(state, model_args, model_kwargs)
         return _for_each_chain(partial(self._next, model_args, model_kwargs), state)
 
-    def _candidates(self, shapes: list[tuple[int, ...]]) -> list[Family]:
+    def _candidates(self, shapes: list[tuple[int, ...]], step_cost: float) -> tuple[Family, ...]:
+        if not self._adapt_mass_matrix:
+            return ()
         if self._families is None:
-            return default_families(shapes)
+            return tuple(default_families(shapes, step_cost))
         families = [parse_family(spec, sum(map(math.prod, shapes))) for spec in self._families]
         for family in families:
             check_pair_fit(family)
-        return families
-
-    def _begun(self, state: HMCState) -> HMCState:
-        assert self._adaptation
-        return state._replace(adapt_state=self._adaptation.begun(state.adapt_state.step_size))
+        return tuple(families)
 
     def _energy_and_gradient(
         self, sites: Any, model_args: Any, model_kwargs: Any, position: jax.Array
@@ -154,29 +127,29 @@ class NUTS(numpyro.infer.NUTS):  # type: ignore[misc]
         return energy, gradient
 
     def _next(self, model_args: Any, model_kwargs: Any, state: HMCState) -> HMCState:
-        adaptation, own = self._adaptation, state.adapt_state
-        assert adaptation
+        adaptation, own = state.adapt_state.plan, state.adapt_state
         dynamics = Dynamics(
             partial(self._energy_and_gradient, state.z, model_args, model_kwargs),
-            partial(adaptation.roots.times, own.root),
-            partial(adaptation.roots.transpose_times, own.root),
+            partial(adaptation.roots.times, own.fit.root),
+            partial(adaptation.roots.transpose_times, own.fit.root),
         )
         position, unravel = ravel_pytree(state.z)
         start = Point(position, state.potential_energy, ravel_pytree(state.z_grad)[0])
         depths, warmup = np.broadcast_to(self._max_tree_depth, 2), adaptation.schedule.iterations
         depth = adaptation.depth(state.i, jnp.where(state.i < warmup, depths[0], depths[1]))
-        keys = jax.random.split(state.rng_key, 4)
+        keys = jax.random.split(state.rng_key, 3)
         moved = transition(
             dynamics,
             start,
             own.step_size,
             keys[1:],
             depths=(depth, int(depths.max())),
+            duration=own.fit.duration,
             forgives=state.i < adaptation.schedule.settling_from,
             may_halve=(state.i >= warmup) & adaptation.is_fitted(own),
         )
         in_phase = state.i + 1 - jnp.where(state.i < warmup, 0, warmup)
-        return state._replace(
+        following = state._replace(
             i=state.i + 1,
             z=unravel(moved.point.position),
             z_grad=unravel(moved.point.gradient),
@@ -190,6 +163,12 @@ class NUTS(numpyro.infer.NUTS):  # type: ignore[misc]
             adapt_state=adaptation.updated(own, state.i, moved),
             rng_key=keys[0],
         )
+        # A model in float32 may be run with float64 enabled, and a loop keeps its types.
+        return jax.tree.map(_like, following, state)
+
+
+def _like(new: Any, old: Any) -> Any:
+    return new if new.dtype == old.dtype else new.astype(old.dtype)
 
 
 def _for_each_chain(function: Callable[[HMCState], HMCState], state: HMCState) -> HMCState:

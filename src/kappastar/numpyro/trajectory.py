@@ -1,4 +1,4 @@
-"""One NUTS trajectory under a metric's root. NumPyro builds the tree, and we take the steps."""
+"""One NUTS trajectory under a metric's root: its steps, and the weight of each point."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.infer.hmc_util import IntegratorState, build_tree
 
 from kappastar.numpyro import halving
+from kappastar.numpyro.tree import Depths, Leaf, Phase, grown
+from kappastar.numpyro.uniforms import Stream, uniform
 
 # An energy is a long sum, so it is off by a few roundings.
 _ROUNDINGS = 4
@@ -29,6 +30,7 @@ class Transition(NamedTuple):
     point: Point
     total_energy: Any
     steps: Any
+    duration: Any
     accept_prob: Any
     diverged: Any
 
@@ -60,47 +62,46 @@ def transition(
     keys: jax.Array,
     *,
     depths: tuple[jax.Array, int],
+    duration: jax.Array,
     forgives: jax.Array,
     may_halve: jax.Array,
 ) -> Transition:
-    """The posterior is kept exactly unless it `forgives`, which is for warm-up alone."""
-    momentum = jax.random.normal(keys[0], start.position.shape, start.position.dtype)
+    """The posterior is kept exactly unless it `forgives`, which is for warm-up alone.
+
+    No U-turn ends it in fewer steps than whole ones would need for this `duration`, rounded at
+    random to a power of two.
+    """
+    dtype, seed = start.position.dtype, jax.random.key_data(keys[1])
+    momentum = jax.random.normal(keys[0], start.position.shape, dtype)
     kinetic, force = momentum @ momentum / 2, dynamics.transpose_times(start.gradient)
-    halvings = jnp.where(may_halve, halving.drawn(keys[2], step_size, force), 0)
+    halvings = halving.drawn(uniform(seed, Stream.HALVING), step_size, force)
+    halvings = jnp.where(may_halve, halvings, 0)
+    length = (step_size / 2**halvings).astype(dtype)
 
     def log_chance(force: jax.Array) -> jax.Array:
         return jnp.where(may_halve, halving.log_chance(halvings, step_size, force), 0)
 
-    def leapfrog(step: jax.Array, _: Any, at: IntegratorState) -> IntegratorState:
+    first_chance = log_chance(force)
+
+    def leapfrog(phase: Phase, force: jax.Array, sign: jax.Array) -> Leaf:
         # Steps are summed apart from the position, whose rounding would swallow short ones.
-        shift, momentum, _, (*_, force) = at
-        momentum -= step / 2 * force
-        shift += step * dynamics.times(momentum)
-        energy, gradient = dynamics.energy_and_gradient(start.position + shift)
+        step = sign * length
+        momentum = phase.momentum - step / 2 * force
+        shift = phase.shift + step * momentum
+        position = start.position + dynamics.times(shift)
+        energy, gradient = dynamics.energy_and_gradient(position)
         force = dynamics.transpose_times(gradient)
         momentum -= step / 2 * force
         error = (energy - start.energy) + (momentum @ momentum / 2 - kinetic)
         forgiven = jnp.where(forgives, _forgivable(start, energy), 0)
-        counted = error - jnp.clip(error, -forgiven, forgiven) - log_chance(force)
-        return IntegratorState(shift, momentum, counted, (error, energy, gradient, force))
+        counted = error - jnp.clip(error, -forgiven, forgiven) + (first_chance - log_chance(force))
+        point = Point(position, energy, gradient), error
+        return Leaf(Phase(shift, momentum), force, counted.astype(error.dtype), point)
 
-    # The tree is given the error as its potential, and so no kinetic energy of its own.
     no_error = jnp.zeros_like(start.energy + kinetic)
-    carried = no_error, start.energy, start.gradient, force
-    tree = build_tree(
-        leapfrog,
-        lambda *_: 0.0,
-        (0 * momentum, momentum, no_error - log_chance(force), carried),
-        jnp.ones_like(momentum),
-        step_size / 2**halvings,
-        keys[1],
-        max_tree_depth=depths,
-    )
-    error, energy, gradient, _ = tree.z_proposal_grad
-    return Transition(
-        Point(start.position + tree.z_proposal, energy, gradient),
-        start.energy + kinetic + error,
-        tree.num_proposals,
-        tree.sum_accept_probs / tree.num_proposals,
-        tree.diverging,
-    )
+    first = Leaf(Phase(0 * momentum, momentum), force, no_error, (start, no_error))
+    least = jnp.floor(jnp.log2(duration / step_size) + uniform(seed, Stream.DEPTH))
+    tree = grown(leapfrog, first, seed, Depths(least, *depths))
+    point, error = tree.drawn
+    total, accept_prob = start.energy + kinetic + error, tree.accepted / tree.steps
+    return Transition(point, total, tree.steps, tree.steps * length, accept_prob, tree.diverged)

@@ -1,14 +1,16 @@
 """Signs that a chain's latest draws are not from the posterior, and what to do about each."""
 
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from kappastar.numpyro.trajectory import Point
 
 # In the bulk, a parameter's standard deviation times its gradient's is at least 1 (Cramér–Rao).
-_LEAST_SPREAD = 0.01
+# Its range times its steepest gradient is ten times that, so this is a hundredth of what is due.
+_LEAST_SPREAD = 0.1
 # Draws that span no more floats than this are too coarse to stand for a density.
 _FEWEST_FLOATS = 4
 # Under a fitted metric, a Gaussian in a million dimensions takes steps fifty times as long.
@@ -49,17 +51,37 @@ class Trouble(IntEnum):
         return f"{cause}. Let {remedy}"
 
 
-def trouble_in(window: Point, fitted_step: float, *, is_kept: bool) -> Trouble:
-    """For draws in rows. `fitted_step` is infinite unless warm-up found both step and metric."""
-    resolution = np.spacing(abs(window.position).max(axis=0))
-    draws, energies, gradients = (A.astype(float) for A in window)
-    with np.errstate(all="ignore"):
-        spread = draws.std(axis=0) * np.sqrt(np.mean(gradients**2, axis=0))
-        fall = energies[0] - energies[-1]
-        shaken = _FALL_CHANGES * np.median(abs(np.diff(energies)))
-    if is_kept and fall > max(_FALL_EACH * draws.shape[1] + _FALL_BESIDES, shaken):
-        return Trouble.FALLING
-    is_coarse = np.ptp(draws, axis=0) < _FEWEST_FLOATS * resolution
-    if (is_coarse | ((spread > 0) & (spread < _LEAST_SPREAD))).any():
-        return Trouble.STILL
-    return Trouble.COLLAPSED if fitted_step < _LEAST_STEP else Trouble.NONE
+class Watch(NamedTuple):
+    """All that a check needs of a run of draws."""
+
+    lowest: Any
+    highest: Any
+    steepest: Any
+    energies: Any
+
+    @classmethod
+    def of(cls, length: int, size: int, dtype: Any) -> "Watch":
+        zeros = np.zeros(size, dtype)
+        return cls(zeros, zeros, zeros, np.zeros(length, dtype))
+
+    def after(self, point: Point, place: Any) -> "Watch":
+        """With the draw at this place in the run. Place 0 begins another run."""
+        position, slope = point.position, abs(point.gradient)
+        return Watch(
+            jnp.where(place > 0, jnp.minimum(self.lowest, position), position),
+            jnp.where(place > 0, jnp.maximum(self.highest, position), position),
+            jnp.where(place > 0, jnp.maximum(self.steepest, slope), slope),
+            self.energies.at[place].set(jnp.asarray(point.energy, self.energies.dtype)),
+        )
+
+    def trouble(self, fitted_step: Any, is_kept: Any) -> Any:
+        """`fitted_step` is infinite unless warm-up found both the step and the metric."""
+        fall, changes = self.energies[0] - self.energies[-1], abs(jnp.diff(self.energies))
+        is_falling = is_kept & (fall > _FALL_EACH * self.lowest.size + _FALL_BESIDES)
+        is_falling &= jnp.mean(fall > _FALL_CHANGES * changes) > 0.5
+        span, largest = self.highest - self.lowest, jnp.maximum(self.highest, -self.lowest)
+        is_coarse = (span == 0) | (span < _FEWEST_FLOATS * jnp.spacing(largest))
+        is_slow = (self.steepest > 0) & (span * self.steepest < _LEAST_SPREAD)
+        found = jnp.where(fitted_step < _LEAST_STEP, Trouble.COLLAPSED, Trouble.NONE)
+        found = jnp.where((is_coarse | is_slow).any(), Trouble.STILL, found)
+        return jnp.int32(jnp.where(is_falling, Trouble.FALLING, found))
