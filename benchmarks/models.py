@@ -228,13 +228,13 @@ def zero_inflated(rng):
     return model
 
 
-def _by_name(*makers):
+def by_name(*makers):
     return {make.__name__.replace("_", "-"): make for make in makers}
 
 
-TUNED_ON = _by_name(
+TUNED_ON = by_name(
     *(precise_line, precise_decay, item_response, varying_intercepts, batting, funnel),
     *(raw_counts, gaussian_process, disease_map, mixture, network, horseshoe, precise_weighings),
 )
-FRESH = _by_name(volatility, ordinal, survival, varying_slopes, zero_inflated)
+FRESH = by_name(volatility, ordinal, survival, varying_slopes, zero_inflated)
 MODELS = TUNED_ON | FRESH

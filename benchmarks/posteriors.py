@@ -1,6 +1,7 @@
 """Posteriors to time samplers on, as log densities of unconstrained sites.
 
-The normal linear models use sufficient statistics, so that a million gradients take seconds.
+The first eleven are written by hand, and their normal linear models use sufficient statistics.
+The rest are NumPyro models on seeded synthetic data, as a statistician would write them.
 Three need posteriordb's data files: diamonds.json.zip, kilpisjarvi.json.zip and arK.json.zip.
 """
 
@@ -12,6 +13,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
+from models import by_name, normals
+from numpyro import sample
+from numpyro.infer.util import initialize_model
+from scipy.special import expit
 from sklearn import datasets
 
 
@@ -205,13 +211,146 @@ def growth_curves(_):
     return Posterior(shapes | {"tilt": ()}, log_density)
 
 
+def of_model(model):
+    found = initialize_model(jax.random.key(0), model, validate_grad=False)
+    shapes = {name: value.shape for name, value in found.param_info.z.items()}
+    return Posterior(shapes, lambda sites: -found.potential_fn(sites))
+
+
+def varying_slopes(_):
+    """Three correlated coefficients for each of 30 groups, non-centred, with an LKJ prior."""
+    rng, groups, rows = np.random.default_rng(4), 30, 600
+    group, X = rng.integers(groups, size=rows), with_intercept(rng.standard_normal((rows, 2)))
+    covariance = np.array([[1, 0.4, -0.15], [0.4, 0.64, 0.08], [-0.15, 0.08, 0.25]])
+    effects = rng.multivariate_normal([1, 2, -1], covariance, groups)
+    y = rng.normal(np.sum(X * effects[group], axis=1), 0.7)
+
+    def model():
+        scales = sample("scales", dist.HalfNormal(2).expand([3]))
+        root = scales[:, None] * sample("correlation", dist.LKJCholesky(3, 2.0))
+        effects = normals("means", 3, scale=5) + normals("z", groups, 3) @ root.T
+        noise = sample("noise", dist.HalfNormal(2))
+        sample("y", dist.Normal(jnp.sum(X * effects[group], axis=1), noise), obs=y)
+
+    return of_model(model)
+
+
+def claims(_):
+    """Negative binomial counts on age, its square, income, and a region's dummies."""
+    rng, rows = np.random.default_rng(11), 500
+    decades = rng.uniform(2, 8, rows)
+    income = 3 + 0.1 * decades + 0.4 * rng.standard_normal(rows)
+    regions = np.eye(6)[rng.integers(6, size=rows), 1:]
+    X = with_intercept(np.column_stack([decades, decades**2 / 10, income, regions]))
+    mean = np.exp(X @ np.r_[1, -0.5, 0.45, 0.3, rng.normal(0, 0.3, 5)])
+    y = rng.poisson(rng.gamma(3, mean / 3))
+
+    def model():
+        mean, shape = jnp.exp(X @ normals("beta", 9, scale=3)), sample("shape", dist.Gamma(2, 0.2))
+        sample("y", dist.NegativeBinomial2(mean, shape), obs=y)
+
+    return of_model(model)
+
+
+def survey(_):
+    """Votes by state, age and education, each a non-centred varying intercept."""
+    rng, rows, sizes = np.random.default_rng(12), 1200, {"state": 40, "age": 5, "education": 4}
+    levels = {name: rng.integers(size, size=rows) for name, size in sizes.items()}
+    X = with_intercept(rng.integers(2, size=(rows, 2)))
+    effects = sum(rng.normal(0, 0.5, sizes[name])[level] for name, level in levels.items())
+    y = rng.binomial(1, expit(X @ [0.2, -0.4, 0.7] + effects))
+
+    def model():
+        logits = X @ normals("beta", 3, scale=2.5)
+        for name, level in levels.items():
+            logits += sample(f"{name}_sd", dist.HalfNormal(1)) * normals(name, sizes[name])[level]
+        sample("y", dist.Bernoulli(logits=logits), obs=y)
+
+    return of_model(model)
+
+
+def smooth_curve(_):
+    """A Gaussian process in 30 sine functions, non-centred, with its height and length unknown."""
+    rng, frequencies = np.random.default_rng(13), np.pi * np.arange(1, 31) / 3
+    x = rng.uniform(-1, 1, 200)
+    y = np.sin(5 * x) + 0.5 * x**2 + 0.4 * rng.standard_normal(200)
+    basis = np.sin(np.outer(x + 1.5, frequencies)) / 1.5**0.5
+
+    def model():
+        height, noise = sample("scales", dist.HalfNormal(1).expand([2]))
+        length = sample("length", dist.InverseGamma(5, 2))
+        weights = height * (2.5 * length) ** 0.5 * jnp.exp(-((length * frequencies) ** 2) / 4)
+        mean = normals("level") + basis @ (weights * normals("z", 30))
+        sample("y", dist.Normal(mean, noise), obs=y)
+
+    return of_model(model)
+
+
+def drug_levels(_):
+    """One compartment with absorption; each of 12 patients has a clearance and a volume."""
+    rng, hours = np.random.default_rng(14), np.array([0.25, 0.5, 1, 2, 3.5, 5, 7, 9, 12, 24])
+
+    def log_level(absorption, own):
+        clearance, volume = jnp.exp(own.T[..., None])
+        rate = clearance / volume
+        gap = jnp.exp(-rate * hours) * -jnp.expm1(-absorption * hours)
+        return jnp.log(300 / volume * (1 + rate / absorption) * gap)
+
+    y = rng.normal(log_level(1.4, rng.normal([1, 3.5], [0.3, 0.2], (12, 2))), 0.15)
+
+    def model():
+        scales = sample("scales", dist.HalfNormal(0.5).expand([3]))
+        typical = normals("typical", 2, loc=np.array([1.0, 3]))
+        own = normals("own", 12, 2, loc=typical, scale=scales[:2])
+        mean = log_level(sample("absorption", dist.LogNormal()), own)
+        sample("y", dist.Normal(mean, scales[2]), obs=y)
+
+    return of_model(model)
+
+
+def league(_):
+    """A season's goals, from the attack and the defence of 20 teams, centred."""
+    rng, (home, away) = np.random.default_rng(15), np.nonzero(1 - np.eye(20))
+
+    def rates(level, advantage, attack, defence):
+        logs = [advantage + attack[home] - defence[away], attack[away] - defence[home]]
+        return jnp.exp(level + jnp.stack(logs))
+
+    goals = rng.poisson(rates(0.15, 0.25, *rng.normal(0, 0.3, (2, 20))))
+
+    def model():
+        spreads = sample("spreads", dist.HalfNormal(1).expand([2, 1]))
+        skills = normals("skills", 2, 20, scale=spreads)
+        sample("y", dist.Poisson(rates(normals("level"), normals("home"), *skills)), obs=goals)
+
+    return of_model(model)
+
+
+def garch(_):
+    """GARCH(1, 1) over 250 days: four parameters, and a gradient that is a loop."""
+    rng, variance, returns = np.random.default_rng(16), 1.0, []
+    for shock in rng.standard_normal(250):
+        returns.append(0.1 + variance**0.5 * shock)
+        variance = 0.2 + variance * (0.3 * shock**2 + 0.5)
+    returns = np.array(returns)
+
+    def model():
+        mean, floor = normals("mean"), sample("floor", dist.HalfNormal(1))
+        news, memory, _ = sample("shares", dist.Dirichlet(np.ones(3)))
+
+        def day(variance, surprise):
+            return floor + news * surprise**2 + memory * variance, variance
+
+        variances = jax.lax.scan(day, 1.0, returns - mean)[1]
+        sample("y", dist.Normal(mean, variances**0.5), obs=returns)
+
+    return of_model(model)
+
+
 NEED_DATA = {"diamonds": diamonds, "kilpisjarvi": kilpisjarvi, "arK": autoregression}
-TUNED_ON = NEED_DATA | {
-    "eight-schools": eight_schools,
-    "logistic": logistic,
-    "crossed-effects": crossed_effects,
-    "random-walk": random_walk,
-    "horseshoe": horseshoe,
-}
-FRESH = {"softmax": softmax, "volatility": volatility, "growth-curves": growth_curves}
-POSTERIORS = TUNED_ON | FRESH
+TUNED_ON = NEED_DATA | by_name(
+    *(eight_schools, logistic, crossed_effects, random_walk, horseshoe),
+    *(softmax, volatility, growth_curves, varying_slopes),
+)
+FRESH = by_name(claims, survey, smooth_curve, drug_levels, league, garch)
+POSTERIORS = FRESH | TUNED_ON

@@ -1,8 +1,13 @@
-"""Effective draws for each 1,000 gradients, warm-up included, beside other adaptations of NUTS.
+"""Effective draws for each second and each gradient, warm-up included, beside NumPyro and nutpie.
 
 A run is one chain of 1,000 + 1,000 draws in float64, from a start that every sampler shares. Its
-figure is the least bulk effective sample size of any parameter, by ArviZ. Seconds leave out
-compilation. With --results, finished runs are kept in that file and not run again.
+figure is the least bulk effective sample size of any parameter, by ArviZ. A sampler is compiled
+once for all seeds, and that is timed apart. Seconds are the processor's, so run it on one core, as
+with `taskset -c 0`.
+
+A rival's run is stopped after --limit seconds. A setting of NumPyro's that is stopped, or is far
+behind another on the first seed, gets no more seeds.
+With --results, each run is added to that file as it ends, and is not run again.
 """
 
 import argparse
@@ -22,15 +27,24 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.infer
 from jax.flatten_util import ravel_pytree
-from measuring import header, row
-from posteriors import FRESH, NEED_DATA, POSTERIORS
+from measuring import cpu_timed, header, row
+from posteriors import FRESH, NEED_DATA, POSTERIORS, TUNED_ON
+
+import kappastar as ks
+from kappastar.numpyro import NUTS
 
 jax.config.update("jax_enable_x64", True)
 
 WARMUP = DRAWS = 1000
+# The clock is read after each piece of so many draws.
+PIECE = 100
 # NumPyro's last window has 500 draws, so past this size its dense estimate is singular.
 DENSE_LIMIT = 500
-QUICK = ("arK", "eight-schools", "softmax")
+# Chance does not put a setting so many times behind.
+HOPELESS = 4
+QUICK = ("eight-schools",)
+DEFAULT = "numpyro default"
+PARTS = {"fresh": FRESH, "tuned": TUNED_ON}
 
 
 class Target:
@@ -39,82 +53,64 @@ class Target:
         flat, self.sites = ravel_pytree(zeros)
         self.size, self.of_sites = flat.size, posterior.log_density
 
-    def log_density(self, x):
-        return self.of_sites(self.sites(x))
+    def energy(self, x):
+        return -self.of_sites(self.sites(x))
 
     def start(self, seed):
         return np.random.default_rng(seed).uniform(-2, 2, self.size)
 
 
-def compiled(chain, target):
-    """A function of the seed that gives the draws, the count of gradients and of divergences."""
-    program = jax.jit(chain).lower(jax.random.key(0), target.start(0)).compile()
-    return lambda seed: jax.device_get(program(jax.random.key(seed), target.start(seed)))
+def of_kernel(kernel, target, as_given=lambda x: x):
+    """A function of the seed and a limit: the draws, and how many gradients and divergences."""
 
+    def begin(key, start):
+        return kernel.init(key, WARMUP, as_given(start), (), {})
 
-def kernel_chain(kernel, key, start):
     def step(state, _):
         state = kernel.sample(state, (), {})
         return state, (ravel_pytree(state.z)[0], state.num_steps, state.diverging)
 
-    state = kernel.init(key, WARMUP, start, (), {})
-    draws, steps, diverging = jax.lax.scan(step, state, length=WARMUP + DRAWS)[1]
-    return draws[WARMUP:], steps.sum(), diverging[WARMUP:].sum()
+    begin = jax.jit(begin).lower(jax.random.key(0), target.start(0)).compile()
+    first = begin(jax.random.key(0), target.start(0))
+    piece = jax.jit(partial(jax.lax.scan, step, length=PIECE)).lower(first).compile()
+
+    def run(seed, limit):
+        end, pieces = time.process_time() + limit, []
+        state = begin(jax.random.key(seed), target.start(seed))
+        for _ in range((WARMUP + DRAWS) // PIECE):
+            if time.process_time() > end:
+                return None
+            state, found = piece(state)
+            pieces.append(jax.device_get(found))
+        draws, steps, diverging = map(np.concatenate, zip(*pieces, strict=True))
+        return draws[WARMUP:], steps.sum(), diverging[WARMUP:].sum()
+
+    return run
 
 
 def ours(target):
-    from kappastar.numpyro import NUTS
-
-    kernel = NUTS(potential_fn=lambda sites: -target.of_sites(sites))
-    return compiled(lambda key, start: kernel_chain(kernel, key, target.sites(start)), target)
+    run = of_kernel(NUTS(potential_fn=lambda sites: -target.of_sites(sites)), target, target.sites)
+    return lambda seed, _: run(seed, np.inf)
 
 
 def with_numpyro(target, **settings):
-    kernel = numpyro.infer.NUTS(potential_fn=lambda x: -target.log_density(x), **settings)
-    return compiled(partial(kernel_chain, kernel), target)
-
-
-def with_blackjax(target, **settings):
-    import blackjax
-    from blackjax.adaptation.low_rank_adaptation import build_growing_window_schedule
-
-    schedule = np.asarray(build_growing_window_schedule(WARMUP))
-    warmup = blackjax.window_adaptation_low_rank(
-        blackjax.nuts,
-        target.log_density,
-        max_rank=min(target.size, 100),
-        gradient_based_init=True,
-        schedule_fn=lambda _: schedule,
-        **settings,
-    )
-
-    def chain(key, start):
-        first, second = jax.random.split(key)
-        (state, tuned), record = warmup.run(first, start, WARMUP)
-        nuts = blackjax.nuts(target.log_density, **tuned)
-
-        def step(state, key):
-            state, info = nuts.step(key, state)
-            return state, (state.position, info.num_integration_steps, info.is_divergent)
-
-        draws, steps, diverging = jax.lax.scan(step, state, jax.random.split(second, DRAWS))[1]
-        return draws, steps.sum() + record.info.num_integration_steps.sum(), diverging.sum()
-
-    return compiled(chain, target)
+    """On one flat vector, which is quicker for it than a dict of sites."""
+    return of_kernel(numpyro.infer.NUTS(potential_fn=target.energy, **settings), target)
 
 
 def with_nutpie(target, **settings):
-    """It calls the compiled density through Python, so its seconds say little about nutpie."""
+    """It calls the compiled density through Python, which its seconds include."""
     import nutpie
     from nutpie.compiled_pyfunc import from_pyfunc
 
-    both = jax.jit(jax.value_and_grad(target.log_density)).lower(target.start(0)).compile()
+    both = jax.jit(jax.value_and_grad(lambda x: -target.energy(x)))
+    both = both.lower(target.start(0)).compile()
 
     def density(x):
         value, gradient = both(x)
         return float(value), np.asarray(gradient)
 
-    def run(seed):
+    def run(seed, limit):
         model = from_pyfunc(
             target.size,
             lambda: density,
@@ -124,8 +120,13 @@ def with_nutpie(target, **settings):
             ["x"],
             make_initial_point_fn=lambda _: target.start(seed),
         )
-        sizes = {"draws": DRAWS, "tune": WARMUP, "chains": 1}
-        trace = nutpie.sample(model, seed=seed, progress_bar=False, **sizes, **settings)
+        sizes = {"draws": DRAWS, "tune": WARMUP, "chains": 1, "progress_bar": False}
+        running = nutpie.sample(model, seed=seed, blocking=False, **sizes, **settings)
+        try:
+            trace = running.wait(timeout=limit)
+        except TimeoutError:
+            running.cancel()
+            return None
         steps = trace.sample_stats.n_steps.sum() + trace.warmup_sample_stats.n_steps.sum()
         return trace.posterior.x.values[0], steps, trace.sample_stats.diverging.sum()
 
@@ -134,122 +135,138 @@ def with_nutpie(target, **settings):
 
 SAMPLERS = {
     "kappastar": ours,
-    "numpyro diagonal": with_numpyro,
     "numpyro dense": partial(with_numpyro, dense_mass=True),
     "numpyro unregularised": partial(with_numpyro, dense_mass=True, regularize_mass_matrix=False),
-    "blackjax reset": with_blackjax,
-    "blackjax accumulating": partial(
-        with_blackjax, buffer_policy="accumulating", recompute_every=20
-    ),
+    DEFAULT: with_numpyro,
     "nutpie low-rank": partial(
         with_nutpie, low_rank_modified_mass_matrix=True, mass_matrix_eigval_cutoff=2.0
     ),
-    "nutpie diagonal": with_nutpie,
 }
 
 
-def measured(run, seed):
-    wall, process = time.perf_counter(), time.process_time()
-    draws, gradients, divergences = run(seed)
-    times = {"wall": time.perf_counter() - wall, "process": time.process_time() - process}
-    dataset = arviz.convert_to_dataset(draws[None])
+def measured(run, seed, limit):
+    found, seconds = cpu_timed(run, seed, limit)
+    if found is None:
+        return {"stopped": True, "seconds": seconds}
+    draws, gradients, divergences = found
     # ArviZ gives a chain that never moved its whole length.
     moved = np.ptp(draws, axis=0).all()
-    bulk, tail = (
-        float(arviz.ess(dataset, method=m).x.min()) if moved else 1 for m in ("bulk", "tail")
-    )
+    bulk = float(arviz.ess(arviz.convert_to_dataset(draws[None])).x.min()) if moved else 1.0
     counts = {"gradients": int(gradients), "divergences": int(divergences)}
-    return {"bulk": bulk, "tail": tail, **counts, **times}
+    return {"stopped": False, "seconds": seconds, "bulk": bulk, **counts}
 
 
-def runs(name, samplers, seeds, folder, done):
-    """The runs of one posterior that are not among those done."""
-    target = Target(POSTERIORS[name](folder))
-    for sampler in samplers:
-        have = {r["seed"] for r in done if (r["posterior"], r["sampler"]) == (name, sampler)}
-        missing = [seed for seed in range(seeds) if seed not in have]
-        if not missing or (target.size > DENSE_LIMIT and "dense_mass" in settings_of(sampler)):
-            continue
-        run = SAMPLERS[sampler](target)
-        for seed in missing:
+def is_hopeless(sampler, done):
+    """From the runs of one posterior so far."""
+    found = by("sampler", done)
+    if any(r["stopped"] for r in found.get(sampler, ())):
+        return True
+    rates = {s: rate(r) for s, r in found.items() if s.startswith("numpyro") and rate(r)}
+    return sampler in rates and HOPELESS * rates[sampler] < max(rates.values())
+
+
+def runs(name, samplers, options, done):
+    """The runs of one posterior that are not among those done. The caller adds each to them."""
+    target, compiled = None, {}
+    for seed in range(options.seeds):
+        for sampler in samplers:
+            own = [r for r in done if r["posterior"] == name]
+            if any((r["sampler"], r["seed"]) == (sampler, seed) for r in own):
+                continue
+            target = target or Target(POSTERIORS[name](options.data))
+            is_dense = "dense_mass" in getattr(SAMPLERS[sampler], "keywords", {})
+            if is_hopeless(sampler, own) or (is_dense and target.size > DENSE_LIMIT):
+                continue
+            if sampler not in compiled:
+                compiled[sampler] = cpu_timed(SAMPLERS[sampler], target)
+            run, compiling = compiled[sampler]
             labels = {"posterior": name, "size": target.size, "sampler": sampler, "seed": seed}
-            yield labels | measured(run, seed)
-
-
-def settings_of(sampler):
-    return getattr(SAMPLERS[sampler], "keywords", {})
-
-
-def efficiency(records, kind="bulk"):
-    return geometric_mean(1000 * r[kind] / r["gradients"] for r in records)
-
-
-def print_table(title, records, cell):
-    samplers = [s for s in SAMPLERS if any(r["sampler"] == s for r in records)]
-    header(title, "Posterior", "d", *samplers)
-    for name, group in by("posterior", records).items():
-        found = by("sampler", group)
-        cells = [cell(found[s]) if s in found else "" for s in samplers]
-        row(name, f"{group[0]['size']:,}", *cells)
+            yield labels | {"compiling": compiling} | measured(run, seed, options.limit)
 
 
 def by(key, records):
     return {k: [r for r in records if r[key] == k] for k in dict.fromkeys(r[key] for r in records)}
 
 
-def ratios(records, rival, kind):
-    """Ours over the rival's best setting, for each posterior that both ran."""
+def rate(records, spent=lambda r: r["seconds"]):
+    """Effective draws for each unit spent, over the runs that ended. With none, it is 0."""
+    ended = [r["bulk"] / spent(r) for r in records if not r["stopped"]]
+    return geometric_mean(ended) if ended else 0.0
+
+
+RATES = {
+    "second": rate,
+    "second, with compiling": partial(rate, spent=lambda r: r["seconds"] + r["compiling"]),
+    "1,000 gradients": partial(rate, spent=lambda r: r["gradients"] / 1000),
+}
+MEANS = {
+    "Seconds of a run": lambda some: mean(r["seconds"] for r in some),
+    "Seconds with compiling": lambda some: mean(r["seconds"] + r["compiling"] for r in some),
+    "Divergences": lambda some: float(mean(r["divergences"] for r in some if not r["stopped"])),
+}
+
+
+def print_table(title, records, figure):
+    samplers = [s for s in SAMPLERS if s in by("sampler", records)]
+    header(title, "Posterior", "d", *samplers)
+    for name, group in by("posterior", records).items():
+        found = {s: figure(r) if rate(r) else "stopped" for s, r in by("sampler", group).items()}
+        row(name, f"{group[0]['size']:,}", *(found.get(s, "") for s in samplers), digits=4)
+
+
+def ratios(records, rival, figure):
+    """Ours over the rival's best setting, for each posterior on which one of those ended."""
     found = {}
     for name, group in by("posterior", records).items():
-        figures = {s: efficiency(some, kind) for s, some in by("sampler", group).items()}
-        theirs = [figure for s, figure in figures.items() if s.startswith(rival)]
-        if theirs and "kappastar" in figures:
-            found[name] = figures["kappastar"] / max(theirs)
+        figures = {s: figure(some) for s, some in by("sampler", group).items()}
+        best = max((value for s, value in figures.items() if s.startswith(rival)), default=0)
+        if best and "kappastar" in figures:
+            found[name] = figures["kappastar"] / best
     return found
 
 
 def print_summary(records):
-    print()
-    for rival in ("numpyro", "numpyro diagonal", "blackjax", "nutpie"):
-        if bulk := ratios(records, rival, "bulk"):
-            worst, fresh = min(bulk, key=bulk.get), [bulk[name] for name in FRESH if name in bulk]
-            tail = geometric_mean(ratios(records, rival, "tail").values())
-            print(
-                f"Against the best of {rival}, on {len(bulk)}: {geometric_mean(bulk.values()):.2f} "
-                f"times; {tail:.2f} in the tails; least {bulk[worst]:.2f} on {worst}"
-                + (f"; {geometric_mean(fresh):.2f} on those not tuned on." if fresh else ".")
-            )
+    names = "For each", "Against the best of", "Posteriors", "Geometric mean", "Least"
+    header("Ours over theirs", *names)
+    for unit, figure in RATES.items():
+        for rival in "numpyro", DEFAULT, "nutpie":
+            for part, among in PARTS.items():
+                if found := ratios([r for r in records if r["posterior"] in among], rival, figure):
+                    worst = min(found, key=found.get)
+                    cells = geometric_mean(found.values()), f"{found[worst]:.2f} on {worst}"
+                    row(unit, rival, f"{len(found)} {part}", *cells)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="a folder with posteriordb's three data files")
-    parser.add_argument("--only", nargs="+", choices=POSTERIORS, help="the posteriors to run")
+    parser.add_argument("--only", nargs="+", choices=[*PARTS, *POSTERIORS], default=PARTS)
     parser.add_argument("--samplers", nargs="+", default=[""], help="how their names begin")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--limit", type=float, default=8, help="the seconds for a rival's run")
     parser.add_argument("--results", type=Path, help="a file of JSON lines, to resume from")
-    parser.add_argument("--quick", action="store_true", help="three posteriors, and NumPyro alone")
+    parser.add_argument("--quick", action="store_true", help="one posterior, beside the default")
     options = parser.parse_args()
-    names = options.only or (QUICK if options.quick else POSTERIORS)
+    names = QUICK if options.quick else [n for o in options.only for n in PARTS.get(o, [o])]
     names = [name for name in names if options.data or name not in NEED_DATA]
-    wanted = ("kappastar", "numpyro") if options.quick else tuple(options.samplers)
+    wanted = ("kappastar", DEFAULT) if options.quick else tuple(options.samplers)
     samplers = [s for s in SAMPLERS if s.startswith(wanted) and find_spec(s.split()[0])]
     kept = options.results and options.results.exists()
     records = list(map(json.loads, options.results.read_text().splitlines())) if kept else []
+    loading = cpu_timed(ks.fit, np.eye(9) + 1, "cluster:4")[1]
+    print(f"Loading our search for clusters took {loading:.2g} s, once. No figure includes that.")
     for name in names:
-        for record in runs(name, samplers, options.seeds, options.data, records):
+        for record in runs(name, samplers, options, records):
             records.append(record)
             if options.results:
                 with options.results.open("a") as stream:
                     print(json.dumps(record), file=stream)
 
     records = [r for name in names for r in records if r["posterior"] == name]
-    print_table(
-        "Effective draws for each 1,000 gradients", records, lambda r: f"{efficiency(r):.3g}"
-    )
-    for title, key in (("Wall seconds", "wall"), ("Processor seconds", "process")):
-        print_table(title, records, lambda some, key=key: f"{mean(r[key] for r in some):.2g}")
-    print_table("Divergences", records, lambda some: f"{mean(r['divergences'] for r in some):.3g}")
+    for unit, figure in RATES.items():
+        print_table(f"Effective draws for each {unit}", records, figure)
+    for title, figure in MEANS.items():
+        print_table(title, records, figure)
     print_summary(records)
 
 
