@@ -50,7 +50,10 @@ _HOW = {"dominance": "diagonal dominance", "floor": "a floor under the eigenvalu
 class Prover:
     """For the solutions of one matrix. `offers` comes before each solve, and `proved` after it."""
 
-    def __init__(self, matrix: SPDMatrix, rtol: float, storage: float, reading: Reading) -> None:
+    def __init__(
+        self, matrix: SPDMatrix, rtol: float, storage: float, reading: Reading | None
+    ) -> None:
+        assert reading is not None, "a proof must know what became of H as it was read"
         self._matrix, self._rtol, self._storage = matrix, rtol, storage
         self._inverse: InverseBound | None = None
         self._floors: Floors | None = None
