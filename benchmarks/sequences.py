@@ -26,6 +26,8 @@ from kappastar.solving.sequel import Sequel
 
 # A contestant is stopped at this many times our time. The ratio shown is then an upper bound.
 PATIENCE = {"rivals": 2.5, "fixed": 1.2, "afresh": 4}
+# The best of a group takes another turn with us if it is within this factor.
+CLOSE = 1.3
 # One whose true residual is above this, in any solve, has failed.
 FAILED = 1e-5
 POLICIES = {
@@ -152,12 +154,17 @@ def main():
             continue
         modes, steps = loops.recorded(loop())
         warm_up(steps, modes)
-        own, cells = min(seconds(ours, steps, modes) for _ in range(2)), []
         pairs = ((kind, policy) for kind in POLICIES for policy in POLICIES[kind])
         policies = {", ".join(pair): partial(fixed, *pair) for pair in pairs}
+        own, bests, cells = seconds(ours, steps, modes), {}, []
         for group in options.beside:
             entrants = {"fixed": policies, "afresh": {"solve": afresh}}.get(group) or rivals(name)
             best, theirs = quickest(entrants, steps, modes, PATIENCE[group] * own)
+            if best in entrants and theirs < CLOSE * own:
+                own = min(own, seconds(ours, steps, modes))
+                theirs = min(theirs, seconds(entrants[best], steps, modes, theirs))
+            bests[group] = best, theirs
+        for group, (best, theirs) in bests.items():
             ratios[group].append(own / theirs)
             cells += [f"{theirs:.3g}, {best}", own / theirs]
         row(name, f"{steps[0][0].shape[0]:,}", len(steps), own, *cells)

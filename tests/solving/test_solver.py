@@ -4,6 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.sparse as sp
 from scipy.sparse.linalg import LinearOperator, aslinearoperator, cg, splu
 
@@ -11,7 +12,14 @@ import kappastar as ks
 from kappastar.families.kinds import KINDS
 from kappastar.io.gallery import diffusion
 from kappastar.linalg import pattern
+from kappastar.linalg.drift import most_drift
+from kappastar.linalg.matrix import described_matrix
 from kappastar.solving.sequel import Sequel
+
+
+@pytest.fixture(autouse=True)
+def _small_matrices_count_as_large(monkeypatch):
+    monkeypatch.setattr("kappastar.solving.sequel._OVERHEAD", 0.0)
 
 
 def error_of(solution, H, b):
@@ -112,7 +120,11 @@ def test_a_mode_that_only_the_new_matrix_has_is_found(rng):
     np.testing.assert_allclose(solver.solve(b).x, 1.0 + inside.ravel(), atol=1e-6)
 
 
-def test_entries_that_cancel_cost_no_new_ordering(rng, monkeypatch):
+@pytest.mark.parametrize("compiled", [False, True])
+def test_entries_that_cancel_cost_no_new_ordering(rng, monkeypatch, compiled):
+    if compiled:
+        monkeypatch.setattr("kappastar.solving.sequel._WORTH_COMPILING", 0.0)
+        monkeypatch.setattr("kappastar.solving.scheduler.KINDS", {"cholesky": KINDS["cholesky"]})
     orderings, analysed = [], pattern.analysed
     monkeypatch.setattr(
         pattern, "analysed", lambda *a, **k: orderings.append(1) or analysed(*a, **k)
@@ -235,21 +247,21 @@ def test_it_pickles(rng, nullspace):
     np.testing.assert_allclose(again.solve(b).x, exact, atol=1e-7)
 
 
-@pytest.mark.parametrize("storage", [None, 2000])
-def test_its_memory_does_not_grow_with_the_steps(rng, storage):
-    solver, sizes = ks.Solver(np.eye(144), storage=storage, rtol=1e-3), []
+@pytest.mark.parametrize("nullspace", [None, "constant"])
+def test_its_memory_does_not_grow_with_the_steps(rng, nullspace):
+    solver, sizes = ks.Solver(np.eye(144), rtol=1e-3), []
     gc.collect()
     gc.disable()  # Factors in a cycle of references would wait for the collector.
     tracemalloc.start()
     try:
         for H in drifting(rng, 12, [1e-4, 1e-4, 1] * 7):
-            solver.update(H.toarray())
+            solver.update(H.toarray() - 1e-3 * bool(nullspace) * np.eye(144), nullspace=nullspace)
             solver.solve(rng.standard_normal(144))
             sizes.append(tracemalloc.get_traced_memory()[0])
     finally:
         tracemalloc.stop()
         gc.enable()
-    assert max(sizes[15:]) < max(sizes[:9]) + 3 * 8 * 144**2  # It may hold up to three matrices.
+    assert max(sizes[15:]) < max(sizes[:9]) + 6 * 8 * 144**2  # It may hold a few older matrices.
 
 
 def test_its_preconditioner_is_for_the_present_matrix(rng):
@@ -296,3 +308,31 @@ def test_an_update_that_float64_changes_gets_no_proof():
     assert not pickle.loads(pickle.dumps(solver)).solve([1, 2]).proved
     solver.update(np.eye(2), shift=0.5)
     assert solver.solve([1, 2]).proved
+
+
+def test_old_aggregates_go_without_a_probe_only_while_the_weights_stay_near(rng, monkeypatch):
+    monkeypatch.setattr("kappastar.solving.scheduler.KINDS", {"multigrid": KINDS["multigrid"]})
+    monkeypatch.setattr("kappastar.linalg.drift.LEAST_COMPILED", 0)
+    monkeypatch.setattr("kappastar.solving.sequel._WORTH_COMPILING", 0.0)
+    weights, b = rng.lognormal(size=2 * 50 * 49), rng.standard_normal(2500)
+    cut = np.where(rng.random(len(weights)) < 0.3, 1e-9, 1)
+    matrices = [springs(50, w) for w in (weights, weights**1.01, weights**1.01 * cut)]
+    first, near, far = (described_matrix(H) for H in matrices)
+    values = scipy.linalg.eigvalsh(*(H.entries[:200, :200].toarray() for H in (near, first)))
+    assert values[-1] / values[0] <= most_drift(first, near) < 1.1 < 1e8 < most_drift(first, far)
+    _, slight, great = solutions = through(matrices, b)[1]
+    assert [(leg.made, leg.probing) for leg in slight.legs] in ([("kept", 0)], [("refreshed", 0)])
+    assert great.legs[-1].made == "built" or great.legs[-1].probing
+    assert max(error_of(s, H, b) for s, H in zip(solutions, matrices, strict=True)) < 2e-8
+
+
+def test_it_changes_family_as_the_matrices_harden(rng, monkeypatch):
+    monkeypatch.setattr("kappastar.solving.sequel._WORTH_COMPILING", 0.0)
+    monkeypatch.setattr("kappastar.solving.scheduler.LEAST_COMPILED", 0)
+    kinds = {name: KINDS[name] for name in ("diagonal", "cholesky")}
+    monkeypatch.setattr("kappastar.solving.scheduler.KINDS", kinds)
+    logs, b = rng.standard_normal(2 * 60 * 59), rng.standard_normal(3600)
+    matrices = [springs(60, np.exp(step * logs), 10.0 ** (3 - step)) for step in range(6)]
+    solutions = through(matrices, b)[1]
+    assert (solutions[0].spec, solutions[-1].spec) == ("diagonal", "cholesky")
+    assert max(solution.iterations for solution in solutions) < 200

@@ -141,9 +141,13 @@ class Described(ABC):
         assert self.diagonal is not None
         return Couplings.of(self.entries, self.diagonal)
 
-    def sharing(self, pattern: Pattern) -> Self:
+    def sharing(self, pattern: Pattern, *, known_to_fit: bool = False) -> Self:
         """The same matrix, with that ordering and symbolic factor if the pattern `fits` it."""
-        if self.is_operator or self.was_factored or not pattern.fits(self.entries):
+        if (
+            self.is_operator
+            or self.was_factored
+            or not (known_to_fit or pattern.fits(self.entries))
+        ):
             return self
         return replace(self, memo=self._fresh_memo(pattern))
 

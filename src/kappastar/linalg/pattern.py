@@ -52,10 +52,16 @@ class Pattern:
         if not is_sparse:
             return True
         if entries.nnz == H.nnz:
-            same = np.array_equal(entries.indptr, H.indptr)
-            return same and np.array_equal(entries.indices, H.indices)
+            return self.is_stored_by(entries)
         is_near = entries.nnz < H.nnz <= _MOST_UNUSED * entries.nnz
         return bool(is_near and (_places(entries) > _places(H)).nnz == 0)
+
+    def is_stored_by(self, given: Any) -> bool:
+        """Whether that is a CSR or CSC matrix with these very indices, whatever it holds there."""
+        H = self._H
+        return getattr(given, "format", None) in ("csr", "csc") and (
+            np.array_equal(given.indptr, H.indptr) and np.array_equal(given.indices, H.indices)
+        )
 
     def joined(self, entries: Any) -> "Pattern":
         """One that also has the places of another CSR array of this shape."""

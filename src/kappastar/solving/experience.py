@@ -41,6 +41,7 @@ class Ageing(NamedTuple):
     first_drift: float
     recurring: float = 1.0
     """The share of the first loss that would recur, which is less if the drift has slowed."""
+    matrices: int = 1
 
 
 @dataclass(frozen=True)

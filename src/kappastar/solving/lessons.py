@@ -72,9 +72,9 @@ def _ageing(race: Sequel, old: Held, loss: float) -> Ageing:
     columns, ageing = max(1, len(race.refinements)), old.ageing
     if ageing is None:
         return Ageing(0.0, loss / columns, drift(old, race.request))
-    if old.used_for is not race.request.matrix and ageing.first_drift:
-        slowing = drift(old, race.request) / ageing.first_drift
-        ageing = ageing._replace(recurring=min(1.0, slowing) ** 0.5)
+    if old.used_for is not race.request.matrix:
+        slowing = drift(old, race.request) / ageing.first_drift if ageing.first_drift else 1.0
+        ageing = ageing._replace(recurring=min(1.0, slowing) ** 0.5, matrices=ageing.matrices + 1)
     loss -= ageing.recurring * ageing.first_loss * columns
     return ageing._replace(loss=max(0.0, ageing.loss + loss))
 

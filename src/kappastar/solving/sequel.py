@@ -25,6 +25,7 @@ from kappastar.families.kinds import KINDS
 from kappastar.families.offers import Lead, Offer, Offers, Outlook, Prior, Request
 from kappastar.linalg.drift import least_drift, most_drift
 from kappastar.linalg.nullspace import NullSpace
+from kappastar.runtime.budget import cost
 from kappastar.solving.contender import Contender
 from kappastar.solving.experience import Experience, Held, Record, Tenure, kind_of
 from kappastar.solving.forecast import Forecast
@@ -40,8 +41,8 @@ _LONG = 3
 _FOR_KNOWLEDGE = 0.1
 # Rule 3. At 1, a solve that was expected to be a little quicker would often be left near its end.
 _PATIENCE = 1.5
-# Finding CG's start, and checking its end, take as long as so many steps.
-_AROUND_CG = 3
+# Finding CG's start, and checking its end, take so many steps and this much besides.
+_AROUND_CG, _OVERHEAD = 3, cost(calls=50)
 # After a setback, keeping is tried anew at this share of the drift, on a logarithmic scale.
 _FAR_LESS = 0.25
 # The iterations with a factor of an earlier matrix.
@@ -110,7 +111,11 @@ class Sequel(Race):
         is_sure = was_sure and most_drift(held.planned_for, matrix) <= _SURE_DRIFT
         offer = replace(_ready(held), is_sure=is_sure)
         if may_keep:
-            iterations = max(held.iterations + (held.used_for is not matrix), _FEWEST_STALE)
+            iterations = held.iterations
+            if held.used_for is not matrix:  # It goes on ageing as it has.
+                excess = iterations - (record.refreshed or record.built or iterations)
+                iterations += max(1.0, excess / held.ageing.matrices if held.ageing else 0.0)
+            iterations = max(iterations, _FEWEST_STALE)
             self.kept = self._enter(replace(offer, iterations=Prior(iterations)))
         if may_refresh:
             prior = Prior(record.refreshed or record.built or held.iterations)
@@ -128,7 +133,7 @@ class Sequel(Race):
         return setback is None or drift(held, self.request) < _FAR_LESS * setback.drift
 
     def is_worth_keeping(self, offer: Offer) -> bool:
-        return offer.set_up > self.request.product + offer.apply
+        return offer.set_up > self.request.product + offer.apply + _OVERHEAD
 
     def _enter(self, offer: Offer, iterations: float | None = None) -> Contender:
         contender = Contender(self.request, offer)
@@ -214,8 +219,10 @@ class Sequel(Race):
         if self._steps_allowed(contender) <= 0:
             return math.inf
         is_to_start = self.past.held and not (contender.offer.is_exact or self.sunk)
-        around = _AROUND_CG * len(self.refinements) * contender.step if is_to_start else 0.0
-        credit = min(contender.offer.set_up, self._credit(contender))
+        around = (
+            len(self.refinements) * (_AROUND_CG * contender.step + _OVERHEAD) if is_to_start else 0
+        )
+        credit = contender.offer.set_up and min(contender.offer.set_up, self._credit(contender))
         return super().handicap(contender) + around - credit
 
     def _credit(self, contender: Contender) -> float:

@@ -42,7 +42,7 @@ class State:
     def following(self, form: dict[str, Any], matrix: SPDMatrix, given: Any) -> "State":
         if matrix.size != self.matrix.size:
             return State.first(form, matrix, given)
-        old = self.definite
+        old, given = self.definite, None if matrix.gram else given
         definite = _patterned(matrix.definite, given, old.pattern if old.is_sparse else None)
         is_alike = (definite.is_sparse, definite.is_operator) == (old.is_sparse, old.is_operator)
         past = replace(self.past, factor_is_due=self.has_exact_logdet) if is_alike else Experience()
@@ -62,6 +62,8 @@ class State:
 
 def _patterned(matrix: SPDMatrix, given: Any, old: Pattern | None) -> SPDMatrix:
     """The matrix, with a pattern that is likely to fit the next ones too."""
+    if old and old.is_ordered and matrix.is_sparse and old.is_stored_by(given):
+        return matrix.sharing(old, known_to_fit=True)
     for pattern in _patterns(matrix, given, old) if matrix.is_sparse else ():
         if (shared := matrix.sharing(pattern)) is not matrix:
             return shared
