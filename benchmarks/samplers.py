@@ -37,7 +37,7 @@ jax.config.update("jax_enable_x64", True)
 
 WARMUP = DRAWS = 1000
 # The clock is read after each piece of so many draws.
-PIECE = 100
+PIECE = 250
 # NumPyro's last window has 500 draws, so past this size its dense estimate is singular.
 DENSE_LIMIT = 500
 # Chance does not put a setting so many times behind.
