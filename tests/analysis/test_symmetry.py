@@ -28,6 +28,13 @@ def test_the_symmetric_part_and_the_skew_are_those_of_the_definition(rng, form, 
         assert skew == pytest.approx(abs(A[i, j] - A[j, i]) / np.sqrt(A[i, i] * A[j, j]))
 
 
+def test_many_lone_entries_and_empty_rows_get_their_mirrors(rng, form):
+    for density in (0.03, 0.5):
+        A = rng.standard_normal((30, 30)) * (rng.random((30, 30)) < density)
+        part = symmetry.symmetrised(form(A))[0]
+        np.testing.assert_array_equal(sp.csr_array(part).toarray(), (A + A.T) / 2)
+
+
 def test_single_precision_that_was_cast_to_double_gets_its_symmetric_part(rng, form):
     B, W = rng.standard_normal((40, 12), np.float32), rng.random(40, np.float32)
     H = (B.T * W @ B).astype(float)

@@ -3,7 +3,7 @@ import pytest
 import scipy.linalg
 import scipy.sparse as sp
 
-from kappastar.linalg.product import LEAST_COMPILED, compressed_rows, product_with
+from kappastar.linalg.product import LEAST_COMPILED, compressed_rows, diagonal_of, product_with
 from kappastar.linalg.triplets import Triplets
 
 
@@ -36,5 +36,7 @@ def test_a_large_product_with_short_rows_is_scipy_s_and_checks_its_operand(rng):
     H, x = A + A.T + sp.diags_array(rng.random(30_000)), rng.normal(size=30_000)
     assert H.nnz >= LEAST_COMPILED
     np.testing.assert_allclose(product_with(H)(x), H @ x, atol=1e-13)
+    for M in (A, H):  # A has few diagonal entries, and some empty rows.
+        np.testing.assert_array_equal(diagonal_of(M + A.T), (M + A.T).diagonal())
     with pytest.raises(ValueError, match="29999 rows"):
         product_with(H)(x[1:])

@@ -12,6 +12,7 @@ from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
 from kappastar.linalg.described import Described
 from kappastar.linalg.factor import Factorisation, Solve, factorise
 from kappastar.linalg.krylov import Krylov
+from kappastar.linalg.product import diagonal_of
 from kappastar.linalg.remedies import (
     AUTO,
     NEGATIVE_ROUNDINGS,
@@ -51,7 +52,7 @@ def checked_solver(
         solve = factorise(H, budget, analysis)
     except np.linalg.LinAlgError:
         raise refusal() from None
-    if solve is not None and _is_singular(H, solve, np.sqrt(H.diagonal())):
+    if solve is not None and _is_singular(H, solve, np.sqrt(diagonal_of(H))):
         raise refusal()
     return solve
 
@@ -59,7 +60,7 @@ def checked_solver(
 def check_diagonal(matrix: Described) -> None:
     """It must be positive. An empty row is a slip in the model, which a shift would only hide."""
     H, gram = matrix.entries, matrix.gram
-    if H.diagonal().min() > 0:
+    if diagonal_of(H).min() > 0:
         return
     suspects = np.flatnonzero(H.diagonal() == 0)
     empty = suspects[abs(H[suspects]).sum(axis=1) == 0] if suspects.size else suspects

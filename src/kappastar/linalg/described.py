@@ -16,7 +16,7 @@ from kappastar.linalg.couplings import Couplings
 from kappastar.linalg.factor import Factorisation
 from kappastar.linalg.gram import gram as gram_product
 from kappastar.linalg.pattern import Pattern
-from kappastar.linalg.product import product_cost, product_with
+from kappastar.linalg.product import diagonal_of, product_cost, product_with
 from kappastar.runtime.budget import cost
 
 # A sparse matrix with more than this share of nonzeros is faster to treat as a dense one.
@@ -128,7 +128,7 @@ class Described(ABC):
     @cached_property
     def diagonal(self) -> Array | None:
         if not self.is_operator:
-            return self.entries.diagonal()
+            return diagonal_of(self.entries)
         return None if self.known_diagonal is None else self.known_diagonal + self.shift
 
     @property

@@ -18,7 +18,7 @@ LEAST_COMPILED = 150_000
 _LANES = 3
 # Rows of fewer entries are quicker as triplets. But those are a copy, and take one thread, which
 # tells against them past the second figure.
-_SHORT_ROW, _MOST_TRIPLETS = 16, 8_000_000
+_SHORT_ROW, _MOST_TRIPLETS = 20, 8_000_000
 
 
 def product_with(H: Any) -> Callable[[Array], Array]:
@@ -37,6 +37,16 @@ def product_cost(H: Any, columns: int) -> float:
         lanes = 1 if H.nnz < LEAST_COMPILED else _LANES
         work = cost(entries=H.nnz * (2 + (columns - 1) / lanes))
     return work + cost(calls=1, numbers=columns * H.shape[0])
+
+
+def diagonal_of(H: Any) -> Array:
+    """Of an array or a CSR array. SciPy would read every entry to find it."""
+    if isinstance(H, np.ndarray) or H.nnz < LEAST_COMPILED or not H.has_canonical_format:
+        return H.diagonal()
+    from kappastar.linalg.product_kernels import find_diagonal
+
+    find_diagonal(compressed_rows(H), diagonal := np.zeros(H.shape[0]))
+    return diagonal
 
 
 def compressed_rows(H: Any) -> tuple[Any, Any, Array]:

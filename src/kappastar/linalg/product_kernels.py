@@ -1,9 +1,10 @@
-"""Compiled products of a CSR matrix, on a range of its rows, and the updates of CG."""
+"""Products of a CSR matrix on a range of its rows, its diagonal, and the updates of CG."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import intp
 from numba.core import cgutils
@@ -23,6 +24,18 @@ def add_multiple(alpha: float, change: Array, total: Array) -> None:
 def scale_and_add(beta: float, total: Array, change: Array) -> None:
     for i in range(len(total)):
         total[i] = beta * total[i] + change[i]
+
+
+@compiled(allocates=False)
+def find_diagonal(rows: tuple[Any, Any, Array], diagonal: Array) -> None:
+    starts, columns, values = rows
+    for i in range(len(diagonal)):
+        place, length = starts[i], starts[i + 1] - starts[i]
+        while length > 1:
+            half = length >> np.uint64(1)
+            place, length = place + half * np.uint64(columns[place + half] <= i), length - half
+        if length and columns[place] == i:
+            diagonal[i] = values[place]
 
 
 @compiled(reorder=True, allocates=False)

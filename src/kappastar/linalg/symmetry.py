@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from kappastar.linalg.arrays import Array
-from kappastar.linalg.product import LEAST_COMPILED
+from kappastar.linalg.product import LEAST_COMPILED, diagonal_of
 
 # A tile and its mirror image fit in the second-level cache.
 _TILE = 128
@@ -25,48 +25,40 @@ def relative_skew(A: Any) -> Any:
 
 
 def _weights(A: Any) -> Array:
-    scale = np.sqrt(np.abs(A.diagonal()))
+    scale = np.sqrt(np.abs(diagonal_of(A)))
     return 1 / (scale if scale.all() else np.where(scale > 0, scale, abs(A).max() ** 0.5))
 
 
 def _sparse(A: Any) -> tuple[Any, float]:
-    found = _by_cursors(A) if A.nnz >= LEAST_COMPILED else _by_transposing(A)
-    if found is None:
-        mirror, weights = A.T.tocsr(), _weights(A)
-        part, skew = A + mirror, A - mirror
-        part.data /= 2
-        scales = weights.take(skew.indices) * weights.repeat(np.diff(skew.indptr))
-        return part, float((abs(skew.data) * scales).max(initial=0))
-    if found[0] is not A and not found[0].data.all():
-        found[0].eliminate_zeros()
-    return found
+    if A.nnz >= LEAST_COMPILED:
+        return _by_cursors(A)
+    mirror = A.T.tocsr()
+    parts = (A.indptr, mirror.indptr), (A.indices, mirror.indices), (A.data, mirror.data)
+    if all(np.array_equal(own, other) for own, other in parts):
+        return A, 0.0
+    part, skew, weights = A + mirror, A - mirror, _weights(A)
+    part.data /= 2
+    scales = weights.take(skew.indices) * weights.repeat(np.diff(skew.indptr))
+    return part, float((abs(skew.data) * scales).max(initial=0))
 
 
-def _by_cursors(A: Any) -> tuple[Any, float] | None:
-    """None if the pattern is not symmetric."""
+def _by_cursors(A: Any) -> tuple[Any, float]:
     from kappastar.linalg.symmetry_kernels import mirror_skew
 
-    rows = A.indptr, A.indices, A.data, np.empty(A.shape[0], np.uint64)
-    part, skew = A, mirror_skew(*rows, np.empty(0), np.empty(0))
-    if skew > 0:
-        part = A.copy()
-        skew = mirror_skew(*rows, _weights(A), part.data)
-    return None if skew < 0 else (part, skew)
-
-
-def _by_transposing(A: Any) -> tuple[Any, float] | None:
-    mirror = A.tocsc()
-    if not (np.array_equal(A.indptr, mirror.indptr) and np.array_equal(A.indices, mirror.indices)):
-        return None
-    if np.array_equal(A.data, mirror.data):
+    work = np.empty(A.shape[0], np.uint64), np.zeros(A.nnz, bool)
+    skew = mirror_skew(A.indptr, A.indices, A.data, *work, np.empty(0))
+    if not (lone := np.flatnonzero(work[1])).size and not skew:
         return A, 0.0
-    weights, part = _weights(A), mirror.T
-    skew = np.abs(A.data - mirror.data)
-    skew *= weights.take(A.indices)
-    skew *= weights.repeat(np.diff(A.indptr))
-    part.data += A.data
-    part.data /= 2
-    return part, float(skew.max())
+    # An assembly may cancel on one side of the diagonal only. Half of such an entry moves across.
+    i, j, weights = np.searchsorted(A.indptr, lone, "right") - 1, A.indices[lone], _weights(A)
+    halves = scipy.sparse.csr_array((A.data[lone] / 2, (i.astype(j.dtype), j)), A.shape)
+    part = A + (halves.T - halves) if lone.size else A.copy()
+    skew = mirror_skew(
+        part.indptr, part.indices, part.data, work[0], np.zeros(part.nnz, bool), weights
+    )
+    if not part.data.all():
+        part.eliminate_zeros()
+    return part, max(skew, float((abs(A.data[lone]) * weights[i] * weights[j]).max(initial=0)))
 
 
 def _dense(A: Array) -> tuple[Array, float]:

@@ -117,14 +117,6 @@ def both_backwards(T: Parts, longest: int, x: Array, y: Array) -> None:
 
 
 @compiled(allocates=False)
-def longest_run(rows: Any) -> int:
-    longest = 0
-    for e in range(len(rows)):
-        longest += e >= longest and rows[e] == rows[e - longest]
-    return longest
-
-
-@compiled(allocates=False)
 def copy_lower(A: tuple[Any, Any, Array], scale: Array, T: Any, diagonal: Array) -> int:
     """Every entry is written, and then kept or not, which needs no branch. No scale means −1."""
     (starts, columns, values), count = A, index(0)

@@ -6,7 +6,6 @@ half the time. With `out` the same array as x, a product with a strict lower tri
 rows, is a substitution with I + L.
 """
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,10 +22,13 @@ class Triplets:
     Indices count blocks. Vectors are contiguous and in float64, and no bound is checked.
     """
 
-    def __init__(self, rows: Any, columns: Any, values: Any, shape: tuple[int, int]) -> None:
+    def __init__(
+        self, rows: Any, columns: Any, values: Any, shape: tuple[int, int], longest_row: int = 0
+    ) -> None:
+        """The sweeps need a bound on the blocks in a row."""
         height, width = values.shape[1:] or (1, 1)
         self.rows, self.columns = (index.astype(np.uint32, copy=False) for index in (rows, columns))
-        self.values, self.shape = values, shape
+        self.values, self.shape, self._longest_row = values, shape, longest_row
         self._parts = self.rows, self.columns, values.ravel(), ((0,) * height, (0,) * width, (0,))
 
     @classmethod
@@ -36,9 +38,8 @@ class Triplets:
         # What is not written takes no memory.
         parts = np.empty(room, np.uint32), np.empty(room, np.uint32), np.empty(room)
         count = kernels.copy_lower(rows, np.empty(0) if scale is None else scale, parts, diagonal)
-        return diagonal, cls(
-            parts[0][:count], parts[1][:count], parts[2][:count], (len(diagonal), len(diagonal))
-        )
+        shape, longest = (len(diagonal), len(diagonal)), int(np.diff(rows[0]).max())
+        return diagonal, cls(parts[0][:count], parts[1][:count], parts[2][:count], shape, longest)
 
     @classmethod
     def of_blocks(cls, A: scipy.sparse.bsr_array, *, lower: bool = False) -> "Triplets":
@@ -47,7 +48,9 @@ class Triplets:
         kept = np.flatnonzero(A.indices < rows) if lower else np.arange(len(rows))
         values = np.empty((len(kept), *A.blocksize), np.float32)
         kernels.copy_blocks(A.data.ravel(), kept, values.ravel())
-        return cls(rows[kept], A.indices[kept], values, A.shape)
+        return cls(
+            rows[kept], A.indices[kept], values, A.shape, int(np.diff(A.indptr).max(initial=0))
+        )
 
     @property
     def storage(self) -> int:
@@ -80,7 +83,3 @@ class Triplets:
     def sweep_up(self, x: Array, y: Array) -> None:
         """x ← (I + Tᵀ)⁻¹(x − Ty), in one pass over a lower triangle."""
         kernels.both_backwards(self._parts, self._longest_row, x, y)
-
-    @cached_property
-    def _longest_row(self) -> int:
-        return kernels.longest_run(self.rows)

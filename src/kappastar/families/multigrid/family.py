@@ -19,7 +19,7 @@ from kappastar.linalg.arrays import Array
 from kappastar.linalg.couplings import Couplings
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.linalg.scalars import whole_number
-from kappastar.runtime.budget import Budget
+from kappastar.runtime.budget import Budget, cost
 
 if TYPE_CHECKING:
     from kappastar.families.multigrid.hierarchy import Hierarchy, Stage
@@ -115,7 +115,8 @@ class Cycle(Member):
 
     @property
     def storage(self) -> int:
-        return self._entry.storage + self._levels.cycle.storage
+        E = self._entry
+        return (E.size if isinstance(E, np.ndarray) else E.storage) + self._levels.cycle.storage
 
     @property
     def arrays(self) -> dict[str, Any]:
@@ -123,12 +124,15 @@ class Cycle(Member):
         return {"starts": H.indptr, "columns": H.indices, "values": H.data, **vectors}
 
     def cost(self, columns: int = 1) -> float:
-        return columns * (self._levels.cycle.work + 3 * self._entry.work)
+        return columns * (self._levels.cycle.work + cost(calls=0.3, numbers=self.family.size))
 
     def solve(self, B: ArrayLike) -> Array:
         B, E = self._operand(B), self._entry
         if B.ndim == 2:
             return np.reshape([self.solve(b) for b in B.T], B.T.shape).T
+        if isinstance(E, np.ndarray):
+            x = self._levels.cycle(E * B)
+            return np.multiply(E, x, x)
         x = self._levels.cycle(E.subtract(np.require(B, None, ["C", "W"]), np.zeros(len(B))))
         return E.subtract_transposed(x, np.zeros(len(B)))
 
@@ -143,7 +147,7 @@ class Cycle(Member):
     def refresh_cost(self) -> float:
         return (_REFRESH_PAIRS if self._by_node is None else _REFRESH_SMOOTHED) * self.cost()
 
-    def _paired(self, plain: Couplings) -> "tuple[Stage, Triplets]":
+    def _paired(self, plain: Couplings) -> "tuple[Stage, Triplets | Array]":
         from kappastar.families.multigrid.pairs import Paired
         from kappastar.linalg.triplets import Triplets
 
@@ -154,9 +158,9 @@ class Cycle(Member):
             couplings = couplings.permuted(self._order)
         finest = Paired(couplings.rows, couplings.diagonal, couplings.sums, couplings.diagonal)
         scale = finest.scale if couplings.scale is None else finest.scale * couplings.scale
-        places = np.arange(finest.size, dtype=np.uint32)
-        sources = places if self._order is None else self._order
-        return finest, Triplets(places, sources, scale, self.shape)
+        if self._order is None:
+            return finest, scale
+        return finest, Triplets(np.arange(finest.size), self._order, scale, self.shape)
 
     def _smoothed(self) -> "tuple[Stage, Triplets]":
         from kappastar.families.multigrid.smoothed import Smoothed

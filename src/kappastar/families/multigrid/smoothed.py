@@ -97,11 +97,16 @@ def _less_product(A: Blocks, B: Blocks, shape: tuple[int, int, int], width: int)
 
 def _galerkin(A: Any, P: Any) -> Any:
     """PᵀAP."""
-    (m, n), (starts, *R), fine, right = P.blocksize, _blocks(P.T), _blocks(A), _blocks(P)
-    count, parts = len(starts) - 1, []
+    (m, n), fine, right = P.blocksize, _blocks(A), _blocks(P)
+    count, parts = P.shape[1] // n, []
+    # The place in P of each block of Pᵀ. SciPy would take longer to transpose than we to multiply.
+    places = np.arange(len(P.indices)), P.indices, P.indptr
+    R = scipy.sparse.csr_array(places, (A.shape[0] // m, count)).tocsc()
     step = max(1, _AT_ONCE * count // max(P.nnz, 1))
     for first in range(0, max(count, 1), step):
-        rows: Any = starts[first : first + step + 1], *R
+        starts = R.indptr[first : first + step + 1].astype(np.uint64)
+        own = slice(starts[0], starts[-1])
+        rows = starts - starts[0], R.indices[own].astype(np.uint32), P.data[R.data[own]].mT.ravel()
         half = _less_product(rows, fine, (n, m, m), A.shape[0] // m)
         parts.append(_less_product(half, right, (n, m, n), count))
     lengths, columns, values = zip(*((np.diff(s), c, v) for s, c, v in parts), strict=True)
