@@ -216,6 +216,17 @@ def test_what_was_adapted_under_gibbs_is_told_by_site():
         kernel.adapted(None)
 
 
+def test_a_divergence_counts_unless_its_step_is_far_above_the_searchs_mean():
+    adaptation = Adaptation(Schedule(1000, 1), Diagonal(1), (), 0.8, np.dtype("float32"), 1.0)
+    moved, update = (
+        Transition(Point(np.ones(1), 0, np.ones(1)), 0, 1, 1, 0, True),
+        jax.jit(adaptation.updated),
+    )
+    for step, counts in (0.7, True), (1.3, True), (2.0, False):
+        state = adaptation.begun(Diagonal(1).unit(), jnp.float32(step))  # its mean begins at 1
+        assert (update(state, 500, moved).divergent_share > 0) == counts
+
+
 @pytest.mark.parametrize(
     ("diverges", "acceptance"),
     [

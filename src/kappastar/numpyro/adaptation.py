@@ -23,7 +23,10 @@ from kappastar.numpyro.windows import Latest, Windows
 _restart_averaging, _average = dual_averaging()
 # Where a usual step diverges, chains stick. So the target acceptance rises towards this, and
 # reaches it once that share of about so many recent draws have done so.
-_CAUTIOUS_TARGET, _DIVERGENT_SHARE, _REMEMBERED_DRAWS = 0.95, 0.01, 200
+_CAUTIOUS_TARGET, _DIVERGENT_SHARE, _REMEMBERED_DRAWS = 0.95, 0.003, 600
+# The search leaves a stiff region by short steps, so it diverges there only with longer ones than
+# its mean. Up to this many times the mean, a step does not diverge on a Gaussian.
+_USUAL_EXCESS = 1.5
 _NO_CHOICE = -1
 
 
@@ -160,7 +163,7 @@ class Adaptation:
     ) -> AdaptState:
         # Divergences of the first draws, or of the search's long steps, happen on any posterior.
         fit, last = state.fit, self.schedule.iterations - 1
-        is_usual = jnp.log(fit.step_size) <= fit.averaging[1]
+        is_usual = jnp.log(fit.step_size / _USUAL_EXCESS) <= fit.averaging[1]
         counts = moved.diverged & is_usual & (done >= self.schedule.short_trajectories[0])
         share = state.divergent_share + (counts - state.divergent_share) / _REMEMBERED_DRAWS
         caution = jnp.minimum(share / _DIVERGENT_SHARE, 1) * max(_CAUTIOUS_TARGET - target, 0)
