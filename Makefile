@@ -7,9 +7,9 @@ ONE_THREAD = OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 VECLIB_M
 
 .PHONY: demo test lint
 
-# Compare preconditioners on the built-in example, with the run-time dependencies alone.
+# Solve, prove the error and prove a threshold, with the run-time dependencies alone.
 demo: .venv-demo/installed
-	.venv-demo/bin/kappastar compare
+	.venv-demo/bin/python examples/demo.py
 
 # Pass options to pytest as in: make test ARGS="tests/io -x"
 test: .venv/installed
