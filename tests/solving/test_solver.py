@@ -14,7 +14,9 @@ from kappastar.io.gallery import diffusion
 from kappastar.linalg import pattern
 from kappastar.linalg.drift import most_drift
 from kappastar.linalg.matrix import described_matrix
+from kappastar.runtime.notices import announce_compilation
 from kappastar.solving.sequel import Sequel
+from kappastar.solving.solver import _print_once
 
 
 @pytest.fixture(autouse=True)
@@ -336,3 +338,17 @@ def test_it_changes_family_as_the_matrices_harden(rng, monkeypatch):
     solutions = through(matrices, b)[1]
     assert (solutions[0].spec, solutions[-1].spec) == ("diagonal", "cholesky")
     assert max(solution.iterations for solution in solutions) < 200
+
+
+def test_a_loop_is_told_of_compiling_once_and_progress_in_each_call(capsys):
+    def product(v):
+        announce_compilation()
+        return 2 * v
+
+    _print_once.cache_clear()
+    H, b, seen = LinearOperator((50, 50), product, dtype=float), np.ones(50), []
+    for _ in range(3):
+        ks.solve(H, b)
+    assert capsys.readouterr().err.count("is compiling") == 1
+    ks.solve(H, b, progress=seen.append)
+    assert any("is compiling" in (step.notice or "") for step in seen)

@@ -39,7 +39,7 @@ _HARMLESS = 1e-4
 # On a diagonal that is even to this factor, a multiple of the identity is relative to each entry.
 _EVEN = 10
 AUTO = '--nullspace auto (nullspace="auto")'
-_FOR_THE_REST = "for the κ of the nonzero spectrum"
+_FOR_THE_REST = "to work on the nonzero spectrum"
 _NEGATE = "negate it, and the right-hand side with it"
 _GIVE = f"Give a basis of its null space with --nullspace (nullspace=) {_FOR_THE_REST}"
 

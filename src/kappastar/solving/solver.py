@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from scipy.sparse.linalg import LinearOperator
@@ -238,5 +238,12 @@ class Solver:
 def _tell(budget: Budget, notice: str) -> None:
     if budget.progress is not None:
         budget.report("compiling", notice=notice)
-    elif sys.stderr is not None:
+    else:
+        _print_once(notice)
+
+
+@cache
+def _print_once(notice: str) -> None:
+    """Each step of a user's loop may meet a new kernel."""
+    if sys.stderr is not None:
         print(notice, file=sys.stderr, flush=True)
