@@ -86,7 +86,7 @@ def test_a_start_that_is_no_member(start, message):
         (H * np.nan, "NaN"),
         (H * 1j, "complex"),
         (np.ones((4, 5)), "not square"),
-        ([[1, 2], [3]], "differ in length"),
+        ([[1, 2], [3]], "different lengths"),
         (["a"] * 4, "real numbers"),
         ([], "empty"),
         ("H.mtx", "must be a square matrix"),

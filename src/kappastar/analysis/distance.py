@@ -117,8 +117,7 @@ class StartSpectrum:
         if self._logarithms is None and self.is_small and self._matrix.null is None:
             # Bidiagonalising reads the remaining matrix twice for each column.
             work = cost(entries=self._matrix.size**3)
-            if not budget.affords(work):
-                raise OutOfTime
+            budget.require(work)
             budget.report("spectrum of the start")
             self._logarithms = interruptible(self._compute, work)
         return self._logarithms

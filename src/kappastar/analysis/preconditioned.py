@@ -1,7 +1,6 @@
 """Estimating κ(MH) for a preconditioner M that is known only by what it does to a vector."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from scipy.sparse.linalg import aslinearoperator
 
 from kappastar.analysis.search import Limits, Stop
 from kappastar.errors import InputError
-from kappastar.linalg.arrays import Array, symmetric_part
+from kappastar.linalg.arrays import Apply, Array, symmetric_part
 from kappastar.linalg.extremes import Extremes
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.linalg.preconditioner import as_preconditioner
@@ -64,7 +63,7 @@ def refined(extremes: Extremes, error: float, limits: Limits, most_steps: float)
     return "done" if extremes.error <= error and not extremes.is_singular else "stalled"
 
 
-def _from_entries(matrix: SPDMatrix, M: Callable[[Array], Array]) -> float:
+def _from_entries(matrix: SPDMatrix, M: Apply) -> float:
     columns = np.stack([M(unit) for unit in np.eye(matrix.size)])
     try:
         root = np.linalg.cholesky(symmetric_part(columns))
@@ -74,7 +73,7 @@ def _from_entries(matrix: SPDMatrix, M: Callable[[Array], Array]) -> float:
     return float(values[0] / values[-1]) ** 2
 
 
-def _checked(preconditioner: Any, size: int) -> Callable[[Array], Array]:
+def _checked(preconditioner: Any, size: int) -> Apply:
     name = "the preconditioner"
     M = as_preconditioner(preconditioner, size, name)
     if M is None:

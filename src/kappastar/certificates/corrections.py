@@ -12,13 +12,12 @@ from typing import Any
 import numpy as np
 from scipy.linalg import norm
 
-from kappastar.certificates.inverses import Apply
 from kappastar.checker.inverse import InverseBound
 from kappastar.checker.solution import Candidate, assembled, real_columns
-from kappastar.linalg.arrays import Array
+from kappastar.linalg.arrays import Apply, Array
 from kappastar.linalg.cg import ConjugateGradients
 from kappastar.linalg.matrix import SPDMatrix
-from kappastar.runtime.budget import Budget, OutOfTime
+from kappastar.runtime.budget import Budget
 
 # CG stops once the tail of the bound is this multiple of the correction itself: for an x that is
 # only being checked, and for our own. It must also take at most this share of what rtol leaves.
@@ -93,8 +92,7 @@ class Corrections:
 
     def _correction(self, r: Array, size: float, goal: float, sharp: float) -> Array:
         """About H⁻¹r, for an x whose largest entry has this size."""
-        null = self.matrix.null
-        off: Apply = (lambda v: v) if null is None else null.projector.off
+        off = self.matrix.on_range
         run = ConjugateGradients(
             lambda p: off(self.matrix @ p), r, lambda r: off(self.solve(off(r)))
         )
@@ -106,8 +104,7 @@ class Corrections:
             if tail <= max(allowed, enough) or not run.step():
                 break
             self.budget.report("proof of the error", run.steps)
-            if self.budget.expired:
-                raise OutOfTime
+            self.budget.check()
         return run.x if np.isfinite(run.x).all() else np.zeros(len(r))
 
 

@@ -1,6 +1,5 @@
 """The untrusted search for a bound on H⁻¹: weights that make H dominant, or a floor under it."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -13,16 +12,14 @@ from kappastar.checker.failure import NotDefinite, ProofError
 from kappastar.checker.given import magnitude_of
 from kappastar.checker.inverse import Dominance, Floor
 from kappastar.checker.system import System
-from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
+from kappastar.linalg.arrays import UNIT_ROUNDOFF, Apply, Array
 from kappastar.linalg.cg import ConjugateGradients
 from kappastar.linalg.factor import analysed
 from kappastar.linalg.fill import Fill, predict
 from kappastar.linalg.preconditioner import Preconditioner
 from kappastar.linalg.product import LEAST_COMPILED
-from kappastar.runtime.budget import Budget, OutOfTime
+from kappastar.runtime.budget import Budget
 from kappastar.runtime.memory import memory_limit
-
-Apply = Callable[[Array], Array]
 
 # Cw may fall short of its target by this share.
 _SHORTFALL = 0.75
@@ -61,8 +58,7 @@ def dominance(
         if run.steps == steps or not run.step():
             return None
         budget.report("proof by dominance", run.steps)
-        if budget.expired:
-            raise OutOfTime
+        budget.check()
     with suppress(ProofError):
         return Dominance(system, {"weights": run.x})
     return None
@@ -133,8 +129,7 @@ class Floors:
     def _tried(self, floor: Array, budget: Budget) -> Floor | None:
         if not (floor < self._system.diagonal).all():
             return None
-        if not budget.affords(self.fill.factor_cost):
-            raise OutOfTime
+        budget.require(self.fill.factor_cost)
         budget.charge(self.fill.factor_cost)
         with suppress(NotDefinite):
             watch = budget.watcher("factorising")

@@ -7,7 +7,6 @@ negating some unknowns turns the side's own matrix into C.
 """
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -18,10 +17,10 @@ from scipy.sparse.csgraph import connected_components
 from kappastar.checker.dominance import Discs
 from kappastar.checker.given import with_values
 from kappastar.checker.sandwich import SIGNS, Side
-from kappastar.linalg.arrays import Array
+from kappastar.linalg.arrays import Apply, Array
 from kappastar.linalg.cg import conjugate_gradients
 from kappastar.linalg.product import product_with
-from kappastar.runtime.budget import Budget, OutOfTime, cost
+from kappastar.runtime.budget import Budget, cost
 
 # A residual below 1 would do. The rest is room for rounding, here and on other machines.
 _RESIDUAL = 0.75
@@ -47,7 +46,7 @@ def dominance_weights(
     value: float,
     steps: int,
     budget: Budget,
-    solve: Callable[[Array], Array] | None = None,
+    solve: Apply | None = None,
 ) -> Array | None:
     """Weights to try, or None if there are none. `solve` applies the inverse of a matrix near C."""
     clearance, couplings = discs.clearance(side, value), discs.couplings
@@ -79,16 +78,15 @@ def dominance_weights(
             return None
         budget.charge(step_cost(couplings))
         budget.report(f"proof of the {side}", step + 1)
-        if budget.expired:
-            raise OutOfTime
+        budget.check()
     raise TooSlow
 
 
-def _scaled(solve: Callable[[Array], Array], factors: Array, x: Array) -> Array:
+def _scaled(solve: Apply, factors: Array, x: Array) -> Array:
     return factors * solve(factors * x)
 
 
-def with_signs(solve: Callable[[Array], Array], signs: Array) -> Callable[[Array], Array]:
+def with_signs(solve: Apply, signs: Array) -> Apply:
     return partial(_scaled, solve, signs)
 
 

@@ -4,7 +4,7 @@ Each side is sought alone, and by dominance before any factorisation.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -26,7 +26,7 @@ from kappastar.checker.rounding import gamma
 from kappastar.checker.sandwich import SIDES, SIGNS, FramedSides, Side
 from kappastar.checker.upper import MARGINS, WEIGHTS, SandwichCheck
 from kappastar.cholesky import Analysis
-from kappastar.linalg.arrays import Array
+from kappastar.linalg.arrays import Apply, Array
 from kappastar.linalg.fill import Fill
 from kappastar.linalg.framed import Frame, Framed
 from kappastar.linalg.matrix import SPDMatrix
@@ -241,9 +241,7 @@ class Widening:
             return fill.factor_cost + fill.analysis_cost * (self._matrix.inverse is None)
         return self._budget.work
 
-    def _preconditioner(
-        self, side: Side, ratio: float
-    ) -> tuple[Callable[[Array], Array] | None, float]:
+    def _preconditioner(self, side: Side, ratio: float) -> tuple[Apply | None, float]:
         """H's factor, where it saves more than it costs, and the work of a step of CG."""
         matrix, work = self._matrix, step_cost(self._sides.enclosure.A)
         if side == "floor" and self._frame is not None and matrix.inverse is not None:

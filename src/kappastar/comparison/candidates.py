@@ -11,13 +11,12 @@ from scipy.sparse.linalg import LinearOperator
 
 from kappastar.analysis.best import Best
 from kappastar.comparison.rows import Row
-from kappastar.comparison.vectors import flattened, is_vector, shape_of
 from kappastar.errors import InputError
 from kappastar.families import Diagonal, ExpFamily, Family, Metric, as_metric
 from kappastar.linalg.factor import factorise
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.linalg.preconditioner import LOOKS_INVERTED, as_preconditioner, looks_inverted
-from kappastar.linalg.validation import symmetric_entries
+from kappastar.linalg.validation import real_entries, shape_of, symmetric_entries
 from kappastar.solving.choice import Choice
 
 
@@ -63,8 +62,9 @@ def _candidate(name: str, value: Any, size: int, families: Sequence[Family]) -> 
         return Candidate(name, operator)
 
     shape = shape_of(value, label)
-    if is_vector(shape, size):
-        value = scipy.sparse.diags_array(flattened(value, label))
+    if shape in ((size,), (size, 1), (1, size)):
+        dense = np.asarray(value.toarray() if scipy.sparse.issparse(value) else value)
+        value = scipy.sparse.diags_array(real_entries(dense.reshape(-1, 1), label).ravel())
     else:
         _check_shape(shape, size, label)
     entries = symmetric_entries(value, label)

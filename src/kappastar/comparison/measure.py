@@ -141,8 +141,7 @@ class Bench:
 
     def multigrid_row(self, budget: Budget) -> Iterator[Row]:
         work = multigrid.set_up_cost(self.matrix)
-        if not self.limits.budget.affords(work):
-            raise OutOfTime
+        self.limits.budget.require(work)
 
         def set_up(matrix: SPDMatrix, budget: Budget) -> Preconditioner:
             budget.charge(work)

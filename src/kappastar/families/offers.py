@@ -108,6 +108,10 @@ class Offer:
     """Whether the structure of H rules out a tiny eigenvalue of MH."""
 
     @property
+    def kind(self) -> str:
+        return self.spec.partition(":")[0]
+
+    @property
     def is_exact(self) -> bool:
         """Whether M is H⁻¹ but for rounding."""
         return self.iterations is ONE_STEP

@@ -10,6 +10,8 @@ Array: TypeAlias = NDArray[np.float64]
 Complex: TypeAlias = NDArray[np.complex128]
 Indices: TypeAlias = NDArray[np.intp]
 Mask: TypeAlias = NDArray[np.bool_]
+Apply: TypeAlias = Callable[[Array], Array]
+"""A linear map, such as a product with H or a preconditioner."""
 
 UNIT_ROUNDOFF = 2.0**-53
 

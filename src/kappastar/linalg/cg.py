@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from kappastar.linalg.arrays import Array, Indices
+from kappastar.linalg.arrays import Apply, Array, Indices
 from kappastar.linalg.krylov import Tridiagonal, basis_room
 from kappastar.runtime.budget import Task
 
@@ -27,9 +27,9 @@ class ConjugateGradients:
 
     def __init__(
         self,
-        times: Callable[[Array], Array],
+        times: Apply,
         r: Array,
-        precondition: Callable[[Array], Array] | None = None,
+        precondition: Apply | None = None,
         *,
         start: Array | None = None,
         keep: bool = False,
@@ -133,9 +133,9 @@ class ConjugateGradients:
 
 
 def conjugate_gradients(
-    times: Callable[[Array], Array],
+    times: Apply,
     B: Array,
-    precondition: Callable[[Array], Array] | None = None,
+    precondition: Apply | None = None,
     *,
     steps: int,
     rtol: float = 0.0,

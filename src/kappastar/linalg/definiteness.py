@@ -8,7 +8,7 @@ import scipy.linalg
 
 from kappastar.cholesky import Analysis
 from kappastar.errors import InputError
-from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
+from kappastar.linalg.arrays import UNIT_ROUNDOFF, Apply, Array
 from kappastar.linalg.described import Described
 from kappastar.linalg.factor import Factorisation, Solve, factorise
 from kappastar.linalg.krylov import Krylov
@@ -112,9 +112,7 @@ def check_curvature(matrix: Described, preconditioner: Solve, work: float, steps
         raise matrix.refusal()
 
 
-def check_symmetric(
-    apply: Callable[[Array], Array], size: int, diagonal: Array | None, precision: float
-) -> None:
+def check_symmetric(apply: Apply, size: int, diagonal: Array | None, precision: float) -> None:
     """Probe an operator's symmetry with two products."""
     _, scaled = _on_unit_diagonal(apply, size, diagonal)
     x, y = np.random.default_rng(0).standard_normal((2, size))
@@ -127,9 +125,7 @@ def check_symmetric(
         )
 
 
-def _on_unit_diagonal(
-    apply: Callable[[Array], Array], size: int, diagonal: Array | None
-) -> tuple[Array, Callable[[Array], Array]]:
+def _on_unit_diagonal(apply: Apply, size: int, diagonal: Array | None) -> tuple[Array, Apply]:
     """So that penalty rows do not bury the others in their rounding."""
     roots = np.ones(size) if diagonal is None or diagonal.min() <= 0 else np.sqrt(diagonal)
     return roots, lambda x: apply(x / roots) / roots

@@ -1,11 +1,10 @@
 """A semidefinite matrix with its null space moved in among its other eigenvalues."""
 
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
-from kappastar.linalg.arrays import Array
+from kappastar.linalg.arrays import Apply, Array
 from kappastar.linalg.framed import Symmetric
 from kappastar.linalg.nullspace import Projector
 
@@ -24,7 +23,7 @@ class Deflated:
         return self.null.off(self._matrix @ (X - along)) + self.inside * along
 
     @cached_property
-    def inverse(self) -> Callable[[Array], Array] | None:
+    def inverse(self) -> Apply | None:
         solve = self._matrix.inverse
         if solve is None:
             return None
@@ -35,7 +34,7 @@ class Deflated:
 
         return deflated
 
-    def preconditioned(self, M: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    def preconditioned(self, M: Apply) -> Apply:
         """An M′ that gives this matrix the nonzero eigenvalues of M·H, and a mean of them."""
         x = self.null.off(np.random.default_rng(0).standard_normal(self._matrix.size))
         Hx = self @ x

@@ -1,7 +1,6 @@
 """A symmetric matrix as the user describes it: its entries, pattern and products."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -11,7 +10,7 @@ import scipy.sparse
 from scipy.sparse.linalg import LinearOperator
 
 from kappastar.errors import InputError
-from kappastar.linalg.arrays import Array
+from kappastar.linalg.arrays import Apply, Array
 from kappastar.linalg.couplings import Couplings
 from kappastar.linalg.factor import Factorisation
 from kappastar.linalg.gram import gram as gram_product
@@ -58,7 +57,7 @@ class Memo:
         return self._pattern or Pattern(self.entries)
 
     @cached_property
-    def product(self) -> Callable[[Array], Array]:
+    def product(self) -> Apply:
         return product_with(self.entries)
 
     def _formed(self) -> Any:

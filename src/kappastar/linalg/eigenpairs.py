@@ -5,7 +5,7 @@ accuracy however the rows are scaled. Whole blocks iterate, so repeated eigenval
 The iteration is LOBPCG: Knyazev, SIAM J. Sci. Comput. 23 (2001), 517.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -13,14 +13,13 @@ import numpy as np
 import scipy.linalg
 
 from kappastar.errors import InputError
-from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array, symmetric_part
+from kappastar.linalg.arrays import UNIT_ROUNDOFF, Apply, Array, symmetric_part
 from kappastar.linalg.definiteness import not_definite
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.runtime.budget import Budget, cost
 from kappastar.runtime.memory import require_memory
 
-Apply: TypeAlias = Callable[[Array], Array]
 _Step: TypeAlias = tuple[Array, Array, Array]
 """Ritz values, vectors and residuals."""
 

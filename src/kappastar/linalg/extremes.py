@@ -6,11 +6,10 @@ but missed an extreme eigenvector, which has a chance of at most `risk`.
 """
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
-from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
+from kappastar.linalg.arrays import UNIT_ROUNDOFF, Apply, Array
 from kappastar.linalg.cg import conjugate_gradients
 from kappastar.linalg.deflated import Deflated
 from kappastar.linalg.framed import Symmetric
@@ -45,7 +44,7 @@ class Extremes:
         rng: np.random.Generator,
         *,
         risk: float = RISK,
-        preconditioner: Callable[[Array], Array] | None = None,
+        preconditioner: Apply | None = None,
         keep_vectors: bool = False,
     ) -> None:
         self.matrix, self._risk = matrix, risk
@@ -179,7 +178,7 @@ class Extremes:
 
 
 def _preconditioned_start(
-    matrix: Symmetric, preconditioner: Callable[[Array], Array], gaussian: Array
+    matrix: Symmetric, preconditioner: Apply, gaussian: Array
 ) -> tuple[Array, float]:
     """A start r, and the λ₀ for which it weighs an eigenvalue λ by at least λ/λ₀ of an even share.
 

@@ -1,11 +1,10 @@
 """Whether a sparse matrix is cheaper to solve with by a factor or by CG, judged by counted work."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
-from kappastar.linalg.arrays import Array
+from kappastar.linalg.arrays import Apply, Array
 from kappastar.linalg.described import Described
 from kappastar.linalg.krylov import Krylov
 from kappastar.runtime.budget import Budget
@@ -19,7 +18,7 @@ _PROBING_SHARE = 1 / 4
 
 
 def is_cheaper_by_cg(
-    matrix: Described, times: Callable[[Array], Array], products_per_root: float, budget: Budget
+    matrix: Described, times: Apply, products_per_root: float, budget: Budget
 ) -> bool:
     """For a job of so many products for each √κ. `times` applies H, with no null space left."""
     if not matrix.is_sparse or products_per_root == math.inf:
@@ -32,9 +31,7 @@ def is_cheaper_by_cg(
     return _has_root_condition_below(limit, times, matrix.diagonal, budget.share(_PROBING_SHARE))
 
 
-def _has_root_condition_below(
-    limit: float, times: Callable[[Array], Array], diagonal: Array, budget: Budget
-) -> bool:
+def _has_root_condition_below(limit: float, times: Apply, diagonal: Array, budget: Budget) -> bool:
     """Whether √κ under Jacobi seems to be below the limit, from at most about 2·limit products.
 
     It only steers the choice of a method, so it carries no stated risk. Half of its start is

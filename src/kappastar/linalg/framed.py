@@ -1,12 +1,11 @@
 """H in a frame: H̃ = T H Tᵀ, which has the eigenvalues of G⁻¹H for the metric G = (TᵀT)⁻¹."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Protocol, TypeAlias
 
 import scipy.sparse
 
-from kappastar.linalg.arrays import Array, symmetric_part
+from kappastar.linalg.arrays import Apply, Array, symmetric_part
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.linalg.product import product_with
 from kappastar.runtime.budget import Budget
@@ -54,7 +53,7 @@ class Framed:
         return self._times(X)
 
     @cached_property
-    def inverse(self) -> Callable[[Array], Array] | None:
+    def inverse(self) -> Apply | None:
         """Applies H̃⁻¹; None where H has no inverse."""
 
         def solve(B: Array) -> Array:

@@ -18,7 +18,7 @@ import scipy.linalg
 from scipy.linalg.blas import dnrm2
 from scipy.linalg.lapack import dptsv, dsterf
 
-from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
+from kappastar.linalg.arrays import UNIT_ROUNDOFF, Apply, Array
 from kappastar.runtime.budget import Task, finished
 
 _ERRORS = np.geomspace(1e-15, 1e15, 511).tolist()
@@ -94,10 +94,10 @@ class Krylov:
 
     def __init__(
         self,
-        apply: Callable[[Array], Array],
+        apply: Apply,
         start: Array,
         *,
-        inner: Callable[[Array], Array] | None = None,
+        inner: Apply | None = None,
         keep: bool = False,
         dtype: type[np.floating] = np.float64,
     ) -> None:
@@ -205,7 +205,7 @@ class Krylov:
         return columns
 
 
-def ritz_ranges(apply: Callable[[Array], Array], start: Array) -> Iterator[tuple[float, float]]:
+def ritz_ranges(apply: Apply, start: Array) -> Iterator[tuple[float, float]]:
     """The extreme Ritz values after 4, 8, 12, … steps, ever further apart, until exhaustion."""
     run = Krylov(apply, start)
     while not run.exhausted:

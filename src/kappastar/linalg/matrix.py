@@ -3,6 +3,7 @@
 import math
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from numbers import Real
 from typing import Any, Protocol, Self
 
@@ -10,7 +11,7 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 from kappastar.errors import InputError
-from kappastar.linalg.arrays import Array
+from kappastar.linalg.arrays import Array, Indices
 from kappastar.linalg.definiteness import check_diagonal, check_operator, checked_solver
 from kappastar.linalg.described import Described, Memo
 from kappastar.linalg.factor import Factorisation
@@ -72,6 +73,17 @@ class SPDMatrix(Described):
     @property
     def null_vectors(self) -> Any:
         return None if self.null is None else self.null.vectors
+
+    def on_range(self, X: Array) -> Array:
+        """X, less its part in any null space."""
+        return X if self.null is None else self.null.projector.off(X)
+
+    @cached_property
+    def pins(self) -> Indices:
+        """Beside a null space, the rows at which `definite` adds to H's diagonal."""
+        assert self.null is not None
+        assert self.diagonal is not None
+        return self.null.pins(abs(self.diagonal))
 
     @property
     def definite(self) -> "SPDMatrix":
@@ -142,8 +154,7 @@ class SPDMatrix(Described):
         analysis = self.pattern.analysis(budget)
         if analysis is None:
             return None
-        if not budget.affords(self.pattern.work):
-            raise OutOfTime
+        budget.require(self.pattern.work)
         self._memo.factor = checked_solver(self.entries, self.refusal, budget, analysis)
         return self._memo.factor
 

@@ -11,7 +11,7 @@ from scipy.sparse import issparse
 from scipy.sparse.linalg import LinearOperator
 
 from kappastar.errors import InputError
-from kappastar.linalg.arrays import Array
+from kappastar.linalg.arrays import Apply, Array
 from kappastar.linalg.nullspace import NullSpace
 from kappastar.linalg.operator import SymmetricOperator
 from kappastar.linalg.validation import check_real
@@ -159,7 +159,7 @@ def looks_like_a_metric(preconditioner: Any, ours: Array | None) -> bool:
     return looks_inverted(1 / theirs, ours)
 
 
-def _in_single(apply: Callable[[Any], Any]) -> Callable[[Array], Array]:
+def _in_single(apply: Callable[[Any], Any]) -> Apply:
     def scaled(vector: Array) -> Array:
         # A residual soon leaves the range of single precision.
         scale = abs(vector).max() or 1.0

@@ -1,6 +1,5 @@
 """Products with the entries of a symmetric matrix, each by the quickest routine."""
 
-from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 import scipy.sparse
 from scipy.linalg.blas import dgemm, dsymv
 
-from kappastar.linalg.arrays import Array
+from kappastar.linalg.arrays import Apply, Array
 from kappastar.runtime.budget import cost
 from kappastar.runtime.threads import by_rows
 
@@ -21,7 +20,7 @@ _LANES = 3
 _SHORT_ROW, _MOST_TRIPLETS = 20, 8_000_000
 
 
-def product_with(H: Any) -> Callable[[Array], Array]:
+def product_with(H: Any) -> Apply:
     """The function X ↦ HX, for a dense or CSR matrix that is to be applied many times."""
     if isinstance(H, np.ndarray):
         return partial(_dense_product, H.T)

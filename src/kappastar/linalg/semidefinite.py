@@ -47,7 +47,7 @@ class SingularMatrix(SPDMatrix):
         twin = replace(self, memo=self._memo)  # A cycle would keep old matrices in memory.
         if not self.is_operator:
             assert self.diagonal is not None
-            H = pinned(self.entries, self.null.pins(abs(self.diagonal)), self.diagonal)
+            H = pinned(self.entries, self.pins, self.diagonal)
             given = self.near_null
             return _Definite(H, precision=self.precision, near_null=given, singular=twin)
         operator = SymmetricOperator(self.size, Deflated(twin).__matmul__)

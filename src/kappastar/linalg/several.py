@@ -1,6 +1,6 @@
 """Several matrices of one size, and the block-diagonal matrix that holds them all."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from kappastar.errors import InputError
-from kappastar.linalg.arrays import Array
+from kappastar.linalg.arrays import Apply, Array
 from kappastar.linalg.matrix import Inverse, SPDMatrix, described_matrix
 from kappastar.linalg.operator import SymmetricOperator
 from kappastar.linalg.remedies import NotDefiniteError
@@ -152,6 +152,6 @@ class _StackedInverse(NamedTuple):
         return sum(block.cost(columns) for block in self.blocks)
 
 
-def _blockwise(blocks: Sequence[Callable[[Array], Array]], X: Array) -> Array:
+def _blockwise(blocks: Sequence[Apply], X: Array) -> Array:
     pieces = np.ascontiguousarray(X).reshape(len(blocks), -1, *X.shape[1:])
     return np.concatenate([apply(piece) for apply, piece in zip(blocks, pieces, strict=True)])

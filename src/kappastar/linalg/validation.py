@@ -21,12 +21,16 @@ _SLIGHT_SKEW = 1e-2
 _LEAST_SQUARES = "If it is the A of a least-squares problem, use --gram (gram=True) to work on AᵀA"
 
 
-def real_entries(matrix: Any, name: str = "the matrix", *, borrow: bool = False) -> Any:
-    """A finite two-dimensional float64 array, or a CSR array without duplicates or stored zeros.
+def real_entries(matrix: Any, name: str = "the matrix") -> Any:
+    """A finite two-dimensional float64 array, or a CSR copy without duplicates or stored zeros."""
+    return _without_zeros(_stored_entries(matrix, name, borrow=False), borrow=False)
 
-    A sparse one is a copy, unless the caller will only `borrow` it and it needs no change.
-    """
-    return _without_zeros(_stored_entries(matrix, name, borrow), borrow)
+
+def shape_of(values: Any, name: str) -> tuple[int, ...]:
+    try:
+        return tuple(np.shape(values))
+    except ValueError:
+        raise InputError(f"{name} has rows of different lengths. Give a full array") from None
 
 
 def _without_zeros(entries: Any, borrow: bool) -> Any:
@@ -140,9 +144,9 @@ def asymmetry_tolerance(matrix: Any) -> float:
     return epsilon(matrix) ** 0.6
 
 
-def symmetric_entries(matrix: Any, name: str = "the matrix", *, triangle: bool = False) -> Any:
+def symmetric_entries(matrix: Any, name: str = "the matrix") -> Any:
     """The entries of a matrix that is symmetric up to rounding, made exactly symmetric."""
-    return checked_square(matrix, name, triangle=triangle)[1]
+    return checked_square(matrix, name)[1]
 
 
 def checked_square(
@@ -156,6 +160,7 @@ def checked_square(
     """The entries of a matrix that is symmetric up to rounding, and their symmetric part.
 
     `triangle` mirrors a lone one. Where the entries are symmetric, both are the same object.
+    Sparse ones are a copy, unless the caller will only `borrow` them and they need no change.
     """
     stored = _stored_entries(matrix, name, borrow)
     check_square(stored, name, has_options=has_options)

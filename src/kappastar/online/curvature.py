@@ -88,8 +88,3 @@ class Constants:
     def basic_cut(self) -> float:
         """r̄/ζ: any cut allows a step of δ times this."""
         return self.r_bar / self.zeta
-
-    def separation_calls(self, step: float, shrink: float) -> float:
-        """The most oracle calls that a round can cost on average, for steps of this length."""
-        depth = (shrink * self.r_bar) ** 2
-        return 1 + self.zeta * (2 * shrink * self.R * step + step**2) / depth if depth else math.inf

@@ -104,12 +104,11 @@ def local_minimum(
     x: Array,
     longest: float,
     project: Callable[[Array], Array] = np.asarray,
-    settled: float = _SETTLED,
 ) -> tuple[Array, float]:
     """Where `smooth_descent` settles, and the value there."""
     best = np.inf
     for point, value, _ in islice(smooth_descent(space, objective, x, longest, project), _STEPS):
         x, gain, best = point, best - value, value
-        if gain <= settled * abs(value):
+        if gain <= _SETTLED * abs(value):
             break
     return x, best

@@ -39,20 +39,17 @@ _SETTINGS = {
 
 
 @contextmanager
-def styled_figure(
-    rows: int = 1, columns: int = 1, *, size: tuple[float, float] | None = None, **options: Any
-) -> Iterator[tuple["Figure", Any]]:
+def styled_figure(*, size: tuple[float, float] = _PANEL_INCHES) -> Iterator[tuple["Figure", Any]]:
     """Yield a figure and its axes, as `pyplot.subplots` would; draw inside the block.
 
     The style holds for the block alone, and pyplot never sees the figure, so a user's own settings
-    and windows are left as they were. `size` is in inches; `options` go to `Figure.subplots`.
+    and windows are left as they were. `size` is in inches.
     """
     matplotlib = require("matplotlib", "plot")
     settings = {**_SETTINGS, "axes.prop_cycle": matplotlib.cycler(color=COLOURS)}
-    size = size or (columns * _PANEL_INCHES[0], rows * _PANEL_INCHES[1])
     with matplotlib.rc_context(settings):
         figure = require("matplotlib.figure", "plot").Figure(size, layout="constrained")
-        yield figure, figure.subplots(rows, columns, **options)
+        yield figure, figure.subplots()
 
 
 def save_figure(figure: "Figure", path: str | os.PathLike[str], *, dpi: int = 150) -> None:

@@ -4,6 +4,9 @@ import math
 from collections.abc import Callable
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 
+# Beyond so many, a bracket would print the rounding of its ends.
+_MOST_DIGITS = 12
+
 
 def format_bound(value: float, direction: int, digits: int = 9) -> str:
     """The value to that many digits, rounded down if `direction` is negative and up otherwise."""
@@ -13,11 +16,11 @@ def format_bound(value: float, direction: int, digits: int = 9) -> str:
     return f"{float(context.plus(Decimal(float(value)))):.{digits}g}"
 
 
-def format_bracket(lower: float, upper: float, most_digits: int = 12) -> str:
+def format_bracket(lower: float, upper: float) -> str:
     """As in 19.93 to 19.95, with just enough digits to show its width."""
     digits = 6
     if 0 < lower < upper < math.inf:
-        digits = min(most_digits, max(4, 2 + math.ceil(math.log10(upper / (upper - lower)))))
+        digits = min(_MOST_DIGITS, max(4, 2 + math.ceil(math.log10(upper / (upper - lower)))))
     return f"{format_bound(lower, -1, digits)} to {format_bound(upper, 1, digits)}"
 
 

@@ -85,6 +85,16 @@ class Budget:
         """Whether a step of this `cost` should end within the limit."""
         return work <= self.left
 
+    def check(self) -> None:
+        """Raise `OutOfTime` if the limit has passed."""
+        if self.expired:
+            raise OutOfTime
+
+    def require(self, work: float) -> None:
+        """Raise `OutOfTime` unless it `affords` this."""
+        if not self.affords(work):
+            raise OutOfTime
+
     def share(self, fraction: float, *, at_least: float = 0.0) -> "Budget":
         """A budget that begins now, with this fraction of the time left."""
         part = copy.copy(self)
@@ -113,8 +123,7 @@ class Budget:
 
         def watch(done: float) -> None:
             self.report(f"{stage}, {done:.0%} done")
-            if self.expired:
-                raise OutOfTime
+            self.check()
 
         return watch
 

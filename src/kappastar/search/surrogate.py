@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kappastar.linalg.arrays import Array, symmetric_part
-from kappastar.linalg.eigenpairs import Apply
+from kappastar.linalg.arrays import Apply, Array, symmetric_part
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.linalg.operator import SymmetricOperator
 

@@ -81,7 +81,7 @@ class Attempt:
             )
         if (made := self._race.legs[last].made) != "built":
             return f"It {made} the {last.offer.spec} of an earlier solve, as the least work."
-        others = {c.offer.spec.partition(":")[0] for c in self._race.contenders if c is not last}
+        others = {c.offer.kind for c in self._race.contenders if c is not last}
         rivals = f"the least of {counted(len(others) + 1, 'kind')} on offer" if others else "small"
         return f"The expected work of {last.offer.spec}, with its set-up, was {rivals}."
 

@@ -20,7 +20,6 @@ from kappastar.linalg.deflated import Deflated
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.results.printable import Printable
-from kappastar.runtime.budget import OutOfTime
 
 LEFT_OVER = 1e-4
 """A run ends at this ‖r‖². Gauss's rule is then too high by at most about ‖r‖²·log κ."""
@@ -66,8 +65,7 @@ def estimated(request: Request, metric: Metric, probes: int) -> tuple[float, flo
 def _quadrature(request: Request, metric: Metric, run: ConjugateGradients) -> tuple[float, float]:
     """zᵀ log(A) z for the run's A and first residual z, and about the most that it is too high."""
     while run.rz > LEFT_OVER:
-        if request.budget.expired:
-            raise OutOfTime
+        request.budget.check()
         if run.steps == _MOST_STEPS or not run.step():
             request.check_definite(metric.whiten(run.p, transpose=True))
             raise NotConverged(
@@ -90,11 +88,10 @@ def added_by_pinning(matrix: SPDMatrix) -> float:
     if matrix.is_operator:
         return null.dimension * math.log(Deflated(matrix).inside)
     assert matrix.diagonal is not None
-    pins = null.pins(abs(matrix.diagonal))
-    Z = null.basis[pins]
+    Z = null.basis[matrix.pins]
     logs: Array = (
         np.linalg.slogdet(Z)[1]
         if isinstance(Z, np.ndarray)
         else np.log(abs(splu(Z.tocsc()).U.diagonal()))
     )
-    return float(np.log(matrix.diagonal[pins]).sum() + 2 * logs.sum())
+    return float(np.log(matrix.diagonal[matrix.pins]).sum() + 2 * logs.sum())

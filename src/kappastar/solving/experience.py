@@ -97,15 +97,11 @@ class Experience:
         """Without the iterations of solves, and without a preconditioner that cannot serve."""
         held = self.held
         if held and held.planned_for is matrix and isinstance(held.built, Metric):
-            return Experience(held, {kind_of(held.offer): Record(held.offer)}, work=self.work)
+            return Experience(held, {held.offer.kind: Record(held.offer)}, work=self.work)
         return Experience(work=self.work)
 
     def with_factor(self, found: "Experience") -> "Experience":
         """Holding the factor that a determinant has paid for."""
         assert found.held is not None
-        own = {kind_of(found.held.offer): Record(found.held.offer)}
+        own = {found.held.offer.kind: Record(found.held.offer)}
         return replace(self, held=found.held, records={**own, **self.records}, work=found.work)
-
-
-def kind_of(offer: Offer) -> str:
-    return offer.spec.partition(":")[0]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from kappastar.families.offers import Offer
 from kappastar.solving.contender import Contender
-from kappastar.solving.experience import Ageing, Experience, Held, Record, Setback, Tenure, kind_of
+from kappastar.solving.experience import Ageing, Experience, Held, Record, Setback, Tenure
 from kappastar.solving.sequel import Sequel, drift
 
 # Trials of keeping that fail may take this share of the work.
@@ -53,7 +53,7 @@ def _held(race: Sequel, last: Contender) -> Held:
     if not race.is_outdated(last):
         return held
     # What this solve took, and would have after new numbers, and after a new plan.
-    record, new = race.past.records[kind_of(old.offer)], Contender(race.request, old.offer)
+    record, new = race.past.records[old.offer.kind], Contender(race.request, old.offer)
     taken = race.work_of(last)
     if last in race.legs and not (old.offer.is_sure or old.offer.is_exact):
         taken -= race.legs[last].probing * last.step  # A new one would be probed too.
@@ -85,14 +85,14 @@ def _records(race: Sequel, last: Contender) -> dict[str, Record]:
     records = {kind: record for kind, record in race.past.records.items() if kind not in failed}
     for c in sorted(race.contenders, key=race.total):
         if c.built is None and c not in (race.kept, race.refreshed):
-            records.setdefault(kind_of(c.offer), Record(_filed(c.offer)))
+            records.setdefault(c.offer.kind, Record(_filed(c.offer)))
     for c in sorted(race.offered.keys() & race.contenders, key=race.contenders.index):
         offer = _filed(race.offered[c])
-        kind, measured = kind_of(offer), c in race.legs or c.progress == 1
+        kind, measured = offer.kind, c in race.legs or c.progress == 1
         iterations, old = _iterations(race, c) if measured else None, records.get(kind)
         if c is race.refreshed and old:
             records[kind] = replace(old, refreshed=iterations)
-        elif c not in (race.kept, race.refreshed) and (c is last or kind != kind_of(last.offer)):
+        elif c not in (race.kept, race.refreshed) and (c is last or kind != last.offer.kind):
             records[kind] = Record(offer, iterations, None, old.tenure if old else Tenure())
     return records
 
@@ -101,10 +101,10 @@ def _with_tenure(
     race: Sequel, records: dict[str, Record], held: Held, work: float
 ) -> dict[str, Record]:
     """The first matrix of a tenure bears a set-up in any case, so it counts only while alone."""
-    old, kind = race.past.held, kind_of(held.offer)
+    old, kind = race.past.held, held.offer.kind
     record = records.get(kind) or Record(held.offer, held.iterations)
     tenure = record.tenure
-    if old is None or kind_of(old.offer) != kind:
+    if old is None or old.offer.kind != kind:
         tenure = Tenure(work)
     elif old.used_for is not held.used_for:
         was_renewed = held.built is not old.built and race.is_worth_keeping(held.offer)

@@ -18,7 +18,6 @@ from kappastar.certificates.certificate import FORMAT, Certificate
 from kappastar.certificates.corrections import Checked, Corrections
 from kappastar.certificates.faithful import SUMMED, SYMMETRIC_PART, Reading, rounded_input
 from kappastar.certificates.inverses import (
-    Apply,
     FloorFactor,
     Floors,
     NoProof,
@@ -26,6 +25,7 @@ from kappastar.certificates.inverses import (
     signs_of,
     unbalanced_dominance,
 )
+from kappastar.certificates.weights import with_signs
 from kappastar.checker.claims import as_recorded
 from kappastar.checker.failure import ProofError, TooLarge
 from kappastar.checker.header import version_for
@@ -33,7 +33,7 @@ from kappastar.checker.inverse import Floor, InverseBound
 from kappastar.checker.system import System
 from kappastar.errors import Interrupted
 from kappastar.families.offers import Offer, Offers, Prior, Request
-from kappastar.linalg.arrays import Array
+from kappastar.linalg.arrays import Apply, Array
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.linalg.preconditioner import Preconditioner
 from kappastar.results.rounding import format_bound
@@ -117,7 +117,7 @@ class Prover:
         if (signs := self._signs) is not None:
             times, solve = self._matrix.definite.__matmul__, self._solve(M)
             if signs.min() < 0:
-                times, solve = (partial(_signed, signs, f) for f in (times, solve))
+                times, solve = (with_signs(f, signs) for f in (times, solve))
             self._inverse = dominance(self._system, times, solve, steps, budget)
         self._inverse = self._inverse or self._floor(budget)
 
@@ -210,8 +210,7 @@ class Prover:
         if null is None:
             return fields, {}
         assert matrix.diagonal is not None
-        rows = null.pins(abs(matrix.diagonal)).astype(np.int64)  # those of `matrix.definite`
-        pins = {"pins": rows, "pin_values": matrix.diagonal[rows]}
+        pins = {"pins": matrix.pins.astype(np.int64), "pin_values": matrix.diagonal[matrix.pins]}
         return fields | {"nullspace": {"dimension": null.dimension}}, null.arrays | pins
 
     @cached_property
@@ -246,7 +245,3 @@ def _shortfall(found: Checked) -> str:
         f"rounding kept the bound that could be proved at {format_bound(found.error, 1, 2)}. "
         "Loosen --rtol (rtol=) to have that"
     )
-
-
-def _signed(signs: Array, apply: Apply, v: Array) -> Array:
-    return signs * apply(signs * v)

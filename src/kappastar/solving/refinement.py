@@ -9,12 +9,11 @@ least eigenvalue λ of MH and CG's factor φ. We take max|z|·√φ/λ for its l
 """
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 from scipy.linalg import norm
 
-from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
+from kappastar.linalg.arrays import UNIT_ROUNDOFF, Apply, Array
 from kappastar.linalg.cg import ConjugateGradients
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.linalg.preconditioner import Preconditioner
@@ -47,11 +46,11 @@ class Refinement:
         rtol: float,
     ) -> None:
         self._matrix, self._residuals, self._column, self._rtol = matrix, residuals, column, rtol
-        self._x, self._r = np.zeros(matrix.size), self._on_range(column.b)
+        self._x, self._r = np.zeros(matrix.size), self._matrix.on_range(column.b)
         self._start: Projection | None = start
         self.run: ConjugateGradients | None = None
         self._preconditioner: Preconditioner | None = None
-        self._applied: Callable[[Array], Array]
+        self._applied: Apply
         self._least = math.inf
         self._corrections: list[float] = []
         self._rounds, self._next_look = 0, 0
@@ -144,7 +143,10 @@ class Refinement:
         start, self._start = self._start, None
         found = None if start is None or self._rounds else start.best(self._column)
         if found is not None:
-            self._x, self._r = self._on_range(found[0]), self._on_range(self._column.b - found[1])
+            self._x, self._r = (
+                self._matrix.on_range(found[0]),
+                self._matrix.on_range(self._column.b - found[1]),
+            )
         return found is not None
 
     def _take(self, preconditioner: Preconditioner) -> None:
@@ -172,9 +174,9 @@ class Refinement:
         r = None
         if residuals.is_dear and self._rounds == 1 and column.observations is None:
             r = residuals.rough(column.b, self._x)
-        if r is None or _length(self._on_range(r)) > self._rtol * column.length:
+        if r is None or _length(self._matrix.on_range(r)) > self._rtol * column.length:
             r = residuals(column.b, column.observations, self._x)
-        self._r = self._on_range(r)
+        self._r = self._matrix.on_range(r)
         self.residual = _length(self._r) / column.length
 
     def _is_good(self, run: ConjugateGradients) -> bool:
@@ -203,11 +205,7 @@ class Refinement:
         return error <= _ERROR_MARGIN * self._rtol
 
     def _times(self, p: Array) -> Array:
-        return self._on_range(self._matrix @ p)
-
-    def _on_range(self, vector: Array) -> Array:
-        null = self._matrix.null
-        return vector if null is None else null.projector.off(vector)
+        return self._matrix.on_range(self._matrix @ p)
 
 
 def _length(vector: Array) -> float:

@@ -28,7 +28,7 @@ from kappastar.families.offers import (
 )
 from kappastar.linalg.couplings import Couplings
 from kappastar.linalg.product import LEAST_COMPILED
-from kappastar.runtime.budget import OutOfTime, cost
+from kappastar.runtime.budget import cost
 from kappastar.solving.contender import FIRST_STEPS, Contender
 from kappastar.solving.forecast import WIDE, Forecast
 
@@ -103,8 +103,7 @@ class Scheduler:
     def choose(self) -> Contender | None:
         """None if no offer could be built. Raises `OutOfTime` if the budget expires."""
         while self.contenders:
-            if self.request.budget.expired:
-                raise OutOfTime
+            self.request.budget.check()
             best = self.best
             room = _MOST_SPENT * (self.total(best) + self.sunk) - self._spent
             paying = [p for p in self.purchases(best) if p.work < min(_PRICE * p.saving, room)]

@@ -27,7 +27,7 @@ from kappastar.linalg.drift import least_drift, most_drift
 from kappastar.linalg.nullspace import NullSpace
 from kappastar.runtime.budget import cost
 from kappastar.solving.contender import Contender
-from kappastar.solving.experience import Experience, Held, Record, Tenure, kind_of
+from kappastar.solving.experience import Experience, Held, Record, Tenure
 from kappastar.solving.forecast import Forecast
 from kappastar.solving.race import Race
 from kappastar.solving.refinement import Refinement
@@ -82,7 +82,7 @@ class Sequel(Race):
     # The offers
 
     def _recall(self, held: Held) -> None:
-        past, matrix, kind = self.past, self.request.matrix, kind_of(held.offer)
+        past, matrix, kind = self.past, self.request.matrix, held.offer.kind
         if held.filled_for is matrix and held.offer.is_exact:  # Nothing could be quicker.
             self.kept = self._enter(_ready(held))
             return
@@ -145,7 +145,7 @@ class Sequel(Race):
     def _offered_anew(self, record: Record) -> Offer | None:
         """The offer of this kind for the present matrix that is most like the recorded one."""
         old, found = record.offer, []
-        kind = KINDS.get(kind_of(old))
+        kind = KINDS.get(old.kind)
         waiting = list(self._small_factor() or []) if old.is_exact else []
         if not waiting and kind and kind.offers:
             waiting = list(kind.offers(self.request))
@@ -179,7 +179,7 @@ class Sequel(Race):
                 super()._take([offer])
 
     def _is_known(self, offer: Offer) -> bool:
-        record, twin = self.past.records.get(kind_of(offer)), self.standing.get(kind_of(offer))
+        record, twin = self.past.records.get(offer.kind), self.standing.get(offer.kind)
         if record is None:
             return False
         stretch = max(offer.storage, record.offer.storage) / min(
@@ -227,7 +227,7 @@ class Sequel(Race):
 
     def _credit(self, contender: Contender) -> float:
         """The work that it would have saved on earlier matrices."""
-        held, kind = self.past.held, kind_of(contender.offer)
+        held, kind = self.past.held, contender.offer.kind
         if held is None:
             return 0.0
         if self.past.factor_is_due and contender.offer.is_exact:
@@ -235,10 +235,10 @@ class Sequel(Race):
         by_keeping = held.ageing.loss if held.ageing else 0.0
         if contender is self.refreshed:
             return by_keeping
-        if contender is self.standing.get(kind_of(held.offer)):
+        if contender is self.standing.get(held.offer.kind):
             return held.loss_by_refreshing + (0 if self.refreshed else by_keeping)
         record, (work, matrices, renewals) = self.past.records.get(kind), self._tenure
-        if record and record.tenure.work and kind != kind_of(held.offer):
+        if record and record.tenure.work and kind != held.offer.kind:
             own = matrices * record.tenure.work / max(1, record.tenure.matrices)
         else:  # It would have had to be renewed as often.
             kept = _USUAL_STALE if contender.offer.is_exact else self.iterations(contender).expected
@@ -254,7 +254,7 @@ class Sequel(Race):
     def renewal(self, outdated: Contender) -> float:
         """The work of the quickest renewal that is on offer, and of whole solves after it."""
         assert self.past.held is not None
-        renewals = {self.refreshed, self.standing.get(kind_of(self.past.held.offer))}
+        renewals = {self.refreshed, self.standing.get(self.past.held.offer.kind)}
         share = len(self.refinements) * self.past.share
         works = (
             c.offer.set_up
@@ -276,11 +276,11 @@ class Sequel(Race):
     @property
     def _tenure(self) -> Tenure:
         held = self.past.held
-        return self.past.records[kind_of(held.offer)].tenure if held else Tenure()
+        return self.past.records[held.offer.kind].tenure if held else Tenure()
 
     def _build(self, contender: Contender) -> None:
         offer = contender.offer
-        if (record := self.past.records.get(kind_of(offer))) and offer is record.offer:
+        if (record := self.past.records.get(offer.kind)) and offer is record.offer:
             found = self._offered_anew(record)
             contender.offer = replace(offer, build=lambda: found)
         super()._build(contender)

@@ -10,7 +10,7 @@ from kappastar.families import Diagonal, ExpFamily, FamilyMetric, Metric, as_met
 from kappastar.linalg.arrays import Array, cholesky
 from kappastar.linalg.matrix import described_matrix
 from kappastar.linalg.remedies import NotDefiniteError
-from kappastar.linalg.validation import check_real
+from kappastar.linalg.validation import check_real, shape_of
 from kappastar.runtime.memory import require_memory
 
 # A matrix, its factor, an eigendecomposition and LAPACK's workspace.
@@ -54,13 +54,6 @@ def _without_options(error: InputError) -> str:
     return message
 
 
-def shape_of(values: Any, name: str) -> tuple[int, ...]:
-    try:
-        return tuple(np.shape(values))
-    except ValueError:
-        raise InputError(f"the rows of {name} differ in length; give a full array") from None
-
-
 def size_of(matrix: Any, name: str = "H") -> int:
     if not (shape := shape_of(matrix, name)):
         raise InputError(f"{name} must be a square matrix, not {type(matrix).__name__}")
@@ -73,9 +66,9 @@ def is_vector(matrix: Any, name: str = "H") -> bool:
     return len(shape_of(matrix, name)) == 1
 
 
-def root_of(matrix: Any, name: str = "H", size: int | None = None) -> Array:
+def root_of(matrix: Any, name: str) -> Array:
     """A dense factor W with matrix = W Wᵀ."""
-    dense = dense_spd(matrix, name, size)
+    dense = dense_spd(matrix, name)
     if isinstance(matrix, FamilyMetric):
         return matrix.family.toarray(matrix.root)
     return cholesky(dense)

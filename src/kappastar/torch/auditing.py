@@ -61,8 +61,7 @@ class _Request:
     cutoff: Budget
 
     def curvature(self, names: Names) -> Curvature:
-        if self.cutoff.expired:
-            raise OutOfTime
+        self.cutoff.check()
         operator = Curvature.of(self.loss, names, self.kind)
         operator.cutoff = self.cutoff
         return operator

@@ -70,8 +70,7 @@ class Layer:
         """H on the kept weights. The latest is remembered, for the sake of its factor."""
         if not self.is_formed:
             return self._operator(kept).matrix(damping)
-        if self.cutoff.expired:
-            raise OutOfTime
+        self.cutoff.check()
         if (key := (kept.tobytes(), damping)) not in self._latest:
             self._latest.clear()
             H = described_matrix(damped(self.C[np.ix_(kept, kept)], damping))
@@ -140,8 +139,7 @@ class Layer:
         return {"tol": tol, "time_limit": limit, "seed": self.seed, "prove": self.prove}
 
     def _operator(self, kept: Mask) -> DampedOperator:
-        if self.cutoff.expired:
-            raise OutOfTime
+        self.cutoff.check()
         if (key := kept.tobytes()) not in self._operators:
             C = restricted(self.C.dot, kept)
             self._operators[key] = DampedOperator(

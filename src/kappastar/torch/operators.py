@@ -1,7 +1,7 @@
 """The curvature of a model's loss, as a SciPy operator or a dense matrix."""
 
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from numbers import Real
 from typing import Any
@@ -12,7 +12,7 @@ from scipy.sparse.linalg import LinearOperator
 from torch import Tensor, nn
 
 from kappastar.errors import InputError
-from kappastar.linalg.arrays import Array, Mask, symmetric_part
+from kappastar.linalg.arrays import Apply, Array, Mask, symmetric_part
 from kappastar.linalg.operator import SymmetricOperator
 from kappastar.runtime.budget import Budget, OutOfTime
 from kappastar.runtime.memory import require_memory
@@ -137,8 +137,7 @@ class Curvature(LinearOperator):  # type: ignore[misc]
             # Operations that vmap cannot batch fall back on a loop, and warn that it is slower.
             warnings.filterwarnings("ignore", "There is a performance drop")
             for block in torch.split(vectors, self._block):
-                if self.cutoff.expired:
-                    raise OutOfTime
+                self.cutoff.check()
                 block[:] = (
                     self._times(block[0]) if len(block) == 1 else torch.vmap(self._times)(block)
                 )
@@ -159,7 +158,7 @@ def damped(H: Array | LinearOperator, damping: float) -> Array | LinearOperator:
     return SymmetricOperator(H.shape[0], lambda X: H @ X + damping * X)
 
 
-def restricted(apply: Callable[[Array], Array], kept: Mask) -> LinearOperator:
+def restricted(apply: Apply, kept: Mask) -> LinearOperator:
     """The principal submatrix on the kept weights."""
     indices = np.flatnonzero(kept)
 

@@ -1,6 +1,6 @@
 """Metrics that take a gradient as PyTorch holds it, and answer in its shape, type and place."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from math import prod
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -9,7 +9,7 @@ import torch
 
 from kappastar.errors import InputError
 from kappastar.families import FamilyMetric, Metric
-from kappastar.linalg.arrays import Array, Mask
+from kappastar.linalg.arrays import Apply, Array, Mask
 from kappastar.torch.rotated import RotatedMetric
 
 Shapes: TypeAlias = Sequence[Sequence[int]]
@@ -53,7 +53,7 @@ class _OnTensors(Metric):
     def scaled(self, scale: float) -> Any:
         return on_tensors(super().scaled(scale), self.shapes, self.kept)  # type: ignore[safe-super]
 
-    def _applied(self, apply: Callable[[Array], Array], given: Any) -> Any:
+    def _applied(self, apply: Apply, given: Any) -> Any:
         if isinstance(given, list | tuple) and [np.shape(g) for g in given] == self.shapes:
             flat = self._padded(apply, np.concatenate([to_array(g).ravel() for g in given]))
             ends = np.cumsum([prod(shape) for shape in self.shapes])
@@ -71,7 +71,7 @@ class _OnTensors(Metric):
             f"{self.shape[0]} rows, not shape {array.shape}. Give its own parameter's gradient"
         )
 
-    def _padded(self, apply: Callable[[Array], Array], flat: Array) -> Array:
+    def _padded(self, apply: Apply, flat: Array) -> Array:
         """Weights that the metric leaves out get zero."""
         image = apply(flat[self.kept])
         padded = np.zeros(len(flat), image.dtype)

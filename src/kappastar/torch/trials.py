@@ -9,11 +9,11 @@ from scipy.linalg import norm
 
 from kappastar.errors import InputError
 from kappastar.families import Diagonal, ExpFamily, Family, Metric
-from kappastar.linalg.arrays import Array, Mask
+from kappastar.linalg.arrays import Apply, Array, Mask
 from kappastar.linalg.cg import conjugate_gradients
 from kappastar.linalg.krylov import Krylov
 from kappastar.linalg.matrix import SPDMatrix
-from kappastar.runtime.budget import Budget, OutOfTime, finished
+from kappastar.runtime.budget import Budget, finished
 from kappastar.torch.adapters import Reading
 from kappastar.torch.brackets import Conditioning
 from kappastar.torch.gains import Gains, Trial
@@ -85,8 +85,7 @@ def try_metrics(
         raise InputError("the loss is NaN or infinite on a held-out batch. Check the data")
 
     def fall(move: Array) -> float:
-        if cutoff.expired:
-            raise OutOfTime
+        cutoff.check()
         padded = np.zeros(len(active))
         padded[active] = move
         return before - real_loss(padded)
@@ -129,7 +128,7 @@ def _shortened(fall: Callable[[Array], float], move: Array) -> tuple[float, floa
 
 
 def _steepest_descent(
-    times: Callable[[Array], Array], gradient: Array, precondition: Callable[[Array], Array]
+    times: Apply, gradient: Array, precondition: Apply
 ) -> Iterator[tuple[Array, float]]:
     """The move p and the fall of gᵀp + ½pᵀHp, after each exact line search along −G⁻¹·slope."""
     move, slope, decrease = np.zeros_like(gradient), gradient, 0.0
@@ -147,7 +146,7 @@ def _steepest_descent(
         yield move, decrease
 
 
-def _attainable(H: SPDMatrix, slope: Array, precondition: Callable[[Array], Array]) -> float:
+def _attainable(H: SPDMatrix, slope: Array, precondition: Apply) -> float:
     if H.inverse is not None:
         return float(slope @ H.inverse(slope) / 2)
     task = conjugate_gradients(H.__matmul__, slope, precondition, steps=_MOST_STEPS, rtol=_RTOL)

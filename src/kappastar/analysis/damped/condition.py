@@ -148,6 +148,5 @@ class _InverseByCG:
         return _TYPICAL_ROOTS * self.root * self.H.product_cost(columns)
 
     def _times(self, X: Array) -> Array:
-        if self.budget.expired:
-            raise OutOfTime
+        self.budget.check()
         return self.H @ X

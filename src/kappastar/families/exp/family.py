@@ -2,7 +2,6 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Callable
 from functools import cached_property, partial
 from operator import matmul
 from typing import Any, ClassVar
@@ -25,7 +24,7 @@ from kappastar.families.exp.slots import Stacks
 from kappastar.families.family import Family, Metric
 from kappastar.families.reading import kinds, parse_family, stated_size, unreadable
 from kappastar.families.stored import Arrays, stored_stacks
-from kappastar.linalg.arrays import Array, inverse, symmetric_part, whitening
+from kappastar.linalg.arrays import Apply, Array, inverse, symmetric_part, whitening
 from kappastar.linalg.framed import Frame
 from kappastar.linalg.log_spectrum import log_eigenpairs
 from kappastar.linalg.matrix import SPDMatrix
@@ -224,7 +223,7 @@ class FamilyMetric(Metric):
         return self._quick_solve(self._operand(B))
 
     @cached_property
-    def _quick_solve(self) -> Callable[[Array], Array]:
+    def _quick_solve(self) -> Apply:
         """For small blocks, one product with G⁻¹ is many times quicker than two with the stacks."""
         if self.family.is_diagonal:
             return partial(_scale_rows, self.frame[0].ravel() ** 2)

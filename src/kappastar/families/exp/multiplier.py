@@ -1,6 +1,5 @@
 """Members of an exp(L) family, in the form that is quickest to apply many times."""
 
-from collections.abc import Callable
 from functools import cached_property, partial
 
 import numpy as np
@@ -8,7 +7,7 @@ from scipy.sparse import issparse
 
 from kappastar.families.exp.algebra import Algebra, blockwise, transposed
 from kappastar.families.exp.slots import Stacks
-from kappastar.linalg.arrays import Array, inverse
+from kappastar.linalg.arrays import Apply, Array, inverse
 from kappastar.runtime.budget import cost
 
 # NumPy pays a call for each block, which for blocks up to this size costs more than the product.
@@ -17,8 +16,8 @@ _WIDEST_AS_SPARSE = 8
 
 class Multiplier:
     def __init__(self, family: Algebra, member: Stacks) -> None:
-        self.times: Callable[[Array], Array]
-        self.transpose_times: Callable[[Array], Array]
+        self.times: Apply
+        self.transpose_times: Apply
         if family.widest_block == 1:
             diagonal = family.apply(member, np.ones(family.size))
             self.times = self.transpose_times = lambda X: (diagonal * X.T).T

@@ -6,7 +6,6 @@ H̃ is in the family, and every estimate is semidefinite however badly H is scal
 """
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 from kappastar.families.exp.algebra import Algebra, blockwise
 from kappastar.families.exp.multiplier import PreparedFrame
 from kappastar.families.exp.slots import Stacks
-from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array, expm, logm, power, spectral
+from kappastar.linalg.arrays import UNIT_ROUNDOFF, Apply, Array, expm, logm, power, spectral
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.krylov import Krylov
 from kappastar.linalg.matrix import SPDMatrix
@@ -126,7 +125,7 @@ def _is_settled(norms: NDArray[np.floating]) -> bool:
     return bool(norms.max() <= _SETTLED_CHANGE and norms.min() >= 1 / _SETTLED_CHANGE)
 
 
-def _root_of(framed: Framed) -> Callable[[Array], Array]:
+def _root_of(framed: Framed) -> Apply:
     def root_times(z: Array) -> Array:
         krylov = Krylov(framed.__matmul__, z, keep=True).advanced(_ROOT_STEPS)
         return np.linalg.norm(z) * krylov.filtered(lambda values: np.sqrt(abs(values)))
@@ -134,9 +133,7 @@ def _root_of(framed: Framed) -> Callable[[Array], Array]:
     return lambda Z: np.hstack([root_times(z) for z in Z.T])
 
 
-def _mismatch(
-    family: Algebra, function: Callable[[Array], Array], rng: np.random.Generator
-) -> Task[Stacks]:
+def _mismatch(family: Algebra, function: Apply, rng: np.random.Generator) -> Task[Stacks]:
     """The tangent that would be log f(H̃) if H̃ were in the family, from draws of w = f(H̃)z."""
     inputs, outputs = ([np.zeros_like(stack) for stack in family.identity()] for _ in range(2))
     for _ in range(_batches(family)):

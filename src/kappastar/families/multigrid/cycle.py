@@ -3,12 +3,11 @@
 Each level is scaled to I + L + Lᵀ, by entries or by a node's blocks, and holds only L.
 """
 
-from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
 
-from kappastar.linalg.arrays import Array
+from kappastar.linalg.arrays import Apply, Array
 from kappastar.linalg.triplets import Triplets
 from kappastar.runtime.budget import cost
 
@@ -88,7 +87,7 @@ class Twice:
 class Direct:
     """The coarsest level."""
 
-    def __init__(self, solve: Callable[[Array], Array], storage: int, work: float) -> None:
+    def __init__(self, solve: Apply, storage: int, work: float) -> None:
         self._solve, self.storage, self.work = solve, storage, work
 
     def __call__(self, b: Array) -> Array:

@@ -1,11 +1,9 @@
 """The bottom end: inverse iteration towards HY = λDY, for a D that changes as Y does."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from kappastar.families.exp import Multiplier, Stacks, blockwise
-from kappastar.linalg.arrays import Array, inverse, symmetric_part
+from kappastar.linalg.arrays import Apply, Array, inverse, symmetric_part
 from kappastar.linalg.cg import conjugate_gradients
 from kappastar.linalg.definiteness import seen_not_definite
 from kappastar.runtime.budget import Task
@@ -151,7 +149,7 @@ class BottomEnd:
         if self._matrix.inverse:
             return self._matrix.inverse(B)
 
-        def on_columns(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+        def on_columns(function: Apply) -> Apply:
             return lambda x: function(x.reshape(B.shape)).ravel()
 
         # Where the frame is block Jacobi's, D has nothing to add for CG. Probes give a rougher one.

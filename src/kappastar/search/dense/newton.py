@@ -16,10 +16,10 @@ from scipy.linalg import lapack
 from kappastar.families import ExpFamily, FamilyMetric
 from kappastar.families.exp import Stacks, bilinear_form, blockwise, gauge_directions, transposed
 from kappastar.linalg import dense
-from kappastar.linalg.arrays import Array, expm, inverse
+from kappastar.linalg.arrays import Apply, Array, expm, inverse
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.matrix import SPDMatrix
-from kappastar.runtime.budget import Budget, OutOfTime, cost
+from kappastar.runtime.budget import Budget, cost
 from kappastar.runtime.threads import quiet_blas
 from kappastar.search.dense.cone import Cone
 
@@ -180,8 +180,7 @@ def total_gap(points: Sequence[PrimalDual]) -> float:
 
 def begin(work: float, budget: Budget) -> None:
     """Charge for a step that cannot pause, unless it would not end in time."""
-    if not budget.affords(work):
-        raise OutOfTime
+    budget.require(work)
     budget.charge(work)
 
 
@@ -243,7 +242,7 @@ def _advance(
     return None
 
 
-def factor_newton_matrix(family: ExpFamily, form: Array) -> Callable[[Array], Array]:
+def factor_newton_matrix(family: ExpFamily, form: Array) -> Apply:
     """A solver for the form, made definite along the gauge and, if need be, against rounding."""
     diagonal = form.diagonal().copy()
     for gauge in gauge_directions(family):

@@ -12,8 +12,8 @@ import numpy as np
 
 from kappastar.families import FamilyMetric
 from kappastar.families.lowrank import Deflation
-from kappastar.linalg.arrays import Array, Complex
-from kappastar.linalg.eigenpairs import Apply, is_direct
+from kappastar.linalg.arrays import Apply, Array, Complex
+from kappastar.linalg.eigenpairs import is_direct
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.search.lowrank.phases import Turn

@@ -20,7 +20,7 @@ import numpy as np
 from kappastar.certificates.witnesses import Phases
 from kappastar.families import FamilyMetric
 from kappastar.families.lowrank import Deflation
-from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array, Complex
+from kappastar.linalg.arrays import UNIT_ROUNDOFF, Apply, Array, Complex
 from kappastar.linalg.cg import conjugate_gradients
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.lbfgs import lbfgs
@@ -235,7 +235,7 @@ def _carried(Y: Complex, old: FamilyMetric, new: FamilyMetric) -> Complex:
     return _on_parts(lambda X: new.unwhiten(old.whiten(X, transpose=True), transpose=True), Y)
 
 
-def _on_parts(apply: Callable[[Array], Array], Z: Complex) -> Complex:
+def _on_parts(apply: Apply, Z: Complex) -> Complex:
     """A real operator on complex columns."""
     parts = np.ascontiguousarray(Z).view(np.float64)
     return np.ascontiguousarray(apply(parts), np.float64).view(np.complex128)

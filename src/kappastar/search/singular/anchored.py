@@ -33,10 +33,9 @@ def anchored(
     budget: Budget | None = None,
     start: Start | None = None,
     *,
-    search: Callable[[SPDMatrix], Metric] | None = None,
+    search: Callable[[SPDMatrix], Metric],
 ) -> Iterator[Iterate]:
     """`search` finds the best member for a definite matrix. Only an upper bound is known."""
-    assert search is not None
     budget, rng = budget or Budget(), np.random.default_rng(seed)
     anchor, best = family.baseline(matrix, seed, budget) if start is None else start.metric, None
     for _ in range(_MAX_ROUNDS):

@@ -17,8 +17,8 @@ from kappastar.families import ExpFamily, FamilyMetric
 from kappastar.families.exp import bilinear_form, blockwise
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array, cholesky, symmetric_part, whitening
 from kappastar.linalg.matrix import SPDMatrix
-from kappastar.runtime.budget import Budget, OutOfTime, cost
-from kappastar.search.iterate import Iterate, Start
+from kappastar.runtime.budget import Budget, cost
+from kappastar.search.iterate import Iterate
 from kappastar.search.range_pair import SPREAD_FROM_JACOBI, bound_of, dominated, near_jacobi
 
 # The lower end holds for the whole family, so it comes from a run with all but no limit.
@@ -78,9 +78,8 @@ def semidefinite_program(
     tol: float,
     seed: int,
     budget: Budget | None = None,
-    start: Start | None = None,
 ) -> Iterator[Iterate]:
-    """First over the whole family, and then within the limit if that binds. It takes no start."""
+    """First over the whole family, and then within the limit if that binds."""
     assert matrix.null is not None
     budget, jacobi = budget or Budget(), family.fit(matrix)
     H = family.congruence(jacobi.frame, matrix.toarray())
@@ -134,8 +133,7 @@ def _path(
             yield family.unpack(y[:-2]), X_factors[0], X_factors[1]
             if sum(map(np.vdot, X, S)) <= gap * y[-2]:
                 return
-            if not budget.affords(_step_cost(family)):
-                raise OutOfTime
+            budget.require(_step_cost(family))
             budget.charge(_step_cost(family))
             y, X = _step(program, y, X, S, S_roots)
         except np.linalg.LinAlgError:  # rounding allows no more
