@@ -119,6 +119,12 @@ def test_least_squares_takes_the_observations_as_its_right_hand_side(rng):
     assert result.system.rhs == pytest.approx(A.T @ y)
 
 
+@pytest.mark.parametrize("rows", [5, 30])
+def test_the_default_right_hand_side_is_not_taken_for_observations(rng, rows):
+    result = ks.compare(rng.standard_normal((rows, 5)), "scalar", gram=True, seed=3)
+    assert np.array_equal(result.system.rhs, np.random.default_rng(3).standard_normal(5))
+
+
 def test_an_operator_gets_no_proved_upper_end(rng):
     H = random_spd(rng, 10)
     result = ks.compare(aslinearoperator(H), "diagonal", diagonal=np.diag(H))
