@@ -127,3 +127,19 @@ def test_a_metric_and_a_preconditioner_are_not_mixed_up_in_silence():
         ks.condition(H, splu(H.tocsc()))
     assert "give it as G" in ks.condition(H, preconditioner=np.diag(H.diagonal())).warning
     assert ks.condition(H, preconditioner=np.diag(1 / H.diagonal())).warning is None
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda H, ragged: ks.solve(H, [1, 1], nullspace=ragged),
+        lambda H, ragged: ks.solve(H, [1, 1], near_nullspace=ragged),
+        lambda H, ragged: ks.solve(aslinearoperator(H), [1, 1], diagonal=ragged),
+        lambda H, ragged: ks.condition(H, ragged),
+        lambda H, ragged: ks.best(H, "diagonal", start=ragged),
+        lambda H, ragged: ks.reach(H, "diagonal", 2, start=ragged),
+    ],
+)
+def test_a_ragged_list_is_refused_by_name(call):
+    with pytest.raises(ks.InputError, match=r"^the .* has rows of different lengths"):
+        call(np.array([[2.0, -1.0], [-1.0, 2.0]]), [[1, 2], [3]])

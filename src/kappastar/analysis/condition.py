@@ -42,6 +42,7 @@ from kappastar.linalg.preconditioner import (
     looks_like_a_metric,
 )
 from kappastar.linalg.several import Named, blaming, one_or_several
+from kappastar.linalg.validation import shape_of
 from kappastar.results.bracket import Bracket
 from kappastar.runtime.budget import Progress
 
@@ -214,7 +215,7 @@ def _validated_metric(G: Any, matrix: SPDMatrix) -> SPDMatrix:
                 "a function, solver or factorisation applies M ≈ H⁻¹, and is no metric G ≈ H. "
                 "Give it as preconditioner="
             )
-        if np.ndim(G) == 1:
+        if len(shape_of(G, "the metric")) == 1:
             G = scipy.sparse.diags_array(np.asarray(G) * 1.0)
     try:
         given = spd_matrix(G)

@@ -29,9 +29,8 @@ def estimate_preconditioned(
     matrix: SPDMatrix, preconditioner: Any, limits: Limits
 ) -> tuple[Bracket, Stop]:
     M, rng = _checked(preconditioner, matrix.size), np.random.default_rng(limits.seed)
-    x, y = rng.standard_normal((2, matrix.size))
-    if matrix.null is not None:  # M need only be definite on the range of H
-        x, y = map(matrix.null.projector.off, (x, y))
+    # M need only be definite on the range of H.
+    x, y = map(matrix.on_range, rng.standard_normal((2, matrix.size)))
     Mx, My = M(x), M(y)
     if not (x @ Mx > 0 and y @ My > 0):
         raise InputError(_NOT_DEFINITE)

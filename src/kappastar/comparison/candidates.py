@@ -16,7 +16,7 @@ from kappastar.families import Diagonal, ExpFamily, Family, Metric, as_metric
 from kappastar.linalg.factor import factorise
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.linalg.preconditioner import LOOKS_INVERTED, as_preconditioner, looks_inverted
-from kappastar.linalg.validation import real_entries, shape_of, symmetric_entries
+from kappastar.linalg.validation import dense_columns, shape_of, symmetric_entries
 from kappastar.solving.choice import Choice
 
 
@@ -63,8 +63,7 @@ def _candidate(name: str, value: Any, size: int, families: Sequence[Family]) -> 
 
     shape = shape_of(value, label)
     if shape in ((size,), (size, 1), (1, size)):
-        dense = np.asarray(value.toarray() if scipy.sparse.issparse(value) else value)
-        value = scipy.sparse.diags_array(real_entries(dense.reshape(-1, 1), label).ravel())
+        value = scipy.sparse.diags_array(dense_columns(value, label).ravel())
     else:
         _check_shape(shape, size, label)
     entries = symmetric_entries(value, label)

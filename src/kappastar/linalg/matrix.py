@@ -23,8 +23,10 @@ from kappastar.linalg.validation import (
     check_real,
     check_square,
     checked_square,
+    dense_columns,
     epsilon,
     real_entries,
+    shape_of,
 )
 from kappastar.runtime.budget import Budget, OutOfTime, cost
 
@@ -216,7 +218,6 @@ def _check_operator_form(operator: LinearOperator, gram: bool) -> None:
 
 
 def _checked_diagonal(diagonal: Any, size: int) -> Array:
-    values = np.asarray(diagonal)
-    if values.shape != (size,):
-        raise InputError(f"the diagonal must have shape ({size},), not {values.shape}")
-    return real_entries(values[None], "the diagonal")[0]
+    if (shape := shape_of(diagonal, "the diagonal")) != (size,):
+        raise InputError(f"the diagonal must have shape ({size},), not {shape}")
+    return dense_columns(diagonal, "the diagonal")[:, 0]

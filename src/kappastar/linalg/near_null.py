@@ -10,7 +10,7 @@ import scipy.sparse
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.matrix import SPDMatrix
-from kappastar.linalg.validation import real_entries
+from kappastar.linalg.validation import dense_columns, real_entries
 
 # A coarse node has an unknown for each vector, so a cycle's work grows as their square.
 _MOST_VECTORS = 24
@@ -43,9 +43,7 @@ def with_near_null(matrix: SPDMatrix, given: Any) -> SPDMatrix:
     """The matrix with the option `near_nullspace` applied."""
     if given is None:
         return matrix
-    given = given.toarray() if scipy.sparse.issparse(given) else given
-    name, is_vector = "the near null space", np.ndim(given) == 1
-    vectors = real_entries(np.reshape(given, (-1, 1)) if is_vector else given, name)
+    vectors = dense_columns(given, name := "the near null space")
     rows, count = vectors.shape
     if rows != matrix.size:
         remedy = "Give a row for each unknown, and leave out those of nodes that were removed"

@@ -22,7 +22,7 @@ from kappastar.linalg.null_vectors import (
     null_vectors,
 )
 from kappastar.linalg.nullspace import FEW_VECTORS, NullSpace
-from kappastar.linalg.validation import real_entries
+from kappastar.linalg.validation import dense_columns, shape_of
 
 # A residual up to this power of the precision is rounding: 2e-5 in single precision.
 _RESIDUAL_EXPONENT = 0.68
@@ -62,10 +62,9 @@ def null_space_of(matrix: Described, option: Any) -> NullSpace | None:
 
 
 def _given(matrix: Described, basis: Any) -> NullSpace | None:
-    basis = basis.toarray() if scipy.sparse.issparse(basis) else basis
-    if np.shape(basis) == (matrix.size, 0):
+    if shape_of(basis, "the null space") == (matrix.size, 0):
         return None
-    Z = real_entries(np.c_[basis] if np.ndim(basis) == 1 else basis, "the null space")
+    Z = dense_columns(basis, "the null space")
     if len(Z) != matrix.size:
         hint = " Its vectors are the columns, so transpose it." * (Z.shape[1] == matrix.size)
         raise InputError(f"the null space has {len(Z):,} rows, but H has {matrix.size:,}.{hint}")

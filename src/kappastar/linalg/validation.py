@@ -26,6 +26,13 @@ def real_entries(matrix: Any, name: str = "the matrix") -> Any:
     return _without_zeros(_stored_entries(matrix, name, borrow=False), borrow=False)
 
 
+def dense_columns(given: Any, name: str) -> Array:
+    """The `real_entries` as an array, in which a lone vector is a column."""
+    given = given.toarray() if scipy.sparse.issparse(given) else given
+    is_vector = len(shape_of(given, name)) == 1
+    return real_entries(np.asarray(given)[:, None] if is_vector else given, name)
+
+
 def shape_of(values: Any, name: str) -> tuple[int, ...]:
     try:
         return tuple(np.shape(values))

@@ -143,10 +143,7 @@ class Refinement:
         start, self._start = self._start, None
         found = None if start is None or self._rounds else start.best(self._column)
         if found is not None:
-            self._x, self._r = (
-                self._matrix.on_range(found[0]),
-                self._matrix.on_range(self._column.b - found[1]),
-            )
+            self._x, self._r = map(self._matrix.on_range, (found[0], self._column.b - found[1]))
         return found is not None
 
     def _take(self, preconditioner: Preconditioner) -> None:

@@ -15,7 +15,7 @@ from kappastar.linalg.arrays import UNIT_ROUNDOFF
 from kappastar.linalg.definiteness import check_symmetric
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.linalg.product import LEAST_COMPILED
-from kappastar.linalg.scalars import whole_number
+from kappastar.linalg.scalars import probability, whole_number
 from kappastar.runtime.budget import Budget
 from kappastar.runtime.memory import memory_limit
 from kappastar.runtime.threads import quiet_blas
@@ -59,8 +59,7 @@ def checked_storage(storage: Any) -> float:
 
 
 def check_rtol(rtol: float) -> None:
-    if not isinstance(rtol, Real) or not 0 < rtol < 1:
-        raise InputError(f"rtol, the relative tolerance, must lie between 0 and 1, not {rtol!r}")
+    probability(rtol, "rtol, the relative tolerance,")
 
 
 def _check_cheaply(matrix: SPDMatrix) -> None:

@@ -21,6 +21,7 @@ from kappastar.families.exp import baseline, parse_exp_family
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array, Indices
 from kappastar.linalg.scalars import whole_number
 from kappastar.linalg.spectral import checked_target
+from kappastar.linalg.validation import shape_of
 from kappastar.theory.inputs import dense_spd
 
 # Every choice of signs is tried if that costs no more than this many floating-point operations,
@@ -154,6 +155,6 @@ def _block_labels(family: ExpFamily) -> Indices:
 
 
 def _checked_signs(signs: ArrayLike, count: int) -> Array:
-    if np.shape(signs) != (count,) or not np.isin(signs, (-1, 1)).all():
+    if shape_of(signs, "signs") != (count,) or not np.isin(signs, (-1, 1)).all():
         raise InputError(f"give {count} signs, one for each block, and each either 1 or -1")
     return np.asarray(signs, dtype=np.float64)

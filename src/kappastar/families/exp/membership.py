@@ -9,7 +9,7 @@ from kappastar.errors import InputError
 from kappastar.families.exp.algebra import blockwise
 from kappastar.families.exp.family import ExpFamily, FamilyMetric, baseline, parse_exp_family
 from kappastar.families.family import Metric
-from kappastar.linalg.validation import asymmetry_tolerance, epsilon, symmetric_entries
+from kappastar.linalg.validation import asymmetry_tolerance, epsilon, shape_of, symmetric_entries
 
 # Each entry of a member that a user forms, and of its copy here, is this many roundings off.
 _ROUNDINGS = 32
@@ -23,7 +23,7 @@ def as_metric(family: ExpFamily | str, G: Any, name: str = "the metric") -> Fami
             return G
     if isinstance(G, Metric):
         G = G.tomatrix()
-    elif np.ndim(G) == 1:
+    elif len(shape_of(G, name)) == 1:
         G = scipy.sparse.diags_array(np.asarray(G) * 1.0)
     entries = symmetric_entries(G, name)
     if not isinstance(family, ExpFamily):

@@ -13,6 +13,7 @@ from kappastar.families import Family, FamilyMetric
 from kappastar.families.reading import stated_size
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.scalars import whole_number
+from kappastar.linalg.validation import shape_of
 from kappastar.manifolds.base import finite_array, optional_positive
 from kappastar.manifolds.labels import Labels
 from kappastar.online.domains.ball import Ball
@@ -133,7 +134,7 @@ class Tracker:
         if labels:
             center, self._reader = np.asarray(center), self._reader.labelled(labels)
         if size is None and center is not None:
-            size = (np.shape(center) or (1,))[0]
+            size = (shape_of(center, "the centre") or (1,))[0]
         if size is None:
             size = stated_size(family)
         self._goal = None if size is None else self._goal_for(whole_number(size, "the size"))
