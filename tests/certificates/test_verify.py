@@ -218,3 +218,10 @@ def test_certificates_of_version_one_still_verify(name):
     verified = ks.verify(np.load(RELEASED / "matrix.npy"), RELEASED / f"{name}.npz")
     expected = json.loads((RELEASED / "claims.json").read_text())[name]
     assert [verified.family.spec, verified.lower, verified.upper] == expected
+
+
+def test_a_rectangular_matrix_is_the_wrong_one_unless_the_proof_has_gram():
+    H = np.array([[2.0, 1.0], [1.0, 3.0]])
+    for proved in (ks.best(H), ks.solve(H, np.ones(2), prove=True)):
+        with pytest.raises(ks.ProofError, match="for a square matrix, not one of 3 × 2"):
+            ks.verify(np.ones((3, 2)), proved.certificate)

@@ -203,6 +203,9 @@ def verify(H: Any, certificate: Certificate | str | PathLike[str]) -> Verified |
     """
     if not isinstance(certificate, Certificate):
         certificate = load_certificate(certificate)
+    if not certificate.gram and len(shape := getattr(H, "shape", ())) == 2:
+        rows, columns = shape
+        require(rows == columns, f"it is for a square matrix, not one of {rows:,} × {columns:,}")
     if certificate.kind == "solution":
         return _verified_solution(H, certificate)
     return _verified_kappa(H, certificate)
