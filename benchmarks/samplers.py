@@ -243,7 +243,7 @@ def main():
     parser.add_argument("--only", nargs="+", choices=[*PARTS, *POSTERIORS], default=PARTS)
     parser.add_argument("--samplers", nargs="+", default=[""], help="how their names begin")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--limit", type=float, default=8, help="the seconds for a rival's run")
+    parser.add_argument("--limit", type=float, default=6, help="the seconds for a rival's run")
     parser.add_argument("--results", type=Path, help="a file of JSON lines, to resume from")
     parser.add_argument("--quick", action="store_true", help="one posterior, beside the default")
     options = parser.parse_args()

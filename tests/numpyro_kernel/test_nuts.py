@@ -27,6 +27,7 @@ from kappastar.errors import InputError
 from kappastar.families import Diagonal, parse_family
 from kappastar.numpyro import NUTS
 from kappastar.numpyro.adaptation import Adaptation
+from kappastar.numpyro.control import on_host
 from kappastar.numpyro.roots import Roots
 from kappastar.numpyro.trajectory import Point, Transition
 from kappastar.numpyro.windows import Windows
@@ -246,3 +247,11 @@ def test_only_divergences_of_usual_steps_raise_the_target(diverges, acceptance):
 
     state = jax.lax.fori_loop(0, 1000, draw, adaptation.begun(Diagonal(1).unit(), jnp.float32(1)))
     assert jnp.exp(-state.step_size) == pytest.approx(acceptance, abs=0.02)
+
+
+def test_no_argument_of_a_callback_is_large_enough_to_deadlock_one_core(rng):
+    rows = rng.standard_normal((3, 20_000), "float32")
+    traced = jax.jit(lambda A: on_host(np.negative, A, A)).trace(rows)
+    (call,) = (e for e in traced.jaxpr.eqns if e.primitive.name == "pure_callback")
+    assert max(value.aval.size for value in call.invars) * 8 < 100_000
+    assert (traced.lower().compile()(rows) == -rows).all()
