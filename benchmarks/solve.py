@@ -150,7 +150,7 @@ def draw(times, path):
     figure, axes = plt.subplots(figsize=(7.5, 0.5 * len(names) + 0.9), layout="constrained")
     places = np.arange(len(names))
     bars = axes.barh(places + 0.2, own, 0.38, color="#0072b2", label="kappastar")
-    axes.bar_label(bars, "%.2f", padding=3, fontsize=8)
+    axes.bar_label(bars, fmt="%.2f", padding=3, fontsize=8)
     bars = axes.barh(places - 0.2, theirs, 0.38, color="#b0b0b0", label="the best rival on it")
     labels = [f"{seconds:.2f}  {rival}" for seconds, rival in zip(theirs, rivals, strict=True)]
     axes.bar_label(bars, labels, padding=3, fontsize=8)
