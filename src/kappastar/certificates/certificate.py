@@ -203,7 +203,8 @@ def verify(H: Any, certificate: Certificate | str | PathLike[str]) -> Verified |
     """
     if not isinstance(certificate, Certificate):
         certificate = load_certificate(certificate)
-    if not certificate.gram and len(shape := getattr(H, "shape", ())) == 2:
+    shape: tuple[int, ...] = getattr(H, "shape", ())
+    if not certificate.gram and len(shape) == 2:
         rows, columns = shape
         require(rows == columns, f"it is for a square matrix, not one of {rows:,} × {columns:,}")
     if certificate.kind == "solution":
