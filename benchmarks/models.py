@@ -235,6 +235,8 @@ def by_name(*makers):
 TUNED_ON = by_name(
     *(precise_line, precise_decay, item_response, varying_intercepts, batting, funnel),
     *(raw_counts, gaussian_process, disease_map, mixture, network, horseshoe, precise_weighings),
+    volatility,
+    varying_slopes,
 )
-FRESH = by_name(volatility, ordinal, survival, varying_slopes, zero_inflated)
+FRESH = by_name(ordinal, survival, zero_inflated)
 MODELS = TUNED_ON | FRESH
