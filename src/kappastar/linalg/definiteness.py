@@ -10,7 +10,7 @@ from kappastar.cholesky import Analysis
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Apply, Array
 from kappastar.linalg.described import Described
-from kappastar.linalg.factor import Factorisation, Solve, factorise
+from kappastar.linalg.factor import Factorisation, factorise
 from kappastar.linalg.krylov import Krylov
 from kappastar.linalg.product import diagonal_of
 from kappastar.linalg.remedies import (
@@ -91,7 +91,7 @@ def check_operator(matrix: Described) -> None:
         raise matrix.refusal()
 
 
-def check_curvature(matrix: Described, preconditioner: Solve, work: float, steps: int) -> None:
+def check_curvature(matrix: Described, preconditioner: Apply, work: float, steps: int) -> None:
     """Refuse entries with a clearly negative eigenvalue, as far as a limited search can tell.
 
     A factorisation decides if it costs no more than `work`, and otherwise so many steps of CG.
@@ -140,7 +140,7 @@ def seen_not_definite() -> InputError:
     )
 
 
-def _is_singular(H: Any, solve: Solve, root_diagonal: Array) -> bool:
+def _is_singular(H: Any, solve: Apply, root_diagonal: Array) -> bool:
     """Whether a factorisation got through only because rounding left a tiny positive pivot."""
     vector = np.random.default_rng(0).standard_normal(len(root_diagonal))
     longest = len(H) if isinstance(H, np.ndarray) else np.diff(H.indptr).max()

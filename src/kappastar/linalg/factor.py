@@ -1,7 +1,6 @@
 """Factorisations of SPD matrices for solving with them, within the memory and time at hand."""
 
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import scipy.sparse
 
@@ -10,9 +9,6 @@ from kappastar.linalg.arrays import Array
 from kappastar.linalg.fill import Fill, predict
 from kappastar.runtime.budget import Budget
 from kappastar.runtime.memory import memory_limit
-
-Solve: TypeAlias = Callable[[Array], Array]
-"""Applies H⁻¹ to a vector, or to the columns of a matrix."""
 
 # A few minutes for one factorisation. A cube of 100³ unknowns is inside.
 _MOST_FLOPS = 1e13

@@ -9,9 +9,9 @@ import numpy as np
 import scipy.sparse
 
 from kappastar.errors import InputError
-from kappastar.linalg.arrays import Array, symmetric_part
+from kappastar.linalg.arrays import Apply, Array, symmetric_part
 from kappastar.linalg.cg import ConjugateGradients
-from kappastar.linalg.factor import Solve, factorise
+from kappastar.linalg.factor import factorise
 from kappastar.linalg.pattern import Pattern
 from kappastar.linalg.product import product_cost
 
@@ -99,7 +99,7 @@ class _TooSlow(Exception):
     """CG has used the work of a factor."""
 
 
-def _shifted_inverses(H: Any, zero: float, error: float) -> Iterator[tuple[Solve, float, float]]:
+def _shifted_inverses(H: Any, zero: float, error: float) -> Iterator[tuple[Apply, float, float]]:
     """(H + shift·I)⁻¹, the shift, and the eigenvalue up to which its block must reach."""
     identity = scipy.sparse.eye_array(H.shape[0])
     shift, work = max(_CG_SHIFT, zero, error), Pattern(H).work / _INVERSE_STEPS

@@ -5,7 +5,6 @@ offered only if it is small beside every diagonal entry; otherwise the shift is 
 """
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ import scipy.linalg
 import scipy.sparse
 
 from kappastar.errors import InputError
-from kappastar.linalg.arrays import Array
+from kappastar.linalg.arrays import Apply, Array
 from kappastar.linalg.described import Described
 from kappastar.linalg.factor import Factorisation, factorise
 from kappastar.linalg.krylov import Krylov
@@ -192,5 +191,5 @@ def factor_if_definite(H: Any, added: Array) -> Factorisation | None:
     return solve
 
 
-def ritz_range(apply: Callable[[Array], Array], size: int, steps: int) -> tuple[float, float]:
+def ritz_range(apply: Apply, size: int, steps: int) -> tuple[float, float]:
     return Krylov(apply, np.random.default_rng(0).standard_normal(size)).advanced(steps).extremes()

@@ -68,10 +68,8 @@ def minimise(
     default after twenty for each value allowed. `start` is feasible; by default it is the centre.
     """
     start = domain.center if start is None else start
-    tol, max_calls = (
-        max(tol, _BLUR * domain.resolution / domain.outer_radius),
-        max_calls or 20 * budget,
-    )
+    tol = max(tol, _BLUR * domain.resolution / domain.outer_radius)
+    max_calls = max_calls or 20 * budget
     search = _ProbeRecord(require_separable(domain), objective, start)
     space, longest = domain.space, min(domain.constants.longest_step / 2, stride)
     for x, value, gradient in islice(

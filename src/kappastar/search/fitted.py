@@ -7,11 +7,10 @@ import numpy as np
 
 from kappastar.certificates.witnesses import Ritz
 from kappastar.families import Family, Metric
-from kappastar.linalg.arrays import Array
+from kappastar.linalg.arrays import Apply, Array
 from kappastar.linalg.cg import conjugate_gradients
 from kappastar.linalg.definiteness import seen_not_definite
 from kappastar.linalg.extremes import Extremes
-from kappastar.linalg.factor import Solve
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.runtime.budget import Budget, finished
@@ -99,7 +98,7 @@ class _SolvedByCG(Framed):
     """For a matrix with no factor, but a known diagonal."""
 
     @cached_property
-    def inverse(self) -> Solve:
+    def inverse(self) -> Apply:
         H, diagonal = self.matrix, self.matrix.diagonal
         assert diagonal is not None
 

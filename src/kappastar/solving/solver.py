@@ -204,7 +204,7 @@ class Solver:
             matrix = described_matrix(H, diagonal=diagonal, borrow=self._is_single_use, **form)
             matrix = matrix if self._is_single_use else matrix.owned()
             matrix = with_null_space(with_near_null(matrix, near_nullspace), nullspace)
-            with diagnosed(matrix.definite):
+            with diagnosed(matrix.definite):  # refuses a diagonal that is not positive
                 return matrix
 
     def _copied(self, options: dict[str, Any]) -> dict[str, Any]:

@@ -34,8 +34,9 @@ class Smoothed:
 
         Those have the shape (nodes, unknowns to a node, vectors).
         """
-        self.size, self._rows = A.shape[0], np.repeat(np.arange(len(vectors)), np.diff(A.indptr))
-        own = np.flatnonzero(self._rows == A.indices)
+        self.size = A.shape[0]
+        rows = np.repeat(np.arange(len(vectors)), np.diff(A.indptr))
+        own = np.flatnonzero(rows == A.indices)
         # An aggregate too small for all the vectors leaves unknowns that nothing uses.
         A.data[own] += np.eye(A.blocksize[0]) * (A.data[own] == 0)
         roots = np.linalg.cholesky(A.data[own])

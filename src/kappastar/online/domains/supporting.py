@@ -112,9 +112,8 @@ class Survey:
         sn, cs = partial(sine, self.space.curvature), partial(cosine, self.space.curvature)
         # The outer ball's radius across the ray, in the chart at this distance along it.
         extent = sn(self.R) / math.sqrt(cs(self.R + distance) * cs(self.R - distance))
-        return extent * math.sqrt(self.space.dim - 1) * width / 2 + _ROUNDINGS * sn(self.R) * cs(
-            self.R
-        )
+        tilt = extent * math.sqrt(self.space.dim - 1) * width / 2
+        return tilt + _ROUNDINGS * sn(self.R) * cs(self.R)
 
     def half_spaces(
         self, u: Array, beyond: float, wanted: float, leeway: float
