@@ -1,17 +1,16 @@
-"""What an expert would install, at an expert's settings. Each solves to a residual of 1e-8."""
+"""What an expert would install, at an expert's settings. Each solves to a residual of 1e-8.
+
+A library is imported when it is first used, so that the demo can run those that are installed.
+"""
 
 import os
+from functools import partial
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.linalg import cg
 
 os.environ.setdefault("OMPI_MCA_btl", "self")  # which keeps MPI inside the process
-
-import approx_chol
-import numpy as np
-import pyamg
-import pypardiso
-import scipy.sparse as sp
-from petsc4py import PETSc
-from scipy.sparse.linalg import cg
-from sksparse import cholmod
 
 RTOL, MOST_STEPS = 1e-8, 20_000
 BOOMER = {
@@ -28,6 +27,8 @@ SOR = {"mg_levels_ksp_type": "richardson", "mg_levels_ksp_max_it": 1, "mg_levels
 
 
 def _operator(H, modes):
+    from petsc4py import PETSc
+
     block = 1 if modes is None else {3: 2, 6: 3}[modes.shape[1]]
     A = PETSc.Mat().createAIJ(H.shape, block, csr=(H.indptr, H.indices, H.data))
     A.setOption(PETSc.Mat.Option.SPD, True)
@@ -38,8 +39,12 @@ def _operator(H, modes):
 
 
 def _krylov(A, settings):
+    from petsc4py import PETSc
+
     options, solver = PETSc.Options(), PETSc.KSP().create()
-    options.clear()
+    # `options.clear()` leaves the global database as it is, with the last rival's settings.
+    for name in options.getAll():
+        del options[name]
     for name, value in {"ksp_type": "cg", "ksp_norm_type": "unpreconditioned", **settings}.items():
         options[name] = value
     solver.setOperators(A)
@@ -48,10 +53,16 @@ def _krylov(A, settings):
     return solver
 
 
+def _solve_into(x, solver, b):
+    from petsc4py import PETSc
+
+    solver.solve(PETSc.Vec().createWithArray(b), PETSc.Vec().createWithArray(x))
+
+
 def petsc(**settings):
     def solve(H, b, modes):
         solver, x = _krylov(_operator(H, modes), settings), np.zeros(len(b))
-        solver.solve(PETSc.Vec().createWithArray(b), PETSc.Vec().createWithArray(x))
+        _solve_into(x, solver, b)
         solver.destroy()
         return x
 
@@ -69,12 +80,14 @@ def petsc_in_a_loop(steps, modes, **settings):
             A.setValuesCSR(H.indptr, H.indices, H.data)
             A.assemble()
         for b in sides:
-            solver.solve(PETSc.Vec().createWithArray(b), PETSc.Vec().createWithArray(x))
+            _solve_into(x, solver, b)
             yield x.copy()
 
 
 def cholmod_in_a_loop(steps, modes, **settings):
     """The same, with one analysis."""
+    from sksparse import cholmod
+
     factor = cholmod.analyze(sp.csc_matrix(steps[0][0].T), **settings)
     for H, sides in steps:
         factor.cholesky_inplace(sp.csc_matrix(H.T))
@@ -82,35 +95,71 @@ def cholmod_in_a_loop(steps, modes, **settings):
 
 
 def by_cholmod(H, b, modes):
+    from sksparse import cholmod
+
     if hasattr(cholmod, "cho_factor"):
         return cholmod.cho_factor(H.T).solve(b)
     return cholmod.cholesky(sp.csc_matrix(H.T))(b)
 
 
+def for_cvxopt(H):
+    from cvxopt import spmatrix
+
+    lower = sp.tril(H, format="coo")
+    return spmatrix(lower.data, lower.row.astype(np.int64), lower.col.astype(np.int64))
+
+
+def by_cvxopt(H, b, modes):
+    """The build of CHOLMOD that pip can install. It orders by minimum degree alone."""
+    from cvxopt import cholmod, matrix
+
+    x = matrix(b)
+    cholmod.linsolve(for_cvxopt(H), x)
+    return np.ravel(x)
+
+
 def by_pardiso(H, b, modes):
+    import pypardiso
+
     return pypardiso.PyPardisoSolver(mtype=2).solve(sp.csr_matrix(sp.triu(H, format="csr")), b)
 
 
 def by_approx_chol(H, b, modes):
+    import approx_chol
+
     return cg(H, b, M=approx_chol.factorize(sp.csr_matrix(H)), rtol=RTOL, maxiter=MOST_STEPS)[0]
 
 
-def by_pyamg(H, b, modes):
+def by_pyamg(H, b, modes, classical=False):
+    import pyamg
+
     down, up = (("gauss_seidel", {"sweep": sweep}) for sweep in ("forward", "backward"))
-    A = H if modes is None else H.tobsr((3, 3))
-    levels = pyamg.smoothed_aggregation_solver(A, B=modes, presmoother=down, postsmoother=up)
-    return cg(A, b, M=levels.aspreconditioner(), rtol=RTOL, maxiter=MOST_STEPS)[0]
+    if classical:
+        levels = pyamg.ruge_stuben_solver(H, presmoother=down, postsmoother=up)
+    else:
+        H = H if modes is None else H.tobsr((3, 3))
+        levels = pyamg.smoothed_aggregation_solver(H, B=modes, presmoother=down, postsmoother=up)
+    return cg(H, b, M=levels.aspreconditioner(), rtol=RTOL, maxiter=MOST_STEPS)[0]
 
 
+# By the module that they need.
 EXPERTS = {
-    "hypre, aggressive": petsc(**BOOMER, pc_hypre_boomeramg_agg_nl=1),
-    "hypre": petsc(**BOOMER),
-    "GAMG": petsc(pc_type="gamg"),
-    "GAMG, SOR": petsc(pc_type="gamg", **SOR),
-    "IC(0)": petsc(pc_type="icc"),
-    "Jacobi": petsc(pc_type="jacobi"),
-    "CHOLMOD": by_cholmod,
-    "PARDISO": by_pardiso,
-    "approx-chol": by_approx_chol,
-    "PyAMG": by_pyamg,
+    "petsc4py": {
+        "hypre, aggressive": petsc(**BOOMER, pc_hypre_boomeramg_agg_nl=1),
+        "hypre": petsc(**BOOMER),
+        "GAMG": petsc(pc_type="gamg"),
+        "GAMG, SOR": petsc(pc_type="gamg", **SOR),
+        "IC(0)": petsc(pc_type="icc"),
+        "Jacobi": petsc(pc_type="jacobi"),
+    },
+    "sksparse": {"CHOLMOD": by_cholmod},
+    "cvxopt": {"CHOLMOD, from CVXOPT": by_cvxopt},
+    "pypardiso": {"PARDISO": by_pardiso},
+    "approx_chol": {"approx-chol": by_approx_chol},
+    "pyamg": {"PyAMG": by_pyamg, "PyAMG, classical": partial(by_pyamg, classical=True)},
 }
+
+
+def experts(modules=EXPERTS):
+    """The solvers of these modules, by name. Each takes H, b and any rigid modes, and gives x."""
+    return {name: solve for module in modules for name, solve in EXPERTS[module].items()}

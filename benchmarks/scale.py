@@ -16,6 +16,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import scipy.sparse as sp
+from experts import for_cvxopt
 from measuring import best_of_three, bracket, header, row, timed
 from problems import elasticity, second_difference
 from scipy.ndimage import gaussian_filter
@@ -79,10 +80,9 @@ def with_ours(H):
 
 
 def with_cholmod(H):
-    from cvxopt import cholmod, matrix, spmatrix
+    from cvxopt import cholmod, matrix
 
-    lower = sp.tril(H, format="coo")
-    A = spmatrix(lower.data, lower.row.astype(np.int64), lower.col.astype(np.int64))
+    A = for_cvxopt(H)
 
     def factor():
         F = cholmod.symbolic(A)

@@ -10,6 +10,7 @@ import os
 import signal
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from multiprocessing import get_context
 from statistics import geometric_mean
 
@@ -17,6 +18,7 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS
 
 import loops
 import numpy as np
+from experts import BOOMER, cholmod_in_a_loop, petsc_in_a_loop
 from measuring import header, row, timed
 
 import kappastar as ks
@@ -76,8 +78,8 @@ def fixed(kind, policy, steps, modes):
 
 
 def rivals(name):
-    from experts import BOOMER, cholmod_in_a_loop, petsc_in_a_loop
-
+    for module in "petsc4py.PETSc", "sksparse.cholmod":
+        import_module(module)  # here, so that no child spends its time on that
     # An interior-point step has nothing to do with the last. Otherwise PETSc projects, as we do.
     start = {} if "Interior" in name else {"ksp_guess_type": "pod"}
     found = {

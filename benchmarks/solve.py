@@ -18,6 +18,7 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS
 import large
 import numpy as np
 import scipy.sparse as sp
+from experts import experts
 from measuring import header, row, timed
 from threadpoolctl import threadpool_limits
 
@@ -207,9 +208,7 @@ def main():
         "real": partial(stored, options.data),
     }
     for name in (name for name in sets if name in options.sections):
-        from experts import EXPERTS
-
-        times = table(f"The {name} systems", sets[name](), warmed(EXPERTS), options.only)
+        times = table(f"The {name} systems", sets[name](), warmed(experts()), options.only)
         if name == "fresh" and options.picture:
             draw(times, options.picture)
     if "hindsight" in options.sections:
