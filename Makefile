@@ -7,7 +7,7 @@ ONE_THREAD = OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 VECLIB_M
 
 .PHONY: demo test lint
 
-# Solve, prove the error and prove a threshold, with the run-time dependencies alone.
+# Solve beside the rivals that pip can install, prove the error, and prove a threshold.
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
 
@@ -21,12 +21,13 @@ lint: .venv/installed
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
+# pip reads dependency groups from version 25.1.
 .venv-demo/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-demo
-	.venv-demo/bin/python $(PIP) --no-compile --editable .
+	.venv-demo/bin/python $(PIP) "pip>=25.1"
+	.venv-demo/bin/python $(PIP) --no-compile --editable . --group demo
 	touch $@
 
-# pip reads dependency groups from version 25.1.
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	.venv/bin/python $(PIP) "pip>=25.1"
