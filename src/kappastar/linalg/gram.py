@@ -5,12 +5,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from kappastar.runtime.memory import memory_limit, require_memory
+from kappastar.runtime.memory import memory_limit, product_entries, require_memory
 
 # For each entry of the product: itself, its transpose, their sum and the shifted copy.
 _DENSE_BYTES, _SPARSE_BYTES = 32.0, 64.0
-# So many rows of the product show how long they are.
-_SAMPLED_ROWS = 64
 
 
 def gram(A: Any) -> Any:
@@ -38,5 +36,4 @@ def _forming_bytes(A: Any) -> float:
     pairs = np.diff(A.indptr).astype(float) ** 2
     if (bound := _SPARSE_BYTES * min(pairs.sum(), size**2)) <= memory_limit():
         return bound
-    rows = A[:, np.random.default_rng(0).integers(size, size=_SAMPLED_ROWS)].T.tocsr() @ A
-    return _SPARSE_BYTES * max(pairs.max(), size * rows.nnz / _SAMPLED_ROWS)
+    return _SPARSE_BYTES * max(pairs.max(), product_entries(A.T, A))

@@ -2,12 +2,18 @@
 
 import math
 from functools import cache
+from typing import Any
+
+import numpy as np
+import scipy.sparse
 
 from kappastar.errors import InputError
 from kappastar.runtime.allotment import allotted_bytes
 
 # Leaves room for the interpreter, the user's own data and the operating system.
 _USABLE_FRACTION = 0.7
+# So many rows of a sparse product show how long they are.
+_SAMPLED_ROWS = 64
 
 _share = math.inf
 
@@ -31,3 +37,13 @@ def require_memory(needed_bytes: float, job: str, remedy: str) -> None:
             f"{job} needs about {needed_bytes / 1e9:,.1f} GB of memory, more than the "
             f"{memory_limit() / 1e9:,.1f} GB that this machine can spare for it. {remedy}"
         )
+
+
+def product_entries(*factors: Any) -> float:
+    """About how many entries the product of sparse matrices has, from a sample of its rows."""
+    size = factors[0].shape[0]
+    rows = np.random.default_rng(0).choice(size, min(size, _SAMPLED_ROWS), replace=False)
+    sample = scipy.sparse.eye_array(size, format="csr")[rows]
+    for factor in factors:
+        sample = sample @ factor
+    return sample.nnz * size / len(rows)
