@@ -13,9 +13,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
-from multiprocessing import get_context
 from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
@@ -25,7 +24,7 @@ import problems
 import scipy.linalg
 import scipy.sparse as sp
 import systems
-from measuring import header, row, timed
+from measuring import header, in_child, row, timed
 from rivals import RIVALS, RTOL, jacobi, operator, through_cg
 from threadpoolctl import threadpool_limits
 
@@ -119,23 +118,8 @@ def measured(H, prepare):
 
 
 def capped(H, prepare, cap):
-    """One run in a child process, which can be stopped inside compiled code."""
-
-    def child():
-        with silence(), suppress(RuntimeError):  # a rival that breaks down counts as the cap
-            sender.send(once(H, prepare))
-
-    context = get_context("fork")
-    receiver, sender = context.Pipe(duplex=False)
-    process = context.Process(target=child)
-    process.start()
-    sender.close()
-    try:
-        run = receiver.recv() if receiver.poll(cap) else None
-    except EOFError:
-        run = None
-    process.kill()
-    process.join()
+    """One run in a child. A rival that breaks down counts as the cap."""
+    run = in_child(partial(once, H, prepare), cap)
     return Run(cap, 0.0, 0, ">") if run is None or "failed" in run.note else run
 
 

@@ -1,7 +1,9 @@
-"""The clock and the Markdown tables of every benchmark."""
+"""The clock, the child process and the Markdown tables of every benchmark."""
 
+import os
 import time
 from functools import partial
+from multiprocessing import get_context
 
 
 def timed(function, *arguments, repeats=1, clock=time.perf_counter, **options):
@@ -16,6 +18,30 @@ def timed(function, *arguments, repeats=1, clock=time.perf_counter, **options):
 
 best_of_three = partial(timed, repeats=3)
 cpu_timed = partial(timed, clock=time.process_time)
+
+
+def in_child(function, cap=None):
+    """Its result; or None if it fails, or outlasts the cap in seconds. What it prints is dropped.
+
+    A forked child shares the warm process, and can be stopped inside compiled code.
+    """
+
+    def child():
+        for stream in (1, 2):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+        sender.send(function())
+
+    receiver, sender = get_context("fork").Pipe(duplex=False)
+    process = get_context("fork").Process(target=child)
+    process.start()
+    sender.close()
+    try:
+        return receiver.recv() if receiver.poll(cap) else None
+    except EOFError:
+        return None
+    finally:
+        process.kill()
+        process.join()
 
 
 def header(title, *names):

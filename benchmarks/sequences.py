@@ -11,7 +11,6 @@ import signal
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
-from multiprocessing import get_context
 from statistics import geometric_mean
 
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
@@ -19,7 +18,7 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS
 import loops
 import numpy as np
 from experts import BOOMER, cholmod_in_a_loop, petsc_in_a_loop
-from measuring import header, row, timed
+from measuring import header, in_child, row, timed
 
 import kappastar as ks
 from kappastar.families.kinds import KINDS
@@ -102,26 +101,15 @@ def processor_time():
 def seconds(contestant, steps, modes, cap=0.0):
     """Infinite if it fails, or takes longer than a cap that is not zero."""
 
-    def child():
-        for stream in (1, 2):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    def run():
         signal.setitimer(signal.ITIMER_PROF, cap)  # which ends the process
         solutions, taken = timed(list, contestant(steps, modes), clock=processor_time)
         signal.setitimer(signal.ITIMER_PROF, 0)
         systems = zip(((H, b) for H, sides in steps for b in sides), solutions, strict=True)
         worst = max(np.linalg.norm(H @ x - b) / np.linalg.norm(b) for (H, b), x in systems)
-        sender.send(taken if worst <= FAILED else np.inf)
+        return taken if worst <= FAILED else np.inf
 
-    receiver, sender = get_context("fork").Pipe(duplex=False)
-    process = get_context("fork").Process(target=child)
-    process.start()
-    sender.close()
-    try:
-        return receiver.recv()
-    except EOFError:
-        return np.inf
-    finally:
-        process.join()
+    return in_child(run) or np.inf
 
 
 def quickest(group, steps, modes, cap):

@@ -19,7 +19,7 @@ import large
 import numpy as np
 import scipy.sparse as sp
 from experts import experts
-from measuring import header, row, timed
+from measuring import header, in_child, row, timed
 from threadpoolctl import threadpool_limits
 
 import kappastar as ks
@@ -73,26 +73,14 @@ def alone(kind):
     return solve
 
 
-def in_child(solve, system, cap):
+def first_run(solve, system, cap):
     """Its seconds, or infinity if it fails or takes longer than the cap."""
 
-    def child():
-        for stream in (1, 2):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    def run():
         (H, b, _), (x, seconds) = system, timed(solve, *system)
-        sender.send(seconds if np.linalg.norm(H @ x - b) <= FAILED * np.linalg.norm(b) else np.inf)
+        return seconds if np.linalg.norm(H @ x - b) <= FAILED * np.linalg.norm(b) else np.inf
 
-    receiver, sender = get_context("fork").Pipe(duplex=False)
-    process = get_context("fork").Process(target=child)
-    process.start()
-    sender.close()
-    try:
-        return receiver.recv() if receiver.poll(cap) else np.inf
-    except EOFError:
-        return np.inf
-    finally:
-        process.kill()
-        process.join()
+    return in_child(run, cap) or np.inf
 
 
 def race(rivals, system):
@@ -103,7 +91,7 @@ def race(rivals, system):
     while min(first.values(), default=np.inf) == np.inf:
         for name, solve in rivals.items():
             cap = min(longest, PATIENCE * min(first.values(), default=np.inf) + GRACE)
-            first[name] = in_child(solve, system, cap)
+            first[name] = first_run(solve, system, cap)
         longest *= 2.5
     quick = [name for name in sorted(first, key=first.get)[:2] if first[name] < np.inf]
     began = time.perf_counter()
