@@ -14,9 +14,9 @@ from zoo import EXP_SPECS, SIZE, dense_tangent, family_of, random_member
 
 import kappastar as ks
 from kappastar.families.exp.partial_traces import PartialTraces
-from kappastar.families.lowrank.pivoted import pivoted_cholesky
+from kappastar.families.lowrank.pivoted import noise_level, pivoted_cholesky
 from kappastar.io.gallery import diffusion
-from kappastar.linalg.matrix import described_matrix
+from kappastar.runtime.budget import Budget
 
 
 def framed(metric, H):
@@ -156,13 +156,13 @@ def test_a_pivoted_cholesky_finds_the_noise_for_itself(rng, rank):
     K = np.exp(-cdist(points, points, "sqeuclidean"))
     scales = np.exp(rng.standard_normal(400))
     H = (K + noise * np.eye(400)) * np.outer(scales, scales)
-    metric = pivoted_cholesky(described_matrix(H), rank)
+    metric = pivoted_cholesky(H, noise_level(H), rank, Budget())
     assert metric.family.rank <= 60
     assert metric.factors[0] == pytest.approx(noise * scales**2, rel=0.05)
     assert cg(H, scales, M=metric.aspreconditioner(), rtol=1e-6, maxiter=8)[1] == 0
 
 
 def test_a_pivoted_cholesky_of_any_matrix_is_a_metric(rng):
-    for H in np.eye(1), np.eye(5), random_spd(rng, 9, 1e6), diffusion(10):
-        G = pivoted_cholesky(described_matrix(H), 7).toarray()
+    for H in np.eye(1), np.eye(5), random_spd(rng, 9, 1e6), diffusion(10).toarray():
+        G = pivoted_cholesky(H, noise_level(H), 7, Budget()).toarray()
         assert np.linalg.eigvalsh(G)[0] > 0

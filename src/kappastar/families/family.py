@@ -52,10 +52,21 @@ class Family(ABC):
     """Its name in a spec, and in `to_data`."""
     examples: ClassVar[tuple[str, ...]] = ()
     """Specs to show someone who wrote a wrong one, if the kind alone is no spec."""
-    has_frame: ClassVar[bool] = True
-    """Whether its fit is a `Metric`. If not, `best` only estimates that fit's κ."""
     baseline_kind: ClassVar[type["Unnumbered"]]
     """That of its `baseline_family`. The package makes `Scalar` the default."""
+
+    has_frame: ClassVar[bool] = True
+    """Whether its fit is a `Metric`. If not, `best` only estimates that fit's κ."""
+    is_searched: ClassVar[bool] = False
+    """Whether `best` can improve on its fit."""
+    is_scalar: ClassVar[bool] = False
+    """Whether its members precondition nothing, so that nobody would apply one."""
+    is_diagonal: ClassVar[bool] = False
+    """Whether it is the family of all diagonal scalings, whose baseline is Jacobi."""
+    corrects_a_metric: bool = False
+    """Whether it is `F+lowrank:R` for an F that is not scalar, so that the base matters too."""
+    stores_factors: bool = False
+    """Whether a metric's file also holds G's factors, for other programs to read and edit."""
 
     # What it is called, and how it is read back
 
@@ -128,23 +139,8 @@ class Family(ABC):
     # What can be known of it
 
     @property
-    def is_searched(self) -> bool:
-        """Whether `best` can improve on its fit."""
-        return False
-
-    @property
     def has_lower_bound(self) -> bool:
         """Whether a witness can show that no member does better."""
-        return False
-
-    @property
-    def is_scalar(self) -> bool:
-        """Whether its members precondition nothing, so that nobody would apply one."""
-        return False
-
-    @property
-    def is_diagonal(self) -> bool:
-        """Whether it is the family of all diagonal scalings, whose baseline is Jacobi."""
         return False
 
     @property
@@ -191,11 +187,6 @@ class Family(ABC):
         """The same, for work that needs its frame."""
         return with_frame(self.member_from(arrays))
 
-    @property
-    def stores_factors(self) -> bool:
-        """Whether a metric's file also holds G's factors, for other programs to read and edit."""
-        return False
-
     def metric_from_factors(self, arrays: Arrays) -> "Metric":
         """The inverse of `Metric.factor_arrays`, where the family `stores_factors`."""
         raise NotImplementedError
@@ -236,8 +227,8 @@ class Unnumbered(Family):
     numbered_instead: ClassVar[str] = "Leave it out"
     """The remedy for a spec that gives it a number."""
 
-    @abstractmethod
-    def __init__(self, size: int) -> None: ...
+    def __init__(self, size: int) -> None:
+        self.size = whole_number(size, f"the size of the family {self.kind}")
 
     @property
     def spec(self) -> str:
@@ -262,10 +253,11 @@ class Numbered(Family):
 
     width_means: ClassVar[str]
     """What the number is, for a spec that leaves it out."""
+    least_width: ClassVar[int] = 1
 
     def __init__(self, size: int, width: int) -> None:
-        self.size = whole_number(size, f"the size of a {self.kind} family")
-        self.width = width
+        self.size = whole_number(size, f"the size of the family {self.kind}")
+        self.width = whole_number(width, f"for {self.kind}, {self.width_means}", self.least_width)
 
     @property
     def spec(self) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kappastar.errors import InputError
+from kappastar.families.entries import check_positive
 from kappastar.families.family import Family, Metric
 from kappastar.families.reading import parse_family
 from kappastar.linalg.definiteness import check_curvature
@@ -97,9 +98,8 @@ def baseline(
 @contextmanager
 def diagnosed(matrix: SPDMatrix) -> Iterator[None]:
     """Where a part of H turns out not to be positive definite, raise the error of `best`."""
+    check_positive(matrix, matrix.diagonal)
     try:
-        if matrix.diagonal is not None and matrix.diagonal.min() <= 0:
-            raise np.linalg.LinAlgError
         yield
     except np.linalg.LinAlgError:
         matrix.check_definite()

@@ -19,7 +19,6 @@ from kappastar.families.stored import Arrays, stored, stored_indices
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
 from kappastar.linalg.couplings import Couplings
 from kappastar.linalg.matrix import SPDMatrix
-from kappastar.linalg.scalars import whole_number
 from kappastar.runtime.budget import Budget, cost
 
 # Until H is known: the factor's entries for each unknown.
@@ -37,25 +36,18 @@ _ZERO_ROUNDINGS = 8
 
 class ApproxCholesky(Unnumbered):
     kind = "approx-cholesky"
+    noun = "approximate Cholesky factor"
     baseline_kind = Diagonal
     has_frame = False
-
-    def __init__(self, size: int) -> None:
-        self.size = whole_number(size, "the size of an approximate factor")
 
     @property
     def storage(self) -> int:
         return _USUAL_STORAGE * self.size
 
-    @property
-    def noun(self) -> str:
-        return "approximate Cholesky factor"
-
     def fit(self, matrix: SPDMatrix, seed: int = 0, budget: Budget | None = None) -> "ApproxFactor":
-        H = sparse_entries(matrix, self)
+        H, couplings = sparse_entries(matrix, self)
         if H.nnz > _MOST_ENTRIES:
             raise InputError(f"{self} takes {_MOST_ENTRIES:,} entries at most. Choose multigrid")
-        couplings = matrix.couplings if matrix.is_sparse else Couplings.of(H, H.diagonal())
         couplings = couplings.signed
         (rows, columns, values), pivots = _eliminated(couplings, seed, budget or Budget())
         if (is_free := pivots <= _ZERO_ROUNDINGS * UNIT_ROUNDOFF * couplings.diagonal).any():

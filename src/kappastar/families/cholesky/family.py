@@ -21,7 +21,6 @@ from kappastar.linalg.definiteness import checked_solver
 from kappastar.linalg.factor import Factorisation, analysed, factorise
 from kappastar.linalg.fill import Fill
 from kappastar.linalg.matrix import SPDMatrix
-from kappastar.linalg.scalars import whole_number
 from kappastar.runtime.budget import Budget, cost
 from kappastar.runtime.memory import require_memory
 
@@ -35,11 +34,14 @@ class Cholesky(Unnumbered):
     """Every SPD matrix, held sparse where it is. Its sizes are those of `fill`, once H is known."""
 
     kind = "cholesky"
+    noun = "Cholesky factor"
     baseline_kind = Diagonal
+    is_exact = True
     numbered_instead = "For a sparse approximation, use sparse:K"
 
     def __init__(self, size: int, fill: Fill | None = None) -> None:
-        self.size, self._fill = whole_number(size, "the size of a Cholesky family"), fill
+        super().__init__(size)
+        self._fill = fill
 
     def on(self, matrix: SPDMatrix) -> "Cholesky":
         return Cholesky(self.size, matrix.pattern.fill if matrix.is_sparse else None)
@@ -55,14 +57,6 @@ class Cholesky(Unnumbered):
 
     def check_fits(self) -> None:
         """Only an ordering can tell, so the fit refuses."""
-
-    @property
-    def is_exact(self) -> bool:
-        return True
-
-    @property
-    def noun(self) -> str:
-        return "Cholesky factor"
 
     def fit(
         self,
@@ -82,12 +76,9 @@ class Cholesky(Unnumbered):
         H = H.copy() if H is matrix.source and not matrix.is_sparse else H  # the user's own array
         solve = matrix.checked().inverse if matrix.was_factored else None
         if not isinstance(solve, Factorisation):
-            if analysis is None:
-                analysis = (
-                    analysed(H)
-                    if matrix.is_operator
-                    else matrix.pattern.analysis(budget or Budget())
-                )
+            if matrix.is_operator:
+                analysis = analysed(H)
+            analysis = analysis or matrix.pattern.analysis(budget or Budget())
             solve = checked_solver(H, matrix.refusal, budget, _affordable(analysis))
         return CholeskyMetric(H, _affordable(solve))
 

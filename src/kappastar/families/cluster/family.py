@@ -10,7 +10,6 @@ from kappastar.families.exp.simple import Blocks
 from kappastar.families.family import Metric, Numbered
 from kappastar.linalg.arrays import Indices
 from kappastar.linalg.matrix import SPDMatrix
-from kappastar.linalg.scalars import whole_number
 from kappastar.runtime.budget import Budget
 
 
@@ -20,9 +19,8 @@ class Cluster(Numbered):
     kind = "cluster"
     examples = ("cluster:16",)
     width_means = "the size of its largest block"
-
-    def __init__(self, size: int, width: int) -> None:
-        super().__init__(size, whole_number(width, "the size of a cluster"))
+    is_searched = True
+    has_lower_bound = True
 
     @property
     def storage(self) -> int:
@@ -32,14 +30,6 @@ class Cluster(Numbered):
     @property
     def matrix_entries(self) -> int:
         return self.storage
-
-    @property
-    def is_searched(self) -> bool:
-        return True
-
-    @property
-    def has_lower_bound(self) -> bool:
-        return True
 
     def on(self, matrix: SPDMatrix) -> Blocks:
         self.check_fits()

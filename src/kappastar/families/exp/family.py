@@ -37,6 +37,9 @@ _SMALL_BLOCK = 32
 class ExpFamily(Algebra, Family):
     """A family {exp Z : Z ∈ L}. It has distances and paths, and can be part of a product or sum."""
 
+    is_searched = True
+    has_lower_bound = True
+    stores_factors = True
     _sized_spec: ClassVar[str]
     """A pattern for how its specs begin, where they state their size."""
 
@@ -78,14 +81,6 @@ class ExpFamily(Algebra, Family):
     def kronecker_factors(self) -> tuple["ExpFamily", ...]:
         """The families of which it is the Kronecker product; itself alone if it is none."""
         return (self,)
-
-    @property
-    def is_searched(self) -> bool:
-        return True
-
-    @property
-    def has_lower_bound(self) -> bool:
-        return True
 
     @property
     def working_numbers(self) -> float:
@@ -144,10 +139,6 @@ class ExpFamily(Algebra, Family):
 
     def member_from(self, arrays: Arrays) -> "FamilyMetric":
         return self.member(self._stored(arrays, "frame"))
-
-    @property
-    def stores_factors(self) -> bool:
-        return True
 
     def metric_from_factors(self, arrays: Arrays) -> "FamilyMetric":
         return FamilyMetric.from_stacks(self, self._stored(arrays, "factor"))

@@ -37,7 +37,7 @@ def _jacobi(request: Request) -> Offers:
     if matrix.diagonal is None:
         yield Lead(request.product, partial(_scaling_from_products, request))
         return
-    build = partial(family.member, [1 / np.sqrt(matrix.diagonal).reshape(-1, 1, 1)])
+    build = partial(family.fit, matrix)
     yield Offer(family.spec, matrix.size, 0.0, _scaling_cost(matrix.size), Prior(slope=1), build)
 
 

@@ -22,9 +22,6 @@ class _OneSlot(Unnumbered, ExpFamily):
     _long_axis: ClassVar[int]
     """Which of (count, size, copies) is d; the other two are 1."""
 
-    def __init__(self, size: int) -> None:
-        self.size = whole_number(size, f"the size of a {self.kind} family")
-
     @property
     def part_spec(self) -> str:
         return f"{self.kind}:{self.size}"
@@ -49,15 +46,9 @@ class Scalar(_OneSlot):
     """Multiples of the identity. The factor is that number."""
 
     kind = "scalar"
+    baseline_name = "none"
+    is_scalar = True
     _long_axis = 2
-
-    @property
-    def is_scalar(self) -> bool:
-        return True
-
-    @property
-    def baseline_name(self) -> str:
-        return "none"
 
     def factors_of(self, stacks: Stacks) -> float:
         return float(stacks[0].item())
@@ -70,19 +61,10 @@ class Diagonal(_OneSlot):
     """Diagonal matrices. The factor is the vector of diagonal entries."""
 
     kind = "diagonal"
+    noun = "diagonal scaling"
+    baseline_name = "Jacobi"
+    is_diagonal = True
     _long_axis = 0
-
-    @property
-    def is_diagonal(self) -> bool:
-        return True
-
-    @property
-    def noun(self) -> str:
-        return "diagonal scaling"
-
-    @property
-    def baseline_name(self) -> str:
-        return "Jacobi"
 
     def factors_of(self, stacks: Stacks) -> Array:
         return stacks[0].ravel()

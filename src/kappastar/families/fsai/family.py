@@ -20,14 +20,13 @@ from numpy.typing import ArrayLike
 from scipy.sparse.linalg import splu
 
 from kappastar.errors import InputError
-from kappastar.families.entries import Triangle
 from kappastar.families.exp.simple import Diagonal
-from kappastar.families.family import Metric, Numbered
+from kappastar.families.family import Numbered
 from kappastar.families.fsai.fit import FSAIFitter
-from kappastar.families.stored import Arrays, stored_rows
+from kappastar.families.stored import Arrays
+from kappastar.families.triangular import Triangle, TriangularMetric
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.matrix import SPDMatrix
-from kappastar.linalg.scalars import whole_number
 from kappastar.runtime.budget import Budget, cost
 from kappastar.runtime.threads import by_rows
 
@@ -41,10 +40,8 @@ class Sparse(Numbered):
     kind = "sparse"
     examples = ("sparse:8",)
     width_means = "the number of entries to a row"
+    least_width = 0
     baseline_kind = Diagonal
-
-    def __init__(self, size: int, width: int) -> None:
-        super().__init__(size, whole_number(width, self.width_means, least=0))
 
     @property
     def storage(self) -> int:
@@ -53,39 +50,19 @@ class Sparse(Numbered):
 
     def fit(self, matrix: SPDMatrix, seed: int = 0, budget: Budget | None = None) -> "SparseMetric":
         self.check_fits()
-        return SparseMetric(self, *FSAIFitter(matrix, self).factor(self.width, budget=budget))
+        return SparseMetric(self, FSAIFitter(matrix, self).factor(self.width, budget=budget))
 
     def member_from(self, arrays: Arrays) -> "SparseMetric":
-        values, columns, starts = stored_rows(arrays, self.size, "FSAI factor", shortest=1)
-        if np.diff(starts).max() > self.width + 1:
+        T = Triangle.stored(arrays, self.size, "FSAI factor", lower=True)
+        if np.diff(T.starts).max() > self.width + 1:
             raise InputError(f"a row of the FSAI factor has more entries than {self} allows")
-        return SparseMetric(
-            self, *Triangle.checked(values, columns, starts, "FSAI factor", lower=True)
-        )
+        return SparseMetric(self, T)
 
 
-class SparseMetric(Metric):
-    """G = (TᵀT)⁻¹. Its factor is T, as a CSR array. Each stored row ends with its diagonal."""
+class SparseMetric(TriangularMetric):
+    """G = (TᵀT)⁻¹. Its factor is T. Each stored row ends with its diagonal."""
 
-    family: Sparse
-
-    def __init__(self, family: Sparse, starts: Any, columns: Any, values: Array) -> None:
-        self.family, self.starts, self.columns, self.values = family, starts, columns, values
-
-    @property
-    def factors(self) -> Any:
-        return self._factor.sorted_indices()
-
-    @property
-    def storage(self) -> int:
-        return len(self.values)
-
-    @property
-    def arrays(self) -> dict[str, Any]:
-        return Triangle(self.starts, self.columns, self.values).arrays
-
-    def scaled(self, scale: float) -> "SparseMetric":
-        return SparseMetric(self.family, self.starts, self.columns, self.values * scale**-0.5)
+    _power = -0.5
 
     def cost(self, columns: int = 1) -> float:
         return fsai_cost(self.family.size, self.storage, columns)
@@ -100,30 +77,19 @@ class SparseMetric(Metric):
         B = self._operand(B)
         if B.ndim == 2:
             return super().solve(B)
-        x, T = B if B.flags.carray else B.copy(), (self.starts, self.columns, self.values)
-        if len(self.values) < _LEAST_HALVED:
+        x, T = B if B.flags.carray else B.copy(), self._rows
+        if len(T.values) < _LEAST_HALVED:
             self._kernel(0, 1, *T, x, Y := np.zeros((1, len(x))))
             return Y[0]
         # Always two halves, so that the sums do not depend on how many threads there are.
-        by_rows(self._kernel, 2, len(self.values), *T, x, Y := np.zeros((2, len(x))))
+        by_rows(self._kernel, 2, len(T.values), *T, x, Y := np.zeros((2, len(x))))
         return Y[0] + Y[1]
-
-    def logdet(self) -> float:
-        return -2 * float(np.log(self._factor.diagonal()).sum())
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        rows = self.starts, self.columns, self.values
-        return SparseMetric, (self.family, *rows), {"null_space": self.null_space}
 
     @cached_property
     def _kernel(self) -> Callable[..., None]:
         from kappastar.families.fsai.kernels import add_gram_products
 
         return add_gram_products
-
-    @cached_property
-    def _factor(self) -> Any:
-        return Triangle(self.starts, self.columns, self.values).tocsr()
 
     @cached_property
     def _transposed_factor(self) -> Any:

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kappastar.families.entries import Triangle, read_only, readable_entries
+from kappastar.families.entries import read_only, readable_entries
 from kappastar.families.family import Family
+from kappastar.families.triangular import Triangle
 from kappastar.linalg.arrays import Array, Indices
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.linalg.product import compressed_rows

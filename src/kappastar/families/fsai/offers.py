@@ -111,7 +111,7 @@ class _Ladder:
     def _built(self, least_gain: float, width: int) -> SparseMetric:
         """Its family is as wide as its longest row turns out."""
         T = self._fitter.factor(width, least_gain, self._request.budget)
-        return SparseMetric(Sparse(self._fitter.size, int(np.diff(T.starts).max()) - 1), *T)
+        return SparseMetric(Sparse(self._fitter.size, int(np.diff(T.starts).max()) - 1), T)
 
 
 def _gain(mean_log: float, threshold: float) -> float:

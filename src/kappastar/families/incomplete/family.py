@@ -13,16 +13,16 @@ import scipy.sparse
 from numpy.typing import ArrayLike
 
 from kappastar.errors import InputError
-from kappastar.families.entries import Triangle, readable_entries
+from kappastar.families.entries import readable_entries
 from kappastar.families.exp.simple import Diagonal
-from kappastar.families.family import Metric, Unnumbered
+from kappastar.families.family import Unnumbered
 from kappastar.families.incomplete.fit import ICFitter
-from kappastar.families.stored import Arrays, stored_rows
+from kappastar.families.stored import Arrays
+from kappastar.families.triangular import Triangle, TriangularMetric
 from kappastar.linalg.arrays import Array, cholesky
 from kappastar.linalg.definiteness import check_curvature
 from kappastar.linalg.matrix import SPDMatrix
-from kappastar.linalg.product import compressed_rows
-from kappastar.linalg.scalars import whole_number
+from kappastar.linalg.product import compressed_rows, from_rows
 from kappastar.runtime.budget import Budget, cost
 
 # A definite H may break down too, so a breakdown is looked into: by a factorisation if that costs
@@ -35,12 +35,14 @@ class Incomplete(Unnumbered):
     """Triangular factors. Once H is known, they have as many `entries` as its upper triangle."""
 
     kind = "incomplete"
+    noun = "incomplete Cholesky factor"
     baseline_kind = Diagonal
     numbered_instead = "For more entries, use sparse:K"
 
-    def __init__(self, size: int, entries: int | None = None, rows: Triangle | None = None) -> None:
-        self.size, self._entries = whole_number(size, "the size of an incomplete factor"), entries
-        self._rows = rows
+    def __init__(self, size: int, entries: int | None = None, pattern: Any = None) -> None:
+        """That of a member also has the starts and columns of its rows."""
+        super().__init__(size)
+        self._entries, self._pattern = entries, pattern
 
     def on(self, matrix: SPDMatrix) -> "Incomplete":
         entries = (matrix.entries.nnz + self.size) // 2 if matrix.is_sparse else None
@@ -53,56 +55,45 @@ class Incomplete(Unnumbered):
     @property
     def matrix_entries(self) -> int:
         """From a sample of its rows, since one long row of R makes all of RᵀR dense."""
-        if self._rows is None:
+        if self._pattern is None:
             return self.size
-        R, step = self._rows.tocsr(), 1 + self.size // _SAMPLED_ROWS
+        starts, columns = self._pattern
+        R, step = (
+            from_rows((starts, columns, np.ones(len(columns)))),
+            1 + self.size // _SAMPLED_ROWS,
+        )
         return ((R[:, ::step].T @ R).nnz * step + self.size) // 2
-
-    @property
-    def noun(self) -> str:
-        return "incomplete Cholesky factor"
 
     def fit(
         self, matrix: SPDMatrix, seed: int = 0, budget: Budget | None = None
     ) -> "IncompleteMetric":
         H = readable_entries(matrix, self)
         if isinstance(H, np.ndarray):  # which has room for all fill
-            return IncompleteMetric(*compressed_rows(scipy.sparse.csr_array(cholesky(H).T)))
+            rows = compressed_rows(scipy.sparse.csr_array(cholesky(H).T))
+            return IncompleteMetric.of(Triangle(*rows))
         fitter = ICFitter(H)
         R, shift = fitter.shifted(matrix, budget or Budget())
-        metric = IncompleteMetric(*R)
+        metric = IncompleteMetric.of(R)
         if shift and not (matrix.is_operator or matrix.is_prepared):
             check_curvature(matrix, metric.solve, _CHECK_FITS * fitter.cost, _CHECK_STEPS)
         return metric
 
     def member_from(self, arrays: Arrays) -> "IncompleteMetric":
-        rows = stored_rows(arrays, self.size, "factor", shortest=1)
-        metric = IncompleteMetric(*Triangle.checked(*rows, "factor", lower=False))
+        metric = IncompleteMetric.of(Triangle.stored(arrays, self.size, "factor", lower=False))
         # The checker reads no such factor, and a solve would round each copy on its own.
         if not metric.factors.has_canonical_format:
             raise InputError("a row of the factor names a column twice. Add those entries up")
         return metric
 
 
-class IncompleteMetric(Metric):
-    """G = RᵀR. Its factor is R, as a CSR array. Each stored row begins with its diagonal."""
+class IncompleteMetric(TriangularMetric):
+    """G = RᵀR. Its factor is R. Each stored row begins with its diagonal."""
 
-    family: Incomplete
+    _power = 0.5
 
-    def __init__(self, starts: Any, columns: Any, values: Array) -> None:
-        self._rows = Triangle(starts, columns, values)
-        self.family = Incomplete(len(starts) - 1, len(values), self._rows)
-
-    @property
-    def factors(self) -> Any:
-        return self._factor.sorted_indices()
-
-    @property
-    def arrays(self) -> dict[str, Any]:
-        return self._rows.arrays
-
-    def scaled(self, scale: float) -> "IncompleteMetric":
-        return IncompleteMetric(*self._rows[:2], self._rows[2] * scale**0.5)
+    @classmethod
+    def of(cls, R: Triangle) -> "IncompleteMetric":
+        return cls(Incomplete(len(R.starts) - 1, len(R.values), (R.starts, R.columns)), R)
 
     def cost(self, columns: int = 1) -> float:
         return columns * substitution_cost(self.family.size, self.storage)
@@ -116,15 +107,9 @@ class IncompleteMetric(Metric):
     def solve(self, B: ArrayLike) -> Array:
         return self._substituted(B, *self._kernels)
 
-    def logdet(self) -> float:
-        return 2 * float(np.log(self._factor.diagonal()).sum())
-
     def tomatrix(self) -> Any:
         G = self._factor.T @ self._factor
         return ((G + G.T) / 2).tocsr()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return IncompleteMetric, tuple(self._rows), {"null_space": self.null_space}
 
     def _substituted(self, X: ArrayLike, *kernels: Callable[..., None]) -> Array:
         vectors = np.array(self._operand(X).T, order="C")  # the kernels check no bounds
@@ -138,10 +123,6 @@ class IncompleteMetric(Metric):
         from kappastar.families.incomplete.kernels import backwards, forwards
 
         return forwards, backwards
-
-    @cached_property
-    def _factor(self) -> Any:
-        return self._rows.tocsr()
 
 
 def substitution_cost(size: int, entries: float) -> float:

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from kappastar.families.entries import Triangle
+from kappastar.families.triangular import Triangle
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.linalg.product import compressed_rows
-from kappastar.runtime.budget import Budget, OutOfTime, cost
+from kappastar.runtime.budget import Budget, cost
 
 # Modified IC moves this share of the dropped fill. All of it would keep the row sums, but spreads
 # the top of the spectrum. It halves CG's steps on a mesh in the order of a sweep, and can triple
@@ -57,13 +57,12 @@ class ICFitter:
         least, row = _LEAST_PIVOT * R[2][diagonal], np.zeros(size)
         if shift:
             R[2][diagonal] *= 1 + shift
+        relaxation = self.is_modified * _RELAXATION
         for first, last in pairwise(size * task // tasks for task in range(tasks + 1)):
-            if first and budget.expired:
-                raise OutOfTime
+            if first:
+                budget.check()
             budget.charge(self.cost / tasks)
-            if not self._kernels.eliminate(
-                first, last, R, self.is_modified * _RELAXATION, least, row
-            ):
+            if not self._kernels.eliminate(first, last, R, relaxation, least, row):
                 return None
         return Triangle(*R)
 

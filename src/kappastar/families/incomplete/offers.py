@@ -33,7 +33,7 @@ def _offers(request: Request) -> Offers:
 
 def _built(fitter: ICFitter, budget: Budget) -> IncompleteMetric | None:
     R = fitter.factor(budget)
-    return None if R is None else IncompleteMetric(*R)
+    return None if R is None else IncompleteMetric.of(R)
 
 
 KINDS = (Kind(Incomplete, _offers),)

@@ -42,6 +42,7 @@ class Corrected(Family):
 
     kind = "corrected"
     examples: ClassVar[tuple[str, ...]] = ("block:3+lowrank:5",)
+    is_searched = True
 
     def __init__(self, base: Family | str, rank: int) -> None:
         base, rank = sized_family(base), whole_number(rank, "the rank", least=0)
@@ -51,16 +52,14 @@ class Corrected(Family):
         self.base: Family = base
         self.rank: int = rank
         self.size = base.size
+        self.has_scaling: bool = base.is_scalar or base.is_diagonal
+        """Whether a member is a `LowRankMetric`."""
+        self.stores_factors, self.corrects_a_metric = self.has_scaling, not base.is_scalar
         if rank > self.size:
             raise InputError(
                 f"{self} does not fit a matrix of size {self.size}: choose a rank of at most "
                 f"{self.size}"
             )
-
-    @property
-    def has_scaling(self) -> bool:
-        """Whether the base is scalar or diagonal, so that a member is a `LowRankMetric`."""
-        return self.base.is_scalar or self.base.is_diagonal
 
     @property
     def spec(self) -> str:
@@ -105,10 +104,6 @@ class Corrected(Family):
         return self.base.working_numbers + LIVE_BLOCKS * (self.rank + 1) * self.size
 
     @property
-    def is_searched(self) -> bool:
-        return True
-
-    @property
     def has_lower_bound(self) -> bool:
         """Phases need a base that leaves some unknowns uncoupled, as `kron:2x3` does not."""
         base = self.base
@@ -141,16 +136,10 @@ class Corrected(Family):
             return LowRankMetric(self, scaling, basis, correction)
         return CorrectedMetric(self, self.base.metric_from(arrays), basis, correction)
 
-    @property
-    def stores_factors(self) -> bool:
-        return self.has_scaling
-
     def metric_from_factors(self, arrays: Arrays) -> "LowRankMetric":
         diagonal, values = stored(arrays, "diagonal", (None,)), stored(arrays, "values", (None,))
         basis = stored(arrays, "basis", (self.size, len(values)))
-        if not ((diagonal > 0).all() and (values > 0).all()):
-            raise ValueError("its diagonal and values are not all positive")
-        if not np.allclose(basis.T @ basis, np.eye(len(values)), rtol=0, atol=_ORTHONORMAL_TO):
+        if not _skewness(basis) <= _ORTHONORMAL_TO:
             raise ValueError("its basis is not orthonormal")
         return LowRankMetric.from_factors(self, (diagonal, basis, values))
 
@@ -161,7 +150,7 @@ class _OfScaling(Corrected):
     _base_kind: ClassVar[type[Scalar | Diagonal]]
 
     def __init__(self, size: int, rank: int) -> None:
-        size = whole_number(size, f"the size of a {self.kind} family")
+        size = whole_number(size, f"the size of the family {self.kind}")
         super().__init__(self._base_kind(size), rank)
 
     @classmethod

@@ -55,8 +55,8 @@ def _offers(request: Request) -> Offers:
 
 def _pivoted(request: Request, most: int, outlook: Outlook) -> Offers:
     """The rank that the allowance pays for, and higher ranks by its decay."""
-    matrix, size, rank = request.explicit, request.matrix.size, most
-    floor = noise_level(matrix.entries)
+    H, size, rank = request.explicit.entries, request.matrix.size, most
+    floor = noise_level(H)
     while rank > _LEAST_RANK and pivoted_cost(size, rank) > outlook.allowance:
         rank = max(_LEAST_RANK, rank * 3 // 4)
 
@@ -65,8 +65,8 @@ def _pivoted(request: Request, most: int, outlook: Outlook) -> Offers:
 
     def built(rank: int) -> tuple[Offer, float, float]:
         """With it come the largest eigenvalue left, and what doubling the rank multiplies it by."""
-        metric = pivoted_cholesky(matrix, rank, request.budget)
-        level = 1 / (metric.scaling[0] ** 2 * matrix.entries[0, 0])
+        metric = pivoted_cholesky(H, floor, rank, request.budget)
+        level = 1 / (metric.scaling[0] ** 2 * H[0, 0])
         values = level * np.append((1 + metric.correction) ** -2, 1)
         # Pivoting leaves about twice the least value that it takes, unless it ran out of them.
         top = 2 * values[min(rank, len(values)) - 1]

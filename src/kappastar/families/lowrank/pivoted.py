@@ -7,16 +7,11 @@ Harbrecht, Peters and Schneider, "On the low-rank approximation by the pivoted C
 decomposition", Appl. Numer. Math. 62 (2012), 428–440.
 """
 
-from typing import Any
-
 import numpy as np
 import scipy.linalg
-import scipy.sparse
 
-from kappastar.errors import InputError
 from kappastar.families.lowrank.family import DiagonalLowRank, LowRankMetric
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
-from kappastar.linalg.matrix import SPDMatrix
 from kappastar.runtime.budget import Budget, cost
 
 # So many close points are linearly dependent under any kernel that a low rank can approximate.
@@ -25,19 +20,15 @@ _NEIGHBOURS = 64
 _NEGLIGIBLE = 0.1
 
 
-def pivoted_cholesky(matrix: SPDMatrix, rank: int, budget: Budget | None = None) -> LowRankMetric:
-    """A metric of at most this rank. Its family has the rank that was used."""
-    if matrix.is_operator:
-        raise InputError("a pivoted Cholesky reads rows of H, so give it the entries")
-    budget, size = budget or Budget(), matrix.size
-    H, scaling = matrix.entries, matrix.entries.diagonal() ** -0.5
-    noise = noise_level(H)
+def pivoted_cholesky(H: Array, noise: float, rank: int, budget: Budget) -> LowRankMetric:
+    """A metric of at most this rank, for H's `noise_level`. Its family has the rank used."""
+    size, scaling = len(H), H.diagonal() ** -0.5
     rows, left = np.empty((min(rank, size), size)), np.full(size, 1 - noise)
     used = 0
     # An estimate of σ² that is too high shows as negative entries, which outgrow the pivots.
     while used < len(rows) and left.sum() > _NEGLIGIBLE * noise and left.max() > -left.min():
         pivot = int(left.argmax())
-        row = _rows(H, [pivot])[0] * scaling * scaling[pivot]
+        row = H[pivot] * scaling * scaling[pivot]
         row[pivot] -= noise
         rows[used] = (row - rows[:used, pivot] @ rows[:used]) / np.sqrt(left[pivot])
         left -= rows[used] ** 2
@@ -55,14 +46,10 @@ def pivoted_cost(size: int, rank: int) -> float:
     return pivoting + cost(flops=12 * size * rank**2)
 
 
-def noise_level(H: Any) -> float:
+def noise_level(H: Array) -> float:
     """σ² on a unit diagonal, from above: the least eigenvalue among the neighbours of one point."""
     scaling = H.diagonal() ** -0.5
-    nearness = abs(_rows(H, [len(scaling) // 2])[0]) * scaling
+    nearness = abs(H[len(H) // 2]) * scaling
     near = np.argsort(-nearness, kind="stable")[:_NEIGHBOURS]
-    block = _rows(H, near)[:, near] * np.outer(scaling[near], scaling[near])
-    return max(float(np.linalg.eigvalsh(block)[0]), len(scaling) * UNIT_ROUNDOFF)
-
-
-def _rows(H: Any, indices: Any) -> Array:
-    return np.asarray(H[indices].toarray() if scipy.sparse.issparse(H) else H[indices])
+    block = H[np.ix_(near, near)] * np.outer(scaling[near], scaling[near])
+    return max(float(np.linalg.eigvalsh(block)[0]), len(H) * UNIT_ROUNDOFF)

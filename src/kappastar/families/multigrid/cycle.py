@@ -3,7 +3,7 @@
 Each level is scaled to I + L + Lᵀ, by entries or by a node's blocks, and holds only L.
 """
 
-from typing import Protocol
+from typing import TypeAlias
 
 import numpy as np
 
@@ -17,17 +17,8 @@ from kappastar.runtime.budget import cost
 _LOW, _HIGH = 0.18, 1.45
 _GAIN = 8 / (_LOW**2 + 6 * _LOW * _HIGH + _HIGH**2)
 
-
-class Solver(Protocol):
-    """About A⁻¹, for the matrix A of some level. It may overwrite b."""
-
-    @property
-    def storage(self) -> int: ...
-
-    @property
-    def work(self) -> float: ...
-
-    def __call__(self, b: Array) -> Array: ...
+Solver: TypeAlias = "Level | Twice | Direct"
+"""About A⁻¹, for the matrix A of some level. It may overwrite b."""
 
 
 class Level:

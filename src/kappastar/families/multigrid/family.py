@@ -18,7 +18,6 @@ from kappastar.families.stored import Arrays, stored, stored_symmetric
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.couplings import Couplings
 from kappastar.linalg.matrix import SPDMatrix
-from kappastar.linalg.scalars import whole_number
 from kappastar.runtime.budget import Budget, cost
 
 if TYPE_CHECKING:
@@ -35,31 +34,36 @@ _REFRESH_PAIRS, _REFRESH_SMOOTHED = 3, 30
 
 class Multigrid(Unnumbered):
     kind = "multigrid"
+    noun = "multigrid cycle"
     baseline_kind = Diagonal
     has_frame = False
-
-    def __init__(self, size: int) -> None:
-        self.size = whole_number(size, "the size of a multigrid family")
 
     @property
     def storage(self) -> int:
         return _USUAL_STORAGE * self.size
 
-    @property
-    def noun(self) -> str:
-        return "multigrid cycle"
-
     def fit(self, matrix: SPDMatrix, seed: int = 0, budget: Budget | None = None) -> "Cycle":
-        H = sparse_entries(matrix, self)
-        return Cycle(H, matrix.near_null, matrix.couplings if matrix.is_sparse else None, budget)
+        return _coarsened(*sparse_entries(matrix, self), matrix.near_null, budget)
 
     def member_from(self, arrays: Arrays) -> "Cycle":
         H = stored_symmetric(arrays, self.size)
         vectors = stored(arrays, "near_null", (self.size, None)) if "near_null" in arrays else None
         try:
-            return Cycle(H, vectors)
+            return _restored(H, vectors)
         except np.linalg.LinAlgError:
             raise InputError("the stored matrix is not positive definite") from None
+
+
+def _coarsened(
+    H: Any, couplings: Couplings, near_null: Array | None, budget: Budget | None = None
+) -> "Cycle":
+    return Cycle(H, couplings, near_null, near_null_by_node(H, near_null, couplings.signed), budget)
+
+
+def _restored(H: Any, near_null: Array | None) -> "Cycle":
+    if not (diagonal := H.diagonal()).min() > 0:
+        raise np.linalg.LinAlgError
+    return _coarsened(H, Couplings.of(H, diagonal), near_null)
 
 
 def may_be_system(couplings: Couplings) -> bool:
@@ -87,25 +91,23 @@ class Cycle(Member):
     def __init__(
         self,
         H: Any,
+        couplings: Couplings,
         near_null: Array | None,
-        couplings: Couplings | None = None,
+        by_node: Array | None,
         budget: Budget | None = None,
         earlier: "Cycle | None" = None,
     ) -> None:
-        """It keeps H. From an `earlier` cycle it takes the method, the order and the aggregates."""
+        """It keeps H. From an `earlier` cycle it takes the order and the aggregates."""
         from kappastar.families.multigrid.hierarchy import hierarchy
 
-        if not (diagonal := H.diagonal() if couplings is None else couplings.diagonal).min() > 0:
-            raise np.linalg.LinAlgError
-        couplings = couplings or Couplings.of(H, diagonal)
-        self.family, self._H, self._near_null = Multigrid(H.shape[0]), H, near_null
+        self.family, self._H = Multigrid(H.shape[0]), H
+        self._near_null, self._by_node = near_null, by_node
         self._order: Any = earlier._order if earlier else None
-        self._by_node: Array | None = (
-            earlier._by_node if earlier else near_null_by_node(H, near_null, couplings.signed)
-        )
-        if not earlier and self._by_node is None and couplings.is_scattered:
+        if not earlier and by_node is None and couplings.is_scattered:
             self._order = couplings.breadth_first()
-        finest, self._entry = self._paired(couplings) if self._by_node is None else self._smoothed()
+        finest, self._entry = (
+            self._paired(couplings) if by_node is None else self._smoothed(by_node)
+        )
         labels = earlier._levels.labels if earlier else ()
         self._levels: Hierarchy = hierarchy(finest, budget or Budget(), labels)
 
@@ -139,8 +141,9 @@ class Cycle(Member):
     def refreshed(self, matrix: SPDMatrix) -> "Cycle | None":
         if not matrix.is_sparse or matrix.size != self.family.size:
             return None
+        H, couplings = matrix.entries, matrix.couplings
         try:
-            return Cycle(matrix.entries, self._near_null, matrix.couplings, earlier=self)
+            return Cycle(H, couplings, self._near_null, self._by_node, earlier=self)
         except np.linalg.LinAlgError:
             return None
 
@@ -162,14 +165,13 @@ class Cycle(Member):
             return finest, scale
         return finest, Triplets(np.arange(finest.size), self._order, scale, self.shape)
 
-    def _smoothed(self) -> "tuple[Stage, Triplets]":
+    def _smoothed(self, by_node: Array) -> "tuple[Stage, Triplets]":
         from kappastar.families.multigrid.smoothed import Smoothed
         from kappastar.linalg.triplets import Triplets
 
-        assert self._by_node is not None
-        nodes, block, _ = self._by_node.shape
-        finest = Smoothed(self._H.tobsr((block, block), copy=True), self._by_node)
+        nodes, block, _ = by_node.shape
+        finest = Smoothed(self._H.tobsr((block, block), copy=True), by_node)
         return finest, Triplets(np.arange(nodes), np.arange(nodes), finest.scale, self.shape)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Cycle, (self._H, self._near_null), {"null_space": self.null_space}
+        return _restored, (self._H, self._near_null), {"null_space": self.null_space}

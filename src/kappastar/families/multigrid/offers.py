@@ -9,6 +9,7 @@ from kappastar.families.entries import signing_work
 from kappastar.families.kinds import Kind
 from kappastar.families.multigrid.family import Cycle, Multigrid, may_be_system, near_null_by_node
 from kappastar.families.offers import Lead, Offer, Offers, Outlook, Prior, Request
+from kappastar.linalg.arrays import Array
 from kappastar.runtime.budget import cost
 
 # A smaller matrix has hardly a second level.
@@ -53,7 +54,7 @@ def _by_nodes(request: Request, outlook: Outlook) -> Offers:
         product = request.product
         work = _SET_UP_BY_VECTOR * vectors.shape[2] * product, _SMOOTHED_CYCLE * product
         prior = _TRANSLATIONS if matrix.near_null is None else _ALL_MODES
-        yield Offer(Multigrid.kind, H.nnz, *work, prior, partial(_built, request))
+        yield Offer(Multigrid.kind, H.nnz, *work, prior, partial(_built, request, vectors))
 
 
 def _pairs(request: Request, outlook: Outlook) -> Offers:
@@ -64,14 +65,14 @@ def _pairs(request: Request, outlook: Outlook) -> Offers:
         prior = Prior(min(_PAIRS_ITERATIONS, outlook.jacobi / _LEAST_GAIN))
         is_sure = couplings.is_laplacian and matrix.near_null is None
         storage = 0.6 * matrix.entries.nnz + 2 * matrix.size
-        build = partial(_built, request, _MOST_STORAGE * storage)
+        build = partial(_built, request, None, _MOST_STORAGE * storage)
         yield Offer(Multigrid.kind, storage, *work, prior, build, is_sure=is_sure)
 
 
-def _built(request: Request, most_storage: float = math.inf) -> Cycle | None:
+def _built(request: Request, by_node: Array | None, most_storage: float = math.inf) -> Cycle | None:
     matrix = request.matrix
     try:
-        cycle = Multigrid(matrix.size).fit(matrix, request.seed, request.budget)
+        cycle = Cycle(matrix.entries, matrix.couplings, matrix.near_null, by_node, request.budget)
     except np.linalg.LinAlgError:
         request.check_definite()
         return None
