@@ -1,7 +1,7 @@
 """One call of `solve`: its race, and the `Solution` or the error that comes of it."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 
 import numpy as np
@@ -32,13 +32,11 @@ class Attempt:
         self.refinements = [Refinement(matrix, residuals, b, start, rtol) for b in sides.columns]
         self._race: Race | None = None
 
-    def run(
-        self, racing: Callable[[], AbstractContextManager[Race]], storage: float
-    ) -> tuple[Solution, Race]:
+    def run(self, racing: AbstractContextManager[Race], storage: float) -> tuple[Solution, Race]:
         """`racing` gives the race, and the context in which to run it."""
         try:
             # Overflow and 0/0 in a step of CG are its breakdown, which is handled as that.
-            with np.errstate(all="ignore"), racing() as self._race:
+            with np.errstate(all="ignore"), racing as self._race:
                 if self._race.run():
                     return self._solution(self._why(), converged=True), self._race
             cause = self._obstacle(storage)

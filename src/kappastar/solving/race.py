@@ -16,8 +16,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from kappastar.families.offers import Offers, Request
-from kappastar.linalg.nullspace import NullSpace
-from kappastar.runtime.budget import OutOfTime
 from kappastar.solving.contender import FIRST_STEPS, PROBE_RISK, Contender
 from kappastar.solving.refinement import Refinement
 from kappastar.solving.scheduler import Purchase, Scheduler
@@ -57,13 +55,11 @@ class Race(Scheduler):
         self,
         request: Request,
         refinements: Sequence[Refinement],
-        null: NullSpace | None,
-        offers: Offers | None,
+        offers: Offers,
         share: float = 1.0,
     ) -> None:
         """CG is expected to need this `share` of a whole solve, after its start."""
         super().__init__(request, offers)
-        self._null = null
         self._waiting = [each for each in refinements if not each.is_done]
         self._share, self._left = share, share * len(self._waiting)
         self._ahead = request.solves - len(refinements)
@@ -169,15 +165,15 @@ class Race(Scheduler):
 
     def _refine(self, contender: Contender, leg: Leg) -> bool:
         assert contender.built is not None
-        inverse = contender.built.beside(self._null).on_range
         group = self._waiting[:_COLUMNS_AT_ONCE]
         residuals = [refinement.take_factor(contender.built) for refinement in group]
+        inverse = group[0].applied
         found = [inverse(residuals[0])] if len(group) == 1 else inverse(np.array(residuals).T).T
         for refinement, correction in zip(group, found, strict=True):
             refinement.correct(correction)
             leg.iterations += not refinement.is_done
-            if self.request.budget.expired and not refinement.is_done:
-                raise OutOfTime
+            if not refinement.is_done:
+                self.request.budget.check()
         return any(refinement.has_failed for refinement in group)
 
     def _account(self, contender: Contender, steps: int) -> None:

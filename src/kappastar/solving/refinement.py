@@ -50,7 +50,8 @@ class Refinement:
         self._start: Projection | None = start
         self.run: ConjugateGradients | None = None
         self._preconditioner: Preconditioner | None = None
-        self._applied: Apply
+        self.applied: Apply
+        """That preconditioner, with any null space projected off."""
         self._least = math.inf
         self._corrections: list[float] = []
         self._rounds, self._next_look = 0, 0
@@ -82,7 +83,7 @@ class Refinement:
         self._take(preconditioner)
         if self.run is None:
             self._begin()
-            self.run, self._next_look = ConjugateGradients(self._times, self._r, self._applied), 0
+            self.run, self._next_look = ConjugateGradients(self._times, self._r, self.applied), 0
         if least < self._least:
             self._least, self._next_look = least, 0
         run, first, left = self.run, self.run.steps, self.share_left
@@ -105,7 +106,7 @@ class Refinement:
         size = _largest(self._x)
         # The first round did not begin on a true residual, so all of x counts as its correction.
         correction = _largest(run.x) / size if self._rounds > 1 else 1.0
-        drift = _largest(self._applied(self._r - run.r)) / self._least / size
+        drift = _largest(self.applied(self._r - run.r)) / self._least / size
         self._conclude(estimate + min(drift, correction), correction)
 
     def correct(self, correction: Array) -> None:
@@ -150,7 +151,7 @@ class Refinement:
         if preconditioner is not self._preconditioner:
             self.settle()
             self._preconditioner, self._least, self._corrections = preconditioner, math.inf, []
-            self._applied = preconditioner.beside(self._matrix.null).on_range
+            self.applied = preconditioner.beside(self._matrix.null).on_range
             self.has_failed = False
 
     def _conclude(self, error: float, correction: float) -> None:

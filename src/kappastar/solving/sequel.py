@@ -24,7 +24,6 @@ from kappastar.families.cholesky.offers import small_factor
 from kappastar.families.kinds import KINDS
 from kappastar.families.offers import Lead, Offer, Offers, Outlook, Prior, Request
 from kappastar.linalg.drift import least_drift, most_drift
-from kappastar.linalg.nullspace import NullSpace
 from kappastar.runtime.budget import cost
 from kappastar.solving.contender import Contender
 from kappastar.solving.experience import Experience, Held, Record, Tenure
@@ -58,13 +57,12 @@ class Sequel(Race):
         self,
         request: Request,
         refinements: Sequence[Refinement],
-        null: NullSpace | None,
         past: Experience,
         *,
         exact_only: bool = False,
     ) -> None:
         """With no right-hand sides, it only chooses a preconditioner for the present matrix."""
-        super().__init__(request, refinements, null, [], past.share)
+        super().__init__(request, refinements, [], past.share)
         self._exact_only = exact_only
         self.past, self.refinements, self.has_surveyed = past, refinements, False
         self.standing: dict[str, Contender] = {}
@@ -182,10 +180,8 @@ class Sequel(Race):
         record, twin = self.past.records.get(offer.kind), self.standing.get(offer.kind)
         if record is None:
             return False
-        stretch = max(offer.storage, record.offer.storage) / min(
-            offer.storage, record.offer.storage
-        )
-        if offer.spec != record.offer.spec and stretch > _SAME_STORAGE:
+        smaller, larger = sorted([offer.storage, record.offer.storage])
+        if offer.spec != record.offer.spec and larger / smaller > _SAME_STORAGE:
             return False
         if twin and twin.built is None and offer.storage <= self.request.storage:
             twin.offer = _with_costs(offer, record)

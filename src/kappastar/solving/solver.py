@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from scipy.sparse.linalg import LinearOperator
 
 from kappastar.errors import InputError, NotConverged
+from kappastar.families.entries import check_positive
 from kappastar.families.family import with_frame
-from kappastar.families.fits import diagnosed
 from kappastar.families.offers import Request
 from kappastar.linalg.arrays import UNIT_ROUNDOFF
 from kappastar.linalg.matrix import SPDMatrix, described_matrix
@@ -31,6 +31,7 @@ from kappastar.solving.experience import Experience
 from kappastar.solving.lessons import learnt
 from kappastar.solving.projection import Projection, latest
 from kappastar.solving.race import Race
+from kappastar.solving.refinement import Refinement
 from kappastar.solving.requests import check_rtol, checked_solves, checked_storage, scheduling
 from kappastar.solving.sequel import Sequel
 from kappastar.solving.solution import Solution
@@ -117,18 +118,11 @@ class Solver:
         """As `solve` does, with the same errors. `x0` is a guess at x, in its shape."""
         state = self._state
         prover = (state.prover or self._new_prover()) if self._prove else None
-
-        @contextmanager
-        def racing() -> Iterator[Race]:
-            with self._request(budget, len(sides.columns)) as request:
-                entrants = request, attempt.refinements, state.matrix.null
-                only = prover.offers(request) if prover else None
-                yield Sequel(*entrants, state.past) if only is None else Race(*entrants, only)
-
         with self._call() as budget:
             sides = RightHandSides(state.matrix, b, x0)
             start = Projection(state.matrix, state.earlier)
             attempt = Attempt(state.matrix, sides, start, self._rtol, budget)
+            racing = self._racing(attempt.refinements, prover, budget)
             solution, race = attempt.run(racing, self._storage)
             if prover:
                 used = race.last.built if race.last else None
@@ -172,10 +166,20 @@ class Solver:
             self._state = replace(state, past=past, has_exact_logdet=True)
         return LogDeterminant(value, error, is_estimate, metric.name)
 
+    @contextmanager
+    def _racing(
+        self, refinements: list[Refinement], prover: "Prover | None", budget: Budget
+    ) -> Iterator[Race]:
+        with self._request(budget, len(refinements)) as request:
+            if prover and (only := prover.offers(request)):
+                yield Race(request, refinements, only)
+            else:
+                yield Sequel(request, refinements, self._state.past)
+
     def _chosen(
         self, request: Request, past: Experience, exact: bool = False
     ) -> tuple[Sequel, Contender]:
-        race = Sequel(request, [], self._state.matrix.null, past, exact_only=exact)
+        race = Sequel(request, [], past, exact_only=exact)
         while (chosen := race.choose()) is None:
             if not race.follow_all():
                 raise InputError(
@@ -204,8 +208,8 @@ class Solver:
             matrix = described_matrix(H, diagonal=diagonal, borrow=self._is_single_use, **form)
             matrix = matrix if self._is_single_use else matrix.owned()
             matrix = with_null_space(with_near_null(matrix, near_nullspace), nullspace)
-            with diagnosed(matrix.definite):  # refuses a diagonal that is not positive
-                return matrix
+            check_positive(matrix.definite, matrix.definite.diagonal)
+        return matrix
 
     def _copied(self, options: dict[str, Any]) -> dict[str, Any]:
         return options if self._is_single_use else copy.deepcopy(options)
