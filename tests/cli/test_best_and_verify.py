@@ -199,3 +199,12 @@ def test_a_sparse_metric_that_is_read_from_the_matrix_makes_a_small_file(kappast
     G = read_metric("G.mtx")
     assert G.shape == H.shape
     assert G.nnz < 2 * H.nnz
+
+
+def test_a_start_whose_directory_is_damaged_is_bad_input(kappastar):
+    np.save("H.npy", PAIR)
+    kappastar("best H.npy --family diagonal --out p.npz")
+    Path("p.npz").write_bytes(Path("p.npz").read_bytes().replace(b"PK\1\2", b"PK\7\2"))
+    status, _, err = kappastar("best H.npy --family diagonal --start p.npz")
+    assert status == 2
+    assert "cannot use p.npz: it is a damaged" in err

@@ -71,7 +71,7 @@ def test_exit_statuses(kappastar, monkeypatch, error, status, message):
     def fail(*args, **kwargs):
         raise error
 
-    monkeypatch.setattr("kappastar.io.several.read_matrices", fail)
+    monkeypatch.setattr("kappastar.io.read.MatrixReader.read_all", fail)
     outcome = kappastar("best H.mtx --family diagonal --json")
     assert (outcome.status, outcome.out) == (status, "")
     assert outcome.err.startswith(message)

@@ -17,6 +17,7 @@ def _files(kappastar):
     np.save("rest.npy", STACK[1:])
     np.savez("stack.npz", H=STACK)
     scipy.io.savemat("pages.mat", {"H": np.moveaxis(STACK, 0, -1)})
+    scipy.io.savemat("pages", {"H": np.moveaxis(STACK, 0, -1)}, appendmat=False)
 
 
 @pytest.mark.parametrize(
@@ -26,6 +27,7 @@ def _files(kappastar):
         ("stack.npy", "stack.npy[2]"),
         ("stack.npz", "stack.npz[2]"),
         ("pages.mat", "pages.mat[2]"),
+        ("pages", "pages[2]"),
         ("a.mtx rest.npy", "rest.npy[1]"),
     ],
 )

@@ -49,3 +49,12 @@ def test_an_x_that_did_not_converge_is_not_written(capsys):
 def test_bad_files_are_named(words, message, capsys):
     assert main(["solve", "H.mtx", *words.split()]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_the_nodes_of_a_regular_grid_are_no_labels():
+    np.savetxt("grid.txt", np.mgrid[:5, :5].T.reshape(25, 2) / 4)
+    assert (
+        main(["solve", "H.mtx", "--rhs", "b.txt", "--coordinates", "grid.txt", "--out", "x.npy"])
+        == 0
+    )
+    np.testing.assert_allclose(np.load("x.npy"), X[:, 0], atol=1e-7)

@@ -10,7 +10,7 @@ from kappastar.cli import main
 from kappastar.families import FamilyMetric, Scalar
 from kappastar.io import gallery
 from kappastar.linalg.matrix import described_matrix
-from kappastar.report import write_report
+from kappastar.report.page import write_report
 from kappastar.report.recipe import recipe
 from kappastar.report.spectrum import spectrum_curve
 from kappastar.report.svg import Axis

@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import struct
+import tarfile
 from io import BytesIO
 
 import numpy as np
@@ -199,3 +200,40 @@ def test_a_system_s_matrix_is_never_taken_for_its_right_hand_sides(write, tmp_pa
     for file in (path, write(boeing())):
         with pytest.raises(InputError, match="no right-hand side"):
             read_columns(file)
+
+
+@pytest.mark.parametrize(
+    ("vectors", "cause"),
+    [
+        ({"b": [1.0, 2], "x": [3.0, 4]}, "holds 'b' .*'x'"),
+        ({"b": [1.0, np.nan]}, "entry 2 is nan"),
+        ({"b": [1j, 2]}, "complex"),
+    ],
+)
+def test_nor_is_it_taken_in_place_of_a_vector_that_is_refused(tmp_path, vectors, cause):
+    np.savez(tmp_path / "system.npz", K=K, **vectors)
+    scipy.io.savemat(tmp_path / "system.mat", {"K": K} | vectors)
+    for name in "system.npz", "system.mat":
+        with pytest.raises(InputError, match=cause):
+            read_columns(tmp_path / name)
+
+
+def test_nor_from_a_suitesparse_archive_that_has_none(tmp_path):
+    scipy.io.mmwrite(tmp_path / "K.mtx", sp.coo_array(K))
+    with tarfile.open(tmp_path / "K.tar.gz", "w:gz") as archive:
+        archive.add(tmp_path / "K.mtx", "K/K.mtx")
+    with pytest.raises(InputError, match="no right-hand side"):
+        read_columns(tmp_path / "K.tar.gz")
+
+
+def test_one_load_with_decimal_commas_is_not_two_loads(write):
+    with pytest.raises(InputError, match=r"line 1 has '-0,25', which may be one number or two"):
+        read_columns(write("-0,25\n1,5\n7,125e-3\n"))
+    for text in "wind,snow\n7,25\n1,50\n", "7.0,25\n1,50\n", "7;25\n1;50\n":
+        assert read_columns(write(text)).tolist() == [[7, 25], [1, 50]]
+    assert read_columns(write("7,25\n")).tolist() == [7, 25]
+
+
+def test_loads_are_offered_no_flag_that_only_the_matrix_has(write):
+    with pytest.raises(InputError, match=r"delete the labels\. If data, write 0\.0"):
+        read_columns(write("0,1.5,2\n1,2.5,7\n2,4,1\n"))

@@ -22,6 +22,7 @@ SAME_MATRIX = {
     "pandas, lags": ",0.5,0.25,2.0\n0.5,4000.5,1.25,-0.5\n0.25,1.25,3,0\n2.0,-0.5,0,7\n",
     "pandas, offsets": ";-1;0,5;1e-05\n-1;4000,5;1,25;-0,5\n0,5;1,25;3;0\n1e-05;-0,5;0;7\n",
     "pandas, mixed names": ",a,10,20\na,4000.5,1.25,-0.5\n10,1.25,3,0\n20,-0.5,0,7\n",
+    "pandas, mixed and named": "n,a,10,20\na,4000.5,1.25,-0.5\n10,1.25,3,0\n20,-0.5,0,7\n",
     "pandas, printed": "        0     1    2\n0  4000.5  1.25 -0.5\n1  1.25 3 0\n2  -0.5 0 7\n",
     "R write.csv": '"","V1","V2","V3"\n"1",4000.5,1.25,-0.5\n"2",1.25,3,0\n"3",-0.5,0,7\n',
     "R write.csv2": '"";"V1";"V2";"V3"\n"1";4000,5;1,25;-0,5\n"2";1,25;3;0\n"3";-0,5;0;7\n',
@@ -184,3 +185,8 @@ def test_a_table_past_its_limit(write, monkeypatch):
     monkeypatch.setattr(limits, "MAX_TABLE_BYTES", 5)
     with pytest.raises(InputError, match="limit"):
         read_matrix(write("4,1\n1,5\n"))
+
+
+def test_an_underscore_groups_thousands_or_else_makes_a_name(write):
+    text = "id,x\n42_8,1_000.5\n7_1,2.5\n19_3,4\n"
+    assert read_matrix(write(text), gram=True).tolist() == [[1000.5], [2.5], [4]]

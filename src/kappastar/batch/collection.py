@@ -18,8 +18,8 @@ from kappastar.comparison.rows import Row
 from kappastar.comparison.system import DEFAULT_CAP
 from kappastar.errors import InputError
 from kappastar.families import parse_family
-from kappastar.io.contents import Labelling, warn_of
-from kappastar.io.read import FilePath, load_matrix
+from kappastar.io.contents import FilePath, warn_of
+from kappastar.io.read import MatrixReader
 from kappastar.results.spelling import legible
 from kappastar.results.tables import plain
 from kappastar.solving.requests import check_rtol, checked_solves, checked_storage
@@ -170,7 +170,7 @@ def _compare_file(
     index: bool | None,
     **options: Any,
 ) -> FileOutcome:
-    H, doubts = load_matrix(location, key, options["gram"], Labelling(header, index))
+    H, doubts = MatrixReader(options["gram"], key, header, index).load(location)
     misfits = list(_misfits(families or [], H.shape[1]))
     if families and misfits:
         families = [spec for spec in families if spec not in {row.name for row in misfits}]

@@ -13,6 +13,7 @@ from typing import Annotated
 import typer
 
 import kappastar as ks
+from kappastar.cli.options import with_groups
 from kappastar.cli.process import command_surroundings, leave_threads_behind
 from kappastar.cli.terminal import note
 from kappastar.errors import InputError, MissingExtraError, NotConverged
@@ -20,16 +21,7 @@ from kappastar.errors import InputError, MissingExtraError, NotConverged
 __all__ = ["main"]
 
 # Each is a function of that name in the module of that name. `--help` keeps this order.
-COMMANDS: list[str] = [
-    "solve",
-    "compare",
-    "best",
-    "verify",
-    "reach",
-    "track",
-    "mend",
-    "reproduce",
-]
+COMMANDS = ("solve", "compare", "best", "verify", "reach", "track", "mend", "reproduce")
 
 PROOF_FAILED = 1
 BAD_INPUT = 2
@@ -91,7 +83,8 @@ def _application() -> typer.Typer:
     )
     application.callback()(_kappastar)
     for name in COMMANDS:
-        application.command(name)(getattr(importlib.import_module(f"{__name__}.{name}"), name))
+        command = getattr(importlib.import_module(f"{__name__}.{name}"), name)
+        application.command(name)(with_groups(command))
     return application
 
 

@@ -9,15 +9,15 @@ from typer import Option
 
 import kappastar as ks
 from kappastar.cli import options
-from kappastar.cli.outputs import Delivery
-from kappastar.cli.several import Matrices, MatrixFiles
+from kappastar.cli.outputs import Delivery, answer
+from kappastar.cli.progress import solver_progress
+from kappastar.cli.terminal import show_shapes
 
 
 def best(
-    file: MatrixFiles,
+    file: options.MatrixFiles,
+    *,
     family: options.Family,
-    tol: options.Tol = options.DEFAULT_TOL,
-    time_limit: options.TimeLimit = None,
     start: Annotated[
         Path | None,
         Option(
@@ -28,17 +28,9 @@ def best(
             "answer is proved and no worse.",
         ),
     ] = None,
-    no_proof: options.NoProof = False,
-    out: options.ProofOut = None,
-    metric: options.MetricOut = None,
-    gram: options.Gram = False,
-    shift: options.Shift = 0.0,
-    triangle: options.Triangle = False,
-    nullspace: options.NullSpace = None,
-    key: options.Key = None,
-    header: options.Header = None,
-    index: options.Index = None,
-    seed: options.Seed = 0,
+    search: options.Search,
+    delivery: Delivery,
+    problem: options.Problem,
     as_json: options.Json = False,
 ) -> None:
     """Find the best metric of a family, and prove it.
@@ -46,23 +38,23 @@ def best(
     Prints a bracket for κ*, the least condition number that a metric of the family can reach.
     For several matrices, that is the worst of theirs.
     """
-    given = Matrices(file, key, gram, header, index)
+    H, shapes = problem.reader(problem.gram).read_all(file)
     earlier = None if start is None else _read_start(start)
-    delivery = Delivery(out, metric, as_json)
-    delivery.check(family, given.size, inputs=[*file, options.null_space_file(nullspace)])
-    solve = partial(ks.best, given.H, family, gram=gram, shift=shift, triangle=triangle)
-    solve = partial(solve, start=earlier, prove=not no_proof)
-    solve = partial(solve, nullspace=options.null_space(nullspace))
-    delivery.run(family, partial(solve, tol=tol, time_limit=time_limit, seed=seed))
-    given.show_shapes(as_json)
+    _, size = next(iter(shapes.values()))
+    delivery.check(family, size, inputs=[*file, problem.basis_file])
+    find = partial(ks.best, H, family, start=earlier, **problem.keywords(), **search.keywords())
+    answer(find, solver_progress(family), as_json, delivery.save)
+    show_shapes(shapes, as_json)
 
 
 def _read_start(path: Path) -> Any:
     """A certificate holds the witness too, and so saves more steps than a metric."""
     from kappastar.io import read_metric
+    from kappastar.io.contents import reading
+    from kappastar.io.formats import naming
 
-    if is_zipfile(path):
-        with ZipFile(path) as archive:
-            if "header.npy" in archive.namelist():
-                return ks.load_certificate(path)
-    return read_metric(path)
+    if not is_zipfile(path):
+        return read_metric(path)
+    with naming(path), reading(".npz"), ZipFile(path) as archive:
+        is_certificate = "header.npy" in archive.namelist()
+    return ks.load_certificate(path) if is_certificate else read_metric(path)

@@ -8,10 +8,8 @@ from typer import Argument, Exit, Option
 
 import kappastar as ks
 from kappastar.cli import BAD_INPUT, options
-from kappastar.cli.comparing import loading_code, run_and_show, save_report
-from kappastar.cli.draws import compare_draw_files
-from kappastar.cli.outputs import check_outputs
-from kappastar.cli.progress import status_line
+from kappastar.cli.outputs import answer, check_outputs
+from kappastar.cli.progress import solver_progress, status_line
 from kappastar.cli.terminal import note, print_json, say, show_shape
 from kappastar.errors import InputError
 
@@ -23,6 +21,7 @@ def compare(
         list[Path] | None,
         Argument(metavar="FILE", help=f"The matrix H, or several: {options.FORMATS}."),
     ] = None,
+    *,
     families: Annotated[
         list[str] | None,
         Option(
@@ -55,17 +54,8 @@ def compare(
     report: Annotated[
         Path | None, Option("--report", metavar="OUT.html", help="Write a page to share.")
     ] = None,
-    tol: options.Tol = options.DEFAULT_TOL,
-    time_limit: options.TimeLimit = None,
-    no_proof: options.NoProof = False,
-    gram: options.Gram = False,
-    shift: options.Shift = 0.0,
-    triangle: options.Triangle = False,
-    nullspace: options.NullSpace = None,
-    key: options.Key = None,
-    header: options.Header = None,
-    index: options.Index = None,
-    seed: options.Seed = 0,
+    search: options.Search,
+    problem: options.Problem,
     draws: Annotated[
         bool, Option("--draws", help="The files hold a sampler's draws; compare mass matrices.")
     ] = False,
@@ -80,9 +70,7 @@ def compare(
     workers: Annotated[
         int | None, Option("--workers", metavar="N", min=1, help="Processes, for several files.")
     ] = None,
-    scheduler: Annotated[
-        str | None, Option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
-    ] = None,
+    scheduler: options.Scheduler = None,
     as_json: options.Json = False,
 ) -> None:
     """Compare kinds of preconditioner, and say which to use.
@@ -91,32 +79,30 @@ def compare(
     reach, and the times of set-up and of CG. With no FILE, it runs a built-in example.
     """
     files, candidates = files or [], candidates or []
-    search = {"families": families, "tol": tol, "time_limit": time_limit, "seed": seed}
-    problem = {"gram": gram, "shift": shift, "triangle": triangle, "max_rank": max_rank}
-    inputs = {"candidate": candidates, "rhs": rhs, "nullspace": nullspace}
+    check_outputs([report, inv_metric, out], inputs=[*files, *candidates, rhs, problem.basis_file])
+    for_one = {"candidate": candidates, "rhs": rhs, "nullspace": problem.nullspace}
     for_many = {"out": out, "workers": workers, "scheduler": scheduler}
-    reading = {"key": key, "header": header, "index": index}
-    basis = options.null_space_file(nullspace)
-    check_outputs([report, inv_metric, out], inputs=[*files, *candidates, rhs, basis])
+    settings = search.keywords() | {"families": families}
 
     if draws:
         for_cg = {"rtol": rtol != DEFAULT_RTOL, "max_iterations": max_iterations != DEFAULT_CAP}
-        for_cg |= {"solves": solves != 1, "storage": storage is not None, "no_proof": no_proof}
-        _refuse(problem | inputs | for_many | for_cg, "has no meaning with --draws; leave it out")
-        compare_draw_files(files, reading, search, inv_metric, report, as_json)
+        for_cg |= {"solves": solves != 1, "storage": storage is not None}
+        for_cg |= {"max_rank": max_rank is not None, "no_proof": not settings.pop("prove")}
+        given = problem.form | for_one | for_many | for_cg
+        _refuse(given, "has no meaning with --draws; leave it out")
+        _compare_draws(files, problem.reading, settings, inv_metric, report, as_json)
         return
     _refuse({"inv_metric": inv_metric}, "is for a sampler's draws; add --draws")
-    settings = search | problem | {"rtol": rtol, "max_iterations": max_iterations}
-    settings |= {"solves": solves, "storage": storage, "prove": not no_proof}
+    settings |= {"rtol": rtol, "max_iterations": max_iterations, "max_rank": max_rank}
+    settings |= {"solves": solves, "storage": storage}
     if len(files) > 1 or out or scheduler:
-        for_one = inputs | {"report": report}
-        _refuse(for_one, "is for one matrix; give one FILE, without --out or --scheduler")
-        _compare_files(files, settings | reading | {"out": out}, workers, scheduler, as_json)
+        reason = "is for one matrix; give one FILE, without --out or --scheduler"
+        _refuse(for_one | {"report": report}, reason)
+        settings |= problem.form | problem.reading | {"out": out}
+        _compare_files(files, settings, workers, scheduler, as_json)
     else:
-        settings["nullspace"] = options.null_space(nullspace)
-        _compare_one(
-            files[0] if files else None, reading, candidates, rhs, settings, report, as_json
-        )
+        file = files[0] if files else None
+        _compare_one(file, problem, candidates, rhs, settings, report, as_json)
 
 
 def _refuse(given: dict[str, Any], reason: str) -> None:
@@ -127,31 +113,67 @@ def _refuse(given: dict[str, Any], reason: str) -> None:
 
 def _compare_one(
     file: Path | None,
-    reading: dict[str, Any],
+    problem: options.Problem,
     candidates: list[Path],
     rhs: Path | None,
     settings: dict[str, Any],
     report: Path | None,
     as_json: bool,
 ) -> None:
-    from kappastar.io import gallery, read_matrix, read_metric, read_vector
+    from kappastar.io import gallery, read_metric, read_vector
 
     if file is None:
-        _refuse(reading, "says how to read a file; give the FILE too")
+        _refuse(problem.reading, "says how to read a file; give the FILE too")
         H, name, loading = gallery.example(), "the built-in example", "ks.io.gallery.example()"
     else:
-        reading = reading | {"gram": settings["gram"]}
-        H, name = read_matrix(file, **reading), file.name
-        loading = loading_code("read_matrix", str(file), reading)
+        H, name = problem.read(file), file.name
+        loading = _loading(
+            "read_matrix", str(file), problem.reading | {"gram": problem.gram or None}
+        )
     distinct = len({path.name for path in candidates}) == len(candidates)
     metrics = {path.name if distinct else str(path): read_metric(path) for path in candidates}
     vector = None if rhs is None else read_vector(rhs)
-    result = run_and_show(
-        partial(ks.compare, H, candidates=metrics, rhs=vector, name=name, **settings), as_json
-    )
+    run = partial(ks.compare, H, candidates=metrics, rhs=vector, name=name, **problem.keywords())
+    result = answer(partial(run, **settings), solver_progress("comparing"), as_json)
     if file is not None:
         show_shape(file, H.shape, as_json)
-    save_report(result, report, loading)
+    _save_report(result, report, loading)
+
+
+def _compare_draws(
+    files: list[Path],
+    reading: dict[str, Any],
+    settings: dict[str, Any],
+    out: Path | None,
+    report: Path | None,
+    as_json: bool,
+) -> None:
+    from kappastar.draws.result import stan_arguments
+    from kappastar.io import read_draws
+
+    draws = read_draws(files, **reading)
+    run = partial(ks.compare_draws, draws, **settings)
+    result = answer(run, solver_progress("comparing"), as_json)
+    source = files[0] if len(files) == 1 else f"{len(files)} files"
+    show_shape(source, draws.values.shape, as_json, "draws × parameters")
+    if out:
+        result.save_inv_metric(out)
+        note(f"Wrote {out}. In CmdStan, use: {stan_arguments(result.winner, out)}")
+    _save_report(result, report, _loading("read_draws", list(map(str, files)), reading))
+
+
+def _loading(reader: str, source: object, keywords: dict[str, Any]) -> str:
+    """The Python expression that reads what the command read."""
+    given = [f"{name}={value!r}" for name, value in keywords.items() if value is not None]
+    return f"ks.io.{reader}({', '.join([repr(source), *given])})"
+
+
+def _save_report(result: Any, path: Path | None, loading: str) -> None:
+    if path:
+        from kappastar.report.page import write_report
+
+        write_report(result, path, loading=loading)
+        note(f"Wrote {path}.")
 
 
 def _compare_files(

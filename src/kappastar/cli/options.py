@@ -1,11 +1,19 @@
-"""Arguments and options that several commands share."""
+"""Arguments and options that several commands share.
 
+Options that go together are the fields of a dataclass, which a command takes as one parameter.
+"""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass
+from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-DEFAULT_TOL = 1e-2
+if TYPE_CHECKING:
+    from kappastar.io.read import MatrixReader
 
 FORMATS = "Matrix Market, Harwell-Boeing, .npy, .npz, .mat, CSV or plain text"
 FAMILIES = (
@@ -15,6 +23,13 @@ FAMILIES = (
 )
 
 MatrixFile = Annotated[Path, Argument(metavar="FILE", help=f"The matrix H: {FORMATS}.")]
+MatrixFiles = Annotated[
+    list[Path],
+    Argument(
+        metavar="FILE",
+        help=f"The matrix H: {FORMATS}. Several files, or a stack in one, share one metric.",
+    ),
+]
 Family = Annotated[str, Option("--family", metavar="SPEC", help=f"The kind of metric: {FAMILIES}.")]
 Key = Annotated[
     str | None,
@@ -53,26 +68,97 @@ NullSpace = Annotated[
 ]
 Seed = Annotated[int, Option("--seed", metavar="N", min=0, help="Seed of the random numbers.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
-ProofOut = Annotated[
-    Path | None, Option("--out", metavar="PROOF.npz", help="Save the certificate, for `verify`.")
-]
-MetricOut = Annotated[
-    Path | None,
-    Option(
-        "--metric",
-        metavar="OUT.mtx|OUT.npz",
-        help="Save the metric G: as Matrix Market, or its factors as .npz.",
-    ),
+Scheduler = Annotated[
+    str | None, Option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
 ]
 
 
-def null_space_file(option: str | None) -> Path | None:
-    return None if option is None or option.lower() in ("auto", "constant") else Path(option)
+@dataclass(frozen=True)
+class Reading:
+    """Which numbers in FILE are the matrix."""
+
+    key: Key = None
+    header: Header = None
+    index: Index = None
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The keywords of `read_matrix` or `read_draws`."""
+        return {"key": self.key, "header": self.header, "index": self.index}
+
+    def reader(self, gram: bool) -> "MatrixReader":
+        from kappastar.io.read import MatrixReader
+
+        return MatrixReader(gram, **self.reading)
 
 
-def null_space(option: str | None) -> Any:
-    """The value of `nullspace=` for what --nullspace says."""
-    from kappastar.io.read import read_basis
+@dataclass(frozen=True)
+class Source(Reading):
+    """And how H is made from them."""
 
-    file = null_space_file(option)
-    return option if file is None else read_basis(file)
+    gram: Gram = False
+    shift: Shift = 0.0
+    triangle: Triangle = False
+
+    @property
+    def form(self) -> dict[str, Any]:
+        return {"gram": self.gram, "shift": self.shift, "triangle": self.triangle}
+
+    def read(self, file: Path) -> Any:
+        return self.reader(self.gram).read(file)
+
+
+@dataclass(frozen=True)
+class Problem(Source):
+    """And H's null space, if it is singular."""
+
+    nullspace: NullSpace = None
+
+    @property
+    def basis_file(self) -> Path | None:
+        option = self.nullspace
+        return None if option is None or option.lower() in ("auto", "constant") else Path(option)
+
+    def keywords(self) -> dict[str, Any]:
+        """Those of `best` and its kin. A null space's basis is read now."""
+        from kappastar.io.vectors import read_basis
+
+        file = self.basis_file
+        return self.form | {"nullspace": self.nullspace if file is None else read_basis(file)}
+
+
+@dataclass(frozen=True)
+class Search:
+    """When a search for κ* stops, and whether a proof follows."""
+
+    tol: Tol = 1e-2
+    time_limit: TimeLimit = None
+    no_proof: NoProof = False
+    seed: Seed = 0
+
+    def keywords(self) -> dict[str, Any]:
+        limits = {"tol": self.tol, "time_limit": self.time_limit}
+        return limits | {"prove": not self.no_proof, "seed": self.seed}
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """The command as Typer must see it: with a dataclass's fields in place of the dataclass."""
+    groups: dict[str, Any] = {}
+    flat: list[inspect.Parameter] = []
+    for name, parameter in inspect.signature(command).parameters.items():
+        if is_dataclass(parameter.annotation):
+            groups[name] = parameter.annotation
+            flat += inspect.signature(groups[name]).parameters.values()
+        else:
+            flat.append(parameter)
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
+        command(**given)
+
+    signature = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in flat])
+    run.__signature__ = signature  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in flat}
+    return run

@@ -29,9 +29,7 @@ def reproduce(
     workers: Annotated[
         int | None, Option("--workers", metavar="N", min=1, help="How many processes to use.")
     ] = None,
-    scheduler: Annotated[
-        str | None, Option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
-    ] = None,
+    scheduler: options.Scheduler = None,
     list_studies: Annotated[bool, Option("--list", help="Name the studies, and stop.")] = False,
     show_config: Annotated[
         bool, Option("--show-config", help="Print the default settings as TOML, and stop.")

@@ -4,20 +4,15 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any
 
 from kappastar.errors import InputError
 from kappastar.results.json import strict_json
 from kappastar.results.tables import plain
 
 
-class Result(Protocol):
-    """Anything that a command can print: `str` gives its text and `to_dict` its JSON."""
-
-    def to_dict(self) -> Mapping[str, Any]: ...
-
-
-def show(result: Result, *, as_json: bool) -> None:
+def show(result: Any, *, as_json: bool) -> None:
+    """Print a result: `str` gives its text, and `to_dict` its JSON."""
     if as_json:
         print_json(result.to_dict())
     else:
@@ -30,6 +25,14 @@ def show_shape(source: object, shape: Sequence[int], as_json: bool, axes: str = 
 
     line = f"Read {source} as {describe_shape(shape)}{axes and f' ({axes})'}."
     (note if as_json else say)(plain(line))
+
+
+def show_shapes(shapes: Mapping[str, Sequence[int]], as_json: bool) -> None:
+    """On one line if they are all the same."""
+    if len(shapes) > 1 and len(distinct := set(shapes.values())) == 1:
+        shapes = {f"each of {len(shapes):,} matrices": distinct.pop()}
+    for name, shape in shapes.items():
+        show_shape(name, shape, as_json)
 
 
 def say(text: str) -> None:

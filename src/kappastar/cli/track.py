@@ -1,17 +1,17 @@
 """`kappastar track`: follow a stream of matrices with a metric."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from kappastar.cli.options import Gram, Header, Index, Json, Shift, Triangle
-from kappastar.cli.outputs import check_outputs
+from kappastar.cli.outputs import answer, check_outputs
 from kappastar.cli.progress import status_line
-from kappastar.cli.terminal import note, show, show_shape
-from kappastar.errors import InputError, Interrupted
+from kappastar.cli.terminal import note, show_shape
+from kappastar.errors import InputError
 
 if TYPE_CHECKING:
     from kappastar.families import Metric
@@ -88,27 +88,30 @@ def track(
         raise InputError(f"the metrics are saved in NumPy's format, so end {out} with .npy")
     if out is not None and out.resolve().parent == stream.resolve():
         raise InputError(f"{out} would become part of the stream. Save it outside {stream}")
-    form = {"gram": gram, "triangle": triangle, "covariances": covariances}
+    form: dict[str, Any] = {"gram": gram, "triangle": triangle, "covariances": covariances}
     items = items_in(stream, header, index, loss=loss, **form)
-    with _report_if_interrupted(out, as_json), ExitStack() as stack:
-        save = stack.enter_context(stack_writer(out)) if out else None
-        status = stack.enter_context(status_line("tracking"))
-        report = online.track(
-            items,
-            family,
-            loss=loss,
-            learner=learner,
-            radius=radius,
-            max_condition=max_condition,
-            shift=shift,
-            gram=gram,
-            triangle=triangle,
-            covariances=covariances,
-            hindsight=hindsight,
-            on_round=save and (lambda metric, _: save(_dense(metric))),
-            progress=status,
-        )
-    show(report, as_json=as_json)
+
+    def play(progress: Callable[[str], None]) -> Any:
+        with stack_writer(out) if out else nullcontext() as append:
+            return online.track(
+                items,
+                family,
+                loss=loss,
+                learner=learner,
+                radius=radius,
+                max_condition=max_condition,
+                shift=shift,
+                hindsight=hindsight,
+                on_round=append and (lambda metric, _: append(_dense(metric))),
+                progress=progress,
+                **form,
+            )
+
+    def tell(report: object, finished: bool) -> None:
+        if out and not finished:
+            note(f"The metrics so far are in {out}.")
+
+    answer(play, status_line("tracking"), as_json, tell)
     show_shape(stream, (len(items), *items[0].shape), as_json, "rounds first")
 
 
@@ -119,15 +122,3 @@ def _dense(metric: "Metric") -> "Array":
             "In Python, track(..., on_round=) is given each one in its factors"
         )
     return metric.toarray()
-
-
-@contextmanager
-def _report_if_interrupted(out: Path | None, as_json: bool) -> Iterator[None]:
-    try:
-        yield
-    except Interrupted as interruption:
-        saved = out and interruption.result
-        note(f"Interrupted. The metrics so far are in {out}." if saved else "Interrupted.")
-        if interruption.result is not None:
-            show(interruption.result, as_json=as_json)
-        raise

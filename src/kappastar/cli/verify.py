@@ -8,18 +8,18 @@ from typer import Argument, Option
 import kappastar as ks
 from kappastar.cli import options
 from kappastar.cli.progress import status_line
-from kappastar.cli.several import Matrices, MatrixFiles
-from kappastar.cli.terminal import show
+from kappastar.cli.terminal import show, show_shapes
 
 
 def verify(
-    file: MatrixFiles,
+    file: options.MatrixFiles,
     proof: Annotated[
         Path,
         Argument(
             metavar="PROOF.npz", help="The certificate that `best`, `reach` or `solve` saved."
         ),
     ],
+    *,
     rhs: Annotated[
         Path | None,
         Option("--rhs", metavar="FILE", help="Fail unless it is a solution for this b."),
@@ -38,9 +38,7 @@ def verify(
         int | None,
         Option("--nullity", metavar="N", help="Fail unless the proof leaves out N directions."),
     ] = None,
-    key: options.Key = None,
-    header: options.Header = None,
-    index: options.Index = None,
+    reading: options.Reading,
     as_json: options.Json = False,
 ) -> None:
     """Check a certificate against its matrix.
@@ -61,10 +59,10 @@ def verify(
         if path is not None:
             _require_vectors(certificate, name, path)
     with status_line("verifying"):
-        given = Matrices(file, key, certificate.gram, header, index)
-        verified = ks.verify(given.H, certificate)
+        H, shapes = reading.reader(certificate.gram).read_all(file)
+        verified = ks.verify(H, certificate)
     show(verified, as_json=as_json)
-    given.show_shapes(as_json)
+    show_shapes(shapes, as_json)
 
 
 def _require_vectors(certificate: "ks.Certificate", name: str, path: Path) -> None:

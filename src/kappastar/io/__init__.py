@@ -4,8 +4,9 @@ from kappastar.io import gallery
 from kappastar.io.draws import Draws, read_draws
 from kappastar.io.metrics import read_metric, write_metric
 from kappastar.io.output import atomic_path, check_writable
-from kappastar.io.read import read_matrix, read_vector
+from kappastar.io.read import read_matrix
 from kappastar.io.streams import read_stream
+from kappastar.io.vectors import read_vector
 
 __all__ = [
     "Draws",

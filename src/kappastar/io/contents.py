@@ -1,11 +1,11 @@
 """What a reader is asked for, what it gives back, and how one array is chosen among several."""
 
 import enum
+import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import scipy.sparse as sp
@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 from kappastar.errors import InputError
 from kappastar.io.limits import describe_shape
 
+FilePath: TypeAlias = str | os.PathLike[str]
 Stored: TypeAlias = NDArray[Any] | sp.sparray
 Shape: TypeAlias = tuple[int, ...]
 
-LISTED_NAMES = 30  # enough to choose from, and still one screen
+_LISTED_NAMES = 30  # enough to choose from, and still one screen
 
 
 class Wanted(enum.Enum):
@@ -26,7 +27,7 @@ class Wanted(enum.Enum):
     SQUARE = enum.auto()
     RECTANGULAR = enum.auto()
     VECTOR = enum.auto()
-    COLUMNS = enum.auto()
+    COLUMNS = enum.auto()  # a vector if there is one, or else several as columns
     DRAWS = enum.auto()
 
     @property
@@ -36,14 +37,13 @@ class Wanted(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Labelling:
-    """Whether numbers in a table's first row and first column are labels; None if not said."""
+class Query:
+    """What a file is asked for, and what the user has said about it; None where nothing."""
 
-    header: bool | None = None
-    index: bool | None = None
-
-
-UNSAID = Labelling()
+    wanted: Wanted
+    key: str | None = None
+    header: bool | None = None  # whether numbers in a table's first row are labels
+    index: bool | None = None  # the same for its first column
 
 
 class Contents(NamedTuple):
@@ -52,35 +52,17 @@ class Contents(NamedTuple):
     doubts: tuple[str, ...] = ()  # where the file can be read in another way, and how to ask
 
 
-class SameColumns:
-    """Files that are used together must not name their columns in different orders."""
-
-    def __init__(self) -> None:
-        self._first: tuple[tuple[str, ...], Path] | None = None
-
-    def check(self, names: tuple[str, ...] | None, path: Path) -> None:
-        if names is None:
-            return
-        first, where = self._first = self._first or (names, path)
-        if any(name != other and name in first for name, other in zip(names, first, strict=False)):
-            raise InputError(
-                f"its columns are not in the order of those of {where.name}. Save every file with "
-                "its columns, and a square matrix's rows, in one order."
-            )
-
-
 def warn_of(doubts: Iterable[str], file: object) -> None:
     for doubt in doubts:
         warnings.warn(f"{file}: {doubt}", stacklevel=3)
 
 
-def choose(
-    shapes: Mapping[str, Shape | None], key: str | None, wanted: Wanted, usual: str | None = None
-) -> str:
-    """The name of the array that is meant: `key`, the format's `usual` one, or the only fit.
+def choose(shapes: Mapping[str, Shape | None], query: Query, usual: str | None = None) -> str:
+    """The name of the array that is meant: the key, the format's `usual` one, or the only fit.
 
     A shape is None where it is not known without reading the array.
     """
+    key, wanted = query.key, query.wanted
     if not shapes:
         raise InputError("it holds no array of numbers. Check that it is the right file.")
     if key is not None:
@@ -92,7 +74,10 @@ def choose(
         return str(usual)
     if wanted.is_load and "Problem.A" in shapes:
         raise no_load_error()
-    fitting = {name: shape for name, shape in shapes.items() if _fits(shape, wanted)} or shapes
+    long_axes = {name: sum(side > 1 for side in shape or ()) for name, shape in shapes.items()}
+    vectors = {name: shapes[name] for name in shapes if long_axes[name] == 1 and wanted.is_load}
+    matrices = {name: shapes[name] for name in shapes if long_axes[name] > 1}
+    fitting = vectors or matrices or shapes
     if len(fitting) == 1:
         return next(iter(fitting))
     if wanted.is_load:
@@ -133,17 +118,10 @@ def reading(kind: str) -> Iterator[None]:
         ) from error
 
 
-def _fits(shape: Shape | None, wanted: Wanted) -> bool:
-    if shape is None:
-        return True
-    long_axes = sum(side > 1 for side in shape)
-    return long_axes == 1 if wanted is Wanted.VECTOR else long_axes >= 2
-
-
 def _listing(shapes: Mapping[str, Shape | None]) -> str:
     names = [
         repr(name) if shape is None else f"{name!r} ({describe_shape(shape)})"
         for name, shape in shapes.items()
     ]
-    rest = len(names) - LISTED_NAMES
-    return ", ".join(names[:LISTED_NAMES]) + (f" and {rest:,} more" if rest > 0 else "")
+    rest = len(names) - _LISTED_NAMES
+    return ", ".join(names[:_LISTED_NAMES]) + (f" and {rest:,} more" if rest > 0 else "")

@@ -6,7 +6,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from kappastar.errors import InputError
-from kappastar.io.contents import Wanted
+from kappastar.io.chains import may_be_own
+from kappastar.io.contents import Query, Wanted
+from kappastar.io.labels import Stripped
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.entry_lists import ABAQUS, AS_MATRIX_MARKET, BANNER, are_whole, is_abaqus
 
@@ -16,7 +18,31 @@ _LONG_COUNT = 6  # a shorter run of 1, 2, 3 may be chance
 _INDEX_NAMES = ({"row", "col"}, {"row", "column"}, {"rows", "cols"}, {"i", "j"})
 
 
-def about_first_row(values: Array, line: int) -> Iterator[str]:
+def doubts_about(values: Array, table: Stripped, query: Query) -> Iterator[str]:
+    """A remark for each other way to read the table, or an error if it is surely no matrix."""
+    (count, width), wanted = values.shape, query.wanted
+    if wanted is Wanted.COLUMNS:
+        wanted = Wanted.VECTOR if 1 in values.shape else Wanted.RECTANGULAR
+    if query.index is not False and wanted in (Wanted.SQUARE, Wanted.RECTANGULAR):
+        yield from _about_triplets(values, table.names, wanted)
+        if table.had_levels and width == 1 < count:  # as pandas writes `frame.stack()`
+            stacked = (
+                f"it was read as one column of {count:,} values, with several labels each. If "
+                "they are (row, column), save the matrix unstacked, a row to a line."
+            )
+            if wanted is Wanted.SQUARE:
+                raise InputError(stacked)
+            yield stacked
+    # A label read as data shows in the shape of a vector or a square, so only a misfit is in doubt.
+    is_free = wanted in (Wanted.RECTANGULAR, Wanted.DRAWS)
+    excess = count - width if wanted is Wanted.SQUARE else 0
+    if (is_free or excess == 1) and query.header is None and table.names is None:
+        yield from _about_first_row(values, table.rows[0].line)
+    if (is_free or excess == -1) and query.index is None:
+        yield from _about_columns(values, table, wanted)
+
+
+def _about_first_row(values: Array, line: int) -> Iterator[str]:
     # The corner may belong to a column of labels.
     if any(_may_be_labels(values[0, skip:], values[1:, skip:], 1 + skip) for skip in (0, 1)):
         yield (
@@ -25,49 +51,34 @@ def about_first_row(values: Array, line: int) -> Iterator[str]:
         )
 
 
-def about_first_column(values: Array, name: str | None) -> Iterator[str]:
-    # The corner may belong to a row of labels.
-    if _may_be_labels(values[1:, 0], values[1:, 1:].T, 2):
-        called = f", {name[:40]!r}" if name else ""
-        yield (
-            f"its first column{called} ({_listed(values[:, 0])}) was read as data, but may name "
-            "the rows. Say which with --index or --no-index (index=True or False)."
-        )
-
-
-def about_counting_column(
-    column: Array, number: int, name: str | None, had_row_names: bool
-) -> Iterator[str]:
+def _about_columns(values: Array, table: Stripped, wanted: Wanted) -> Iterator[str]:
     """An index need not come first: it may have been saved twice, or follow a chain's number."""
-    if len(column) < _LONG_COUNT or not are_whole(column):
-        return
-    if (np.diff(column) == 1).mean() >= _EQUAL_STEPS:
-        called = f", {name[:40]!r}" if name else ""
-        flag = "--index (index=True)" if had_row_names else "--no-index (index=False)"
-        yield (
-            f"its column {number}{called} ({_listed(column)}) was read as data, but may number "
-            f"the rows. If so, delete it. If not, give {flag}."
-        )
+    for i, column in enumerate(values.T):
+        name = table.names[i] if table.names else ""
+        if wanted is Wanted.DRAWS and may_be_own(name):
+            continue
+        taken = f"{name and f', {name[:40]!r}'} ({_listed(column)}) was read as data"
+        if i == 0 and not table.had_row_names:
+            if _may_be_labels(column[1:], values[1:, 1:].T, 2):  # the corner may be a header's
+                yield (
+                    f"its first column{taken}, but may name the rows. Say which with --index or "
+                    "--no-index (index=True or False)."
+                )
+        elif wanted is not Wanted.SQUARE and _mostly_counts(column):
+            flag = "--index (index=True)" if table.had_row_names else "--no-index (index=False)"
+            yield (
+                f"its column {table.rows[0].dropped + i + 1}{taken}, but may number the rows. If "
+                f"so, delete it. If not, give {flag}."
+            )
 
 
-def about_stacked(count: int, wanted: Wanted) -> Iterator[str]:
-    """One column under labels of several levels is how pandas writes `frame.stack()`."""
-    remedy = "If they are (row, column), save the matrix unstacked, a row to a line."
-    if wanted is Wanted.SQUARE:
-        raise InputError(
-            f"it is one column of {count:,} values, with several labels each. {remedy}"
-        )
-    yield f"it was read as one column of {count:,} values, with several labels each. {remedy}"
-
-
-def about_triplets(values: Array, names: Sequence[str] | None, wanted: Wanted) -> Iterator[str]:
+def _about_triplets(values: Array, names: Sequence[str] | None, wanted: Wanted) -> Iterator[str]:
     """Refuse a sparse matrix's list of entries, and remark on what may be one or a tall A."""
-    count, width = values.shape
-    as_table = (
-        "" if wanted is Wanted.SQUARE else " If it is a table, give --no-index (index=False)."
-    )
+    (count, width), is_square = values.shape, wanted is Wanted.SQUARE
+    as_table = "give the whole matrix" if is_square else "give --no-index (index=False)"
+    as_table = f"If it is a table, {as_table}."
     if is_abaqus(values):
-        raise InputError(f"{ABAQUS}.{as_table}")
+        raise InputError(f"{ABAQUS}. {as_table}")
     lowered = [name.lower() for name in names or ()]
     if set(lowered[1:]) in _INDEX_NAMES:  # SciPy's order: the value comes first
         values = np.roll(values, -1, axis=1)
@@ -75,28 +86,28 @@ def about_triplets(values: Array, names: Sequence[str] | None, wanted: Wanted) -
     if not (count > 1 and width == 3 and are_whole(indices) and (indices >= 0).all()):
         return
     named = any(pair <= set(lowered) for pair in _INDEX_NAMES)
-    if count <= width and (wanted is Wanted.SQUARE or not named):
+    if count <= width and (is_square or not named):
         return
     if values[0, 2] == count - 1 and (indices <= indices[0]).all():
         raise InputError(
             f"it looks like Matrix Market without its first line. Add {BANNER}, or the same with "
-            f"`symmetric` if one triangle is stored.{as_table}"
+            f"`symmetric` if one triangle is stored. {as_table}"
         )
-    if named or _lists_a_symmetric_matrix(values):
+    if is_square or named or _lists_a_symmetric_matrix(values):
         raise InputError(
-            "it seemingly lists (row, column, value), which is read only as Matrix Market: "
-            f"{AS_MATRIX_MARKET}.{as_table}"
-        )
-    if wanted is Wanted.SQUARE:
-        raise InputError(
-            f"it is {count:,} × 3, not square. Give the whole matrix, a row to a line. If it lists "
-            f"(row, column, value), {AS_MATRIX_MARKET}."
+            f"it is {count:,} × 3, and seemingly lists (row, column, value), which is read only as "
+            f"Matrix Market: {AS_MATRIX_MARKET}. {as_table}"
         )
     if all(2 < len(np.unique(column)) < count for column in indices.T):
         yield (
             f"it was read as a {count:,} × 3 table, but may list (row, column, value). If so, "
-            f"{AS_MATRIX_MARKET}.{as_table}"
+            f"{AS_MATRIX_MARKET}. {as_table}"
         )
+
+
+def _mostly_counts(column: Array) -> bool:
+    is_long = len(column) >= _LONG_COUNT
+    return is_long and are_whole(column) and (np.diff(column) == 1).mean() >= _EQUAL_STEPS
 
 
 def _may_be_labels(line: Array, others: Array, least: int) -> bool:

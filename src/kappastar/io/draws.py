@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +11,9 @@ import numpy as np
 from kappastar.errors import InputError
 from kappastar.io import cmdstan, numpy_files
 from kappastar.io.chains import Chains, from_sites, from_table, joined, with_stans_layout
-from kappastar.io.contents import UNSAID, Labelling, Wanted, warn_of
-from kappastar.io.formats import decompressed, naming, parse_contents, read_bytes
-from kappastar.io.read import FilePath, as_dense, as_real
+from kappastar.io.contents import FilePath, Query, Wanted, warn_of
+from kappastar.io.formats import naming, parse_contents, read_bytes
+from kappastar.io.read import as_dense, as_real
 from kappastar.linalg.arrays import Array
 
 
@@ -49,7 +48,7 @@ def read_draws(
     files = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     if not files:
         raise InputError("no file of draws was given. Give one, or one for each chain.")
-    parts = [_read_file(path, key, Labelling(header, index)) for path in files]
+    parts = [_read_file(path, Query(Wanted.DRAWS, key, header, index)) for path in files]
     for path, part in zip(files, parts, strict=True):
         if (part.labels, part.is_stan_diagnostic) != (parts[0].labels, parts[0].is_stan_diagnostic):
             raise InputError(
@@ -62,10 +61,10 @@ def read_draws(
     return draws
 
 
-def _read_file(path: FilePath, key: str | None, said: Labelling) -> Chains:
+def _read_file(path: FilePath, query: Query) -> Chains:
     with naming(path):
-        data = decompressed(read_bytes(Path(path)))
-        chains = (None if key else _sites(data)) or _table(path, data, key, said)
+        data = read_bytes(path)
+        chains = (None if query.key else _sites(data)) or _table(path, data, query)
         if not np.isfinite(chains.values).all():
             row, column = np.argwhere(~np.isfinite(chains.values))[0]
             raise InputError(
@@ -75,8 +74,8 @@ def _read_file(path: FilePath, key: str | None, said: Labelling) -> Chains:
         return chains
 
 
-def _table(path: FilePath, data: bytes, key: str | None, said: Labelling = UNSAID) -> Chains:
-    stored, names, doubts = parse_contents(Path(path).name, data, key, Wanted.DRAWS, said)
+def _table(path: FilePath, data: bytes, query: Query) -> Chains:
+    stored, names, doubts = parse_contents(path, data, query)
     warn_of(doubts, path)
     values = as_dense(as_real(stored))
     if values.ndim not in (1, 2, 3):
@@ -104,7 +103,7 @@ def _sites(data: bytes) -> Chains | None:
     if len(sites) > 1 or len(largest) > 3:
         chains = from_sites({name: archive[name] for name in sites})
     else:
-        chains = _table("", data, sites[0])
+        chains = _table("", data, Query(Wanted.DRAWS, sites[0]))
     others = ", ".join(repr(name) for name in headers if name not in sites)
     remark = f"Left out of the .npz file, as not being draws: {others}."
     return replace(chains, remarks=chains.remarks + (remark,) * bool(others))

@@ -8,13 +8,22 @@ import re
 import tarfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from io import BytesIO, TextIOWrapper
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from kappastar.errors import InputError
 from kappastar.io import foreign, harwell_boeing, limits, matlab, matrix_market, numpy_files, tables
-from kappastar.io.contents import UNSAID, Contents, Labelling, Wanted, choose, reading, refuse_key
+from kappastar.io.contents import (
+    Contents,
+    FilePath,
+    Query,
+    choose,
+    no_load_error,
+    reading,
+    refuse_key,
+)
 
 _COMPRESSIONS: dict[bytes, tuple[str, Callable[[BytesIO], Any]]] = {
     b"\x1f\x8b": ("gzip", gzip.open),
@@ -23,57 +32,58 @@ _COMPRESSIONS: dict[bytes, tuple[str, Callable[[BytesIO], Any]]] = {
 }
 # Only the file of H has these options. In any other, labels that need them have to go.
 _LABEL_OPTIONS = re.compile(r"give --(header|index)( and --index)?( \([^)]*\))?")
+_DATA_OPTIONS = re.compile(r"give --no-(header|index), or ")
 _TAR_MARK = slice(257, 262)
 _HEAD_BYTES = 4096  # where a text format's banner must lie
 _CHUNK_BYTES = 2**22
 
 
 @contextmanager
-def naming(path: str | os.PathLike[str], *, takes_labelling: bool = True) -> Iterator[None]:
+def naming(path: FilePath, *, takes_labelling: bool = True) -> Iterator[None]:
     """Put the file's name before the message of any `InputError`."""
     try:
         yield
     except InputError as error:
-        text = (
-            str(error) if takes_labelling else _LABEL_OPTIONS.sub("delete the labels", str(error))
-        )
+        text = str(error)
+        if not takes_labelling:
+            text = _DATA_OPTIONS.sub("", _LABEL_OPTIONS.sub("delete the labels", text))
         raise InputError(f"cannot use {path}: {text}") from error.__cause__
 
 
-def read_contents(
-    path: Path, key: str | None, wanted: Wanted, said: Labelling = UNSAID
-) -> Contents:
-    return parse_contents(path.name, read_bytes(path), key, wanted, said)
+def read_contents(path: FilePath, query: Query) -> Contents:
+    return parse_contents(path, read_bytes(path), query)
 
 
-def parse_contents(
-    name: str, data: bytes, key: str | None, wanted: Wanted, said: Labelling = UNSAID
-) -> Contents:
-    data = decompressed(data)
+def parse_contents(path: FilePath, data: bytes, query: Query) -> Contents:
+    """`data` is what `read_bytes` gave for the path."""
     if data[_TAR_MARK] == b"ustar":
-        name, data = _tar_member(data, key, wanted)
-        key = None
+        return _read_tar(data, query)
+    return _read_file(Path(path).name, data, query)
+
+
+def _read_file(name: str, data: bytes, query: Query) -> Contents:
     if not data:
         raise InputError("it is empty. Check the step that wrote it.")
     foreign.refuse_binary(data)
     if data.startswith(numpy_files.NPY_MARK):
-        return Contents(numpy_files.read_npy(data, key))
+        return Contents(numpy_files.read_npy(data, query.key))
     if data.startswith(numpy_files.ZIP_MARKS):
-        return Contents(numpy_files.read_npz(data, key, wanted))
+        return Contents(numpy_files.read_npz(data, query))
     if matlab.recognises(name, data):
-        return Contents(matlab.read(data, key, wanted))
-    refuse_key(key)
+        return Contents(matlab.read(data, query))
+    refuse_key(query.key)
     try:
-        return _read_text(data, wanted, said)
+        return _read_text(data, query)
     except UnicodeDecodeError as error:
         raise _not_text() from error
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: FilePath) -> bytes:
+    """The file's bytes, decompressed if need be."""
     try:
-        with path.open("rb") as stream:
+        with Path(path).open("rb") as stream:
             limits.check_bytes(os.fstat(stream.fileno()).st_size)
-            return _read_within_limit(stream)
+            return _decompressed(_read_within_limit(stream))
     except FileNotFoundError as error:
         raise InputError("there is no such file. Check the name and the folder.") from error
     except IsADirectoryError as error:
@@ -95,7 +105,7 @@ def _read_within_limit(stream: IO[bytes], packed: int | None = None) -> bytes:
     return data.getvalue()
 
 
-def decompressed(data: bytes) -> bytes:
+def _decompressed(data: bytes) -> bytes:
     for mark, (kind, open_compressed) in _COMPRESSIONS.items():
         if data.startswith(mark):
             with reading(kind), open_compressed(BytesIO(data)) as stream:
@@ -103,8 +113,8 @@ def decompressed(data: bytes) -> bytes:
     return data
 
 
-def _tar_member(data: bytes, key: str | None, wanted: Wanted) -> tuple[str, bytes]:
-    """The name and bytes of the member that is meant, read in memory: nothing is extracted.
+def _read_tar(data: bytes, query: Query) -> Contents:
+    """The member that is meant, read in memory: nothing is extracted.
 
     The SuiteSparse collection packs a matrix as NAME/NAME.mtx, beside NAME/NAME_b.mtx and others.
     """
@@ -114,22 +124,30 @@ def _tar_member(data: bytes, key: str | None, wanted: Wanted) -> tuple[str, byte
             for member in archive
             if member.isfile() and not PurePosixPath(member.name).name.startswith(".")
         }
-        ending = "_b" if wanted.is_load else ""
-        usual = _only([path for path in members if path.stem == path.parent.name + ending])
-        key = _only([path for path in members if key in (path.name, path.stem)]) or key
-        name = choose(dict.fromkeys(map(str, members)), key, wanted, usual)
+        matrix, load = (
+            _only([path for path in members if path.stem == path.parent.name + ending])
+            for ending in ("", "_b")
+        )
+        key = _only([path for path in members if query.key in (path.name, path.stem)]) or query.key
+        usual = load if query.wanted.is_load else matrix
+        name = choose(dict.fromkeys(map(str, members)), replace(query, key=key), usual)
         member = members[PurePosixPath(name)]
         limits.check_bytes(member.size)
         stream = archive.extractfile(member)
         assert stream is not None
-        return name, decompressed(stream.read())
+        data = _decompressed(stream.read())
+    contents = _read_file(name, data, replace(query, key=None))
+    shape = contents.values.shape
+    if query.wanted.is_load and name == matrix and len(shape) == 2 and shape[0] == shape[1] > 1:
+        raise no_load_error()
+    return contents
 
 
 def _only(paths: list[PurePosixPath]) -> str | None:
     return str(paths[0]) if len(paths) == 1 else None
 
 
-def _read_text(data: bytes, wanted: Wanted, said: Labelling) -> Contents:
+def _read_text(data: bytes, query: Query) -> Contents:
     if b"\0" in data:
         raise _not_text()
     # The exchange formats are ASCII but for comments and titles, which nothing reads.
@@ -139,15 +157,14 @@ def _read_text(data: bytes, wanted: Wanted, said: Labelling) -> Contents:
     if matrix_market.recognises(head):
         return Contents(matrix_market.read(text))
     if harwell_boeing.recognises(head):
-        return Contents(harwell_boeing.read(text, wanted))
+        return Contents(harwell_boeing.read(text, query.wanted))
     foreign.refuse_text(head)
     if len(data) > limits.MAX_TABLE_BYTES:
         raise InputError(
             f"it is larger than the limit of {limits.MAX_TABLE_BYTES / 2**20:g} MiB for a table "
             "in text. Save it as .npy, or as Matrix Market if it is sparse."
         )
-    wanted = Wanted.RECTANGULAR if wanted is Wanted.COLUMNS else wanted
-    return tables.read(TextIOWrapper(BytesIO(data), encoding="utf-8-sig"), wanted, said)
+    return tables.read(TextIOWrapper(BytesIO(data), encoding="utf-8-sig"), query)
 
 
 def _not_text() -> InputError:

@@ -2,7 +2,7 @@
 
 Nothing that could be data is dropped on a guess. Numbers count as labels only where the layout
 shows it: under a blank corner, or where they count 0, 1, 2 … and the table has the wanted shape
-only without them. Otherwise the user says so, by `Labelling`.
+only without them. Otherwise the user says so, by the `Query`.
 """
 
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ from itertools import chain, takewhile
 from typing import NamedTuple
 
 from kappastar.errors import InputError
-from kappastar.io.contents import UNSAID, Labelling, Wanted
+from kappastar.io.contents import Query, Wanted
 from kappastar.io.numerals import is_name, is_number
 
 # In a rectangular table, a first row or column of 1, 2, 3 is likelier data than labels.
@@ -39,26 +39,27 @@ class Stripped(NamedTuple):
     had_levels: bool  # its labels had several levels
 
 
-def strip_labels(rows: list[CellRow], wanted: Wanted, said: Labelling) -> Stripped:
-    joined = _with_levels_joined(rows) if said.index is not False else rows
+def strip_labels(rows: list[CellRow], query: Query) -> Stripped:
+    wanted = query.wanted
+    joined = _with_levels_joined(rows) if query.index is not False else rows
     above, body = _find_body(joined)
     width = max(len(row.cells) for row in body)
     if above:
         _refuse_empty_column(above[-1], body, width)
     header = above[-1].cells if above and len(above[-1].cells) in (width - 1, width) else None
-    if said.header is None:
+    if query.header is None:
         has_numbered_header = _has_numbered_corner(body, width)
     else:
-        has_numbered_header = said.header and not _names_every_column(header, body, width)
+        has_numbered_header = query.header and not _names_every_column(header, body, width)
     if has_numbered_header and len(body) > 1:
         header = body.pop(0).cells
     if header is not None and wanted is Wanted.DRAWS:
         body = [row for row in body if row.cells != header] or body  # chains joined end to end
     if _ends_with_totals(header, body, width):
         body.pop()
-    has_names = width > 1 and _has_row_names(header, body, width, wanted, said.index)
-    if header is None and said.header is None:
-        first = replace(body[0], cells=body[0].cells[bool(said.index) :])
+    has_names = width > 1 and _has_row_names(header, body, width, wanted, query.index)
+    if header is None and query.header is None:
+        first = replace(body[0], cells=body[0].cells[bool(query.index) :])
         if _are_labels(first, body, width - has_names, wanted, across=True):
             header = body.pop(0).cells
     if has_names:
@@ -67,7 +68,7 @@ def strip_labels(rows: list[CellRow], wanted: Wanted, said: Labelling) -> Stripp
         for row in body:
             row.drop(1)
         width -= 1
-    elif header is None and said == UNSAID and _lacks_only_corner(body):
+    elif header is None and query.header is query.index is None and _lacks_only_corner(body):
         raise InputError(
             f"line {body[0].line}, column {body[0].dropped + 1} is empty. If the first row and "
             "column are labels, give --header and --index (header=True, index=True). If not, fill "
@@ -129,7 +130,7 @@ def _find_body(rows: list[CellRow]) -> tuple[list[CellRow], list[CellRow]]:
             ".npy, .npz, .mat, and text with one row of the matrix on each line."
         )
     start, stop = 0, len(rows)
-    while _is_text(rows[start], model) or _repeats_row_names(rows, start):
+    while _is_text(rows[start], model):
         start += 1
     while _is_text(rows[stop - 1], model) and len(rows[stop - 1].cells) < len(model.cells):
         stop -= 1
@@ -158,17 +159,6 @@ def _is_text(row: CellRow, model: CellRow) -> bool:
     return not (_is_numeric(row) and is_name(model.cells[0]))
 
 
-def _repeats_row_names(rows: list[CellRow], index: int) -> bool:
-    """Whether that row is a header whose names, some of them numbers, are those of the rows."""
-    row = rows[index]
-    return (
-        len(row.cells) == len(rows) - index
-        and not is_number(row.cells[0])
-        and row.cells[1:] == _first_column(rows[index + 1 :])
-        and any(map(is_name, row.cells[1:]))
-    )
-
-
 def _refuse_empty_column(header: CellRow, body: list[CellRow], width: int) -> None:
     if width < len(header.cells) and all(row.span >= header.span for row in body):
         raise InputError(
@@ -184,7 +174,7 @@ def _ends_with_totals(header: list[str] | None, body: list[CellRow], width: int)
 
 
 def _has_numbered_corner(body: list[CellRow], width: int) -> bool:
-    """Whether the first row numbers the columns, beside a corner that is blank, named or absent."""
+    """Whether the first row labels the columns, beside a corner that is blank, named or absent."""
     first, below = body[0].cells, _first_column(body[1:])
     if not below:
         return False
@@ -201,7 +191,9 @@ def _has_numbered_corner(body: list[CellRow], width: int) -> bool:
             return True
         # Two whole numbers in no order, each way, are as likely a small matrix that lacks a value.
         return all(map(str.isdecimal, labels)) and (_counts(labels) or len(below) > 2)
-    return is_name(first[0]) and _rises(below) and (_counts(first[1:]) or first[1:] == below)
+    if first[1:] == below:  # as in any symmetric matrix, so they must look like labels too
+        return is_name(first[0]) and (_rises(below) or any(map(is_name, below)))
+    return is_name(first[0]) and _rises(below) and _counts(first[1:])
 
 
 def _has_row_names(
@@ -233,11 +225,12 @@ def _are_labels(
         return False
     if wanted is Wanted.DRAWS:
         return len(cells) > 1
-    if wanted is Wanted.VECTOR and all(row.cells[-1].isdecimal() for row in body):
-        return False  # 1,5 above 2,25 may be two numbers with decimal commas
-    if wanted is not Wanted.RECTANGULAR:
-        return _fits(rows, columns, wanted)
-    if len(cells) >= (2 if cells[0] == "0" else _SUSPICIOUS_COUNT):
+    # 1,5 above 2,25 may be two numbers with decimal commas.
+    may_be_split = wanted.is_load and all(row.cells[-1].isdecimal() for row in body)
+    if _fits(rows, columns, wanted) and not may_be_split:
+        return True
+    is_free = wanted in (Wanted.RECTANGULAR, Wanted.COLUMNS)
+    if is_free and len(cells) >= (2 if cells[0] == "0" else _SUSPICIOUS_COUNT):
         line, flag = ("row", "header") if across else ("column", "index")
         raise InputError(
             f"its first {line} counts {cells[0]}, {cells[1]}, …, and may be labels or data. If "
@@ -257,7 +250,7 @@ def _check_order(header: list[str] | None, body: list[CellRow]) -> None:
 
 
 def _fits(rows: int, columns: int, wanted: Wanted) -> bool:
-    if wanted is Wanted.VECTOR:
+    if wanted.is_load:
         return min(rows, columns) == 1
     return wanted is Wanted.SQUARE and rows == columns
 

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from kappastar.errors import InputError
 from kappastar.io import limits
-from kappastar.io.contents import Shape, Stored, Wanted, choose, reading
+from kappastar.io.contents import Query, Shape, Stored, Wanted, choose, reading
 
 _BYTE_ORDER_MARK = slice(126, 128)
 
@@ -22,7 +22,7 @@ def recognises(name: str, data: bytes) -> bool:
     return binary and (data[_BYTE_ORDER_MARK] in (b"IM", b"MI") or name.lower().endswith(".mat"))
 
 
-def read(data: bytes, key: str | None, wanted: Wanted) -> Stored:
+def read(data: bytes, query: Query) -> Stored:
     if data.startswith(b"MATLAB 7.3"):
         raise InputError(
             "it is a version 7.3 .mat file (HDF5), which is not read. In MATLAB, save it again "
@@ -42,8 +42,11 @@ def read(data: bytes, key: str | None, wanted: Wanted) -> Stored:
             for path, array in _arrays(name, value)
         }
     shapes = {name: array.shape for name, array in arrays.items()}
-    usual = "Problem.b" if wanted.is_load else "Problem.A"
-    return arrays[choose(shapes, key, wanted, usual)]
+    usual = "Problem.b" if query.wanted.is_load else "Problem.A"
+    array = arrays[choose(shapes, query, usual)]
+    # MATLAB keeps the count of a stack of matrices last, and NumPy first.
+    is_stack = array.ndim == 3 and query.wanted is not Wanted.DRAWS
+    return np.moveaxis(array, -1, 0) if is_stack else array
 
 
 def _declared(data: bytes) -> Iterator[tuple[str, Shape, str]]:

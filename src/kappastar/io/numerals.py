@@ -11,7 +11,7 @@ DecimalMark: TypeAlias = Literal[".", ","]
 _PLAIN = str.maketrans("−－．Dd", "--.ee")  # typeset and full-width signs; Fortran's exponent
 _GROUPED = r"[-+−]?[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+(?:[{mark}]\d*)?"
 _WITH_THOUSANDS = {
-    ".": re.compile(_GROUPED.format(group=", '’\u00a0\u202f", mark=".")),
+    ".": re.compile(_GROUPED.format(group=",_ '’\u00a0\u202f", mark=".")),
     ",": re.compile(_GROUPED.format(group=". '’\u00a0\u202f", mark=",")),
 }
 _DECIMAL = r"[.,]*\d[\d.,]*(?:[ed][-+]?\d+)?"
@@ -27,6 +27,8 @@ def parse(text: str, mark: DecimalMark = ".") -> float | None:
     """The number that the text spells with that decimal mark, or None."""
     if _WITH_THOUSANDS[mark].fullmatch(text):
         text = re.sub(rf"[^-+−\d{mark}]", "", text)
+    elif "_" in text:
+        return None  # a name such as 42_8, which Python would take for 428
     elif mark == "," and ("." in text or text.endswith(",")):
         return None  # a comma with nothing after it is a separator
     try:

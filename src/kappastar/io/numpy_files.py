@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from kappastar.errors import InputError
 from kappastar.io import limits
-from kappastar.io.contents import Shape, Stored, Wanted, choose, reading, refuse_key
+from kappastar.io.contents import Query, Shape, Stored, Wanted, choose, reading, refuse_key
 
 NPY_MARK = b"\x93NUMPY"
 ZIP_MARKS = (b"PK\x03\x04", b"PK\x05\x06")
@@ -65,8 +65,8 @@ def read_npy(data: bytes, key: str | None) -> Stored:
     return values[int(key)].copy()
 
 
-def read_npz(data: bytes, key: str | None, wanted: Wanted) -> Stored:
-    archive = Archive(data)
+def read_npz(data: bytes, query: Query) -> Stored:
+    archive, key = Archive(data), query.key
     if not archive.headers:
         raise InputError(
             "it is a zip archive with no NumPy array in it. Export a spreadsheet as CSV, save a "
@@ -81,9 +81,9 @@ def read_npz(data: bytes, key: str | None, wanted: Wanted) -> Stored:
         refuse_key(key)
         return _read_sparse(archive, data)
     if key is None and any(archive.headers.keys() >= {"data", *pair} for pair in _INDEX_MEMBERS):
-        return _from_parts(archive, wanted)
+        return _from_parts(archive, query.wanted)
     shapes = {name: header.shape for name, header in archive.headers.items()}
-    return archive[choose(shapes, key, wanted)]
+    return archive[choose(shapes, query)]
 
 
 def _read_sparse(archive: Archive, data: bytes) -> Stored:

@@ -1,6 +1,6 @@
-"""The readers that every command uses: a matrix or a vector."""
+"""Reading matrices: one, or several that are used together."""
 
-import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -11,21 +11,23 @@ from numpy.typing import NDArray
 from kappastar.errors import InputError
 from kappastar.io import limits
 from kappastar.io.contents import (
-    Labelling,
-    SameColumns,
+    Contents,
+    Query,
+    Shape,
     Stored,
     Wanted,
     complex_error,
     reading,
     warn_of,
 )
+from kappastar.io.contents import FilePath as FilePath
 from kappastar.io.formats import naming, read_contents
 from kappastar.io.limits import describe_shape
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.entry_lists import LAPLACIAN
+from kappastar.linalg.several import Named, check_stack
 from kappastar.linalg.validation import real_entries
 
-FilePath: TypeAlias = str | os.PathLike[str]
 Matrix: TypeAlias = NDArray[np.floating[Any]] | sp.csr_array
 
 
@@ -47,21 +49,57 @@ def read_matrix(
     `header` and `index` say whether numbers in a table's first row and first column are labels.
     Where that is in doubt and not said, there is a warning or an error.
     """
-    matrix, doubts = load_matrix(path, key, gram, Labelling(header, index))
+    matrix, doubts = MatrixReader(gram, key, header, index).load(path)
     warn_of(doubts, path)
     return matrix
 
 
-def load_matrix(
-    path: FilePath, key: str | None, gram: bool, said: Labelling, among: SameColumns | None = None
-) -> tuple[Matrix, tuple[str, ...]]:
-    """The matrix, and the doubts about how it was read."""
-    wanted = Wanted.RECTANGULAR if gram else Wanted.SQUARE
-    with naming(path):
-        contents = read_contents(Path(path), key, wanted, said)
-        if among is not None:
-            among.check(contents.column_names, Path(path))
-        return as_matrix(contents.values, gram=gram), contents.doubts
+class MatrixReader:
+    """Reads files that are used together, which must not name their columns in different orders."""
+
+    def __init__(
+        self, gram: bool, key: str | None, header: bool | None, index: bool | None
+    ) -> None:
+        self._gram = gram
+        self._query = Query(Wanted.RECTANGULAR if gram else Wanted.SQUARE, key, header, index)
+        self._first: tuple[tuple[str, ...], FilePath] | None = None
+
+    def load(self, path: FilePath) -> tuple[Matrix, tuple[str, ...]]:
+        """The matrix, and the doubts about how it was read."""
+        with naming(path):
+            values, _, doubts = self._contents(path)
+            return as_matrix(values, gram=self._gram), doubts
+
+    def read(self, path: FilePath) -> Matrix:
+        matrix, doubts = self.load(path)
+        warn_of(doubts, path)
+        return matrix
+
+    def read_all(self, paths: Sequence[Path]) -> tuple[Matrix | Named, dict[str, Shape]]:
+        """A lone matrix as it is, or else all of the files' and stacks', named; and each shape."""
+        matrices, names = [], []
+        for path in paths:
+            with naming(path):
+                values, _, doubts = self._contents(path)
+                if is_stack := values.ndim == 3:
+                    check_stack(as_real(values).shape, self._gram)
+                stack = values if is_stack else [values]
+                matrices += [as_matrix(matrix, gram=self._gram) for matrix in stack]
+                names += [f"{path}[{i}]" if is_stack else str(path) for i in range(len(stack))]
+            warn_of(doubts, path)
+        shapes = {name: matrix.shape for name, matrix in zip(names, matrices, strict=True)}
+        return (Named(matrices, names) if is_stack or len(paths) > 1 else matrices[0]), shapes
+
+    def _contents(self, path: FilePath) -> Contents:
+        contents = read_contents(path, self._query)
+        if names := contents.column_names:
+            first, where = self._first = self._first or (names, path)
+            if any(name != at and name in first for name, at in zip(names, first, strict=False)):
+                raise InputError(
+                    f"its columns are not in the order of those of {Path(where).name}. Save every "
+                    "file with its columns, and a square matrix's rows, in one order."
+                )
+        return contents
 
 
 def as_matrix(values: Stored, *, gram: bool = False) -> Matrix:
@@ -88,33 +126,6 @@ def as_matrix(values: Stored, *, gram: bool = False) -> Matrix:
     if stored.dtype.itemsize >= 8 and (stored.dtype.kind, stored.dtype.itemsize) != ("f", 8):
         real_entries(stored)  # says so if float64 cannot hold them, which no later step could see
     return values
-
-
-def read_vector(path: FilePath, *, key: str | None = None) -> Array:
-    """Read one row or one column of finite numbers, such as a right-hand side."""
-    with naming(path, takes_labelling=False):
-        values = as_real(read_contents(Path(path), key, Wanted.VECTOR).values)
-        if sum(side > 1 for side in values.shape) > 1:
-            raise InputError(
-                f"it holds a {describe_shape(values.shape)} array, not a vector. Save one row or "
-                "one column, with decimal points."
-            )
-        vector = as_dense(values).ravel()
-        if not np.isfinite(vector).all():
-            entry = np.argmin(np.isfinite(vector))
-            raise InputError(f"entry {entry + 1:,} is {vector[entry]}. Give finite numbers.")
-        return vector
-
-
-def read_basis(path: FilePath) -> Matrix:
-    """Read vectors as columns, or a lone one. A label read as data would be no null vector."""
-    with naming(path, takes_labelling=False):
-        try:
-            values = read_contents(Path(path), None, Wanted.RECTANGULAR).values
-        except InputError:  # A linear function on a mesh counts 0, 1, 2, as an index does.
-            all_data = Labelling(header=False, index=False)
-            values = read_contents(Path(path), None, Wanted.RECTANGULAR, all_data).values
-        return as_matrix(values.reshape(-1, 1) if values.ndim == 1 else values, gram=True)
 
 
 def as_real(values: Stored) -> Stored:

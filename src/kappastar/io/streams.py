@@ -1,7 +1,6 @@
 """Streams of matrices or observations on disk: one file, or a folder with a round to a file."""
 
 import math
-import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,10 +15,10 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from kappastar.errors import InputError
-from kappastar.io.contents import Labelling, SameColumns, reading, warn_of
+from kappastar.io.contents import FilePath, reading
 from kappastar.io.formats import naming
 from kappastar.io.output import atomic_path
-from kappastar.io.read import Matrix, as_dense, load_matrix
+from kappastar.io.read import MatrixReader, as_dense
 
 _FORMS = "a stack of shape (T, d, d) saved by numpy.save, or a folder of matrix files"
 _OBSERVATION_FORMS = (
@@ -30,7 +29,7 @@ _WHOLE, _DECIMAL = re.compile(r"(\d+)"), re.compile(r"(\d+(?:\.\d+)?)")
 
 
 def read_stream(
-    path: str | os.PathLike[str],
+    path: FilePath,
     *,
     gram: bool = False,
     header: bool | None = None,
@@ -41,24 +40,31 @@ def read_stream(
     A folder's files come in natural order, so that H2 is before H10. Hidden files are skipped.
     With `gram`, the matrices may be rectangular. `header` and `index` are as for `read_matrix`.
     """
-    read_round = _round_reader(gram, Labelling(header, index))
-    return _opened(path, _FORMS, partial(_stack, gram=gram), read_round)
+    stream = _opened(path, _FORMS, MatrixReader(gram, None, header, index))
+    if isinstance(stream, np.ndarray):
+        with naming(path):
+            _check_stack(stream.shape, gram)
+    return stream
 
 
 def read_observations(
-    path: str | os.PathLike[str], *, header: bool | None = None, index: bool | None = None
+    path: FilePath, *, header: bool | None = None, index: bool | None = None
 ) -> Sequence[Any] | NDArray[Any]:
     """The rows of a table, or the batches in an .npy stack or in the files of a folder."""
-    read_table = _round_reader(True, Labelling(header, index))
+    reader = MatrixReader(True, None, header, index)
     if Path(path).is_file() and Path(path).suffix.lower() != ".npy":
-        table = read_table(Path(path))
+        table = reader.read(path)
         with naming(path):
             return table if isinstance(table, np.ndarray) else as_dense(table)
-    return _opened(path, _OBSERVATION_FORMS, _observations, read_table)
+    stream = _opened(path, _OBSERVATION_FORMS, reader)
+    if isinstance(stream, np.ndarray) and stream.ndim not in (2, 3):
+        with naming(path):
+            raise InputError(f"it has shape {stream.shape}. Give {_OBSERVATION_FORMS}.")
+    return stream
 
 
 @contextmanager
-def stack_writer(path: str | os.PathLike[str]) -> Iterator[Callable[[NDArray[np.float64]], None]]:
+def stack_writer(path: FilePath) -> Iterator[Callable[[NDArray[np.float64]], None]]:
     """Yield a function to call with each matrix; they become one .npy stack.
 
     After Ctrl-C the stack holds those written so far. After an error there is no new file.
@@ -93,27 +99,12 @@ def stack_writer(path: str | os.PathLike[str]) -> Iterator[Callable[[NDArray[np.
         raise interruption
 
 
-def _round_reader(gram: bool, said: Labelling) -> Callable[[Path], Matrix]:
-    columns = SameColumns()
-
-    def read_round(path: Path) -> Matrix:
-        matrix, doubts = load_matrix(path, None, gram, said, columns)
-        warn_of(doubts, path)
-        return matrix
-
-    return read_round
-
-
-def _opened(
-    path: str | os.PathLike[str],
-    forms: str,
-    read_file: Callable[[Path], NDArray[Any]],
-    read_round: Callable[[Path], Matrix],
-) -> Sequence[Any] | NDArray[Any]:
+def _opened(path: FilePath, forms: str, reader: MatrixReader) -> Sequence[Any] | NDArray[Any]:
+    """A folder's files, or an .npy file mapped into memory."""
     place = Path(path)
     with naming(path):
         try:
-            stream = _Folder(place, read_round) if place.is_dir() else read_file(place)
+            stream = _Folder(place, reader) if place.is_dir() else _mapped(place, forms)
         except OSError as error:
             raise InputError(f"{error.strerror}. Give {forms}.") from error
         if len(stream) == 0:
@@ -122,8 +113,8 @@ def _opened(
 
 
 class _Folder(Sequence[Any]):
-    def __init__(self, folder: Path, read_round: Callable[[Path], Matrix]) -> None:
-        self._read_round = read_round
+    def __init__(self, folder: Path, reader: MatrixReader) -> None:
+        self._reader = reader
         files = (p for p in folder.iterdir() if p.is_file() and not p.name.startswith("."))
         self._files = sorted(files, key=partial(_natural, _WHOLE))
         for first, second in pairwise(self._files):
@@ -137,7 +128,7 @@ class _Folder(Sequence[Any]):
         return len(self._files)
 
     def __getitem__(self, index: Any) -> Any:
-        return self._read_round(self._files[index])
+        return self._reader.read(self._files[index])
 
 
 def _natural(number: re.Pattern[str], path: Path) -> tuple[list[Any], str]:
@@ -150,25 +141,16 @@ def _mapped(path: Path, forms: str) -> NDArray[Any]:
         if file.read(len(npy.MAGIC_PREFIX)) != npy.MAGIC_PREFIX:
             raise InputError(f"it is not an .npy file. Give {forms}.")
     with reading(".npy"):
-        return np.asarray(np.load(path, mmap_mode="r"))
+        return np.atleast_1d(np.asarray(np.load(path, mmap_mode="r")))
 
 
-def _observations(path: Path) -> NDArray[Any]:
-    array = _mapped(path, _OBSERVATION_FORMS)
-    if array.ndim not in (2, 3):
-        raise InputError(f"it has shape {array.shape}. Give {_OBSERVATION_FORMS}.")
-    return array
-
-
-def _stack(path: Path, gram: bool) -> NDArray[Any]:
-    stack = _mapped(path, _FORMS)
-    if stack.ndim == 2 and stack.shape[0] != stack.shape[1]:
+def _check_stack(shape: tuple[int, ...], gram: bool) -> None:
+    if len(shape) == 2 and shape[0] != shape[1]:
         raise InputError(
-            f"it has shape {stack.shape}. If its rows are observations, use --loss likelihood. "
+            f"it has shape {shape}. If its rows are observations, use --loss likelihood. "
             f"Otherwise give {_FORMS}."
         )
-    if stack.ndim != 3 or not (gram or stack.shape[1] == stack.shape[2]):
-        time_last = stack.ndim == 3 and stack.shape[0] == stack.shape[1]
+    if len(shape) != 3 or not (gram or shape[1] == shape[2]):
+        time_last = len(shape) == 3 and shape[0] == shape[1]
         remedy = "Put time first: numpy.moveaxis(stack, -1, 0)" if time_last else f"Give {_FORMS}"
-        raise InputError(f"it has shape {stack.shape}. {remedy}.")
-    return stack
+        raise InputError(f"it has shape {shape}. {remedy}.")

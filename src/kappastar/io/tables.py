@@ -3,17 +3,19 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain
 
 import numpy as np
 
 from kappastar.errors import InputError
-from kappastar.io import chains, cmdstan, doubts, numerals
-from kappastar.io.contents import Contents, Labelling, Wanted
+from kappastar.io import cmdstan, numerals
+from kappastar.io.contents import Contents, Query, Wanted
+from kappastar.io.doubts import doubts_about
 from kappastar.io.labels import CellRow, Stripped, strip_labels
 from kappastar.linalg.arrays import Array
+from kappastar.results.tables import counted
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")  # in order of preference; " " is any run of white space
 _SAMPLED_LINES = 12
@@ -22,27 +24,29 @@ _FIRST_CELL_WEIGHT = 1e-4  # only breaks ties, which a table of one column leave
 # A row may start with a spreadsheet's error value, such as #N/A, which is no comment.
 _COMMENT = re.compile(r"\s*(%|#(?!N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?|NULL!|#+[,;\t]))")
 _DOTTED_DATE = re.compile(r"\d+\.\d+\.\d+")
-_ENDS_IN_DECIMAL_COMMA = re.compile(r"[^,]*[\t;][-+]?\d+,\d+(?:[eE][-+]?\d+)?")
+_WITH_DECIMAL_COMMA = r"[-+]?\d+,\d+(?:[eE][-+]?\d+)?"
 _OCTAVE_TYPE = "# type: "
 
 
-def read(text: Iterable[str], wanted: Wanted, said: Labelling) -> Contents:
-    lines = _data_lines(text, wanted)
-    if wanted is Wanted.VECTOR and lines:
+def read(text: Iterable[str], query: Query) -> Contents:
+    lines = _data_lines(text, query.wanted)
+    if query.wanted.is_load and lines:
         with suppress(ValueError):  # a bare column of numbers, perhaps millions, needs no layout
             return Contents(np.array([line for _, line in lines], dtype=float))
     separator = _separator([line for _, line in lines])
     rows = [_split(number, line, separator) for number, line in lines]
-    table = strip_labels(_without_margin([row for row in rows if row.cells]), wanted, said)
+    table = strip_labels(_without_margin([row for row in rows if row.cells]), query)
     rows = table.rows
-    if wanted is Wanted.SQUARE:
+    if query.wanted is Wanted.SQUARE:
         _fill_blank_triangle(rows)
     _check_widths(rows)
     _refuse_text_column(rows)
+    if query.wanted is Wanted.COLUMNS and separator == ",":
+        _refuse_split_numbers(table)
     cells = ((row.line, cell) for row in rows for cell in row.cells)
     mark = numerals.decimal_mark(cells, point_is_usual=separator != ";")
     values = np.array([_numbers(row, mark) for row in rows])
-    return Contents(values, table.names, tuple(_doubts(values, table, wanted, said)))
+    return Contents(values, table.names, tuple(doubts_about(values, table, query)))
 
 
 def _data_lines(text: Iterable[str], wanted: Wanted) -> list[cmdstan.Line]:
@@ -75,7 +79,8 @@ def _separator(lines: list[str]) -> str:
     stride = max(1, len(lines) // _SAMPLED_LINES)
     sample = [line[:_SAMPLED_CHARACTERS] for line in lines[::-stride]]
     # `a;x;0,25` does not give the name `a;x;0` the value 25.
-    is_decimal = 2 * sum(bool(_ENDS_IN_DECIMAL_COMMA.fullmatch(s)) for s in sample) > len(sample)
+    ending = re.compile(rf"[^,]*[\t;]{_WITH_DECIMAL_COMMA}")
+    is_decimal = 2 * sum(bool(ending.fullmatch(s)) for s in sample) > len(sample)
     return max(
         (separator for separator in _SEPARATORS if not (is_decimal and separator == ",")),
         key=lambda separator: sum(_numeric_share(_split(0, line, separator)) for line in sample),
@@ -139,9 +144,9 @@ def _check_widths(rows: list[CellRow]) -> None:
             may_be_header = row is rows[0] and len(row.cells) == width - 1
             flags = " If it names the columns, give --header and --index." if may_be_header else ""
             raise InputError(
-                f"line {row.line} has {_values(len(row.cells))}, but line {model.line} has "
-                f"{width}. Give every row the same length, with 0 for a zero, or start the line "
-                f"with # if it is no part of the table.{flags}"
+                f"line {row.line} has {counted(len(row.cells), 'value')}, but line {model.line} "
+                f"has {width}. Give every row the same length, with 0 for a zero, or start the "
+                f"line with # if it is no part of the table.{flags}"
             )
 
 
@@ -157,8 +162,15 @@ def _refuse_text_column(rows: list[CellRow]) -> None:
             )
 
 
-def _values(count: int) -> str:
-    return "1 value" if count == 1 else f"{count} values"
+def _refuse_split_numbers(table: Stripped) -> None:
+    """One load with decimal commas would be solved for as two loads of whole numbers."""
+    texts = (",".join(row.cells) for row in table.rows)
+    is_bare = len(table.rows) > 1 and not (table.names or table.had_row_names)
+    if is_bare and all(re.fullmatch(_WITH_DECIMAL_COMMA, text) for text in texts):
+        raise InputError(
+            f"line {table.rows[0].line} has {','.join(table.rows[0].cells)[:40]!r}, which may be "
+            "one number or two. Write the numbers with decimal points."
+        )
 
 
 def _numbers(row: CellRow, mark: numerals.DecimalMark | None) -> Array:
@@ -180,26 +192,3 @@ def _numbers(row: CellRow, mark: numerals.DecimalMark | None) -> Array:
             raise error
         values[i] = value
     return values
-
-
-def _doubts(values: Array, table: Stripped, wanted: Wanted, said: Labelling) -> Iterator[str]:
-    count, width = values.shape
-    if said.index is not False and wanted in (Wanted.SQUARE, Wanted.RECTANGULAR):
-        yield from doubts.about_triplets(values, table.names, wanted)
-        if table.had_levels and width == 1 < count:
-            yield from doubts.about_stacked(count, wanted)
-    # A label read as data shows in the shape of a vector or a square, so only a misfit is in doubt.
-    is_free = wanted in (Wanted.RECTANGULAR, Wanted.DRAWS)
-    excess = count - width if wanted is Wanted.SQUARE else 0
-    if (is_free or excess == 1) and said.header is None and table.names is None:
-        yield from doubts.about_first_row(values, table.rows[0].line)
-    if not (is_free or excess == -1) or said.index is not None:
-        return
-    for i, name in enumerate(table.names or (None,) * width):
-        if wanted is Wanted.DRAWS and name is not None and chains.may_be_own(name):
-            continue
-        if i == 0 and not table.had_row_names:
-            yield from doubts.about_first_column(values, name)
-        elif is_free:
-            number = table.rows[0].dropped + i + 1
-            yield from doubts.about_counting_column(values[:, i], number, name, table.had_row_names)

@@ -1,4 +1,4 @@
-"""The files of a solve: right-hand sides and coordinates in, and solutions out."""
+"""Vectors: right-hand sides, null vectors and coordinates in, and solutions out."""
 
 from pathlib import Path
 
@@ -6,36 +6,68 @@ import numpy as np
 import scipy.io
 
 from kappastar.errors import InputError
-from kappastar.io.contents import Wanted
+from kappastar.io.contents import FilePath, Query, Wanted
 from kappastar.io.formats import naming, read_contents
 from kappastar.io.limits import describe_shape
 from kappastar.io.output import atomic_path, check_writable
-from kappastar.io.read import as_dense, as_real, read_vector
+from kappastar.io.read import Matrix, as_dense, as_matrix, as_real
 from kappastar.linalg.arrays import Array
 
 _SUFFIXES = (".npy", ".mtx", ".csv", ".txt")
 
 
-def read_columns(path: Path) -> Array:
+def read_vector(path: FilePath, *, key: str | None = None) -> Array:
+    """Read one row or one column of finite numbers, such as a right-hand side."""
+    return _read_loads(path, Query(Wanted.VECTOR, key))
+
+
+def read_columns(path: FilePath) -> Array:
     """One vector, saved as a row or a column, or several as columns."""
-    try:
-        return read_vector(path)
-    except InputError:
-        table = _table(path, Wanted.COLUMNS)
-        if table.ndim != 2 or 1 in table.shape:
-            raise
-    return table
+    return _read_loads(path, Query(Wanted.COLUMNS))
 
 
-def read_points(path: Path, unknowns: int) -> Array:
-    """A row of coordinates for each node."""
-    points = _table(path, Wanted.RECTANGULAR)
-    if points.size != unknowns or points.shape[1:] not in ((2,), (3,)):
-        raise InputError(
-            f"{path}: it holds a {describe_shape(points.shape)} array, but H has {unknowns:,} "
-            "unknowns. Give a row of 2 or 3 coordinates for each node that has unknowns, in their "
-            "order, and no node numbers."
-        )
+def _read_loads(path: FilePath, query: Query) -> Array:
+    with naming(path, takes_labelling=False):
+        stored, _, doubts = read_contents(path, query)
+        if doubts:  # A label taken for a load would give a wrong x with no sign of it.
+            doubt = doubts[0].partition(". ")[0]
+            raise InputError(f"{doubt}. Save the numbers alone as .npy, or with no such labels.")
+        values = as_real(stored)
+        if sum(side > 1 for side in values.shape) > 1:
+            if query.wanted is Wanted.COLUMNS and values.ndim == 2:
+                return as_dense(values)
+            raise InputError(
+                f"it holds a {describe_shape(values.shape)} array, not a vector. Save one row or "
+                "one column, with decimal points."
+            )
+        vector = as_dense(values).ravel()
+        if not np.isfinite(vector).all():
+            entry = np.argmin(np.isfinite(vector))
+            raise InputError(f"entry {entry + 1:,} is {vector[entry]}. Give finite numbers.")
+        return vector
+
+
+def read_basis(path: FilePath) -> Matrix:
+    """Read vectors as columns, or a lone one. A label read as data would be no null vector."""
+    with naming(path, takes_labelling=False):
+        try:
+            values = read_contents(path, Query(Wanted.RECTANGULAR)).values
+        except InputError:  # A linear function on a mesh counts 0, 1, 2, as an index does.
+            all_data = Query(Wanted.RECTANGULAR, header=False, index=False)
+            values = read_contents(path, all_data).values
+        return as_matrix(values.reshape(-1, 1) if values.ndim == 1 else values, gram=True)
+
+
+def read_points(path: FilePath, unknowns: int) -> Array:
+    """A row of coordinates for each node. A grid's are spaced like labels, so the shape decides."""
+    with naming(path, takes_labelling=False):
+        points = as_dense(as_real(read_contents(path, Query(Wanted.RECTANGULAR)).values))
+        if points.size != unknowns or points.shape[1:] not in ((2,), (3,)):
+            raise InputError(
+                f"it holds a {describe_shape(points.shape)} array, but H has {unknowns:,} "
+                "unknowns. Give a row of 2 or 3 coordinates for each node that has unknowns, in "
+                "their order, and no node numbers."
+            )
     return points
 
 
@@ -55,12 +87,3 @@ def write_vectors(path: Path, X: Array) -> None:
             scipy.io.mmwrite(file, X.reshape(len(X), -1), precision=17, symmetry="general")
         else:
             np.savetxt(file, X, "%.16e", "," if suffix == ".csv" else " ")
-
-
-def _table(path: Path, wanted: Wanted) -> Array:
-    with naming(path, takes_labelling=False):
-        contents = read_contents(path, None, wanted)
-        if contents.doubts:  # A label taken for a load would give a wrong x with no sign of it.
-            doubt = contents.doubts[0].partition(". ")[0]
-            raise InputError(f"{doubt}. Save the numbers alone as .npy, or with no such labels.")
-        return as_dense(as_real(contents.values))
