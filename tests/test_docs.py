@@ -1,4 +1,4 @@
-"""The examples in the README, the manual and examples/ are run.
+"""The examples in the README, the manual and examples/ are run, and the pages' links followed.
 
 A script that has a `--quick` flag is given it.
 """
@@ -25,11 +25,35 @@ def test_page(page, monkeypatch):
     run_examples(page.name, examples(page), monkeypatch)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_files(page):
-    prose = re.sub(r"`[^`\n]*`", "", BLOCK.sub("", page.read_text(encoding="utf-8")))
-    targets = re.findall(r"\]\(([^)#:\s]+)(?:#[^)]*)?\)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def prose(page):
+    return BLOCK.sub("", page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def broken_links(page):
+    text = re.sub(r"`[^`\n]*`", "", prose(page))
+    for link in re.findall(r"\]\(([^):\s]+)\)", text):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            yield link
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings(page):
+    assert list(broken_links(page)) == []
+
+
+def test_a_broken_link_is_noticed(tmp_path):
+    page = tmp_path / "page.md"
+    links = ["#a-or-b", "page.md#a-or-b", "#a", "page.md#b", "other.md"]
+    page.write_text("## `A` or B?\n" + " ".join(f"[text]({link})" for link in links))
+    assert list(broken_links(page)) == links[2:]
 
 
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.name)
