@@ -13,7 +13,6 @@ from kappastar.cholesky.interface import (
     Array,
     Factor,
     Inertia,
-    Integers,
     bad_pivot,
     bounded,
     rounding_weights,
@@ -49,19 +48,9 @@ class Dense(Analysis):
     method = "dense"
 
     def __init__(self, size: int) -> None:
-        self._size = size
-
-    @property
-    def order(self) -> Integers:
-        return np.arange(self._size)
-
-    @property
-    def entries(self) -> int:
-        return self._size * (self._size + 1) // 2
-
-    @property
-    def flops(self) -> float:
-        return self.entries * (2 * self._size + 1) / 3
+        self._size, self.order = size, np.arange(size)
+        self.entries = size * (size + 1) // 2
+        self.flops = self.entries * (2 * size + 1) / 3
 
     def peak_bytes(self, keep: bool = False) -> int:
         return 8 * self._size**2
@@ -84,16 +73,8 @@ class Dense(Analysis):
 
         L = np.zeros(M.shape, order="F")
         supervisor = Supervisor(self.flops, most_negative, watch, self._size <= _ONE_CALL)
-        supervisor.run(
-            [
-                partial(
-                    eliminate_dense,
-                    np.require(M, np.float64, ["F", "W"]).T,
-                    L.T,
-                    np.empty(self._size),
-                )
-            ]
-        )
+        columns, signs = np.require(M, np.float64, ["F", "W"]).T, np.empty(self._size)
+        supervisor.run([partial(eliminate_dense, columns, L.T, signs)])
         return L, supervisor.negative
 
     def inertia(

@@ -62,21 +62,12 @@ class Analysis(ABC):
     """
 
     method: Literal["dense", "simplicial", "multifrontal"]
-
-    @property
-    @abstractmethod
-    def order(self) -> Integers:
-        """The rows, in the order of their elimination."""
-
-    @property
-    @abstractmethod
-    def entries(self) -> int:
-        """The numbers that a factor stores."""
-
-    @property
-    @abstractmethod
-    def flops(self) -> float:
-        """The additions and multiplications of a factorisation."""
+    order: Integers
+    """The rows, in the order of their elimination."""
+    entries: int
+    """The numbers that a factor stores."""
+    flops: float
+    """The additions and multiplications of a factorisation."""
 
     @abstractmethod
     def peak_bytes(self, keep: bool = False) -> int:

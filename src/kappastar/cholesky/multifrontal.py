@@ -9,15 +9,7 @@ import numpy as np
 import scipy.sparse as sparse
 
 from kappastar.cholesky.elimination import eliminate_fronts
-from kappastar.cholesky.interface import (
-    Analysis,
-    Array,
-    Factor,
-    Inertia,
-    Integers,
-    bounded,
-    rounding_weights,
-)
+from kappastar.cholesky.interface import Analysis, Array, Factor, Inertia, bounded, rounding_weights
 from kappastar.cholesky.pattern import Pattern
 from kappastar.cholesky.schedule import Schedule
 from kappastar.cholesky.substitution import SupernodalFactor
@@ -37,6 +29,7 @@ class Multifrontal(Analysis):
 
     def __init__(self, schedule: Schedule) -> None:
         self._schedule = schedule
+        self.order, self.entries, self.flops = schedule.order, schedule.entries, schedule.flops
         width = schedule.fronts["width"].astype(np.int64)
         size, groups = width + schedule.fronts["below"], schedule.groups
         self._largest = int(size.max())
@@ -44,18 +37,6 @@ class Multifrontal(Analysis):
             int((size[begin:end] * width[begin:end]).max(initial=0))
             for begin, end in pairwise(groups)
         ]
-
-    @property
-    def order(self) -> Integers:
-        return self._schedule.order
-
-    @property
-    def entries(self) -> int:
-        return self._schedule.entries
-
-    @property
-    def flops(self) -> float:
-        return self._schedule.flops
 
     def peak_bytes(self, keep: bool = False) -> int:
         *subtrees, top = self._panels

@@ -88,15 +88,15 @@ class Simplicial(Analysis):
         assert self._seen is not None
         return self._seen
 
-    @property
+    @cached_property
     def order(self) -> Integers:
         return self._structure()[0]
 
-    @property
+    @cached_property
     def entries(self) -> int:
         return int(self._structure()[1].sum())
 
-    @property
+    @cached_property
     def flops(self) -> float:
         return float((self._structure()[1].astype(float) ** 2).sum())
 
@@ -128,7 +128,8 @@ class Simplicial(Analysis):
         keep: bool = False,
     ) -> Inertia:
         factor = self._factored(M, most_negative, watch)
-        L, order = abs(factor.L), factor.order
+        L, order = factor.L.copy() if keep else factor.L, factor.order
+        np.abs(L.data, out=L.data)
         v = rounding_weights(weights[order], np.bincount(L.indices, minlength=len(order)) + 1)
         with np.errstate(all="ignore"):
             half = abs(factor.pivots) * (L.T @ v + v)

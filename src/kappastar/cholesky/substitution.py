@@ -164,11 +164,8 @@ def _forward(
     for f in range(begin, end):
         front = fronts[f]
         width, size = int64(front.width), front.width + front.below
-        own, rows, L = (
-            at(x, front.first),
-            at(all_rows, front.rows_at - width),
-            at(values, front.values_at),
-        )
+        own, L = at(x, front.first), at(values, front.values_at)
+        rows = at(all_rows, front.rows_at - width)
         for i in range(size):
             t[i] = own[i] if i < width else zero
         for j in range(0, width - 3, 4):
@@ -200,11 +197,8 @@ def _backward(
     for f in range(end - 1, begin - 1, -1):
         front = fronts[f]
         width, size = int64(front.width), front.width + front.below
-        own, rows, L = (
-            at(x, front.first),
-            at(all_rows, front.rows_at - width),
-            at(values, front.values_at),
-        )
+        own, L = at(x, front.first), at(values, front.values_at)
+        rows = at(all_rows, front.rows_at - width)
         for i in range(width, size):
             t[i] = x[rows[i]]
         for j in range(width - 1, width - 1 - width % 4, -1):

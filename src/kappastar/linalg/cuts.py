@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from kappastar.cholesky.pattern import Pattern
 from kappastar.runtime.compiled import compiled
 
 # A hub has this many times the entries of the mean row. It is set aside, or all would lie near it.
@@ -23,8 +24,7 @@ def cut_sums(H: Any) -> tuple[float, float]:
     touches, cuts = np.zeros(size, np.int32), np.empty(size, np.int32)
     queues = np.empty((2, _LEVELS + 1), np.int32)
     tickets = np.empty((min(H.nnz, _LEVELS * size) + size + 1, 2), np.int32)
-    indices = H.indptr.astype(np.uint64), H.indices.astype(np.int32, copy=False).view(np.uint32)
-    return _grow(*indices, touches, cuts, queues[0], queues[1], tickets)
+    return _grow(*Pattern.of(H), touches, cuts, queues[0], queues[1], tickets)
 
 
 @compiled(allocates=False)
