@@ -87,20 +87,18 @@ class Described(ABC):
     """For an operator: the diagonal of A, or of AᵀA, if the user has it."""
     near_null: Array | None = field(default=None, repr=False, kw_only=True)
     """Columns that H nearly annihilates, such as rigid motions, if the user has them."""
-    memo: Memo | None = field(default=None, repr=False, kw_only=True)
-    """That of the matrix from which this one was derived."""
+    memo: Memo = field(default=None, repr=False, kw_only=True)  # type: ignore[assignment]
+    """A new one, unless this matrix is derived from another."""
 
     def __post_init__(self) -> None:
-        if self.memo is not None and not self.memo.is_of(self.source, self.gram, self.shift):
+        if self.memo is None:
+            object.__setattr__(self, "memo", Memo(self.source, self.gram, self.shift))
+        elif not self.memo.is_of(self.source, self.gram, self.shift):
             raise ValueError("other entries need a new matrix; `sharing` keeps the pattern")
 
     @abstractmethod
     def refusal(self) -> InputError:
         """The error to raise once H has shown that it is not positive definite."""
-
-    @cached_property
-    def _memo(self) -> Memo:
-        return self.memo or Memo(self.source, self.gram, self.shift)
 
     @property
     def size(self) -> int:
@@ -117,12 +115,12 @@ class Described(ABC):
     @property
     def was_factored(self) -> bool:
         """Whether a factorisation has shown H to be positive definite."""
-        return self._memo.factor is not None
+        return self.memo.factor is not None
 
     @cached_property
     def entries(self) -> Any:
         """H as an exactly symmetric array or CSR array; None for an operator."""
-        return self._memo.entries
+        return self.memo.entries
 
     @cached_property
     def diagonal(self) -> Array | None:
@@ -132,7 +130,7 @@ class Described(ABC):
 
     @property
     def pattern(self) -> Pattern:
-        return self._memo.pattern
+        return self.memo.pattern
 
     @cached_property
     def couplings(self) -> Couplings:
@@ -142,13 +140,10 @@ class Described(ABC):
 
     def sharing(self, pattern: Pattern, *, known_to_fit: bool = False) -> Self:
         """The same matrix, with that ordering and symbolic factor if the pattern `fits` it."""
-        if (
-            self.is_operator
-            or self.was_factored
-            or not (known_to_fit or pattern.fits(self.entries))
-        ):
+        if self.is_operator or self.was_factored:
             return self
-        return replace(self, memo=self._fresh_memo(pattern))
+        fits = known_to_fit or pattern.fits(self.entries)
+        return replace(self, memo=self._fresh_memo(pattern)) if fits else self
 
     def owned(self) -> Self:
         """Newly described, and safe from changes to the user's arrays. Sparse ones were copied."""
@@ -166,7 +161,7 @@ class Described(ABC):
 
     def __matmul__(self, X: Array) -> Array:
         if not self.is_operator:
-            return self._memo.product(X) if self.is_sparse else self.entries @ X
+            return self.memo.product(X) if self.is_sparse else self.entries @ X
         product = self.source.T @ (self.source @ X) if self.gram else self.source @ X
         product = np.asarray(product, dtype=np.float64)
         if not np.isfinite(product).all():

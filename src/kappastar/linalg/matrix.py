@@ -51,6 +51,8 @@ class SPDMatrix(Described):
     `prepared` checks that it is, and returns the matrix to go on with, which may have an `inverse`.
     """
 
+    null: NullSpace | None = field(default=None, repr=False, kw_only=True)
+    """Its null space, if the user has given one. κ is then that of the nonzero spectrum."""
     null_sought: bool = field(default=False, kw_only=True)
     """Whether nullspace="auto" was asked for, and found nothing."""
     inverse: Inverse | None = field(default=None, repr=False, kw_only=True)
@@ -58,11 +60,6 @@ class SPDMatrix(Described):
     is_prepared: bool = field(default=False, kw_only=True)
     postponed_work: float = field(default=0.0, kw_only=True)
     """The cost of a factor that `prepared` wanted but had no time for; otherwise zero."""
-
-    @property
-    def null(self) -> NullSpace | None:
-        """Its null space, if the user has given one. κ is then that of the nonzero spectrum."""
-        return None
 
     @property
     def null_remarks(self) -> list[str]:
@@ -99,8 +96,8 @@ class SPDMatrix(Described):
         """The same matrix; as an operator, if it is an AᵀA that could not be formed."""
         if not self.gram or self.is_operator or gram_fits(self.source):
             return self
-        A = self.source
-        return replace(self, source=aslinearoperator(A), known_diagonal=gram_diagonal(A), memo=None)
+        A, diagonal = aslinearoperator(self.source), gram_diagonal(self.source)
+        return replace(self, source=A, known_diagonal=diagonal, memo=Memo(A, True, self.shift))
 
     def prepared(self, budget: Budget, products_per_root: float = PRODUCTS_PER_ROOT) -> Self:
         """Checked, and factored if that is cheaper than so many products for each √κ.
@@ -112,7 +109,7 @@ class SPDMatrix(Described):
             return self
         H, work = self.definite, 0.0
         if H.was_factored:
-            return self.with_inverse(H._memo.factor)
+            return self.with_inverse(H.memo.factor)
         if not self.is_operator:
             check_diagonal(H)
             work = H.pattern.work
@@ -125,7 +122,9 @@ class SPDMatrix(Described):
                     if (factor := H._factor(budget)) is not None:
                         return self.with_inverse(factor)
                     work = 0.0  # No time would make it affordable.
-        H._probe()
+        if not H.memo.has_passed_probe:
+            check_operator(H)
+            H.memo.has_passed_probe = True
         return self.with_inverse(None, postponed_work=work)
 
     def checked(self) -> Self:
@@ -138,9 +137,7 @@ class SPDMatrix(Described):
 
     def with_inverse(self, inverse: Inverse | None, *, postponed_work: float = 0.0) -> Self:
         """Prepared, on the caller's word that H is definite."""
-        return replace(
-            self, inverse=inverse, is_prepared=True, postponed_work=postponed_work, memo=self._memo
-        )
+        return replace(self, inverse=inverse, is_prepared=True, postponed_work=postponed_work)
 
     def bare(self) -> Self:
         """The same entries, with no inverse and no ordering."""
@@ -157,13 +154,8 @@ class SPDMatrix(Described):
         if analysis is None:
             return None
         budget.require(self.pattern.work)
-        self._memo.factor = checked_solver(self.entries, self.refusal, budget, analysis)
-        return self._memo.factor
-
-    def _probe(self) -> None:
-        if not self._memo.has_passed_probe:
-            check_operator(self)
-            self._memo.has_passed_probe = True
+        self.memo.factor = checked_solver(self.entries, self.refusal, budget, analysis)
+        return self.memo.factor
 
     def _for_probing(self, x: Array) -> Array:
         return self @ x

@@ -54,4 +54,4 @@ def with_near_null(matrix: SPDMatrix, given: Any) -> SPDMatrix:
         raise InputError(f"{name} has {rows:,} rows, but H has {matrix.size:,}. {remedy}")
     if count > _MOST_VECTORS or not vectors.any():
         raise InputError(f"{name} must have from 1 to {_MOST_VECTORS} nonzero columns")
-    return replace(matrix, near_null=vectors / abs(vectors).max(), memo=matrix._memo)
+    return replace(matrix, near_null=vectors / abs(vectors).max())

@@ -108,9 +108,8 @@ def _probed_residuals(matrix: Described, Z: Array) -> tuple[Array, Array]:
     signs = np.random.default_rng(0).standard_normal((matrix.size, _PROBES))
     sizes = _PROBE_SLACK * np.sqrt(((matrix @ signs) ** 2).mean(axis=1))
     diagonal = sizes if matrix.diagonal is None else abs(matrix.diagonal)
-    roots = np.sqrt(np.where(diagonal > 0, diagonal, diagonal[diagonal > 0].min(initial=1)))[
-        :, None
-    ]
+    least = diagonal[diagonal > 0].min(initial=1)
+    roots = np.sqrt(np.where(diagonal > 0, diagonal, least))[:, None]
     images = matrix @ Z
     by_norm = np.linalg.norm(images / roots, axis=0) / np.linalg.norm(Z * roots, axis=0)
     return by_norm / _PROBE_SLACK, _worst_rows(images, sizes, Z)
@@ -239,11 +238,7 @@ def pinned(H: Any, pins: Indices, diagonal: Array) -> Any:
     """H with `diagonal` added to its own at the pins."""
     added = np.zeros(len(diagonal))
     added[pins] = diagonal[pins]
-    return (
-        (H + scipy.sparse.diags_array(added)).tocsr()
-        if scipy.sparse.issparse(H)
-        else H + np.diag(added)
-    )
+    return H + scipy.sparse.diags_array(added)
 
 
 def _tidied(H: Any, precision: float, Z: Array) -> Array:

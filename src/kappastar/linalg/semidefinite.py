@@ -10,6 +10,7 @@ import numpy as np
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.deflated import Deflated
+from kappastar.linalg.described import Memo
 from kappastar.linalg.matrix import Inverse, SPDMatrix
 from kappastar.linalg.null_search import NotNull, found_null_space, null_space_of, pinned
 from kappastar.linalg.null_vectors import NotFound
@@ -26,13 +27,9 @@ _WITHOUT = "Leave out --nullspace (nullspace=)"
 class SingularMatrix(SPDMatrix):
     """Its `inverse` serves consistent systems, and gives one solution of many."""
 
-    null_space: NullSpace = field(kw_only=True)
+    null: NullSpace = field(kw_only=True)
     stand_in: SPDMatrix | None = field(default=None, repr=False, kw_only=True)
     """Its `definite`, where that is handed on from the matrix that this was prepared from."""
-
-    @property
-    def null(self) -> NullSpace:
-        return self.null_space
 
     @cached_property
     def diagonal(self) -> Array | None:
@@ -44,12 +41,12 @@ class SingularMatrix(SPDMatrix):
     def definite(self) -> SPDMatrix:
         if self.stand_in is not None:
             return self.stand_in
-        twin = replace(self, memo=self._memo)  # A cycle would keep old matrices in memory.
+        twin = replace(self)  # A cycle would keep old matrices in memory.
         if not self.is_operator:
             assert self.diagonal is not None
             H = pinned(self.entries, self.pins, self.diagonal)
-            given = self.near_null
-            return _Definite(H, precision=self.precision, near_null=given, singular=twin)
+            memo, given = Memo(H, False, 0.0, symmetric=H), self.near_null
+            return _Definite(H, precision=self.precision, near_null=given, memo=memo, singular=twin)
         operator = SymmetricOperator(self.size, Deflated(twin).__matmul__)
         return _Definite(
             operator, precision=self.precision, known_diagonal=self.diagonal, singular=twin
@@ -125,13 +122,13 @@ def with_null_space(matrix: SPDMatrix, option: Any) -> SPDMatrix:
         raise InputError(f"{failure}. {_after_a_wrong_basis(matrix)}") from None
     if null is None:
         return _copy(matrix, SPDMatrix, null_sought=True) if is_named else matrix
-    return _copy(matrix, SingularMatrix, null_space=null)
+    return _copy(matrix, SingularMatrix, null=null)
 
 
 def _copy(matrix: SPDMatrix, kind: type[SPDMatrix], **changes: Any) -> SPDMatrix:
     """Unprepared, and with the same entries."""
     form = matrix.gram, matrix.shift, matrix.triangle, matrix.precision, matrix.known_diagonal
-    return kind(matrix.source, *form, near_null=matrix.near_null, memo=matrix._memo, **changes)
+    return kind(matrix.source, *form, near_null=matrix.near_null, memo=matrix.memo, **changes)
 
 
 def _without_null_space(matrix: SPDMatrix, failure: NotFound) -> InputError:
@@ -150,9 +147,3 @@ def _after_a_wrong_basis(matrix: SPDMatrix) -> str:
     except NotFound as failure:
         return f"Besides, {_without_null_space(matrix, failure)}"
     return f"H has no null space to working precision. {_WITHOUT}"
-
-
-def refuse_null_space(option: Any) -> None:
-    """For several matrices at once."""
-    if option is not None:
-        raise InputError("a null space goes with one matrix. Give them one at a time")

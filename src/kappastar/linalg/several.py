@@ -13,7 +13,7 @@ from kappastar.linalg.arrays import Apply, Array
 from kappastar.linalg.matrix import Inverse, SPDMatrix, described_matrix
 from kappastar.linalg.operator import SymmetricOperator
 from kappastar.linalg.remedies import NotDefiniteError
-from kappastar.linalg.semidefinite import refuse_null_space, with_null_space
+from kappastar.linalg.semidefinite import with_null_space
 
 _NAMELESS = ("",)
 
@@ -96,7 +96,8 @@ def one_or_several(H: Any, nullspace: Any, **options: Any) -> Named:
     """A matrix, list or stack, with the options of `described_matrix` and `nullspace` applied."""
     if not is_several(H):
         return Named([with_null_space(described_matrix(H, **options), nullspace)], _NAMELESS)
-    refuse_null_space(nullspace)
+    if nullspace is not None:
+        raise InputError("a null space goes with one matrix. Give them one at a time")
     return _sharing_patterns(described_matrices(H, **options))
 
 

@@ -45,10 +45,8 @@ def lost_links(matrix: Described, *, harmless_pieces: int = 0) -> str | None:
     is_floating = np.bincount(pieces, abs(leaks) > _LEAK_ROUNDINGS * error * diagonal) == 0
     is_leaking = abs(np.bincount(pieces, leaks)) >= _TELLING_LEAK * conducted
     lost = np.unique(pieces, return_index=True)[1][is_floating & is_leaking & (conducted > 0)]
-    if (
-        np.bincount(connected_components(H, directed=False)[1][lost]).max(initial=0)
-        <= harmless_pieces
-    ):
+    components = connected_components(H, directed=False)[1]
+    if np.bincount(components[lost]).max(initial=0) <= harmless_pieces:
         return None
     cause = "rounding to " + ("float32" if error == _SINGLE else "few digits")
     return (
