@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy.linalg
+from scipy.linalg import norm
 
 from kappastar.cholesky import Analysis
 from kappastar.errors import InputError
@@ -17,21 +17,12 @@ from kappastar.linalg.remedies import (
     AUTO,
     NEGATIVE_ROUNDINGS,
     factor_if_definite,
-    not_definite,
+    is_quick_to_factor,
     ritz_range,
     worded,
 )
+from kappastar.linalg.remedies import not_definite as not_definite
 from kappastar.runtime.budget import Budget
-
-__all__ = [
-    "check_curvature",
-    "check_diagonal",
-    "check_operator",
-    "check_symmetric",
-    "checked_solver",
-    "not_definite",
-    "seen_not_definite",
-]
 
 # Once the diagonal is scaled to 1, an eigenvalue within this many roundings of zero is zero.
 _SINGULAR_ROUNDINGS = 8
@@ -100,8 +91,8 @@ def check_curvature(matrix: Described, preconditioner: Apply, work: float, steps
         return
     assert matrix.diagonal is not None
     clearly = matrix.precision**0.5
-    if matrix.pattern.work <= work:
-        is_negative = factor_if_definite(matrix.entries, clearly * matrix.diagonal) is None
+    if is_quick_to_factor(matrix, work):
+        is_negative = factor_if_definite(matrix, clearly * matrix.diagonal) is None
     else:
         # Half of the start is constant: the lowest mode of a mesh or a graph is often near that.
         start = np.random.default_rng(0).random(matrix.size) * np.sqrt(matrix.diagonal)
@@ -117,7 +108,7 @@ def check_symmetric(apply: Apply, size: int, diagonal: Array | None, precision: 
     _, scaled = _on_unit_diagonal(apply, size, diagonal)
     x, y = np.random.default_rng(0).standard_normal((2, size))
     Hx, Hy = scaled(x), scaled(y)
-    if abs(y @ Hx - x @ Hy) > precision**0.6 * (np.linalg.norm(Hx) + np.linalg.norm(Hy)):
+    if abs(y @ Hx - x @ Hy) > precision**0.6 * (norm(Hx) + norm(Hy)):
         raise InputError(
             f"the operator is not symmetric: for random x and y, yᵀHx is {y @ Hx:.10g} but xᵀHy is "
             f"{x @ Hy:.10g}. If that is only its error, give (H + H.T) / 2. If it is the A of "
@@ -145,16 +136,13 @@ def _is_singular(H: Any, solve: Apply, root_diagonal: Array) -> bool:
     vector = np.random.default_rng(0).standard_normal(len(root_diagonal))
     longest = len(H) if isinstance(H, np.ndarray) else np.diff(H.indptr).max()
     for _ in range(2):
-        vector = root_diagonal * solve(root_diagonal * vector / scipy.linalg.norm(vector))
+        vector = root_diagonal * solve(root_diagonal * vector / norm(vector))
         if not np.isfinite(vector).all():
             return True
         # A null direction has a part of about 1/√d in the start, and would have grown far more.
-        if (
-            scipy.linalg.norm(vector) * len(vector) ** 0.5 * longest * UNIT_ROUNDOFF
-            < _PLAINLY_DEFINITE
-        ):
+        if norm(vector) * len(vector) ** 0.5 * longest * UNIT_ROUNDOFF < _PLAINLY_DEFINITE:
             return False
-    vector /= root_diagonal * scipy.linalg.norm(vector)
+    vector /= root_diagonal * norm(vector)
     roundings = vector @ (H @ vector) / (_SINGULAR_ROUNDINGS * UNIT_ROUNDOFF)
     # On a unit diagonal the sum on the right is at most the longest row, which usually settles it.
     return bool(roundings <= longest and roundings <= abs(vector) @ (abs(H) @ abs(vector)))

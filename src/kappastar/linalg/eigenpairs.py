@@ -14,9 +14,9 @@ import scipy.linalg
 
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Apply, Array, symmetric_part
-from kappastar.linalg.definiteness import not_definite
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.matrix import SPDMatrix
+from kappastar.linalg.remedies import not_definite
 from kappastar.runtime.budget import Budget, cost
 from kappastar.runtime.memory import require_memory
 
@@ -193,13 +193,10 @@ def _inverted(pairs: Eigenpairs, inverse_times: Apply) -> Eigenpairs:
 
 def _not_definite_on(matrix: Framed, vector: Array, rng: np.random.Generator) -> InputError:
     """The error for a vector of the frame on which H has no curvature, in H's own terms."""
-    if matrix.matrix.diagonal is not None:
-        return matrix.matrix.refusal()
-    H, x, z = (
-        matrix.matrix,
-        matrix.frame.whiten(vector, transpose=True),
-        rng.standard_normal(len(vector)),
-    )
+    H = matrix.matrix
+    if H.diagonal is not None:
+        return H.refusal()
+    x, z = matrix.frame.whiten(vector, transpose=True), rng.standard_normal(len(vector))
     smallest, typical = x @ (H @ x) / (x @ x), np.linalg.norm(H @ z) / np.linalg.norm(z)
     return not_definite(float(smallest), float(typical), matrix.precision, matrix.shift)
 

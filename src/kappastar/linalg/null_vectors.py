@@ -14,6 +14,7 @@ from kappastar.linalg.cg import ConjugateGradients
 from kappastar.linalg.factor import factorise
 from kappastar.linalg.pattern import Pattern
 from kappastar.linalg.product import product_cost
+from kappastar.results.rounding import format_bound
 
 # At a unit diagonal, an eigenvalue within this many roundings of the largest is zero.
 ZERO_ROUNDINGS = 100
@@ -64,9 +65,10 @@ def _nullity(values: Array, rounding: float, error: float) -> int:
         raise NotFound(NEGATIVE)
     count = int((values <= ZERO_ROUNDINGS * rounding).sum())
     if count and values[count] < _CLEAR_GAP * max(abs(values[:count]).max(), rounding):
+        following = format_bound(values[count] + rounding, 1, 2)
         raise NotFound(
-            f"there is no clear gap above the zeros (at a unit diagonal, eigenvalue {count} "
-            f"is {values[count - 1]:.2g} and the next is {values[count]:.2g})"
+            f"there is no clear gap above the zeros (at a unit diagonal, eigenvalue {count} is "
+            f"lost in rounding, and the next is at most {following})"
         )
     return count
 

@@ -5,7 +5,6 @@ offered only if it is small beside every diagonal entry; otherwise the shift is 
 """
 
 import math
-from typing import Any
 
 import numpy as np
 import scipy.linalg
@@ -18,8 +17,9 @@ from kappastar.linalg.factor import Factorisation, factorise
 from kappastar.linalg.krylov import Krylov
 from kappastar.linalg.null_search import found_null_space
 from kappastar.linalg.null_vectors import NotFound
-from kappastar.linalg.pattern import Pattern
 from kappastar.linalg.weak_links import lost_links
+from kappastar.results.rounding import format_bound
+from kappastar.runtime.budget import Budget
 
 # Up to this size, a dense eigensolver finds the smallest eigenvalue within a second.
 _DENSE_DIAGNOSIS = 1500
@@ -62,15 +62,14 @@ def refusal(matrix: Described, *, offer_null_space: bool = True) -> NotDefiniteE
     diagonal = matrix.diagonal
     if diagonal is None:
         smallest, largest = ritz_range(matrix.__matmul__, matrix.size, _DIAGNOSIS_STEPS)
-        return not_definite(min(smallest, 0.0), largest, matrix.precision, matrix.shift)
+        return not_definite(smallest, largest, matrix.precision, matrix.shift)
     sizes = abs(diagonal)
     sizes = np.where(sizes > 0, sizes, sizes[sizes > 0].min() if sizes.any() else 1.0)
-    smallest, largest = _range_at_unit_diagonal(matrix, sizes)
-    kind, share = _kind_and_shift(min(smallest, 0.0), largest, matrix.precision)
-    cause = (
-        f"{kind}. At a unit diagonal, its smallest eigenvalue is about {smallest:.4g}, and its "
-        f"largest {largest:.4g}"
-    )
+    is_dense = not matrix.is_operator and matrix.size <= _DENSE_DIAGNOSIS
+    smallest, largest = _range_at_unit_diagonal(matrix, sizes, is_dense)
+    kind, share = _kind_and_shift(smallest, largest, matrix.precision)
+    ends = _ends(smallest, largest, matrix.precision, are_eigenvalues=is_dense)
+    cause = f"{kind}. At a unit diagonal, its {ends}"
     if kind.startswith("negative"):
         return worded(cause, None, _NEGATE)
     if share <= _HARMLESS and (lost := lost_links(matrix)):
@@ -92,14 +91,21 @@ def refusal(matrix: Described, *, offer_null_space: bool = True) -> NotDefiniteE
 def not_definite(
     smallest: float, largest: float, precision: float, shift: float
 ) -> NotDefiniteError:
-    """The error where only about these extreme eigenvalues are known, `shift` included."""
+    """The error where only these two Rayleigh quotients are known, `shift` included."""
     kind, enough = _kind_and_shift(smallest, largest, precision)
-    cause = (
-        f"{kind}. Its smallest eigenvalue is about {smallest:.4g}, and its largest {largest:.4g}"
-    )
+    cause = f"{kind}. Its {_ends(smallest, largest, precision)}"
     if kind.startswith("negative"):
         return worded(cause, None, _NEGATE)
     return worded(cause, None if kind == "indefinite" else _GIVE, _by_identity(shift + enough))
+
+
+def _ends(smallest: float, largest: float, precision: float, are_eigenvalues: bool = False) -> str:
+    """Ritz values only bound the ends, and so does an eigenvalue that is lost in rounding."""
+    rounding = NEGATIVE_ROUNDINGS * precision * max(abs(smallest), abs(largest))
+    if are_eigenvalues and min(abs(smallest), abs(largest)) > rounding:
+        return f"smallest eigenvalue is about {smallest:.3g}, and its largest {largest:.3g}"
+    above, below = format_bound(smallest + rounding, 1, 2), format_bound(largest - rounding, -1, 3)
+    return f"smallest eigenvalue is at most {above}, and its largest at least {below}"
 
 
 def _kind_and_shift(smallest: float, largest: float, precision: float) -> tuple[str, float]:
@@ -132,63 +138,60 @@ def _by_diagonal(matrix: Described, share: float) -> str:
 
 def _null_space_remedy(matrix: Described) -> str | None:
     """Offered outright only once it has been tried."""
-    if matrix.is_operator or not _is_quick_to_factor(matrix.entries):
+    if not is_quick_to_factor(matrix):
         return _GIVE
     try:
-        return f"Use {AUTO} {_FOR_THE_REST}" if found_null_space(matrix) else None
+        null = found_null_space(matrix)
     except NotFound:
         return None
+    return f"Use {AUTO} {_FOR_THE_REST}" if null and null.dimension < matrix.size else None
 
 
-def _range_at_unit_diagonal(matrix: Described, sizes: Array) -> tuple[float, float]:
-    weights = sizes**-0.5
-    if matrix.is_operator:
-        return ritz_range(
-            lambda x: weights * (matrix @ (weights * x)), len(sizes), _DIAGNOSIS_STEPS
-        )
-    H = matrix.entries * weights * weights[:, None]
-    if len(sizes) <= _DENSE_DIAGNOSIS:
-        values = scipy.linalg.eigvalsh(H.toarray() if scipy.sparse.issparse(H) else H)
+def _range_at_unit_diagonal(matrix: Described, sizes: Array, is_dense: bool) -> tuple[float, float]:
+    roots, size = np.sqrt(sizes), matrix.size
+    if is_dense:
+        values = scipy.linalg.eigvalsh(matrix.toarray() / roots / roots[:, None])
         return float(values[0]), float(values[-1])
-    H = H.tocsr() if scipy.sparse.issparse(H) else H
-    smallest, largest = ritz_range(H.__matmul__, len(sizes), _DIAGNOSIS_STEPS)
-    if not _is_quick_to_factor(H):
+    smallest, largest = ritz_range(lambda x: matrix @ (x / roots) / roots, size, _DIAGNOSIS_STEPS)
+    if not is_quick_to_factor(matrix):
         return smallest, largest
     # Lanczos can miss a slightly negative eigenvalue; a shift that factors cannot.
     shift = max(-1.25 * smallest, 1e-9 * abs(largest)) or 1.0
-    while (solve := factor_if_definite(H, np.full(len(sizes), shift))) is None:
+    while (solve := factor_if_definite(matrix, shift * sizes)) is None:
         shift *= 30
-    return 1 / ritz_range(solve, len(sizes), _INVERSE_STEPS)[1] - shift, largest
+    inverse_top = ritz_range(lambda x: roots * solve(roots * x), size, _INVERSE_STEPS)[1]
+    return 1 / inverse_top - shift, largest
 
 
 def _least_shift(matrix: Described, sizes: Array, share: float) -> float:
     """About the least multiple of the identity that does what `share` of each of `sizes` does."""
     low, high = share * sizes.min(), share * sizes.max()
-    if matrix.is_operator or not _is_quick_to_factor(matrix.entries):
+    if not is_quick_to_factor(matrix):
         return high
     room = min(_ROOM["indefinite"], share / 2) * sizes
     while high > 2 * low:
         middle = math.sqrt(low) * math.sqrt(high)
-        if factor_if_definite(matrix.entries, middle / _SAFETY - room) is None:
+        if factor_if_definite(matrix, middle / _SAFETY - room) is None:
             low = middle
         else:
             high = middle
     return high
 
 
-def _is_quick_to_factor(H: Any) -> bool:
-    return Pattern(H).work <= _MOST_WORK
+def is_quick_to_factor(matrix: Described, most_work: float = _MOST_WORK) -> bool:
+    """Whether a factor takes no more than that, and fits in memory."""
+    if matrix.is_operator or matrix.pattern.work > most_work:
+        return False
+    return matrix.pattern.analysis(Budget()) is not None
 
 
-def factor_if_definite(H: Any, added: Array) -> Factorisation | None:
-    """Of H with `added` on its diagonal."""
+def factor_if_definite(matrix: Described, added: Array) -> Factorisation | None:
+    """Of a matrix that `is_quick_to_factor`, with `added` on its diagonal."""
+    H = matrix.entries + scipy.sparse.diags_array(added)
     try:
-        solve = factorise(H + scipy.sparse.diags_array(added))
+        return factorise(H, analysis=matrix.pattern.analysis(Budget()))
     except np.linalg.LinAlgError:
         return None
-    if solve is None:
-        raise MemoryError("a factorisation does not fit")
-    return solve
 
 
 def ritz_range(apply: Apply, size: int, steps: int) -> tuple[float, float]:

@@ -69,7 +69,7 @@ class SingularMatrix(SPDMatrix):
         error = refusal(_copy(self, SPDMatrix), offer_null_space=False)
         more = f"the matrix has more null directions than the {self.null.dimension:,} given"
         if self.is_operator:
-            if "indefinite" not in str(error):
+            if "it is singular" in str(error):
                 return InputError(f"{more}. Complete the basis")
         elif self.null.origin != "auto":
             with suppress(NotFound):
