@@ -49,15 +49,16 @@ class Tridiagonal(NamedTuple):
 
     def extremes(self) -> tuple[float, float]:
         """The least and greatest Ritz value."""
+        if not 1 < len(self.diagonal) <= _FEW_STEPS:
+            return self.ritz_value(0), self.ritz_value(len(self.diagonal) - 1)
         *entries, scale = self._scaled()
-        last = len(self.diagonal) - 1
-        if last < _FEW_STEPS:
-            values = dsterf(*entries)[0] if last else entries[0]
-            return float(scale * values[0]), float(scale * values[-1])
-        least, greatest = (
-            scipy.linalg.eigvalsh_tridiagonal(*entries, "i", (i, i), False)[0] for i in (0, last)
-        )
-        return float(scale * least), float(scale * greatest)
+        values = dsterf(*entries)[0]
+        return float(scale * values[0]), float(scale * values[-1])
+
+    def ritz_value(self, index: int) -> float:
+        *entries, scale = self._scaled()
+        (value,) = scipy.linalg.eigvalsh_tridiagonal(*entries, "i", (index, index), False)
+        return float(scale * value)
 
     def eigenpairs(self, only: int | None = None) -> tuple[Array, Array]:
         """The Ritz values in increasing order, or `only` one, and their weights on the basis."""
@@ -75,6 +76,7 @@ class Tridiagonal(NamedTuple):
         return values, vectors[0] ** 2, abs(vectors[-1]) * self.beside[-1]
 
     def _scaled(self) -> tuple[Array, Array, float]:
+        """LAPACK squares the entries, which could overflow or vanish."""
         scale = float(abs(self.diagonal).max()) or 1.0
         return self.diagonal / scale, self.beside[:-1] / scale, scale
 
@@ -166,16 +168,15 @@ class Krylov:
         """
         # The chance that a random unit vector has a weight below w on a given one is √(2wd/π).
         least_weight = np.pi / 2 * risk**2 / len(self._vector)
-        alphas, betas = self.tridiagonal()
-        index = self.steps - 1 if sign > 0 else 0
-        (value,) = scipy.linalg.eigvalsh_tridiagonal(alphas, betas[:-1], "i", (index,) * 2, False)
+        alphas, betas = tridiagonal = self.tridiagonal()
+        value = tridiagonal.ritz_value(self.steps - 1 if sign > 0 else 0)
 
         def is_enough(error: float) -> bool:
             distances = sign * (value * (1 + error) ** sign - alphas)
             return _weight_beyond(distances, betas) <= least_weight
 
         found = bisect_left(_ERRORS, True, hi=len(_ERRORS) - 1, key=is_enough)
-        return End(float(value), _ERRORS[found])
+        return End(value, _ERRORS[found])
 
     def filtered(self, function: Callable[[Array], Array], parts: int = 1) -> Array:
         """Columns that sum to about f(A)·s/‖s‖. No column has two neighbouring Ritz vectors."""

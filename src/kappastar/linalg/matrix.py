@@ -18,6 +18,7 @@ from kappastar.linalg.factor import Factorisation
 from kappastar.linalg.factor_or_cg import is_cheaper_by_cg
 from kappastar.linalg.gram import gram_diagonal, gram_fits
 from kappastar.linalg.nullspace import NullSpace
+from kappastar.linalg.operator import safe_for_columns
 from kappastar.linalg.remedies import refusal
 from kappastar.linalg.validation import (
     check_real,
@@ -188,7 +189,7 @@ def described_matrix(
         if diagonal is None and not gram and callable(getattr(H, "diagonal", None)):
             diagonal = H.diagonal()
         known = None if diagonal is None else _checked_diagonal(diagonal, H.shape[1])
-        return SPDMatrix(H, gram, float(shift), False, epsilon(H), known)
+        return SPDMatrix(safe_for_columns(H), gram, float(shift), False, epsilon(H), known)
     if gram:
         return SPDMatrix(real_entries(H), True, float(shift), False, epsilon(H))
     source, symmetric = checked_square(H, triangle=triangle, borrow=borrow, has_options=True)

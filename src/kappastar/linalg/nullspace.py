@@ -9,6 +9,7 @@ import scipy.linalg
 import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 
+from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array, Indices
 from kappastar.linalg.factor import factorise
 from kappastar.results.tables import counted
@@ -28,6 +29,11 @@ class Projector:
         self._N, self._solve = N, None
         if scipy.sparse.issparse(N):
             self._solve = factorise(scipy.sparse.csr_array(N.T @ N))
+            if self._solve is None:
+                raise InputError(
+                    f"projecting off {N.shape[1]:,} null vectors takes a factor that does not fit "
+                    "in memory. Give the connected components one at a time"
+                )
         else:
             self._N = np.linalg.qr(N).Q
 

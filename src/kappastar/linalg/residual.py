@@ -13,8 +13,9 @@ from scipy.linalg import norm
 
 from kappastar.checker.error_free import less_product, two_product, two_sum
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
-from kappastar.linalg.matrix import SPDMatrix, described_matrix
+from kappastar.linalg.matrix import SPDMatrix
 from kappastar.linalg.product import LEAST_COMPILED
+from kappastar.linalg.symmetry import symmetrised
 
 
 class Residuals:
@@ -51,10 +52,8 @@ class Residuals:
     def rough(self, b: Array, x: Array) -> Array:
         """In float64, with noise of the size of its rounding, so that none can hide by chance."""
         assert self._matrix.diagonal is not None
-        roots, signs = (
-            np.sqrt(self._matrix.diagonal),
-            np.random.default_rng(0).integers(2, size=len(x)),
-        )
+        roots = np.sqrt(self._matrix.diagonal)
+        signs = np.random.default_rng(0).integers(2, size=len(x))
         noise = UNIT_ROUNDOFF * np.linalg.norm(roots * x) * roots
         return b - self._matrix @ x + noise * (2 * signs - 1)
 
@@ -70,7 +69,7 @@ class Residuals:
     @cached_property
     def _unshifted(self) -> Any:
         matrix = self._matrix
-        return (described_matrix(matrix.source) if matrix.shift else matrix).entries
+        return symmetrised(matrix.source)[0] if matrix.shift else matrix.entries
 
     @cached_property
     def _transposed(self) -> Any:

@@ -1,5 +1,6 @@
 """The checks on a matrix's entries, each with an error that names the cause and the remedy."""
 
+import math
 import warnings
 from numbers import Integral, Number
 from os import PathLike
@@ -13,6 +14,7 @@ from kappastar.linalg.arrays import Array
 from kappastar.linalg.digits import was_single
 from kappastar.linalg.entry_lists import LAPLACIAN, explain_list
 from kappastar.linalg.symmetry import relative_skew, symmetrised
+from kappastar.runtime.memory import require_memory
 
 # Squares and sums of entries inside this range neither overflow nor vanish.
 _LARGEST_ENTRY = 1e150
@@ -28,9 +30,12 @@ def real_entries(matrix: Any, name: str = "the matrix") -> Any:
 
 def dense_columns(given: Any, name: str) -> Array:
     """The `real_entries` as an array, in which a lone vector is a column."""
-    given = given.toarray() if scipy.sparse.issparse(given) else given
+    if scipy.sparse.issparse(given):
+        job = f"{name} as a dense array of shape {given.shape}"
+        require_memory(8.0 * math.prod(given.shape), job, "Give fewer columns")
+        given = given.toarray()
     is_vector = len(shape_of(given, name)) == 1
-    return real_entries(np.asarray(given)[:, None] if is_vector else given, name)
+    return real_entries(np.asanyarray(given)[:, None] if is_vector else given, name)
 
 
 def shape_of(values: Any, name: str) -> tuple[int, ...]:
@@ -51,6 +56,7 @@ def _stored_entries(matrix: Any, name: str, borrow: bool) -> Any:
     if isinstance(matrix, str | PathLike):
         raise InputError(f"{name} is a file name. Read the file with kappastar.io.read_matrix")
     if not scipy.sparse.issparse(matrix):
+        check_unmasked(matrix, name)
         try:
             matrix = np.asarray(matrix)
             matrix = _as_float64(matrix, name) if matrix.dtype == object else matrix
@@ -114,6 +120,12 @@ def _as_float64(values: Any, name: str) -> Array:
     return converted
 
 
+def check_unmasked(values: Any, name: str) -> None:
+    """`numpy.asarray` would drop a mask, and use the numbers that it hides."""
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        raise InputError(f"{name} has masked entries. Fill them in, or leave out their rows")
+
+
 def check_real(dtype: Any, name: str) -> None:
     if np.dtype(dtype).kind == "c":
         raise InputError(
@@ -137,9 +149,8 @@ def check_square(matrix: Any, name: str, *, has_options: bool = False) -> None:
 
 def epsilon(matrix: Any) -> float:
     """The precision in which the user's matrix was given."""
-    dtype = np.dtype(matrix.dtype) if isinstance(getattr(matrix, "dtype", None), np.dtype) else None
-    if dtype is None:
-        dtype = np.asarray(matrix).dtype
+    dtype = getattr(matrix, "dtype", None)
+    dtype = dtype if isinstance(dtype, np.dtype) else np.asarray(matrix).dtype
     return float(np.finfo(dtype if dtype.kind == "f" and dtype.itemsize < 8 else np.float64).eps)
 
 
