@@ -7,6 +7,7 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 import kappastar as ks
 from kappastar.linalg import factor
+from kappastar.linalg.krylov import Krylov
 from kappastar.linalg.matrix import described_matrix
 from kappastar.linalg.nullspace import Projector
 from kappastar.linalg.scalars import positive
@@ -54,10 +55,20 @@ def test_an_operator_keeps_its_own_matmat():
 def test_the_scale_has_no_say_in_kappa(scale):
     for found in (
         ks.condition(scale * A, gram=True),
-        ks.condition(aslinearoperator(scale**2 * H)),
+        ks.condition(aslinearoperator(scale * H)),
         ks.condition(scale * H),
     ):
         assert found.lower <= np.linalg.cond(H) <= found.upper < 1.02 * found.lower
+
+
+def test_a_tiny_operator_is_not_called_unsymmetric():
+    with pytest.raises(ks.InputError, match="outside the range"):
+        ks.condition(aslinearoperator(1e-200 * H))
+
+
+def test_lanczos_takes_an_inner_product_that_returns_its_operand():
+    run = Krylov(D.__mul__, np.ones(12), inner=lambda r: r).advanced(12)
+    assert run.extremes() == pytest.approx((1, 12))
 
 
 def test_masked_entries_are_not_used():

@@ -89,15 +89,15 @@ class Simplicial(Analysis):
         return self._seen
 
     @cached_property
-    def order(self) -> Integers:
+    def order(self) -> Integers:  # type: ignore[override]
         return self._structure()[0]
 
     @cached_property
-    def entries(self) -> int:
+    def entries(self) -> int:  # type: ignore[override]
         return int(self._structure()[1].sum())
 
     @cached_property
-    def flops(self) -> float:
+    def flops(self) -> float:  # type: ignore[override]
         return float((self._structure()[1].astype(float) ** 2).sum())
 
     def peak_bytes(self, keep: bool = False) -> int:

@@ -134,9 +134,9 @@ class Krylov:
         self.exhausted = beta <= UNIT_ROUNDOFF * abs(alpha)
         if not self.exhausted:
             self._betas.append(beta)
+            self._image = w if self._inner is None else image / beta  # first: B may return w
             w /= beta  # vₖ₊₁ = w / βₖ₊₁
             self._vector, self._previous = w, self._vector
-            self._image = w if self._inner is None else image / beta
 
     def advanced(self, steps: int) -> "Krylov":
         """This run, after so many more steps without a pause."""

@@ -16,7 +16,7 @@ def whole_number(value: Any, name: str, least: int = 1) -> int:
 def positive(value: Any, name: str) -> float:
     """It may be an array or a tensor with no axes."""
     value = value.item() if getattr(value, "shape", None) == () else value
-    if not isinstance(value, Real) or not 0 < value < math.inf:
+    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
         raise InputError(f"{name} must be a finite number above 0, not {value!r}")
     return float(value)
 
