@@ -105,13 +105,8 @@ def test_every_hyperbolic_operation_between_any_two_points(radius, angle, n, rng
         assert abs(space.inner(x, u, w) - minkowski(U, W)) < allowed
         assert tangent_error(X, space.log(x, y), log) < allowed * max(1, distance)
 
-        along = minkowski(W, log) * log / (distance**2 or 1)
-        for method, V in [
-            (space.transport(x, y, w), W),
-            (space.pairing_gradient(x, w, y), along + damping * (W - along)),
-        ]:
-            carried = V + minkowski(Y, V) / (1 + mp.cosh(distance)) * (X + Y)
-            assert tangent_error(Y, method, carried) < allowed
+        carried = W + minkowski(Y, W) / (1 + mp.cosh(distance)) * (X + Y)
+        assert tangent_error(Y, space.transport(x, y, w), carried) < allowed
 
         for t in -0.02, 0, 1e-9, 0.3, 0.5, 0.999, 1, 1.02:
             beyond, end = max(-t, 0, t - 1) * distance, exact_ray(X, t * log)

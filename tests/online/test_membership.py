@@ -182,7 +182,7 @@ def visit(domain, *points):
         (lambda: cube(2, lambda x: None), "True or False"),
         (lambda: cube(2, center=[2, 0]), "centre is outside"),
         (lambda: cube(2, inner_radius=1.3), "smaller inner_radius"),
-        (lambda: cube(2, outer_radius=math.inf), "outer_radius holds NaN or infinity"),
+        (lambda: cube(2, outer_radius=math.inf), "outer_radius must be a finite number"),
         (lambda: cube(2, lambda x: x[0] <= 1), "larger outer_radius"),
         (lambda: cube(2, seed=-1), "seed"),
         (

@@ -208,7 +208,7 @@ def test_a_bad_matrix_names_the_round_and_changes_nothing(stream, rounds):
     [
         ({"loss": "kl"}, "no loss 'kl'"),
         ({"learner": "adam"}, "no learner 'adam'"),
-        ({"radius": 0}, "positive"),
+        ({"radius": 0}, "above 0"),
         ({"radius": 1e6}, "at most 200"),
         ({"max_condition": 1}, "above 1"),
         ({"learner": "linear-oracle"}, "needs the horizon"),

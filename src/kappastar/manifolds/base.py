@@ -149,14 +149,3 @@ def finite_array(value: ArrayLike, shape: tuple[int, ...] | None, name: str) -> 
     if not np.isfinite(array).all():
         raise InputError(f"{name} holds NaN or infinity; it must be finite")
     return array.astype(np.float64)
-
-
-def positive_number(value: float, name: str) -> float:
-    number = float(finite_array(value, (), name))
-    if number <= 0:
-        raise InputError(f"{name} must be positive, not {value!r}")
-    return number
-
-
-def optional_positive(value: float | None, name: str) -> float | None:
-    return None if value is None else positive_number(value, name)

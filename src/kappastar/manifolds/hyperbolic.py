@@ -95,13 +95,6 @@ class Hyperbolic(Manifold):
         v[1:] = coordinates + v[0] / (1 + x[0]) * x[1:]
         return v
 
-    def pairing_gradient(self, x: Array, g: Array, z: Array) -> Array:
-        towards, slope = self.coordinates(x, self.log(x, z)), self.coordinates(x, g)
-        if distance := length(towards):
-            along = towards * (towards @ slope / distance**2)
-            slope = along + (slope - along) * (distance / math.sinh(distance))
-        return self.transport(x, z, self.tangent(x, slope))
-
     def riemannian_gradient(self, x: Array, gradient: Array) -> Array:
         """The Riemannian gradient, from the partial derivatives in all n + 1 coordinates."""
         refuse_labels(gradient, "the gradient")

@@ -6,10 +6,8 @@ from functools import partial
 
 from numpy.typing import ArrayLike
 
-from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
-from kappastar.linalg.scalars import whole_number
-from kappastar.manifolds.base import positive_number
+from kappastar.linalg.scalars import positive, probability, whole_number
 from kappastar.online.conditional_gradient import best_vertex, lowest_between
 from kappastar.online.curvature import distortion
 from kappastar.online.domains.base import (
@@ -55,8 +53,7 @@ def separation_projection(
     as the violated constraint shows to be safe.
     """
     point = require_separable(domain).space.check_point(y)
-    if not 0 < shrink < 1:
-        raise InputError(f"shrink must lie strictly between 0 and 1, not {shrink}")
+    shrink = probability(shrink, "shrink")
     return pull(domain, point, shrink, deep, whole_number(max_calls, "max_calls"))
 
 
@@ -136,7 +133,7 @@ def linear_oracle_projection(
         require_bounded(domain),
         feasible_start(domain, x),
         domain.space.check_point(y),
-        positive_number(tolerance, "the tolerance"),
+        positive(tolerance, "the tolerance"),
         short,
         whole_number(max_calls, "max_calls"),
     )

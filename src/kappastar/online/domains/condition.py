@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 
 from kappastar.families import FamilyMetric
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.scalars import positive
 from kappastar.manifolds import MatrixManifold
-from kappastar.manifolds.base import positive_number
 from kappastar.online.domains.base import Cut, WalledDomain, require_interior
 from kappastar.online.losses import checked_matrix, matrix_space, spread
 
@@ -36,7 +36,7 @@ class ConditionCap(WalledDomain):
     ) -> None:
         self.space = matrix_space(space)
         self.H = None if H is None else checked_matrix(space, H)
-        self.limit = positive_number(limit, "the limit on the condition number")
+        self.limit = positive(limit, "the limit on the condition number")
         if center is not None:
             self.center = space.check_point(center, "the centre")
         else:

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
-from kappastar.linalg.scalars import whole_number
+from kappastar.linalg.scalars import positive, whole_number
 from kappastar.manifolds import Manifold
-from kappastar.manifolds.base import length, positive_number
+from kappastar.manifolds.base import length
 from kappastar.online.curvature import arcsine, cosine, sine, tangent
 from kappastar.online.domains.base import Cut
 from kappastar.online.domains.custom import DeclaredDomain
@@ -60,7 +60,7 @@ class MembershipDomain(DeclaredDomain):
         outer_radius: float,
         seed: int = 0,
     ) -> None:
-        super().__init__(space, center, inner_radius, positive_number(outer_radius, "outer_radius"))
+        super().__init__(space, center, inner_radius, positive(outer_radius, "outer_radius"))
         if not space.constant_curvature:
             raise InputError(
                 f"{space!r} has no chart in which geodesics are straight, since its curvature "

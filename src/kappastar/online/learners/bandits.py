@@ -48,9 +48,8 @@ class Bandit(Player, ABC):
         schedule: str = "practical",
         max_calls: int = MAX_CALLS,
     ) -> None:
-        super().__init__(require_separable(domain))
+        super().__init__(require_separable(domain), max_calls)
         self.horizon = whole_number(horizon, "the horizon", 2)
-        self.max_calls = whole_number(max_calls, "max_calls")
         self._paper = follows_paper(schedule)
         self._rng = np.random.default_rng(seed and whole_number(seed, "the seed", 0))
         self.shrink = self._shrink()

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.scalars import positive, whole_number
 from kappastar.online.domains.base import Domain, require_bounded, require_convex
 from kappastar.online.losses import Loss, checked_value
 from kappastar.online.projections import Projection
@@ -27,8 +28,9 @@ class Player:
         cut_error: The sum of the cuts' errors so far. Only a `MembershipDomain`'s have any.
     """
 
-    def __init__(self, domain: Domain) -> None:
+    def __init__(self, domain: Domain, max_calls: int) -> None:
         self.domain = require_bounded(domain)
+        self.max_calls = whole_number(max_calls, "max_calls")
         self.rounds = self.oracle_calls = self.stalls = 0
         self.cut_error = 0.0
 
@@ -65,8 +67,8 @@ class Player:
 class Learner(Player, ABC):
     """A learner that sees each round's whole loss: call `predict`, then `update`."""
 
-    def __init__(self, domain: Domain) -> None:
-        super().__init__(domain)
+    def __init__(self, domain: Domain, max_calls: int) -> None:
+        super().__init__(domain, max_calls)
         self._point = domain.center
 
     def predict(self) -> Array:
@@ -98,6 +100,10 @@ def in_round(number: int) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"round {number}: {error}") from None
+
+
+def optional_positive(value: float | None, name: str) -> float | None:
+    return None if value is None else positive(value, name)
 
 
 def follows_paper(schedule: str) -> bool:

@@ -6,10 +6,9 @@ import warnings
 import numpy as np
 
 from kappastar.errors import InputError
-from kappastar.linalg.scalars import whole_number
-from kappastar.manifolds.base import optional_positive, positive_number
+from kappastar.linalg.scalars import positive, whole_number
 from kappastar.online.domains.base import Domain
-from kappastar.online.learners.base import Learner, LearnerWarning, follows_paper
+from kappastar.online.learners.base import Learner, LearnerWarning, follows_paper, optional_positive
 from kappastar.online.losses import Loss, checked_gradient
 from kappastar.online.projections import MAX_CALLS, settle
 
@@ -48,15 +47,14 @@ class LinearOracleLearner(Learner):
         tolerance_scale: float = 1.0,
         max_calls: int = MAX_CALLS,
     ) -> None:
-        super().__init__(domain)
+        super().__init__(domain, max_calls)
         if domain.linear_oracle_kind is None:
             raise InputError(f"{domain!r} has no linear oracle. Use a SeparationLearner on it")
         self.horizon = whole_number(horizon, "the horizon")
-        self.lipschitz = positive_number(lipschitz, "lipschitz")
+        self.lipschitz = positive(lipschitz, "lipschitz")
         self.strong_convexity = optional_positive(strong_convexity, "strong_convexity")
-        self.max_calls = whole_number(max_calls, "max_calls")
         self._paper = follows_paper(schedule)
-        self._tolerance_scale = positive_number(tolerance_scale, "tolerance_scale")
+        self._tolerance_scale = positive(tolerance_scale, "tolerance_scale")
         self.block = self._block_length() if block is None else whole_number(block, "block")
         # The paper uses each result one block late, which makes two learners that take turns.
         self._turns = [(domain.center, domain.center)] * (2 if self._paper else 1)

@@ -6,10 +6,14 @@ from collections.abc import Callable
 
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
-from kappastar.linalg.scalars import whole_number
-from kappastar.manifolds.base import optional_positive, positive_number
+from kappastar.linalg.scalars import positive, whole_number
 from kappastar.online.domains.base import Domain, require_separable
-from kappastar.online.learners.base import Learner, follows_paper, warn_if_crawling
+from kappastar.online.learners.base import (
+    Learner,
+    follows_paper,
+    optional_positive,
+    warn_if_crawling,
+)
 from kappastar.online.losses import Loss, checked_gradient
 from kappastar.online.nearest import nearest_point
 from kappastar.online.projections import MAX_CALLS, Projection, pull
@@ -22,8 +26,10 @@ SHRINK = 0.1
 class _OnlineDescent(Learner):
     """Step against the gradient, then project. The step is constant, 1/(αt), or adaptive."""
 
-    def __init__(self, domain: Domain, step: float | None, strong_convexity: float | None) -> None:
-        super().__init__(domain)
+    def __init__(
+        self, domain: Domain, step: float | None, strong_convexity: float | None, max_calls: int
+    ) -> None:
+        super().__init__(domain, max_calls)
         if step is not None and strong_convexity is not None:
             raise InputError("give a constant step or strong_convexity, not both")
         self.step = optional_positive(step, "the step")
@@ -90,7 +96,7 @@ class InfeasibleGradientDescent(_OnlineDescent):
         step: float | None = None,
         strong_convexity: float | None = None,
     ) -> None:
-        super().__init__(domain, step, strong_convexity)
+        super().__init__(domain, step, strong_convexity, max_calls=1)
         self._projection = projection
 
     def _project(self, y: Array) -> Projection:
@@ -108,8 +114,7 @@ class ProjectedGradientDescent(_OnlineDescent):
         strong_convexity: float | None = None,
         max_calls: int = MAX_CALLS,
     ) -> None:
-        super().__init__(require_separable(domain), step, strong_convexity)
-        self.max_calls = whole_number(max_calls, "max_calls")
+        super().__init__(require_separable(domain), step, strong_convexity, max_calls)
 
     def _project(self, y: Array) -> Projection:
         return nearest_point(self.domain, y, self.max_calls)
@@ -138,8 +143,7 @@ class SeparationLearner(_OnlineDescent):
         lipschitz: float | None = None,
         max_calls: int = MAX_CALLS,
     ) -> None:
-        super().__init__(require_separable(domain), None, strong_convexity)
-        self.max_calls = whole_number(max_calls, "max_calls")
+        super().__init__(require_separable(domain), None, strong_convexity, max_calls)
         self._fixed_shrink: float | None = None
         if not follows_paper(schedule):
             return
@@ -148,7 +152,7 @@ class SeparationLearner(_OnlineDescent):
                 "the paper's schedule needs horizon and lipschitz, and has no step for "
                 "strong_convexity. The practical schedule needs neither, and has one"
             )
-        T, G = whole_number(horizon, "the horizon"), positive_number(lipschitz, "lipschitz")
+        T, G = whole_number(horizon, "the horizon"), positive(lipschitz, "lipschitz")
         self.step = 2 * domain.outer_radius / (G * math.sqrt(domain.constants.zeta * T))
         self._fixed_shrink = 1 / (2 * math.sqrt(T))
         warn_if_crawling(domain, self.step * G, self._fixed_shrink, max_calls)

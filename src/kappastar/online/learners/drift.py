@@ -3,7 +3,6 @@
 import math
 
 from kappastar.linalg.arrays import Array
-from kappastar.linalg.scalars import whole_number
 from kappastar.online.domains.base import Domain, require_separable
 from kappastar.online.learners.base import Learner
 from kappastar.online.learners.descent import SHRINK, anytime_distance
@@ -23,8 +22,7 @@ class DriftLearner(Learner):
     """
 
     def __init__(self, domain: Domain, *, max_calls: int = MAX_CALLS) -> None:
-        super().__init__(require_separable(domain))
-        self.max_calls = whole_number(max_calls, "max_calls")
+        super().__init__(require_separable(domain), max_calls)
         self._experts: Experts = Ladder.at(domain.center)
         self._safeguard = Safeguard(domain.center, reach=anytime_distance(domain, 1, 1))
 
@@ -38,7 +36,7 @@ class DriftLearner(Learner):
 
     def _learn(self, loss: Loss, value: float) -> None:
         domain, t = self.domain, self.rounds + 1
-        safeguard, projections = self._safeguard.after(domain, loss, value, t, self.max_calls)
+        safeguard, projections = self._safeguard.after(domain, loss, value, self._pull)
         experts, more = self._experts.after(domain, loss, t, self._pull, safeguard.point)
         self._charge(*projections, *more)
         self._experts, self._safeguard = experts, safeguard

@@ -9,8 +9,9 @@ from kappastar.linalg.arrays import Array
 from kappastar.manifolds.matrices import SingularPoint
 from kappastar.online.domains.base import Domain
 from kappastar.online.learners.descent import SHRINK
+from kappastar.online.learners.experts import Pull
 from kappastar.online.losses import Loss
-from kappastar.online.projections import Projection, pull
+from kappastar.online.projections import Projection
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,12 @@ class Safeguard:
         return not self.lost and self.lag > self._allowance(domain)
 
     def after(
-        self, domain: Domain, loss: Loss, played_loss: float, t: int, max_calls: int
+        self, domain: Domain, loss: Loss, played_loss: float, pull: Pull
     ) -> tuple["Safeguard", list[Projection]]:
         if self.lost:
             return self, []
         try:
-            return self._stepped(domain, loss, played_loss, t, max_calls)
+            return self._stepped(domain, loss, played_loss, pull)
         except SingularPoint:
             # The likelihood of collinear data falls for ever, and leads there.
             return replace(self, lost=True), []
@@ -61,7 +62,7 @@ class Safeguard:
         return (2 * R**2 / D + domain.constants.zeta * D) * self.energy
 
     def _stepped(
-        self, domain: Domain, loss: Loss, played_loss: float, t: int, max_calls: int
+        self, domain: Domain, loss: Loss, played_loss: float, pull: Pull
     ) -> tuple["Safeguard", list[Projection]]:
         with np.errstate(over="ignore", invalid="ignore"):
             (value,), (gradient,), (size,) = loss._slopes(domain.space, self.point[None])
@@ -74,7 +75,6 @@ class Safeguard:
             return counted, []
         useful = min(max(value - loss.floor, 0) / size, domain.constants.longest_step)
         distance = min(self.reach * size / counted.energy, useful)
-        end = domain.space.exp(self.point, gradient / size * -distance)
-        projection = pull(domain, end, SHRINK / math.sqrt(t), deep=True, max_calls=max_calls)
+        projection = pull(domain.space.exp(self.point, gradient / size * -distance))
         point = projection.point if projection.finished else self.point
         return replace(counted, point=point), [projection]

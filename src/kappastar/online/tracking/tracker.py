@@ -14,13 +14,13 @@ from kappastar.families.reading import stated_size
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.scalars import whole_number
 from kappastar.linalg.validation import shape_of
-from kappastar.manifolds.base import finite_array, optional_positive
+from kappastar.manifolds.base import finite_array
 from kappastar.manifolds.labels import Labels
 from kappastar.online.domains.ball import Ball
 from kappastar.online.domains.base import Domain
 from kappastar.online.domains.condition import ConditionCap, own_extremes
 from kappastar.online.domains.intersection import Intersection
-from kappastar.online.learners.base import Learner, in_round
+from kappastar.online.learners.base import Learner, in_round, optional_positive
 from kappastar.online.learners.blocks import LinearOracleLearner
 from kappastar.online.learners.descent import ProjectedGradientDescent, SeparationLearner
 from kappastar.online.losses import Loss, spread
