@@ -163,6 +163,7 @@ def test_bad_arrays_are_refused(space):
         (space.origin[None], "shape"),
         (space.origin + 0j, "real"),
         ([[1], [1, 2]], "ragged"),
+        (np.ma.array(space.origin, mask=True), "masked"),
     ]:
         with pytest.raises(InputError, match=cause):
             space.check_point(bad)
@@ -187,11 +188,6 @@ def test_a_family_has_the_geometry_of_its_dense_matrices(family, rng):
     assert_allclose(space.metric(x).toarray(), X, atol=1e-12)
 
 
-@pytest.mark.parametrize(
-    "space",
-    [SPD(3), Hyperbolic(3), Sphere(3), *(FamilyManifold(*family) for family in FAMILIES)],
-    ids=repr,
-)
 def test_riemannian_gradient_of_a_linear_function(space, rng):
     (x,) = points(space, rng, 1)
     ambient = getattr(space, "matrix", np.asarray)
@@ -238,6 +234,15 @@ def test_a_large_kronecker_family_stays_in_its_factors(rng):
 def test_errors_name_the_cause(call, cause):
     with pytest.raises(InputError, match=cause):
         call()
+
+
+@pytest.mark.parametrize("space", [SPD(3), FamilyManifold("full", 3)], ids=repr)
+def test_a_large_entry_hides_no_asymmetry(space, rng):
+    scales = np.outer([1e6, 1, 1], [1e6, 1, 1])
+    with pytest.raises(InputError, match="not symmetric"):
+        space.check_point((np.triu(np.eye(3) + 0.9) * scales).reshape(space.shape))
+    rounded = random_spd(rng, 3, 10) * scales * (1 + 1e-7 * np.tri(3))
+    assert_allclose(space.check_point(rounded.reshape(space.shape)).ravel(), rounded.ravel(), 1e-7)
 
 
 def test_a_spec_that_states_its_size_needs_no_other():

@@ -100,6 +100,34 @@ def test_a_cap_holds_the_metrics_below_its_limit(spec, matrix, rng):
     assert set(below) == {True, False}
 
 
+def test_a_constraint_that_is_barely_violated_does_not_answer_for_the_others():
+    flat, edge = Euclidean(2), 1 + 1e-12
+    discs = online.Intersection(ball(flat, 1), online.Ball(flat, [-1, 0], 1.5))
+    assert discs.contains([-edge, 0])
+    assert not discs.contains([edge, 0])
+    interval = online.LoewnerInterval(np.eye(2) / 4, np.eye(2))
+    assert interval.contains(np.diag([edge, 0.5]))
+    assert not interval.contains(np.diag([edge, 1e-3]))
+    sides = [
+        online.Loss(lambda x: 1e-12 * (x[0] - 1), lambda x: [1e-12, 0]),
+        online.Loss(lambda x: x[1] - 1, lambda x: [0, 1]),
+    ]
+    corner = online.ConstrainedDomain(flat, sides, center=[0, 0], inner_radius=1)
+    assert corner.contains([0, edge])
+    assert not corner.contains([9, 2])
+
+
+@pytest.mark.parametrize("far", [1e3, 1e15, 1e20, 1e30])
+@pytest.mark.parametrize("units", [1, 1e-200])
+def test_a_bound_that_is_out_of_reach_changes_no_polytope(far, units):
+    A, b = np.r_[-np.eye(2), [[3, 4]], np.eye(2)], np.array([0, 0, 12, far, far])
+    triangle = online.Polytope(units * A, units * b)
+    assert_allclose([*triangle.center, triangle.inner_radius], 1)
+    assert_allclose(triangle.linear_oracle(triangle.center, -np.ones(2)), [4, 0], atol=1e-9)
+    with pytest.raises(InputError, match="no interior"):
+        online.Polytope(A, b * [1, 1, 1, 1, -1])
+
+
 def test_an_intersection_finds_its_middle():
     assert PLANE.dist(named("lens").center, PLANE.origin) < 1e-3
     assert named("lens").inner_radius == pytest.approx(1.1 - 2 * math.atanh(0.3), abs=1e-6)

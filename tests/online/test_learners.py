@@ -281,3 +281,17 @@ def test_an_oracle_that_never_says_inside_cannot_hang_a_learner(kind):
 def test_a_loss_for_another_space_names_the_round(make):
     with pytest.raises(InputError, match=r"round 1: the loss is on SPD\(3\)"):
         online.SeparationLearner(named("spd ball")).update(make(SPD(3), np.eye(3)))
+
+
+@pytest.mark.parametrize(
+    ("kind", "calls"), [(online.OnePointBandit, 1), (online.TwoPointBandit, 2)]
+)
+def test_a_bandit_is_charged_the_noisy_values_that_it_saw(kind, calls, rng):
+    seen = []
+
+    def noisy(x):
+        seen.append(x[0] + rng.standard_normal())
+        return seen[-1]
+
+    run = online.play(kind(ball(Euclidean(2), 1), 9), [online.Loss(noisy, np.ones_like)] * 9)
+    assert_allclose(run.values, np.reshape(seen, (9, calls)).mean(axis=1))

@@ -138,6 +138,7 @@ def length(vector: Array) -> float:
 
 def finite_array(value: ArrayLike, shape: tuple[int, ...] | None, name: str) -> Array:
     """A float copy of a real, finite array of the given shape, or of any shape if that is None."""
+    refuse_mask(value, name)
     try:
         array = np.asarray(value)
     except ValueError as error:
@@ -149,3 +150,9 @@ def finite_array(value: ArrayLike, shape: tuple[int, ...] | None, name: str) -> 
     if not np.isfinite(array).all():
         raise InputError(f"{name} holds NaN or infinity; it must be finite")
     return array.astype(np.float64)
+
+
+def refuse_mask(value: object, name: str) -> None:
+    """NumPy's conversions drop a mask, and keep the values under it."""
+    if np.ma.is_masked(value):
+        raise InputError(f"{name} has masked entries. Fill them in, or leave them out")

@@ -5,6 +5,7 @@ import numpy as np
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.scalars import whole_number
 from kappastar.manifolds.base import Manifold
+from kappastar.manifolds.labels import refuse_labels
 
 
 class Euclidean(Manifold):
@@ -35,3 +36,8 @@ class Euclidean(Manifold):
 
     def tangent(self, x: Array, coordinates: Array) -> Array:
         return np.asarray(coordinates, dtype=np.float64)
+
+    def riemannian_gradient(self, x: Array, gradient: Array) -> Array:
+        """In flat space it is the partial derivatives themselves."""
+        refuse_labels(gradient, "the gradient")
+        return np.array(gradient, dtype=np.float64)

@@ -18,6 +18,7 @@ from kappastar.manifolds.labels import refuse_labels
 from kappastar.manifolds.matrices import (
     MatrixManifold,
     Spectral,
+    at_unit_diagonal,
     check_exponent,
     log_gram_eigenpairs,
     log_slopes,
@@ -144,7 +145,8 @@ class FamilyManifold(MatrixManifold):
 
     def check_point(self, x: ArrayLike, name: str = "the point") -> Array:
         given = super().check_point(x, f"{name} (make it with space.point)")
-        stacks = self._symmetric_stacks(given, 0, name)
+        self._check_symmetric(blockwise(at_unit_diagonal, self._stacks(given)), 0, name)
+        stacks = blockwise(symmetric_part, self._stacks(given))
         try:
             roots = blockwise(cholesky, stacks)
         except np.linalg.LinAlgError:
@@ -155,8 +157,9 @@ class FamilyManifold(MatrixManifold):
         return flattened([G * np.exp(log[0, 0, 0]) for G, log in zip(stacks, moved, strict=True)])
 
     def check_tangent(self, x: Array, v: ArrayLike, name: str = "the vector") -> Array:
-        given = super().check_tangent(x, v, name)
-        return flattened(self._symmetric_stacks(given, NOISE * length(x), name))
+        stacks = self._stacks(super().check_tangent(x, v, name))
+        self._check_symmetric(stacks, NOISE * length(x), name)
+        return flattened(blockwise(symmetric_part, stacks))
 
     def __repr__(self) -> str:
         return f"FamilyManifold({self.family.spec!r}, {self.size})"
@@ -177,11 +180,9 @@ class FamilyManifold(MatrixManifold):
             products[:, slot.rows] = solved.reshape(len(products), -1, X.shape[1])
         return products
 
-    def _symmetric_stacks(self, flat: Array, allowance: float, name: str) -> Stacks:
-        stacks = self._stacks(flat)
+    def _check_symmetric(self, stacks: Stacks, allowance: float, name: str) -> None:
         if not all(nearly_symmetric(stack, allowance) for stack in stacks):
             raise InputError(f"a factor of {name} is not symmetric, as {self!r} needs")
-        return blockwise(symmetric_part, stacks)
 
     def _roots(self, x: Array) -> Stacks:
         return blockwise(lower_roots, self._stacks(x))

@@ -150,8 +150,15 @@ def log_slopes(logs: Array) -> Array:
     return np.divide(half_gap, np.sinh(half_gap), out=np.ones_like(half_gap), where=half_gap != 0)
 
 
-def nearly_symmetric(A: Array, allowance: float) -> bool:
+def nearly_symmetric(A: Array, allowance: float = 0.0) -> bool:
     return length((A - A.mT).ravel()) <= ROUNDING * length(A.ravel()) + allowance
+
+
+def at_unit_diagonal(A: Array) -> Array:
+    """Each matrix scaled, so that a large row cannot hide a flaw in the others."""
+    roots = np.sqrt(abs(np.diagonal(A, 0, -2, -1)))
+    roots = np.where(roots > 0, roots, 1)
+    return A / roots[..., :, None] / roots[..., None, :]
 
 
 def check_exponent(size: float) -> None:

@@ -18,6 +18,7 @@ from kappastar.manifolds.matrices import (
     LARGEST_BATCHED,
     MatrixManifold,
     Spectral,
+    at_unit_diagonal,
     check_exponent,
     log_pencil,
     log_pencil_values,
@@ -133,7 +134,7 @@ class SPD(MatrixManifold):
 
     def check_point(self, x: ArrayLike, name: str = "the point") -> Array:
         given = super().check_point(x, name)
-        if not nearly_symmetric(given, 0):
+        if not nearly_symmetric(at_unit_diagonal(given)):
             raise InputError(f"{name} is not symmetric; give a symmetric positive definite matrix")
         point = symmetric_part(given)
         if lapack.dpotrf(point)[1]:

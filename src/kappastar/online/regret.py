@@ -69,10 +69,13 @@ def play(learner: Learner | Bandit, losses: Iterable[Loss]) -> Run:
         if isinstance(learner, Bandit):
             with in_round(learner.rounds + 1):
                 require_convex(learner.domain, loss)
-                points.append(np.array(learner.played))
-                values.append(float(np.mean([checked_value(loss, x) for x in points[-1]])))
-                observed = [checked_value(loss, x) for x in learner.ask()]
+                asked, played = learner.ask(), learner.played
+                charged = observed = [checked_value(loss, x) for x in asked]
+                if not np.array_equal(played, asked):
+                    charged = [checked_value(loss, x) for x in played]
             learner.tell(observed)
+            points.append(np.array(played))
+            values.append(float(np.mean(charged)))
         else:
             points.append(learner.predict())
             values.append(learner.update(loss))

@@ -92,7 +92,7 @@ class Domain(ABC):
         return -float(self.wall(x).violation)
 
     def contains(self, x: ArrayLike, *, tol: float = 1e-9) -> bool:
-        """Whether x is in K, or violates a constraint by no more than `tol`."""
+        """Whether x is in K, or violates no constraint by more than `tol`."""
         cut = self.separate(self.space.check_point(x))
         return cut is None or 0 < cut.violation <= tol
 
@@ -130,6 +130,11 @@ class WalledDomain(Domain):
     def separate(self, x: Array) -> Cut | None:
         cut = self.wall(x)
         return cut if cut.violation > 0 else None
+
+    def contains(self, x: ArrayLike, *, tol: float = 1e-9) -> bool:
+        # A subclass's own oracle may name any violated constraint, and the wall names the worst.
+        point = self.space.check_point(x)
+        return self.separate(point) is None or self.margin(point) >= -tol
 
 
 def require_bounded(domain: Domain) -> Domain:

@@ -101,6 +101,9 @@ class ConstrainedDomain(DeclaredDomain):
         normal = checked_gradient(self.space, self.constraints[worst], x, name)
         return Cut(self._nonzero(normal, name), values[worst], self._slacks[worst])
 
+    def contains(self, x: ArrayLike, *, tol: float = 1e-9) -> bool:
+        return max(self._values(self.space.check_point(x))) <= tol
+
     def _values(self, x: Array) -> list[float]:
         return [checked_value(h, x, f"constraint {i}") for i, h in enumerate(self.constraints)]
 

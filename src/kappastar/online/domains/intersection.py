@@ -71,6 +71,9 @@ class Intersection(Domain):
         cut, share = max(zip(walls, self._shares, strict=True), key=lambda pair: pair[0].violation)
         return replace(cut, slack=share * cut.slack)
 
+    def contains(self, x: ArrayLike, *, tol: float = 1e-9) -> bool:
+        return all(domain.contains(x, tol=tol) for domain in self.domains)
+
     def margin(self, x: Array) -> float:
         return min(domain.margin(x) for domain in self.domains)
 

@@ -12,7 +12,7 @@ from kappastar.linalg.arrays import Array
 from kappastar.manifolds import Euclidean
 from kappastar.manifolds.base import finite_array, length
 from kappastar.manifolds.labels import refuse_labels
-from kappastar.online.domains.base import Cut, WalledDomain, require_interior
+from kappastar.online.domains.base import THINNEST, Cut, WalledDomain, require_interior
 
 _UNBOUNDED = 3  # linprog's status
 
@@ -28,12 +28,18 @@ class Polytope(WalledDomain):
         rows = finite_array(A, None, "A")
         if rows.ndim != 2 or rows.size == 0 or not rows.any(axis=1).all():
             raise InputError("A must be a matrix with one nonzero row for each inequality")
-        norms = np.linalg.norm(rows, axis=1)
+        norms = np.array([length(row) for row in rows])
         self._normals = rows / norms[:, None]
         self._offsets = finite_array(b, (len(rows),), "b") / norms
         self.space = Euclidean(rows.shape[1])
-        self.center = self._chebyshev_centre()
-        self._slacks = self._offsets - self._normals @ self.center
+        # The solver needs units. Those of the farthest face lose the others if it stands for "no
+        # bound", as 1e30 often does, and then those of the nearest few are tried.
+        distances = np.sort(abs(self._offsets))
+        for unit in distances[-1], distances[: self.space.dim + 1][-1]:
+            self.center = self._chebyshev_centre(unit or 1.0)
+            self._slacks = self._offsets - self._normals @ self.center
+            if self._slacks.min() > THINNEST:
+                break
         self.inner_radius = require_interior(
             self._slacks.min(), "Loosen b, or eliminate a variable for each equality"
         )
@@ -75,8 +81,7 @@ class Polytope(WalledDomain):
         solution = self._lowest(-direction)
         return -solution.fun * self.inner_radius if solution.success else math.inf
 
-    def _chebyshev_centre(self) -> Array:
-        unit = np.abs(self._offsets).max() or 1.0
+    def _chebyshev_centre(self, unit: float) -> Array:
         cost = np.append(np.zeros(self.space.dim), -1)
         problem = cost, np.c_[self._normals, np.ones(len(self._normals))], self._offsets / unit
         solution = scipy.optimize.linprog(*problem, bounds=(None, None))
@@ -84,4 +89,4 @@ class Polytope(WalledDomain):
             solution = scipy.optimize.linprog(
                 *problem, bounds=[(None, None)] * self.space.dim + [(None, 1)]
             )
-        return solution.x[:-1] * unit
+        return solution.x[:-1] * unit if solution.success else self.space.origin

@@ -9,7 +9,7 @@ import numpy as np
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
 from kappastar.manifolds.labels import Labels
-from kappastar.manifolds.matrices import lower_root, nearly_symmetric
+from kappastar.manifolds.matrices import at_unit_diagonal, lower_root, nearly_symmetric
 from kappastar.online.tracking.alignment import column_labels, stream_order
 from kappastar.online.tracking.matrices import MatrixReader
 from kappastar.online.tracking.tables import numbers
@@ -72,7 +72,7 @@ def _looks_like_covariance(rows: Array) -> bool:
     if len(rows) != rows.shape[1] or not np.triu(rows, 1).any() or rows.diagonal().min() <= 0:
         return False
     # A batch of one observation, repeated, can be symmetric.
-    return nearly_symmetric(rows, 0) and not (rows == rows[0]).all()
+    return nearly_symmetric(at_unit_diagonal(rows)) and not (rows == rows[0]).all()
 
 
 def _in_range(X: Array) -> Array:
