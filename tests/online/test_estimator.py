@@ -119,6 +119,13 @@ def test_bad_rows_change_nothing(rng):
         OnlineCovariance().score(frame)
 
 
+def test_the_first_frame_sets_the_columns_even_after_an_array(rng):
+    frame = pd.DataFrame(data(rng, 4), columns=list("abc"))
+    model = OnlineCovariance().fit(frame.to_numpy()).partial_fit(frame)
+    with pytest.raises(InputError, match="same order"):
+        model.partial_fit(frame[list("cba")])
+
+
 def test_it_needs_neither_scikit_learn_nor_pandas():
     code = """
 import sys

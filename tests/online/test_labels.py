@@ -163,11 +163,27 @@ def test_an_observation_or_a_batch_is_told_of_the_likelihood(item):
     assert np.isfinite(online.Tracker("full", **LIKELIHOOD).update(item))
 
 
-def test_pandas_rolling_covariances_are_a_stream_of_matrices():
-    stacked = TABLE.rolling(6).cov().dropna()
+@pytest.mark.parametrize("item", [np.full((2, 3), np.nan), np.ones((2, 3)) + 1j, np.ones((2, 2))])
+def test_what_could_be_no_batch_is_not(item):
+    with pytest.raises(InputError) as caught:
+        online.Tracker("full").update(item)
+    assert "likelihood" not in str(caught.value)
+
+
+def test_columns_with_their_rows_in_different_orders_are_refused():
+    columns = {"w": TABLE["w"], "x": TABLE["x"][::-1]}
+    with pytest.raises(InputError, match=r"pandas\.DataFrame"):
+        online.Tracker(**LIKELIHOOD).update(columns)
+    aligned = online.Tracker(**LIKELIHOOD).update(columns | {"x": TABLE["x"]})
+    assert aligned == pytest.approx((TABLE[["w", "x"]] ** 2).mean().sum() / 2)
+
+
+@pytest.mark.parametrize("order", [NAMES, NAMES[[2, 0, 3, 1]]])
+def test_pandas_rolling_covariances_are_a_stream_of_matrices(order):
+    stacked = TABLE.rolling(6).cov().dropna()[order]
     expected = online.track([np.cov(TABLE[t : t + 6].T) for t in range(3)], "diagonal")
     report = online.track(stacked, "diagonal")
-    assert (report.mean_loss, report.labels) == (pytest.approx(expected.mean_loss), tuple(NAMES))
+    assert (report.mean_loss, report.labels) == (pytest.approx(expected.mean_loss), tuple(order))
     with pytest.raises(InputError, match="covariances=True"):
         online.track(stacked, "diagonal", **LIKELIHOOD)
 

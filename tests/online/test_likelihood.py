@@ -63,7 +63,7 @@ def test_the_gradient(family, rng):
 
 
 def test_the_report_is_true(rng, monkeypatch):
-    monkeypatch.setattr("kappastar.online.tracking.likelihood.CHUNK_ENTRIES", 100)
+    monkeypatch.setattr("kappastar.online.tracking.reading.CHUNK_ENTRIES", 100)
     X = draws(rng, random_spd(rng, 3, 30), 80)
     report = online.track(X, loss="likelihood")
     assert report.baselines["none"] == pytest.approx(likelihood(np.eye(3), X))
@@ -157,6 +157,11 @@ def test_a_safeguard_that_reaches_a_singular_matrix_voids_the_bound_and_no_more(
     losses = [tracker.update([1, 1]) for _ in range(30)]
     assert tracker.regret_bound(1) == math.inf
     assert max(losses[1:]) < 1.01
+
+
+def test_a_square_batch_with_one_large_entry_is_no_covariance():
+    X = np.array([[1e8, 1, 2], [3, 1, 0.9], [0, -4, 1]])
+    assert tracker_of("full", 3).update(X) == pytest.approx((X**2).sum() / 6)
 
 
 def test_units_do_not_matter(rng):

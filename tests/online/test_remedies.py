@@ -60,6 +60,12 @@ CASES = [
         2,
     ),
     (
+        "leave out covariances",
+        lambda: first(X, loss=LIKELIHOOD, covariances=True),
+        lambda: first(X, loss=LIKELIHOOD),
+        12.5,
+    ),
+    (
         "ravel",
         lambda: first(np.ones((2, 2, 2)), loss=LIKELIHOOD),
         lambda: first(np.ones(8), loss=LIKELIHOOD),

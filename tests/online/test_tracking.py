@@ -184,6 +184,23 @@ def test_memory_is_constant_and_a_pickle_resumes(stream):
     assert len(pickle.dumps(tracker)) < 1.1 * len(saved)
 
 
+@pytest.mark.parametrize("learner", ["drift", "separation"])
+def test_a_stream_may_fill_one_array_again_and_again(stream, learner):
+    growing, buffer = stream[:6] * np.exp(2 * np.arange(6))[:, None, None], np.empty((4, 4))
+    plain, refilled = (online.Tracker(loss="distance", learner=learner) for _ in range(2))
+    for H in growing:
+        buffer[:] = H
+        assert refilled.update(buffer) == plain.update(H)
+
+
+@pytest.mark.parametrize("form", [np.array, list])
+def test_hindsight_is_the_same_in_chunks(stream, form, monkeypatch):
+    whole = online.track(stream[:8], "diagonal", loss="distance", shift=0.1)
+    monkeypatch.setattr("kappastar.online.tracking.reading.CHUNK_ENTRIES", 50)
+    chunked = online.track(form(stream[:8]), "diagonal", loss="distance", shift=0.1)
+    assert chunked.regret == pytest.approx(whole.regret)
+
+
 @pytest.mark.parametrize("rounds", [0, 2, 11])
 def test_a_bad_matrix_names_the_round_and_changes_nothing(stream, rounds):
     tracker = online.Tracker("diagonal", size=4)
@@ -192,6 +209,7 @@ def test_a_bad_matrix_names_the_round_and_changes_nothing(stream, rounds):
     before = pickle.dumps(tracker)
     for bad, cause in [
         (np.full((4, 4), np.nan), "NaN"),
+        (np.ma.masked_equal(np.eye(4), 0), "masked"),
         (np.eye(3), "size 3"),
         (np.ones(4), "a vector, not a matrix"),
         (np.ones((4, 4)), "singular.*--shift"),

@@ -7,11 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from kappastar.errors import InputError
-from kappastar.linalg.arrays import Indices
 
 Labels: TypeAlias = tuple[Hashable, ...]
-
-_SHOWN = 4
 
 
 @dataclass(frozen=True)
@@ -57,26 +54,6 @@ def says_nothing(labels: Labels | None) -> bool:
     return labels is None or labels == tuple(range(len(labels)))
 
 
-def matching(given: Labels, wanted: Labels, what: str, whose: str) -> Indices:
-    """Where each wanted label is among those given."""
-    if given == wanted:
-        return np.arange(len(given))
-    where = {label: position for position, label in enumerate(given)}
-    if missing := [label for label in wanted if label not in where]:
-        fault = f"lack {_listed(missing)}"
-    elif len(where) < len(given) or len(set(wanted)) < len(wanted):
-        fault = "repeat a label, so they cannot be matched"
-    elif len(given) > len(wanted):
-        known = set(wanted)
-        fault = f"also have {_listed([label for label in given if label not in known])}"
-    else:
-        return np.array([where[label] for label in wanted])
-    raise InputError(
-        f"{what} must be labelled as {whose} are, but they {fault}. Give the same labels or, "
-        "if the order is right, .to_numpy()"
-    )
-
-
 def refuse_labels(value: Any, name: str) -> None:
     """A space has only positions, so it cannot tell whether two labelled inputs agree."""
     if not all(map(says_nothing, axis_labels(value))):
@@ -94,7 +71,3 @@ def _of_rows(rows: Any) -> list[Labels | None]:
             "matches them by label"
         )
     return [None, found.pop()] if found else []
-
-
-def _listed(labels: list[Hashable]) -> str:
-    return ", ".join(map(repr, labels[:_SHOWN])) + (", …" if len(labels) > _SHOWN else "")

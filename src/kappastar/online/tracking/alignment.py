@@ -1,11 +1,15 @@
 """Putting a stream's labelled items in one order: that of the first to have labels."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
+from kappastar.errors import InputError
 from kappastar.linalg.arrays import Indices
-from kappastar.manifolds.labels import Labels, axis_labels, matching, says_nothing
+from kappastar.manifolds.labels import Labels, axis_labels, says_nothing
+
+_SHOWN = 4
 
 
 def column_labels(item: Any) -> Labels | None:
@@ -42,10 +46,37 @@ def stream_labels(known: Labels | None, given: Labels | None, has_order: bool) -
     return given if says_nothing(known) and set(given).isdisjoint(known) else known
 
 
+def by_position(known: Labels, given: Labels) -> bool:
+    """Whether an item has the stream's labels in their order, or only pandas' default numbers."""
+    return given == known or (says_nothing(given) and set(given).isdisjoint(known))
+
+
 def stream_order(known: Labels | None, given: Labels | None) -> Indices | None:
     """Where each of the stream's unknowns is in an item; None if they go by position."""
-    if known is None or given is None or given == known:
-        return None
-    if says_nothing(given) and set(given).isdisjoint(known):
+    if known is None or given is None or by_position(known, given):
         return None
     return matching(given, known, "its entries", "the stream's")
+
+
+def matching(given: Labels, wanted: Labels, what: str, whose: str) -> Indices:
+    """Where each wanted label is among those given."""
+    if given == wanted:
+        return np.arange(len(given))
+    where = {label: position for position, label in enumerate(given)}
+    if missing := [label for label in wanted if label not in where]:
+        fault = f"lack {_listed(missing)}"
+    elif len(where) < len(given) or len(set(wanted)) < len(wanted):
+        fault = "repeat a label, so they cannot be matched"
+    elif len(given) > len(wanted):
+        known = set(wanted)
+        fault = f"also have {_listed([label for label in given if label not in known])}"
+    else:
+        return np.array([where[label] for label in wanted])
+    raise InputError(
+        f"{what} must be labelled as {whose} are, but they {fault}. Give the same labels or, "
+        "if the order is right, .to_numpy()"
+    )
+
+
+def _listed(labels: list[Hashable]) -> str:
+    return ", ".join(map(repr, labels[:_SHOWN])) + (", …" if len(labels) > _SHOWN else "")

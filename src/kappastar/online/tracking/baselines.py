@@ -11,7 +11,8 @@ from kappastar.manifolds.matrices import SingularPoint
 from kappastar.online.domains.base import Domain
 from kappastar.online.losses import Loss
 from kappastar.online.minimise import Minimum, minimise
-from kappastar.online.tracking.goal import Averages, Goal, Sample, StreamReader
+from kappastar.online.tracking.goal import Averages, Goal, Sample
+from kappastar.online.tracking.reading import StreamReader
 from kappastar.online.tracking.tracker import Round
 
 # The hindsight search ends at a relative gap that four printed digits would not show, or after 100
@@ -21,10 +22,9 @@ _TOL, _FEWEST_PASSES, _MOST_PASSES, _ENTRIES = 1e-4, 100, 2000, 10**7
 
 @dataclass(frozen=True)
 class Rivals:
-    """Moving averages of one kind, with the rate and the total loss of each."""
+    """Moving averages of one kind, with the total loss of each."""
 
     averages: Averages
-    rates: Sequence[float]
     totals: Array
 
     @property
@@ -33,13 +33,14 @@ class Rivals:
 
     @property
     def best_rate(self) -> float:
-        return float(self.rates[int(self.totals.argmin())])
+        rates = self.averages.rates
+        return float(rates[self.totals.argmin() * len(rates) // len(self.totals)])
 
     def after(self, loss: Loss, sample: Sample | None) -> "Rivals":
         points = self.averages.points
         best = points[self.totals.argmin()]
         averages = self.averages.after(sample, best) if sample else self.averages
-        return Rivals(averages, self.rates, self.totals + loss._values(points))
+        return Rivals(averages, self.totals + loss._values(points))
 
 
 @dataclass(frozen=True)
@@ -56,11 +57,11 @@ class RunningBaselines:
     @classmethod
     def of(cls, goal: Goal) -> "RunningBaselines":
         kinds = goal.rivals().items()
-        return cls(goal, {k: Rivals(a, rates, np.zeros(len(rates))) for k, (a, rates) in kinds})
+        return cls(goal, {name: Rivals(kind, np.zeros(len(kind.points))) for name, kind in kinds})
 
     def after(self, played: Round) -> "RunningBaselines":
-        loss = self.goal.loss(played.data)
-        rivals = {name: kind.after(loss, played.sample) for name, kind in self.rivals.items()}
+        loss, sample = played.loss, played.sample
+        rivals = {name: kind.after(loss, sample) for name, kind in self.rivals.items()}
         identity = self.identity + loss.value(self.goal.space.origin)
         return replace(self, rivals=rivals, identity=identity)
 
@@ -72,7 +73,14 @@ def best_fixed_metric(
 
     None if it is singular to rounding, as for the likelihood of observations that span too little.
     """
-    objective, entries = goal.mean_loss(stream, reader)
+    count, first = next(reader.chunks(stream))
+    kept = [(count, first)] if count == len(stream) else None
+
+    def objective(x: Array) -> tuple[float, Array]:
+        total, gradient = goal.total_loss(x, kept or reader.chunks(stream))
+        return total / len(stream), gradient / len(stream)
+
+    entries = first.size * len(stream) // count
     start = min(domain.center, last, key=lambda x: objective(x)[0])
     passes = min(max(_ENTRIES // entries, _FEWEST_PASSES), _MOST_PASSES)
     # A flat family allows a step across the whole ball, which could leave the range of doubles.

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from kappastar.errors import InputError
 from kappastar.families import Family, FamilyMetric
 from kappastar.linalg.arrays import Array, symmetric_part
-from kappastar.manifolds.labels import Labels, says_nothing
-from kappastar.online.tracking.alignment import column_labels
+from kappastar.manifolds.labels import Labels
+from kappastar.online.tracking.alignment import by_position, column_labels, stream_labels
 from kappastar.online.tracking.mean import MovingMean
-from kappastar.online.tracking.observations import LOUDEST, QUIETEST
+from kappastar.online.tracking.reading import LOUDEST, QUIETEST
 from kappastar.online.tracking.tables import numbers
 from kappastar.online.tracking.tracker import Tracker
 
@@ -67,7 +67,10 @@ class OnlineCovariance:
 
     def partial_fit(self, X: Any, y: None = None) -> Self:
         """Learn from further rows. Bad data raises `InputError`, and changes nothing."""
-        return self._learn(self._matching(X)) if self.__sklearn_is_fitted__() else self.fit(X)
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X)
+        rows, self._labels = self._matching(X)
+        return self._learn(rows)
 
     @property
     def metric_(self) -> FamilyMetric:
@@ -94,7 +97,7 @@ class OnlineCovariance:
 
     def mahalanobis(self, X: Any) -> Array:
         """The squared Mahalanobis distance of each row from `location_`."""
-        errors = self._fitted()._matching(X) - self.location_
+        errors = self._fitted()._matching(X)[0] - self.location_
         return np.asarray(np.vecdot(errors, self.metric_.solve(errors.T).T))
 
     def score(self, X: Any, y: None = None) -> float:
@@ -143,10 +146,11 @@ class OnlineCovariance:
             self.n_samples_seen_ += 1
         return self
 
-    def _matching(self, X: Any) -> Array:
-        """The rows of X, which must have the columns of the first data, in their order."""
-        given, known = column_labels(X), self._labels
-        if given and known and given != known and not _by_position(given, known):
+    def _matching(self, X: Any) -> tuple[Array, Labels | None]:
+        """The rows of X, and the stream's labels: those of the first frame, which X must have."""
+        given = column_labels(X)
+        known = stream_labels(self._labels, given, has_order=True)
+        if given and known and not by_position(known, given):
             raise InputError(_mismatch(given, known))
         rows = _rows(X)
         if rows.shape[1] != self.n_features_in_:
@@ -154,7 +158,7 @@ class OnlineCovariance:
                 f"X has {rows.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input. Give a row to each time"
             )
-        return rows
+        return rows, known
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_tracker" in vars(self)
@@ -191,11 +195,6 @@ def _rows(X: Any) -> Array:
     if 0 < largest < _SMALLEST:
         raise InputError(f"X is all below {_SMALLEST:g}, and would count as zero. Change the units")
     return rows
-
-
-def _by_position(given: Labels, known: Labels) -> bool:
-    """One side has only the numbers that pandas gives to columns that nobody named."""
-    return (says_nothing(given) or says_nothing(known)) and set(given).isdisjoint(known)
 
 
 def _mismatch(given: Labels, known: Labels) -> str:

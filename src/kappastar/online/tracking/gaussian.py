@@ -10,9 +10,7 @@ from kappastar.linalg.arrays import Array
 from kappastar.manifolds import FamilyManifold, Manifold
 from kappastar.manifolds.family import coloured
 from kappastar.online.losses import Loss
-from kappastar.online.tracking.goal import (
-    CHUNK_ENTRIES,
-)
+from kappastar.online.tracking.reading import CHUNK_ENTRIES
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +35,8 @@ class Likelihood(Loss):
         return np.asarray(self.terms(xs).mean(axis=0))
 
     def _slopes(self, space: Manifold, xs: Array) -> tuple[Array, ...]:
-        return tuple(
-            map(np.array, zip(*(likelihood_slope(self.space, self.X, x) for x in xs), strict=True))
-        )
+        slopes = (likelihood_slope(self.space, self.X, x) for x in xs)
+        return tuple(map(np.array, zip(*slopes, strict=True)))
 
 
 def _whitened(space: FamilyManifold, X: Array, xs: Array) -> tuple[Array, Array, Stacks]:

@@ -1,40 +1,20 @@
 """What a tracker needs to know about a loss. `matrices` and `likelihood` each answer it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Protocol, Self
+from typing import Protocol, Self
 
 import numpy as np
 
-from kappastar.families import FamilyMetric
 from kappastar.linalg.arrays import Array
 from kappastar.manifolds import MatrixManifold
-from kappastar.manifolds.labels import Labels
 from kappastar.online.domains.base import Domain
 from kappastar.online.learners.drift import DriftLearner
 from kappastar.online.losses import Loss
-from kappastar.online.offline import Objective
 
 # A step across a larger ball could leave the range of doubles.
 LARGEST_RADIUS = 200.0
-# A pass over a stored stream holds this many entries at a time: 32 MB.
-CHUNK_ENTRIES = 2**22
-
-
-class StreamReader(Protocol):
-    @property
-    def labels(self) -> Labels | None:
-        """Those of the unknowns, in the order that `read` puts them in."""
-
-    def labels_of(self, item: Any) -> Labels | None:
-        """The item's own labels for the unknowns."""
-
-    def labelled(self, labels: Labels | None) -> Self:
-        """This reader, for a stream with these labels."""
-
-    def read(self, item: Any, size: int | None = None) -> Array:
-        """The item as a validated array of its own, with a row for each unknown."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +31,10 @@ class Sample:
 
 class Averages(Protocol):
     """Moving averages at several rates. A round makes a new object."""
+
+    @property
+    def rates(self) -> Array:
+        """Each has an equal run of the `points`."""
 
     @property
     def points(self) -> Array:
@@ -84,19 +68,15 @@ class Goal(ABC):
         """The ordinary moving averages among the default learner's experts."""
 
     @abstractmethod
-    def rivals(self) -> dict[str, tuple[Averages, Sequence[float]]]:
-        """The averages to compare with, by their names in a report, and the rate of each."""
+    def rivals(self) -> dict[str, Averages]:
+        """The averages to compare with, by their names in a report."""
 
     @abstractmethod
-    def mean_loss(self, stream: Sequence[Any], reader: Any) -> tuple[Objective, int]:
-        """The mean loss on a stream that is known to be valid, and the entries that it reads."""
+    def total_loss(self, x: Array, chunks: Iterable[tuple[int, Array]]) -> tuple[float, Array]:
+        """The sum of the losses at x on a stream's `StreamReader.chunks`, and its gradient."""
 
     def drift_learner(self, domain: Domain) -> DriftLearner:
         return DriftLearner(domain)
-
-    def log_ratio(self, metric: FamilyMetric, like: Array) -> float:
-        """The logarithm of the factor by which the metric is larger than the point."""
-        return (metric.logdet() - self.space.metric(like).logdet()) / self.space.size
 
     def multiple_of_identity(self, scale: float) -> Array:
         return self.space.point(self.space.family.unit().scaled(scale))

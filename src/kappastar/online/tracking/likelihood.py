@@ -1,8 +1,7 @@
 """Tracking the covariance of observations, by their Gaussian likelihood, in a family's factors."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -15,18 +14,11 @@ from kappastar.online.domains.base import Domain
 from kappastar.online.learners.drift import DriftLearner
 from kappastar.online.learners.safeguard import Safeguard
 from kappastar.online.losses import Loss
-from kappastar.online.offline import Objective
 from kappastar.online.tracking.covariances import ShrunkAverages
 from kappastar.online.tracking.gaussian import Likelihood, likelihood_slope
-from kappastar.online.tracking.goal import (
-    CHUNK_ENTRIES,
-    Averages,
-    Goal,
-    Sample,
-    StreamReader,
-)
-from kappastar.online.tracking.observations import LOUDEST, QUIETEST
+from kappastar.online.tracking.goal import Averages, Goal, Sample
 from kappastar.online.tracking.posterior import Posterior
+from kappastar.online.tracking.reading import LOUDEST, QUIETEST
 
 # From one batch to the whole past. A rate that is off by √2 adds 6% to the excess loss.
 _RATES = (*(0.5**k for k in range(10)), 0.0)
@@ -75,33 +67,15 @@ class LikelihoodGoal(Goal):
     def advisers(self, cap: float | None) -> Averages:
         return ShrunkAverages.empty(self.space, _RATES, _RIDGES, _DIAGONALS, cap)
 
-    def rivals(self) -> dict[str, tuple[Averages, Sequence[float]]]:
-        averages = ShrunkAverages.empty(self.space, _RATES, _RIVAL_RIDGES)
-        return {"arithmetic_average": (averages, np.repeat(_RATES, len(_RIVAL_RIDGES)).tolist())}
+    def rivals(self) -> dict[str, Averages]:
+        return {"arithmetic_average": ShrunkAverages.empty(self.space, _RATES, _RIVAL_RIDGES)}
 
     def drift_learner(self, domain: Domain) -> DriftLearner:
         return _LikelihoodLearner(domain)
 
-    def mean_loss(self, stream: Sequence[Any], reader: StreamReader) -> tuple[Objective, int]:
-        first_count, first = next(_pooled(stream, reader))
-        kept = [(first_count, first)] if first_count == len(stream) else None
-
-        def objective(x: Array) -> tuple[float, Array]:
-            total, gradient = 0.0, np.zeros(self.space.shape)
-            for count, X in kept or _pooled(stream, reader):
-                value, slope, _ = likelihood_slope(self.space, X, x)
-                total, gradient = total + count * value, gradient + count * slope
-            return total / len(stream), gradient / len(stream)
-
-        return objective, first.size * len(stream) // first_count
-
-
-def _pooled(stream: Sequence[Any], reader: StreamReader) -> Iterator[tuple[int, Array]]:
-    """Runs of rounds: how many, and data whose loss is their mean loss."""
-    run, entries = [], 0
-    for t, item in enumerate(stream, 1):
-        run.append(reader.read(item))
-        entries += run[-1].size
-        if entries >= CHUNK_ENTRIES or t == len(stream):
-            yield len(run), np.hstack(run) / math.sqrt(len(run))
-            run, entries = [], 0
+    def total_loss(self, x: Array, chunks: Iterable[tuple[int, Array]]) -> tuple[float, Array]:
+        total, gradient = 0.0, np.zeros(self.space.shape)
+        for count, X in chunks:
+            value, slope, _ = likelihood_slope(self.space, X, x)
+            total, gradient = total + count * value, gradient + count * slope
+        return total, gradient

@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
-from itertools import count
 from typing import Any, cast
 
 import numpy as np
@@ -17,7 +16,7 @@ from kappastar.io.streams import read_observations, read_stream
 from kappastar.manifolds.labels import Labels
 from kappastar.online.learners.base import in_round
 from kappastar.online.tracking.baselines import RunningBaselines, best_fixed_metric
-from kappastar.online.tracking.observations import QUIETEST
+from kappastar.online.tracking.reading import QUIETEST
 from kappastar.online.tracking.tables import items_of
 from kappastar.online.tracking.tracker import Tracker
 from kappastar.results.printable import Printable
@@ -64,8 +63,8 @@ class TrackReport(Printable):
     radius: float
     boundary_rounds: int
     metric: FamilyMetric
-    arithmetic_average_rate: float | None = None
-    labels: Labels | None = None
+    arithmetic_average_rate: float
+    labels: Labels | None
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -82,12 +81,18 @@ class TrackReport(Printable):
     def _table(self) -> Iterator[str]:
         by_condition = self.loss == "condition"
         usual = "" if self.family == "full" else "'s Jacobi" if by_condition else "'s projection"
+        geodesic = f"geodesic moving average (rate {self.moving_average_rate:g}"
+        ordinary = f"ordinary moving average (rate {self.arithmetic_average_rate:.2g}"
+        baselines = self.baselines
+        if self.loss == "likelihood":
+            ordinary, baselines = f"{ordinary} and ridge", baselines | {"moving_average": None}
         rows = {
             f"tracker ({self.learner})": self.mean_loss,
-            **dict(self._averages()),
-            f"previous matrix{usual}": self.baselines["previous"],
-            f"best fixed metric{self._unsettled}, in hindsight": self.baselines["best_fixed"],
-            "no preconditioner": self.baselines["none"],
+            f"{ordinary}, tuned in hindsight)": baselines["arithmetic_average"],
+            f"{geodesic}, tuned in hindsight)": baselines["moving_average"],
+            f"previous matrix{usual}": baselines["previous"],
+            f"best fixed metric{self._unsettled}, in hindsight": baselines["best_fixed"],
+            "no preconditioner": baselines["none"],
         }
         known = {label: value for label, value in rows.items() if value is not None}
         width = max(map(len, known))
@@ -95,17 +100,6 @@ class TrackReport(Printable):
         for label, value in sorted(known.items(), key=lambda row: row[1]):
             cells = f"{value:13.4f}{math.exp(value):13.4g}" if by_condition else f"{value:15.4f}"
             yield label.ljust(width) + cells
-
-    def _averages(self) -> Iterator[tuple[str, float | None]]:
-        rate, ridge = self.arithmetic_average_rate, " and ridge" * (self.loss == "likelihood")
-        if rate is not None:
-            label = f"ordinary moving average (rate {rate:.2g}{ridge}, tuned in hindsight)"
-            yield label, self.baselines["arithmetic_average"]
-        if not ridge:
-            label = (
-                f"geodesic moving average (rate {self.moving_average_rate:g}, tuned in hindsight)"
-            )
-            yield label, self.baselines["moving_average"]
 
     @property
     def _unsettled(self) -> str:
@@ -190,26 +184,19 @@ def _rounds(
     on_round: Callable[[FamilyMetric, float], None] | None,
 ) -> Iterator[tuple[Tracker, RunningBaselines]]:
     """Play the stream, and yield copies whose totals cover the same rounds."""
-    baselines = None
-    for item in _named_in_errors(stream):
+    items, end, baselines = iter(stream), object(), None
+    while True:
+        with in_round(tracker.rounds + 1):  # Fetching an item may read a file.
+            item = next(items, end)
+        if item is end:
+            return
         result = tracker._advance(item)
         with in_round(tracker.rounds):
             baselines = (baselines or RunningBaselines.of(result.goal)).after(result)
         snapshot = copy(tracker), baselines
         if on_round:
-            on_round(result.goal.space.metric(result.played), result.loss)
+            on_round(result.goal.space.metric(result.played), result.value)
         yield snapshot
-
-
-def _named_in_errors(stream: Iterable[Any]) -> Iterator[Any]:
-    """The stream's matrices, with the round named in any error from reading one."""
-    matrices, end = iter(stream), object()
-    for number in count(1):
-        with in_round(number):
-            H = next(matrices, end)
-        if H is end:
-            return
-        yield H
 
 
 def _report(

@@ -10,7 +10,7 @@ from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
 from kappastar.manifolds.base import finite_array, refuse_mask
 from kappastar.manifolds.labels import LabelledRow, axis_labels, is_frame
-from kappastar.online.tracking.alignment import column_labels
+from kappastar.online.tracking.alignment import column_labels, matching
 
 
 class NotNumbers(InputError, TypeError):
@@ -45,10 +45,12 @@ def items_of(stream: Any) -> Iterable[Any]:
         )
     if is_frame(stream):
         values, (rows, labels) = np.asarray(stream), axis_labels(stream)
-        inner = [row[-1] for row in rows or () if isinstance(row, tuple)]
+        inner = tuple(row[-1] for row in rows or () if isinstance(row, tuple))
         # As frame.rolling(n).cov() and frame.ewm(…).cov() stack their matrices.
-        if inner and labels and inner == [*labels] * (len(values) // len(labels)):
-            values = values.reshape(-1, len(labels), len(labels))
+        block = inner[: len(labels or ())]
+        if labels and set(block) == set(labels) and inner == block * (len(values) // len(labels)):
+            order = matching(block, labels, "each matrix's rows", "its columns")
+            values = values.reshape(-1, len(labels), len(labels))[:, order]
         return [LabelledRow(item, labels) for item in values]
     shape = getattr(stream, "shape", None)
     if not isinstance(stream, Iterable) or shape == () or hasattr(stream, "readline"):
@@ -70,6 +72,11 @@ def numbers(item: Any, name: str) -> Array:
     if scipy.sparse.issparse(item):
         item = item.toarray()
     elif isinstance(item, Mapping):
+        if len({column_labels(item[key]) for key in item} - {None}) > 1:
+            raise InputError(
+                f"the columns of {name} label their rows differently. Give pandas.DataFrame of "
+                "them, which matches them by label"
+            )
         item = [np.asarray(item[key]) for key in item]
         item = np.stack(item, axis=-1) if len({*map(np.shape, item)}) == 1 else item
     elif getattr(getattr(item, "dtype", None), "names", None):

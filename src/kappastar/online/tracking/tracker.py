@@ -24,11 +24,11 @@ from kappastar.online.learners.base import Learner, in_round, optional_positive
 from kappastar.online.learners.blocks import LinearOracleLearner
 from kappastar.online.learners.descent import ProjectedGradientDescent, SeparationLearner
 from kappastar.online.losses import Loss, spread
-from kappastar.online.tracking.alignment import square_with_labels, stream_labels
-from kappastar.online.tracking.goal import LARGEST_RADIUS, Averages, Goal, Sample, StreamReader
+from kappastar.online.tracking.alignment import square_with_labels
+from kappastar.online.tracking.goal import LARGEST_RADIUS, Averages, Goal, Sample
 from kappastar.online.tracking.likelihood import LikelihoodGoal
-from kappastar.online.tracking.matrices import MATRIX_LOSSES, MatrixGoal, MatrixReader
-from kappastar.online.tracking.observations import CovarianceReader, ObservationReader
+from kappastar.online.tracking.matrices import MATRIX_LOSSES, MatrixGoal
+from kappastar.online.tracking.reading import StreamReader
 
 _LEARNERS: dict[str, Callable[[Domain], Learner]] = {
     "separation": SeparationLearner,
@@ -46,13 +46,13 @@ _TOUCHING = 0.05
 
 @dataclass(frozen=True)
 class Round:
-    """One item of the stream as read, what it taught, the point played, and its loss."""
+    """One item of the stream as a loss, what it taught, the point played, and the loss there."""
 
     goal: Goal
-    data: Array
+    loss: Loss
     sample: Sample | None
     played: Array
-    loss: float
+    value: float
 
 
 @dataclass(frozen=True)
@@ -114,8 +114,14 @@ class Tracker:
         self._family = family
         self.loss = _choice(loss, [*MATRIX_LOSSES, _LIKELIHOOD], "loss")
         self.learner = _choice(learner, [_DRIFT, *_LEARNERS, _LINEAR_ORACLE], "learner")
-        matrices = MatrixReader(float(finite_array(shift, (), "the shift")), gram, triangle)
-        self._reader = _reader(loss, matrices, covariances)
+        center, labels = square_with_labels(center)
+        shift = float(finite_array(shift, (), "the shift"))
+        self._reader = StreamReader(loss == _LIKELIHOOD, covariances, gram, triangle, shift, labels)
+        if shift and self._reader.takes_observations:
+            raise InputError(
+                "a shift is added to matrices, and observations need none. To keep the metric well "
+                "conditioned, cap it with max_condition (--max-condition)"
+            )
         self._radius = optional_positive(radius, "the radius")
         self._cap = optional_positive(max_condition, "the cap")
         self._horizon = horizon
@@ -130,9 +136,8 @@ class Tracker:
             _check_linear_oracle(loss, self._cap, horizon)
         self.rounds = self.boundary_rounds = 0
         self.total_loss = 0.0
-        center, labels = square_with_labels(center)
         if labels:
-            center, self._reader = np.asarray(center), self._reader.labelled(labels)
+            center = np.asarray(center)
         if size is None and center is not None:
             size = (shape_of(center, "the centre") or (1,))[0]
         if size is None:
@@ -172,7 +177,7 @@ class Tracker:
         observation or batch that is all zero is taken for a dropout: it has a loss, but teaches
         nothing.
         """
-        return self._advance(H).loss
+        return self._advance(H).value
 
     def regret_bound(self, lipschitz: float | None = None) -> float:
         """What the regret after round 1 cannot exceed, against any point that every ball has held.
@@ -195,9 +200,8 @@ class Tracker:
 
     def _advance(self, item: Any) -> Round:
         with in_round(self.rounds + 1):
-            given, has_order = self._reader.labels_of(item), bool(self.rounds or self._state)
-            reader = self._reader.labelled(stream_labels(self.labels, given, has_order))
-            data = reader.read(item, self._goal.space.size if self._goal else None)
+            size = self._goal.space.size if self._goal else None
+            data, reader = self._reader.read(item, size, has_order=bool(self.rounds or self._state))
             goal, state = self._goal or self._goal_for(len(data)), self._state
             played = self._next_point(goal)
             domain = self.domain
@@ -222,7 +226,7 @@ class Tracker:
         self.rounds += 1
         self.total_loss += value
         self.boundary_rounds += bool(touching)
-        return Round(goal, data, sample, played, value)
+        return Round(goal, loss, sample, played, value)
 
     def _widened(self, state: _State, loss: Loss, points: list[Array]) -> _State:
         """Make room for the points, unless the radius is the user's, or is settled."""
@@ -298,19 +302,6 @@ def _check_linear_oracle(loss: str, cap: float | None, horizon: int | None) -> N
         raise InputError(
             "the linear-oracle learner needs the horizon. Give the stream's length as horizon="
         )
-
-
-def _reader(loss: str, matrices: MatrixReader, covariances: bool) -> StreamReader:
-    if loss != _LIKELIHOOD:
-        return matrices
-    if covariances or matrices.gram or matrices.triangle:
-        return CovarianceReader(matrices)
-    if matrices.shift:
-        raise InputError(
-            "a shift is added to matrices, and observations need none. To keep the metric well "
-            "conditioned, cap it with max_condition (--max-condition)"
-        )
-    return ObservationReader()
 
 
 def _choice(given: str, choices: list[str], name: str) -> str:
