@@ -12,7 +12,7 @@ from support import kappa, random_spd
 from kappastar import online
 from kappastar.errors import InputError
 from kappastar.manifolds import SPD, Euclidean, FamilyManifold
-from kappastar.online.nearest import nearest_point
+from kappastar.online.projections import nearest_point
 
 
 def test_every_exported_domain_is_covered():

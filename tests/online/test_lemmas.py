@@ -8,8 +8,7 @@ from online_cases import DOMAINS, LINEAR, at, edge_points, named
 
 from kappastar import online
 from kappastar.online.curvature import distortion
-from kappastar.online.nearest import nearest_point
-from kappastar.online.projections import MAX_CALLS, approach
+from kappastar.online.projections import MAX_CALLS, approach, nearest_point
 
 ROUNDING = 1e-9
 # Sets that do not fill their outer ball, where the paper's short cuts still finish quickly.

@@ -1,4 +1,4 @@
-"""Infeasible projections: moves that bring a point no further from any point of a set."""
+"""Projections, true or infeasible: moves that bring a point no further from any point of a set."""
 
 import math
 from dataclasses import dataclass
@@ -17,12 +17,17 @@ from kappastar.online.domains.base import (
     require_bounded,
     require_separable,
 )
+from kappastar.online.minimise import minimise
 
 # Far more than any built-in domain needs, and still only a second or so.
 MAX_CALLS = 10_000
 # Jumping from y to x is safe once the gap is half of σ·d(x, y)². Asking for less allows for an
 # approximate oracle.
 _GAP_SHARE = 1 / 3
+# A landing this far inside, as a share of the slack, survives rounding.
+_CLEARANCE = 1e-12
+# About the least gap that values in double precision can show at a smooth minimum.
+_NEAREST_TOL = 1e-7
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,3 +158,31 @@ def settle(
         if space.dist(x, y) ** 2 > 3 * tolerance:
             y = x if short else space.geodesic(y, x, 2 * tolerance / first_gap)
     return Projection(y, calls, nearby=x)
+
+
+def nearest_point(domain: Domain, y: Array, max_calls: int = MAX_CALLS) -> Projection:
+    """The point of the domain nearest to y, by the quickest route that applies.
+
+    This is the true projection, which the baseline learner pays for in every round.
+    """
+    space = domain.space
+    cut = domain.separate(y)
+    if cut is None:
+        return Projection(y, 1)
+    calls = cut.calls
+    if cut.straight:
+        # The nearest point of a larger set is the answer whenever it lies in the domain.
+        landing = space.exp(y, -(cut.violation + _CLEARANCE * cut.slack) * cut.normal)
+        if (second := domain.separate(landing)) is None:
+            return Projection(landing, calls + 1)
+        calls += second.calls
+    if (point := domain.project(y)) is not None:
+        return Projection(point, calls + 1)
+    minimum = minimise(
+        domain,
+        lambda x: (space.dist(x, y) ** 2 / 2, -space.log(x, y)),
+        tol=_NEAREST_TOL,
+        budget=max_calls,
+        max_calls=max_calls,
+    )
+    return Projection(minimum.point, calls + minimum.oracle_calls, not minimum.exhausted)

@@ -15,8 +15,7 @@ from kappastar.online.learners.base import (
     warn_if_crawling,
 )
 from kappastar.online.losses import Loss, checked_gradient
-from kappastar.online.nearest import nearest_point
-from kappastar.online.projections import MAX_CALLS, Projection, pull
+from kappastar.online.projections import MAX_CALLS, Projection, nearest_point, pull
 
 # Round t keeps this share of the domain, over √t or t, clear of the boundary. Less would cost
 # oracle calls, and more would cost regret.
