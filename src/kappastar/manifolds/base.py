@@ -10,6 +10,7 @@ from scipy.linalg.blas import dnrm2
 
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.validation import check_unmasked
 from kappastar.manifolds.labels import refuse_labels
 
 # A defining equation may be off by this much, relatively: single-precision input must pass.
@@ -138,7 +139,7 @@ def length(vector: Array) -> float:
 
 def finite_array(value: ArrayLike, shape: tuple[int, ...] | None, name: str) -> Array:
     """A float copy of a real, finite array of the given shape, or of any shape if that is None."""
-    refuse_mask(value, name)
+    check_unmasked(value, name)
     try:
         array = np.asarray(value)
     except ValueError as error:
@@ -150,9 +151,3 @@ def finite_array(value: ArrayLike, shape: tuple[int, ...] | None, name: str) -> 
     if not np.isfinite(array).all():
         raise InputError(f"{name} holds NaN or infinity; it must be finite")
     return array.astype(np.float64)
-
-
-def refuse_mask(value: object, name: str) -> None:
-    """NumPy's conversions drop a mask, and keep the values under it."""
-    if np.ma.is_masked(value):
-        raise InputError(f"{name} has masked entries. Fill them in, or leave them out")

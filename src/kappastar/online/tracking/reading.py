@@ -14,7 +14,6 @@ from kappastar.linalg.arrays import Array, symmetric_part
 from kappastar.linalg.matrix import described_matrix
 from kappastar.linalg.remedies import NotDefiniteError
 from kappastar.linalg.validation import real_entries
-from kappastar.manifolds.base import refuse_mask
 from kappastar.manifolds.labels import Labels
 from kappastar.manifolds.matrices import WIDE, at_unit_diagonal, lower_root, nearly_symmetric
 from kappastar.online.tracking.alignment import (
@@ -102,7 +101,6 @@ class StreamReader:
                 f"this is a vector, not a matrix. {self._for_observations}. For a diagonal matrix, "
                 "give its numpy.diag"
             )
-        refuse_mask(item, "the matrix")
         try:
             described = described_matrix(
                 item, shift=self.shift, gram=self.gram, triangle=self.triangle

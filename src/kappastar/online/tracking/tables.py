@@ -8,7 +8,8 @@ import scipy.sparse
 
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
-from kappastar.manifolds.base import finite_array, refuse_mask
+from kappastar.linalg.validation import check_unmasked
+from kappastar.manifolds.base import finite_array
 from kappastar.manifolds.labels import LabelledRow, axis_labels, is_frame
 from kappastar.online.tracking.alignment import column_labels, matching
 
@@ -68,7 +69,7 @@ def numbers(item: Any, name: str) -> Array:
             f"{name} comes with its key or index. Give the frame itself, its groups without their "
             "keys, or itertuples(index=False)"
         )
-    refuse_mask(item, name)
+    check_unmasked(item, name)
     if scipy.sparse.issparse(item):
         item = item.toarray()
     elif isinstance(item, Mapping):
