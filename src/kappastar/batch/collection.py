@@ -13,9 +13,9 @@ from typing import Any
 from kappastar.analysis.search import Limits
 from kappastar.batch.executors import describe_failure, open_executor, workers_for
 from kappastar.batch.ledger import Ledger
+from kappastar.comparison.cg import DEFAULT_CAP
 from kappastar.comparison.compare import compare
 from kappastar.comparison.rows import Row
-from kappastar.comparison.system import DEFAULT_CAP
 from kappastar.errors import InputError
 from kappastar.families import parse_family
 from kappastar.io.contents import FilePath, warn_of

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 
 from kappastar.comparison.rows import Goal, Row
 from kappastar.comparison.wording import kind, listed, phrase
-from kappastar.families import Corrected
 from kappastar.families.offers import iterations_for
 from kappastar.results.rounding import rounded
 from kappastar.results.tables import counted, duration
@@ -210,7 +209,7 @@ def _corrected_floor(rows: Sequence[Row]) -> str:
     floors = [
         f"{kind(row)} gets κ below {rounded(row.lower, -1, 3)}"
         for row in rows
-        if _searched(row) and isinstance(row.family, Corrected) and not row.family.base.is_scalar
+        if _searched(row) and row.family and row.family.corrects_a_metric
         if row.lower_proved and row.lower and row.lower > _SMALL_GAIN
     ]
     return f"No {', and no '.join(floors)} (proved)." if floors else ""

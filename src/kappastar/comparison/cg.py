@@ -11,11 +11,17 @@ import numpy as np
 from scipy.linalg import norm
 from scipy.sparse.linalg import LinearOperator
 
+from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.cg import ConjugateGradients
+from kappastar.linalg.matrix import SPDMatrix
+from kappastar.linalg.scalars import whole_number
+from kappastar.solving.system import one_column
 
 Stop = Literal["converged", "capped", "stalled", "breakdown", "time_limit"]
 
+# Rounding lets CG run far past d iterations, so the cap does not depend on d.
+DEFAULT_CAP = 10_000
 # The true residual is sampled this far apart: a smooth curve from some hundred extra products.
 _SAMPLE_GROWTH = 1.04
 # A restart that does not halve the true residual has met the floor that rounding sets.
@@ -24,6 +30,7 @@ _RESTART_GAIN = 0.5
 _MARGIN = 3.0
 # Each preconditioner is timed again on this many iterations, in as many turns as these allow.
 _BURST, _TURNS, _RETIMING_SECONDS = 20, 9, 0.5
+_PROJECTED = ", less its part in the null space"
 
 
 @dataclass(frozen=True)
@@ -66,6 +73,8 @@ class LinearSystem:
     rhs_origin: str = "the vector given"
     diagonal: Array | None = None
 
+    # A preconditioner that is not SPD can make CG overflow; that is reported as a breakdown.
+    @np.errstate(all="ignore")
     def measure(
         self,
         preconditioner: LinearOperator | None,
@@ -73,7 +82,50 @@ class LinearSystem:
         time_limit: float = math.inf,
         on_iteration: Callable[[int], None] = lambda iteration: None,
     ) -> CGRun:
-        return _Attempt(self, preconditioner, time_limit, on_iteration).run()
+        """A single solve, on a clock that stops while the true residual is being sampled."""
+        times, precondition = self.operator.__matmul__, preconditioner and preconditioner.matvec
+        b, deadline = self.rhs / norm(self.rhs), time.perf_counter() + time_limit
+        run = ConjugateGradients(times, b, precondition)
+        history, durations = {0: 1.0}, []
+        next_sample, at_restart = 1.0, math.inf
+        stop: Stop | None = None
+        while stop is None:
+            began = time.perf_counter()
+            is_sound = run.step()
+            is_claimed = math.sqrt(run.r @ run.r) < self.rtol
+            durations.append(time.perf_counter() - began)
+            steps = len(durations)
+            stop = self._stop(is_sound, steps, deadline)
+            if not (stop or is_claimed or steps >= next_sample):
+                continue
+            r = b - times(run.x) if np.isfinite(run.x).all() else np.array([math.inf])
+            history[steps] = residual = float(norm(r, check_finite=False))
+            next_sample = steps * _SAMPLE_GROWTH
+            on_iteration(steps)
+            if not math.isfinite(residual):
+                stop = "breakdown"
+            elif (stop or is_claimed) and residual <= self.rtol:
+                stop = "converged"
+            elif not stop and is_claimed:
+                # The recurrence claims a residual that x does not have, so restart from x.
+                stop = "stalled" if residual > _RESTART_GAIN * at_restart else None
+                run, at_restart = ConjugateGradients(times, r, precondition, start=run.x), residual
+        seconds = steps * statistics.median(durations)
+        misleading = stop == "converged" and self._is_off(run.x, r)
+        return CGRun(stop, steps, seconds, residual, tuple(history.items()), misleading)
+
+    def _stop(self, is_sound: bool, steps: int, deadline: float) -> Stop | None:
+        if not is_sound:
+            return "breakdown"
+        if time.perf_counter() > deadline:
+            return "time_limit"
+        return "capped" if steps >= self.max_iterations else None
+
+    def _is_off(self, x: Array, r: Array) -> bool:
+        """Whether one step of Jacobi would still change half the digits that were asked for."""
+        if self.diagonal is None:
+            return False
+        return bool(abs(r / self.diagonal).max() > _MARGIN * self.rtol**0.5 * abs(x).max())
 
     def retimed(
         self, runs: Sequence[tuple[CGRun, LinearOperator | None]], time_left: float
@@ -97,82 +149,32 @@ class LinearSystem:
         ]
 
 
-class _Attempt:
-    """A single solve, on a clock that stops while the residual is being sampled."""
+def checked_system(
+    matrix: SPDMatrix, rhs: Any, rtol: float, max_iterations: int, seed: int
+) -> LinearSystem:
+    cap = whole_number(max_iterations, "the cap on CG iterations")
+    operator = matrix.entries
+    if operator is None:
+        operator = LinearOperator((matrix.size,) * 2, matrix.__matmul__, dtype=np.float64)
+    if rhs is None:
+        vector = matrix.on_range(np.random.default_rng(seed).standard_normal(matrix.size))
+        origin = f"Gaussian with seed {seed}" + _PROJECTED * (matrix.null is not None)
+    else:
+        vector, origin = _given(matrix, rhs, rtol)
+    # Penalty rows can hide the error only behind a right-hand side that is large on them.
+    diagonal = None if rhs is None else matrix.diagonal
+    return LinearSystem(operator, vector, float(rtol), cap, origin, diagonal)
 
-    def __init__(
-        self,
-        system: LinearSystem,
-        preconditioner: LinearOperator | None,
-        time_limit: float,
-        on_iteration: Callable[[int], None],
-    ) -> None:
-        self.system = system
-        self.precondition = preconditioner and preconditioner.matvec
-        self.on_iteration = on_iteration
-        self.rhs = system.rhs / norm(system.rhs)
-        self.solution = np.zeros_like(self.rhs)
-        self.iterations = 0
-        self.history = {0: 1.0}
-        self.next_sample = 1.0
-        self.durations: list[float] = []
-        self.deadline = time.perf_counter() + time_limit
 
-    def run(self) -> CGRun:
-        # A preconditioner that is not SPD can make CG overflow; that is reported as a breakdown.
-        with np.errstate(all="ignore"):
-            status = self._solve()
-        seconds = self.iterations * statistics.median(self.durations or [0.0])
-        residual = self.history[self.iterations]
-        history, misleading = tuple(self.history.items()), status == "converged" and self._is_off()
-        return CGRun(status, self.iterations, seconds, residual, history, misleading)
-
-    def _is_off(self) -> bool:
-        """Whether one step of Jacobi would still change half the digits that were asked for."""
-        system = self.system
-        if system.diagonal is None:
-            return False
-        step = (self.rhs - system.operator @ self.solution) / system.diagonal
-        return bool(abs(step).max() > _MARGIN * system.rtol**0.5 * abs(self.solution).max())
-
-    def _solve(self) -> Stop:
-        """Restart whenever the recurrence claims a residual that the solution does not have."""
-        previous = math.inf
-        while True:
-            stop, residual = self._until_claimed(), self._sample()
-            if residual <= self.system.rtol:
-                return "converged"
-            if stop or residual > _RESTART_GAIN * previous:
-                return stop or "stalled"
-            previous = residual
-
-    def _until_claimed(self) -> Stop | None:
-        system, start = self.system, self.solution
-        times = system.operator.__matmul__
-        run = ConjugateGradients(times, self.rhs - times(start), self.precondition, start=start)
-        self.solution, is_claimed = run.x, False
-        while not is_claimed:
-            began = time.perf_counter()
-            is_sound = run.step()
-            is_claimed = math.sqrt(run.r @ run.r) < system.rtol
-            self.durations.append(time.perf_counter() - began)
-            self.iterations += 1
-            if self.iterations >= self.next_sample:
-                is_sound &= math.isfinite(self._sample())
-            if not is_sound:
-                return "breakdown"
-            if time.perf_counter() > self.deadline:
-                return "time_limit"
-            if self.iterations >= system.max_iterations:
-                return "capped"
-        return None
-
-    def _sample(self) -> float:
-        residual = math.inf
-        if np.isfinite(self.solution).all():
-            difference = self.rhs - self.system.operator @ self.solution
-            residual = float(norm(difference, check_finite=False))
-        self.history[self.iterations] = residual
-        self.next_sample = self.iterations * _SAMPLE_GROWTH
-        self.on_iteration(self.iterations)
-        return residual
+def _given(matrix: SPDMatrix, rhs: Any, rtol: float) -> tuple[Array, str]:
+    column = one_column(matrix, rhs)
+    if not column.length:
+        where = "lies in the null space" if column.outside else "is zero"
+        raise InputError(f"the right-hand side {where}, so CG has nothing to do. Give another")
+    origin = "the vector given" if column.observations is None else "Aᵀ times the vector given"
+    if column.outside > rtol:
+        origin += (
+            f"{_PROJECTED} ({column.outside:.2g} of its length): "
+            "as given, the system is inconsistent, and CG would not converge"
+        )
+    return matrix.on_range(np.ldexp(column.b, column.exponent)), origin

@@ -5,12 +5,12 @@ from typing import Any
 
 from kappastar.analysis.search import Limits
 from kappastar.comparison.candidates import checked_candidates
+from kappastar.comparison.cg import DEFAULT_CAP, checked_system
 from kappastar.comparison.first_look import first_look, named_families
 from kappastar.comparison.measure import Bench
 from kappastar.comparison.programme import Programme
 from kappastar.comparison.result import Comparison
 from kappastar.comparison.rows import Goal
-from kappastar.comparison.system import DEFAULT_CAP, checked_system
 from kappastar.errors import InputError, Interrupted
 from kappastar.families import Family, LowRank
 from kappastar.families.fits import diagnosed
@@ -87,12 +87,13 @@ def compare(
         max_rank = min(whole_number(max_rank, "the greatest rank"), matrix.size - 1)
         LowRank(matrix.size, max(max_rank, 1)).check_fits()
     system = checked_system(matrix, rhs, rtol, max_iterations, seed)
-    programme = Programme(Bench(matrix, system, limits), goal, chosen, own, is_first_look, max_rank)
+    bench = Bench(matrix, system, limits)
+    programme = Programme(bench, goal, chosen, own, is_first_look, max_rank)
 
     def result(*, interrupted: bool = False) -> Comparison:
         unfactored = matrix.bare()  # The factor is large, and does not pickle.
         about = str(name), unfactored, system, tol, seed, limits.budget.seconds, interrupted
-        return Comparison(programme.rows, *about, programme.curves, goal, programme.remarks)
+        return Comparison(programme.rows, *about, programme.curves, goal, list(bench.remarks))
 
     try:
         programme.run()

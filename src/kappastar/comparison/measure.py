@@ -40,6 +40,7 @@ _CONDITION_SHARE_OF_TOL = 0.1
 # A set-up is timed up to this often: while it is too short to time well, or once more if it took
 # this many times its counted work, as it does when it has had to load compiled code.
 _TIMINGS, _SHORT_SECONDS, _SUSPICIOUS = 25, 0.015, 2.0
+_NO_TIME = "the time limit left no time for its κ"
 _ESTIMATED = "it was estimated from products with H, so the exact one may do better"
 
 
@@ -66,9 +67,9 @@ class Bench:
         self.announce(f"{shortened(family.spec)}, starting")
         if not family.is_searched:
             fit = partial(self._fitted, family)
-            yield from self.built_row(family, *self.timed(fit, budget), budget, "fit")
+            yield from self.built_row(family, *self.timed(fit), budget, "fit")
             return
-        placed, placing = self.timed(lambda matrix, _: family.on(matrix.definite), budget)
+        placed, placing = self.timed(lambda matrix, _: family.on(matrix.definite))
         usual = None
         if not (family.is_scalar or placed.is_exact):
             named = family if placed.baseline_family is placed else placed.baseline_family
@@ -77,7 +78,8 @@ class Bench:
             raise OutOfTime
         self._has_searched = True
         try:
-            found = self._best(family.spec, placed, _part(budget, 2 / 3))
+            options = self._options(shortened(family.spec), _part(budget, 2 / 3))
+            found = best(self.matrix, placed, tol=self.limits.tol, **options)
         except Interrupted as stop:
             if stop.result is not None:
                 yield _best_row(family, stop.result, usual, placing)
@@ -118,7 +120,7 @@ class Bench:
         )
         yield row
         if self.is_long_overdue:
-            yield replace(row, status="skipped", error="the time limit left no time for its κ")
+            yield replace(row, status="skipped", error=_NO_TIME)
             return
         found = self._condition(name, built, None, budget, self.limits.tol)
         status = "time_limit" if found.status == "time_limit" else "upper_only"
@@ -148,7 +150,7 @@ class Bench:
             return _ready(multigrid.PyAMGCycle(matrix.entries))
 
         self.announce(f"{multigrid.NAME}, starting")
-        cycle, seconds = self.timed(set_up, budget)
+        cycle, seconds = self.timed(set_up)
         candidate = Candidate(cycle.name, cycle.aspreconditioner(), storage=cycle.storage)
         for row in self.candidate_row(candidate, budget):
             yield replace(
@@ -162,7 +164,7 @@ class Bench:
         if family in self._baselines:
             return self._baselines[family]
         usual, seed = (placed or family).baseline_family, self.limits.seed
-        metric, seconds = self.timed(lambda H, own: _ready(usual.baseline(H, seed, own)), budget)
+        metric, seconds = self.timed(lambda H, own: _ready(usual.baseline(H, seed, own)))
         name, seconds = usual.baseline_name, seconds + placing
         metric = metric.beside(self.matrix.null)
         about: dict[str, Any] = {
@@ -179,7 +181,7 @@ class Bench:
         }
         # One proof has overrun, and a second would double that. Jacobi's κ is always given.
         if self.is_long_overdue and not usual.is_diagonal:
-            row = Row(status="skipped", error="the time limit left no time for its κ", **about)
+            row = Row(status="skipped", error=_NO_TIME, **about)
         else:
             row = Row.bounded(self._condition(name, metric, None, budget), **about)
         self._baselines[family] = row
@@ -188,12 +190,10 @@ class Bench:
     def measured_baseline(self, family: Family) -> Row | None:
         return self._baselines.get(family.baseline_family)
 
-    def timed(
-        self, build: Callable[[SPDMatrix, Budget], _Built], budget: Budget
-    ) -> tuple[_Built, float]:
+    def timed(self, build: Callable[[SPDMatrix, Budget], _Built]) -> tuple[_Built, float]:
         """What `build` makes of H, and how long that takes once compiled code has been loaded.
 
-        It may use more than its share of the time, since half a metric is of no use.
+        It may use all the time that is left, since half a metric is of no use.
         """
         overall, times = self.limits.budget, []
         while True:
@@ -211,10 +211,8 @@ class Bench:
     def retimed(self, rows: Sequence[Row]) -> list[Row]:
         """The rows, with times that were measured side by side."""
         self.announce("timing CG")
-        runs = zip(
-            self._runs, self.system.retimed(self._runs, self.limits.budget.left), strict=True
-        )
-        again = {id(run): timed for (run, _), timed in runs}
+        retimed = self.system.retimed(self._runs, self.limits.budget.left)
+        again = {id(run): new for (run, _), new in zip(self._runs, retimed, strict=True)}
         baselines = {
             id(row): replace(row, cg=again[id(row.cg)]) for row in self._baselines.values()
         }
@@ -232,30 +230,17 @@ class Bench:
             raise OutOfTime
         return _ready(metric.beside(matrix.null))
 
-    def _best(self, name: str, family: Family, budget: Budget) -> Best:
-        limits = self.limits
-        within = self._within(shortened(name), budget)
-        return best(
-            self.matrix, family, tol=limits.tol, seed=limits.seed, prove=limits.prove, **within
-        )
-
     def _condition(
         self, name: str, G: Any, inverse: LinearOperator | None, budget: Budget, tol: float = 0.0
     ) -> Condition:
-        label, limits = f"{shortened(name)}, bounding κ", self.limits
+        label = f"{shortened(name)}, bounding κ"
+        tol = tol or _CONDITION_SHARE_OF_TOL * self.limits.tol
         self.announce(label)
-        return condition(
-            self.matrix,
-            G,
-            preconditioner=inverse,
-            tol=tol or _CONDITION_SHARE_OF_TOL * limits.tol,
-            seed=limits.seed,
-            prove=limits.prove,
-            **self._within(label, budget),
-        )
+        options = self._options(label, budget)
+        return condition(self.matrix, G, preconditioner=inverse, tol=tol, **options)
 
-    def _within(self, label: str, budget: Budget) -> dict[str, Any]:
-        """The time limit and the progress of a call that has a budget of its own."""
+    def _options(self, label: str, budget: Budget) -> dict[str, Any]:
+        """For `best` or `condition`, each of which has a budget of its own."""
         overall = self.limits.budget
 
         def report(state: Progress) -> None:
@@ -266,7 +251,8 @@ class Bench:
             stage = f"{label}, {state.stage}"
             overall.report(stage, state.iteration, state.lower, state.upper, notice)
 
-        return {"time_limit": max(budget.left, _LEAST_SECONDS), "progress": report}
+        within = {"time_limit": max(budget.left, _LEAST_SECONDS), "progress": report}
+        return within | {"seed": self.limits.seed, "prove": self.limits.prove}
 
     def _solve(self, name: str, inverse: LinearOperator | None, budget: Budget) -> CGRun:
         stage, reserved = f"{shortened(name)}, CG", _RESERVED_FOR_CG * self.limits.budget.time_limit

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from kappastar.comparison.candidates import Candidate
 from kappastar.comparison.measure import Bench
 from kappastar.comparison.rows import Goal, Role, Row
 from kappastar.errors import InputError
-from kappastar.families import Corrected, Diagonal, DiagonalLowRank, Family, Metric, parse_family
+from kappastar.families import Diagonal, DiagonalLowRank, Family, Metric, parse_family
 from kappastar.families.lowrank import rank_of_gap, rank_of_outliers
 from kappastar.runtime.budget import Budget, OutOfTime
 from kappastar.search.lowrank import kappa_by_rank
@@ -52,10 +53,10 @@ class Programme:
         self.curves: dict[str, Sequence[float]] = {}
         self._entrants = [self._of_family(family) for family in families]
         if is_first_look:
-            self._entrants.append(_Entrant(_blank("choose", "best"), self._chosen_row))
+            self._entrants.append(_Entrant(_blank("choose"), self._chosen_row))
         is_free = all(candidate.name != multigrid.NAME for candidate in candidates)
         if is_first_look and is_free and multigrid.is_available(bench.matrix):
-            blank = replace(_blank(multigrid.NAME, "candidate"), made_by="pyamg")
+            blank = _blank(multigrid.NAME, "candidate", made_by="pyamg")
             self._entrants.append(_Entrant(blank, bench.multigrid_row))
         for candidate in candidates:
             measure = partial(bench.candidate_row, candidate)
@@ -66,10 +67,6 @@ class Programme:
         """Those that have been begun. Of two with one name, the later stands."""
         begun = (entrant.row for entrant in self._entrants if entrant.row is not None)
         return tuple({(row.name, row.role): row for row in begun}.values())
-
-    @property
-    def remarks(self) -> list[str]:
-        return list(self._bench.remarks)
 
     def run(self) -> None:
         bench, budget = self._bench, self._budget
@@ -92,8 +89,7 @@ class Programme:
             entrant.row = row
 
     def _of_family(self, family: Family) -> _Entrant:
-        blank = replace(_blank(family.spec, "best"), family=family)
-        return _Entrant(blank, partial(self._bench.family_row, family))
+        return _Entrant(_blank(family.spec, family=family), partial(self._bench.family_row, family))
 
     def _fill(self, entrant: _Entrant, budget: Budget) -> None:
         try:
@@ -122,10 +118,9 @@ class Programme:
         bench, goal = self._bench, self._goal
         bench.announce("choosing")
         options = goal.solves, goal.storage, bench.system.rtol, bench.limits.seed
-        choice, seconds = bench.timed(lambda H, own: chosen_within(own, H, *options), budget)
+        choice, seconds = bench.timed(lambda H, own: chosen_within(own, H, *options))
         family = parse_family(choice.spec, bench.matrix.size)
-        is_corrected = isinstance(family, Corrected) and not family.base.is_scalar
-        if is_corrected or not (family.has_lower_bound or family.is_exact):
+        if family.corrects_a_metric or not (family.has_lower_bound or family.is_exact):
             yield from bench.built_row(family, choice.metric, seconds, budget, "choose")
         elif all(entrant.blank.name != choice.spec for entrant in self._entrants):
             yield from bench.family_row(family, budget)
@@ -185,8 +180,8 @@ class Programme:
                 self.curves[label] = curve.tolist()
 
 
-def _blank(name: str, role: Role) -> Row:
-    return Row(name=name, role=role, status="skipped")
+def _blank(name: str, role: Role = "best", **known: Any) -> Row:
+    return Row(name=name, role=role, status="skipped", **known)
 
 
 def _urgency(entrant: _Entrant) -> int:

@@ -16,6 +16,8 @@ from kappastar.results.spelling import legible
 Role = Literal["baseline", "best", "candidate"]
 Maker = Literal["baseline", "best", "fit", "choose", "pyamg"]
 
+_BOUNDS = ("lower", "upper", "lower_proved", "upper_proved", "status")
+
 
 class Goal(NamedTuple):
     """What the advice is for: the least time for set-up and so many solves, within this storage."""
@@ -67,8 +69,7 @@ class Row:
 
     @classmethod
     def bounded(cls, bounds: ConditionBracket, **fields: Any) -> "Row":
-        keys = ("status", "lower", "upper", "lower_proved", "upper_proved")
-        return cls(**{key: getattr(bounds, key) for key in keys}, **fields)
+        return cls(**{key: getattr(bounds, key) for key in _BOUNDS}, **fields)
 
     @property
     def proved(self) -> bool:
@@ -111,23 +112,11 @@ class Row:
         return self.preconditioner.aspreconditioner()
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "role": self.role,
+        ending = ("seconds", "setup", "made_by", "error", "warning")
+        keys = ("name", "role", "storage", *_BOUNDS, "proved", *ending)
+        return {key: getattr(self, key) for key in keys} | {
             "family": self.family and self.family.spec,
-            "storage": self.storage,
-            "lower": self.lower,
-            "upper": self.upper,
-            "lower_proved": self.lower_proved,
-            "upper_proved": self.upper_proved,
-            "proved": self.proved,
-            "status": self.status,
-            "seconds": self.seconds,
-            "setup": self.setup,
-            "made_by": self.made_by,
             "obstruction": list(self.obstruction),
             "cg": self.cg and self.cg.to_dict(),
             "baseline": self.baseline and self.baseline.to_dict(),
-            "error": self.error,
-            "warning": self.warning,
         }
