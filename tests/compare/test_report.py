@@ -77,6 +77,14 @@ def test_the_code_solves_the_system_that_was_compared(rng, options):
         assert expected @ namespace["x"] == pytest.approx(b, abs=1e-6)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_the_code_forms_the_normal_equations_in_double_precision(rng, dtype):
+    A, b = (30 * rng.standard_normal((40, 4))).astype(dtype), rng.standard_normal(4)
+    result, namespace = ks.compare(A, "scalar", gram=True), {"given": A, "b": b}
+    exec(recipe(result, result[0], "given"), namespace)
+    assert A.T @ (A @ namespace["x"]) == pytest.approx(b, rel=1e-8)
+
+
 def test_the_estimated_spectrum_follows_the_true_one():
     matrix = described_matrix(scipy.sparse.diags_array(np.linspace(0.1, 10, 4000)))
     identity = FamilyMetric.from_factors(Scalar(4000), 1.0)

@@ -10,6 +10,9 @@ from kappastar.report.style import COLOURS, GREY
 from kappastar.report.svg import Chart, Series
 from kappastar.results.tables import shortened
 
+_CLASSES = ("", "number storage", "number fitted", "number kappa")  # of report.css, for each column
+_MEANING = "κ is the condition number of the draws’ covariance once the metric has whitened them."
+
 
 def about_draws(comparison: DrawsComparison, loading: str | None) -> dict[str, Any]:
     winner = comparison.winner
@@ -17,10 +20,10 @@ def about_draws(comparison: DrawsComparison, loading: str | None) -> dict[str, A
         "heading": draws.title(comparison),
         "subject": "mass matrices",
         "description": "Which inverse mass matrix the draws support",
-        "header": draws.HEADER,
+        "columns": list(zip(draws.HEADER, _CLASSES, strict=True)),
         "lines": [(row.name, draws.figures(row), row is winner) for row in comparison],
-        "notes": draws.notes(comparison),
-        "charts": [held_out_chart(comparison)],
+        "notes": [_MEANING, *draws.notes(comparison)],
+        "charts": [_held_out_chart(comparison)],
         "code": _recipe(comparison, loading),
     }
 
@@ -45,7 +48,7 @@ def _recipe(comparison: DrawsComparison, loading: str | None) -> str:
     return "\n".join(lines)
 
 
-def held_out_chart(comparison: DrawsComparison) -> Chart:
+def _held_out_chart(comparison: DrawsComparison) -> Chart:
     usual = comparison[0]
     series = [
         Series(shortened(row.name, 40), colour, [(row.storage, row.held_out)], muted=row is usual)

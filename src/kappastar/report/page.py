@@ -11,11 +11,28 @@ from kappastar.comparison.rows import Row
 from kappastar.comparison.wording import label
 from kappastar.draws.result import DrawsComparison
 from kappastar.io import atomic_path
-from kappastar.io.read import FilePath
+from kappastar.io.contents import FilePath
 from kappastar.report.charts import Charts
 from kappastar.report.draws import about_draws
 from kappastar.report.recipe import recipe
 from kappastar.results.tables import plain
+
+# Each column's title, and its classes in report.css.
+_COLUMNS = (
+    ("preconditioner", ""),
+    ("storage", "number storage"),
+    ("κ", "number kappa"),
+    ("", "standing"),
+    ("set-up", "number"),
+    ("CG iterations", "number steps"),
+    ("CG time", "number time"),
+)
+_MEANINGS = (
+    "κ is the condition number of G⁻¹H for a metric G, whose inverse is the preconditioner. "
+    "“Proved” means that a separate checker accepted the bound, allowing for its own rounding.",
+    "Set-up, and CG’s iterations and times, are measurements, on one machine and one right-hand "
+    "side.",
+)
 
 
 def write_report(
@@ -34,10 +51,10 @@ def write_report(
     )
     environment.filters["plain"] = plain
     if isinstance(comparison, DrawsComparison):
-        template, contents = "draws.html", about_draws(comparison, loading)
+        contents = about_draws(comparison, loading)
     else:
-        template, contents = "preconditioners.html", _about_matrix(comparison, loading)
-    page = environment.get_template(template).render(
+        contents = _about_matrix(comparison, loading)
+    page = environment.get_template("report.html").render(
         contents, findings=comparison.findings, version=version("kappastar")
     )
     with atomic_path(path) as scratch:
@@ -45,17 +62,19 @@ def write_report(
 
 
 def _about_matrix(comparison: Comparison, loading: str | None) -> dict[str, Any]:
-    winner = comparison.winner
-    lines = [
-        (label(row), display.figures(row, comparison.tol), _standing(row), _is_same(row, winner))
-        for row in display.lines(comparison)
-    ]
+    winner, lines = comparison.winner, []
+    for row in display.lines(comparison):
+        storage, bracket, *times = display.figures(row, comparison.tol)
+        # The row of `scalar` and the baseline `none` are two rows for one run.
+        wins = winner is not None and row.cg is winner.cg
+        lines.append((label(row), (storage, bracket, _standing(row), *times), wins))
     return {
         "heading": comparison.name,
         "subject": "preconditioners",
         "description": display.description(comparison.matrix),
+        "columns": _COLUMNS,
         "lines": lines,
-        "notes": comparison.notes,
+        "notes": [*_MEANINGS, *comparison.notes],
         "charts": list(Charts(comparison)),
         "code": winner and recipe(comparison, winner, loading),
     }
@@ -69,8 +88,3 @@ def _standing(row: Row) -> str:
     if row.upper_proved:
         return "upper end proved"
     return "lower end proved" if row.lower_proved else "estimated"
-
-
-def _is_same(row: Row, winner: Row | None) -> bool:
-    """The row of `scalar` and the baseline `none` are two rows for one run."""
-    return winner is not None and row.cg is winner.cg

@@ -13,6 +13,8 @@ def recipe(comparison: Comparison, winner: Row, loading: str | None) -> str:
     source = "A" if matrix.gram or matrix.shift else "H"
     lines = ["import kappastar as ks", "from scipy import sparse", ""]
     lines += [f"{source} = {loading}"] if loading else [f"# {source} is your matrix."]
+    if matrix.gram and not matrix.is_operator:
+        lines.append("A = A.astype(float)  # AᵀA would be rounded, or wrap, in a narrower type")
     if matrix.triangle:
         lines += [
             f"if abs({source} - {source}.T).max():  # mirror the stored triangle",

@@ -25,12 +25,9 @@ def spectrum_curve(matrix: SPDMatrix, metric: Metric, kappa: float) -> tuple[Arr
     if matrix.size <= EXACT_SIZE:
         values = scipy.linalg.eigvalsh(Framed(matrix, metric).toarray())
         kept = np.unique(np.linspace(0, matrix.size - 1, _POINTS).round().astype(int))
-        fractions, values = kept / max(1, matrix.size - 1), values[kept]
-    else:
-        fractions, values = _by_quadrature(matrix, metric)
+        return kept / max(1, matrix.size - 1), np.maximum(values[kept] / values[-1], 1 / kappa)
+    fractions, values = _by_quadrature(matrix, metric)
     relative = np.maximum(values / values[-1], 1 / kappa)
-    if matrix.size <= EXACT_SIZE:
-        return fractions, relative
     return np.append(0, fractions), np.append(1 / kappa, relative)
 
 
