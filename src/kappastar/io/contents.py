@@ -100,7 +100,8 @@ def no_load_error() -> InputError:
 def complex_error() -> InputError:
     return InputError(
         "its entries are complex, and kappastar works on real matrices. For a Hermitian A + iB, "
-        "save the real matrix [[A, −B], [B, A]], which has the same eigenvalues."
+        "save the real matrix [[A, −B], [B, A]], which has the same eigenvalues. For a vector, "
+        "save its real and imaginary parts apart."
     )
 
 
