@@ -71,6 +71,17 @@ def test_lanczos_takes_an_inner_product_that_returns_its_operand():
     assert run.extremes() == pytest.approx((1, 12))
 
 
+@pytest.mark.parametrize(("given", "gram"), [(H, False), (A, True)])
+def test_a_wrong_diagonal_is_not_blamed_on_the_operator(given, gram):
+    with pytest.raises(ks.InputError, match=f"is 0, but a product .* gives {H[0, 0]:.4g}"):
+        ks.condition(aslinearoperator(given), gram=gram, diagonal=D - 1)
+
+
+def test_none_is_no_matrix():
+    with pytest.raises(ks.InputError, match="must have two dimensions"):
+        ks.condition(None)
+
+
 def test_masked_entries_are_not_used():
     with pytest.raises(ks.InputError, match="the matrix has masked entries"):
         ks.condition(np.ma.masked_greater(A, 1), gram=True)

@@ -188,7 +188,7 @@ def described_matrix(
         _check_operator_form(H, gram)
         if diagonal is None and not gram and callable(getattr(H, "diagonal", None)):
             diagonal = H.diagonal()
-        known = None if diagonal is None else _checked_diagonal(diagonal, H.shape[1])
+        known = None if diagonal is None else _checked_diagonal(diagonal, H, gram)
         return SPDMatrix(safe_for_columns(H), gram, float(shift), False, epsilon(H), known)
     if gram:
         return SPDMatrix(real_entries(H), True, float(shift), False, epsilon(H))
@@ -210,7 +210,16 @@ def _check_operator_form(operator: LinearOperator, gram: bool) -> None:
         raise InputError("gram=True needs Aᵀ too: give the operator an rmatvec") from None
 
 
-def _checked_diagonal(diagonal: Any, size: int) -> Array:
-    if (shape := shape_of(diagonal, "the diagonal")) != (size,):
+def _checked_diagonal(given: Any, operator: LinearOperator, gram: bool) -> Array:
+    size = operator.shape[1]
+    if (shape := shape_of(given, "the diagonal")) != (size,):
         raise InputError(f"the diagonal must have shape ({size},), not {shape}")
-    return dense_columns(diagonal, "the diagonal")[:, 0]
+    diagonal = dense_columns(given, "the diagonal")[:, 0]
+    if diagonal[row := int(diagonal.argmin())] <= 0:  # which would have H refused
+        column = operator @ np.eye(1, size, row)[0]
+        if (entry := column @ column if gram else column[row]) > 0:
+            raise InputError(
+                f"entry {row} of the diagonal (counting from 0) is {diagonal[row]:.4g}, but a "
+                f"product with the operator gives {entry:.4g}. Correct it, or leave it out"
+            )
+    return diagonal

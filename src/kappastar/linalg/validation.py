@@ -102,7 +102,7 @@ def _stored_entries(matrix: Any, name: str, borrow: bool) -> Any:
 
 def _as_float64(values: Any, name: str) -> Array:
     """Claims are about float64 entries, so none may change on the way without the user knowing."""
-    converted = np.ascontiguousarray(values, dtype=np.float64)
+    converted = np.asarray(values, np.float64, order="C")
     if values.dtype.itemsize < 8 or values.dtype == np.float64:
         return converted
     suspect = abs(converted) >= 2**53 if values.dtype.kind in "iu" else np.isfinite(converted)
