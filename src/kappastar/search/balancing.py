@@ -5,18 +5,19 @@ so there it bounds κ*, for any exp(L) family and any V and Y.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from kappastar.certificates.witnesses import Cut, Witness
+from kappastar.certificates.witnesses import Cut
 from kappastar.families import ExpFamily, FamilyMetric
 from kappastar.families.exp import Slot, Stacks, blockwise
 from kappastar.linalg.arrays import Array, symmetric_part
 from kappastar.linalg.cg import conjugate_gradients
 from kappastar.runtime.budget import Budget, Task, cost, finished
+from kappastar.search.iterate import LowerBound
 
 # A witness leaves directions unbalanced whose share of the mean weight is this times its loss.
 _WITNESS_DAMPING = 1e-3
@@ -28,12 +29,6 @@ _SLOW, _MOST_SWEEPS = 0.5, 30
 _NEWTON_RTOL, _MOST_CG_STEPS, _LARGEST_CHANGE = 0.05, 20, 2.0
 # The checker multiplies a cut's imbalance by the spread of log G, about this for each factor.
 _SPREAD = 25.0
-
-
-@dataclass(frozen=True)
-class LowerBound:
-    value: float = 1.0
-    witness: Callable[[], Witness | None] = lambda: None
 
 
 @dataclass(frozen=True)
@@ -58,6 +53,11 @@ class Columns:
         X, Y = (change.unwhiten(M, transpose=True) for M in (self.X, self.Y))
         return Columns(metric, X, change.whiten(self.V), Y, self.energy)
 
+    def cut(self) -> Cut:
+        """Their thin cut as they stand."""
+        X, Y = (M / np.linalg.norm(M) for M in (self.X, self.Y))
+        return Cut(self.metric.frame, 1.0, 1.0, X, Y, thin=True)
+
     def bound(self, loss: float, budget: Budget) -> Task[LowerBound]:
         """What they prove once balanced, to within about `loss` in log κ.
 
@@ -73,15 +73,14 @@ class Columns:
             if fall <= loss:
                 break
         value *= math.exp(-max(fall, 0) - loss)
-        return LowerBound(value, partial(columns._cut, loss, budget))
+        return LowerBound(value, partial(columns._balanced_cut, loss, budget))
 
-    def _cut(self, loss: float, budget: Budget) -> Cut:
+    def _balanced_cut(self, loss: float, budget: Budget) -> Cut:
         charge = _SPREAD * overlap(self.metric.family)
         for columns, imbalance in self._balancing(loss, budget):  # noqa: B007
             if charge * imbalance <= loss:
                 break
-        X, Y = (M / np.linalg.norm(M) for M in (columns.X, columns.Y))
-        return Cut(columns.metric.frame, 1.0, 1.0, X, Y, thin=True)
+        return columns.cut()
 
     def _balancing(self, loss: float, budget: Budget) -> Iterator[tuple["Columns", float]]:
         """The columns after each sweep, which the next one overwrites, and the last imbalance."""

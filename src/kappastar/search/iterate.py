@@ -5,10 +5,16 @@ no step that the budget cannot afford.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kappastar.certificates.witnesses import Witness
 from kappastar.families import Metric
+
+
+@dataclass(frozen=True)
+class LowerBound:
+    value: float = 1.0
+    witness: Callable[[], Witness | None] = lambda: None
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,16 @@ class Iterate:
     @property
     def width(self) -> float:
         return self.upper / self.lower - 1
+
+    def with_lower(self, bound: LowerBound) -> "Iterate":
+        """With that lower end, if it is the higher."""
+        is_higher = bound.value > self.lower
+        return replace(self, lower=bound.value, witness=bound.witness) if is_higher else self
+
+    def with_upper(self, other: "Iterate") -> "Iterate":
+        """With that one's metric, if it is the better."""
+        is_better = other.upper < self.upper
+        return replace(other, lower=self.lower, witness=self.witness) if is_better else self
 
     def as_start(self) -> "Start":
         """For another solver to go on from."""

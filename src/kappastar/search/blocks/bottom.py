@@ -2,14 +2,16 @@
 
 import numpy as np
 
+from kappastar.families import FamilyMetric
 from kappastar.families.exp import Multiplier, Stacks, blockwise
 from kappastar.linalg.arrays import Apply, Array, inverse, symmetric_part
 from kappastar.linalg.cg import conjugate_gradients
 from kappastar.linalg.definiteness import seen_not_definite
+from kappastar.linalg.framed import Framed
+from kappastar.linalg.nullspace import Projector
 from kappastar.runtime.budget import Task
 from kappastar.search.blocks.pieces import useful_columns
 from kappastar.search.blocks.scaled import Scaled
-from kappastar.search.blocks.singular import Oblique
 
 # Columns to start with. Entries and factors take eight at once, and with fewer a crowded bottom
 # takes twice the rounds. An operator's products are paid one by one.
@@ -139,7 +141,7 @@ class BottomEnd:
         """H⁻¹B. Beside a null space, the solution that is D-orthogonal to it once Y is added."""
         if self._matrix.null_vectors is None:
             return (yield from self._any_solution(B))
-        oblique = Oblique(self._matrix, self._D)
+        oblique = _Oblique(self._matrix, self._D)
         solution = yield from self._any_solution(oblique.in_range(B))
         return solution - oblique.null_part(solution if Y is None else solution + Y)
 
@@ -159,3 +161,20 @@ class BottomEnd:
         times = on_columns(self._matrix.__matmul__)
         solution = yield from conjugate_gradients(times, B.ravel(), D_inverse, steps=self._cg_steps)
         return solution.reshape(B.shape)
+
+
+class _Oblique:
+    """Splits vectors into a part in the null space N and a part that is D-orthogonal to it."""
+
+    def __init__(self, matrix: Scaled, D: Stacks) -> None:
+        self._D = FamilyMetric.from_stacks(matrix.family, D)
+        self._frame = self._D.prepared()
+        self._null = Projector(Framed(matrix, self._D).null_vectors)
+
+    def null_part(self, Y: Array) -> Array:
+        along = self._null(self._frame.unwhiten(Y, transpose=True))
+        return self._frame.whiten(along, transpose=True)
+
+    def in_range(self, B: Array) -> Array:
+        """The transposed splitting: B less a part in D·N."""
+        return B - self._frame.unwhiten(self._null(self._frame.whiten(B)))

@@ -47,7 +47,7 @@ class Candidate(Extremes):
         rng: np.random.Generator,
         keep_vectors: bool = False,
     ) -> None:
-        self.relative, self.metric = relative, matrix.absolute(relative)
+        self.relative, self.metric = relative, matrix.baseline.moved(relative.frame)
         super().__init__(Framed(matrix, relative), rng, risk=risk, keep_vectors=keep_vectors)
 
 
@@ -87,30 +87,23 @@ class Incumbents:
             return bound.value / (last.value if last else self.lower) - 1
         gain = bound.value / self.lower - 1
         if gain > 0:
-            self.lower, family, frame = (
-                bound.value,
-                self._matrix.family,
-                self._matrix.baseline.frame,
-            )
+            family, frame = self._matrix.family, self._matrix.baseline.frame
+            self.lower = bound.value
             self._witness = partial(dominated_pair, family, frame, bound.X, bound.Y)
         return gain
 
     def settle_bound(self) -> Task[None]:
         bound, self._pending = self._pending, None
         if bound is not None and bound.value > self.lower:
-            value, pair = yield from range_pair(
-                self._matrix, bound.X, bound.Y, bound.D, bound.padding, self.goal
-            )
+            value, pair = yield from range_pair(self._matrix, bound, self.goal)
             if value > self.lower:
                 self.lower, self._witness = value, lambda: pair
 
     def offer_pair(self, X: Array, Y: Array) -> None:
         """X and Y must have equal blocks."""
-        energies = [np.vdot(V, self._matrix @ V) for V in (X, Y)]
-        if min(energies) > 0:
-            self.offer_bound(
-                PairBound(float(energies[0] / energies[1]), X, Y, self._matrix.family.identity())
-            )
+        top, bottom = (np.vdot(V, self._matrix @ V) for V in (X, Y))
+        if min(top, bottom) > 0:
+            self.offer_bound(PairBound(float(top / bottom), X, Y, self._matrix.family.identity()))
 
     def offer_metric(self, relative: FamilyMetric, share: float = 1.0) -> Task[Candidate]:
         """It is dropped as soon as it is seen to leave more than this share of the width."""
@@ -128,10 +121,8 @@ class Incumbents:
         start = self._matrix.baseline
         roots = np.concatenate([np.linalg.norm(W, axis=-1).ravel() for W in start.root])
         # κ(H) is at least the spread of its diagonal.
-        if (
-            1 < roots.max() / roots.min() < self.best.ratio**0.5
-            and self._matrix.null_vectors is None
-        ):
+        may_win = 1 < roots.max() / roots.min() < self.best.ratio**0.5
+        if may_win and self._matrix.null_vectors is None:
             yield from self.offer_metric(self._matrix.unscaling)
 
     def measure_baseline(self) -> None:

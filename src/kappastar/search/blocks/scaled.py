@@ -22,9 +22,8 @@ class Scaled(Framed):
     ) -> None:
         self.family, self.is_operator, formed = family, matrix.is_operator, None
         self.baseline = finished(family.first_guess(matrix, rng, budget))
-        if not matrix.is_operator and (
-            not matrix.is_sparse or family.widest_block <= _WIDEST_FORMED
-        ):
+        would_fill = matrix.is_sparse and family.widest_block > _WIDEST_FORMED
+        if not (matrix.is_operator or would_fill):
             formed = family.congruence(self.baseline.frame, matrix.entries)
         super().__init__(matrix, self.baseline, budget, formed)
 
@@ -40,10 +39,6 @@ class Scaled(Framed):
     def relative(self, frame: Stacks) -> Stacks:
         """A frame for H, as one for this matrix."""
         return blockwise(np.matmul, frame, self.baseline.root)
-
-    def absolute(self, relative: FamilyMetric) -> FamilyMetric:
-        """A metric for this matrix, as one for H."""
-        return FamilyMetric(self.family, blockwise(np.matmul, relative.frame, self.baseline.frame))
 
     def carried(self, frame: Stacks, X: Array) -> Array:
         """Vectors that were given in another frame."""

@@ -1,18 +1,14 @@
-"""What the ascent needs beside a null space N: Y stays D-orthogonal to it."""
+"""The ascent's witness beside a null space."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from kappastar.certificates.witnesses import RangePair
-from kappastar.families import FamilyMetric
-from kappastar.families.exp import Stacks
-from kappastar.linalg.arrays import Array
 from kappastar.linalg.cg import conjugate_gradients
 from kappastar.linalg.deflated import Deflated
-from kappastar.linalg.framed import Framed
-from kappastar.linalg.nullspace import Projector
 from kappastar.runtime.budget import Task
+from kappastar.search.blocks.ascent import PairBound
 from kappastar.search.blocks.pieces import join
 from kappastar.search.blocks.scaled import Scaled
 from kappastar.search.pair import dominated_pair
@@ -26,29 +22,11 @@ _MISS_SHARE = 0.02
 _TOP_STEPS, _MOST_STEPS = 12, 20_000
 
 
-class Oblique:
-    """Splits vectors into a part in N and a part that is D-orthogonal to it."""
-
-    def __init__(self, matrix: Scaled, D: Stacks) -> None:
-        self._D = FamilyMetric.from_stacks(matrix.family, D)
-        self._frame = self._D.prepared()
-        self._null = Projector(Framed(matrix, self._D).null_vectors)
-
-    def null_part(self, Y: Array) -> Array:
-        along = self._null(self._frame.unwhiten(Y, transpose=True))
-        return self._frame.whiten(along, transpose=True)
-
-    def in_range(self, B: Array) -> Array:
-        """The transposed splitting: B less a part in D·N."""
-        return B - self._frame.unwhiten(self._null(self._frame.whiten(B)))
-
-
-def range_pair(
-    matrix: Scaled, X: Array, Y: Array, D: Stacks, padding: Stacks | None, goal: float
-) -> Task[tuple[float, RangePair]]:
+def range_pair(matrix: Scaled, bound: PairBound, goal: float) -> Task[tuple[float, RangePair]]:
     """The witness from an X and a Y with equal blocks but for padding, and about what it proves."""
     family, frame, deflated = matrix.family, matrix.baseline.frame, Deflated(matrix)
-    bottom, top = deflated.null.off(family.apply(D, Y)), family.apply(D, X)
+    D, padding = bound.D, bound.padding
+    bottom, top = deflated.null.off(family.apply(D, bound.Y)), family.apply(D, bound.X)
     wanted = bottom
     if padding is not None:
         units = [np.eye(slot.size, family.widest_block * slot.copies) for slot in family.slots]

@@ -1,20 +1,27 @@
 """What an interior point says about the optimum: its metric's spectrum, and witnesses."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
+from itertools import chain
+from typing import TypeVar
 
 import numpy as np
 import scipy.linalg
 
 from kappastar.certificates.witnesses import Cut, Pair
-from kappastar.families.exp import Stacks, blockwise
+from kappastar.families import ExpFamily
+from kappastar.families.exp import Stacks, blockwise, transposed
 from kappastar.linalg import dense
 from kappastar.linalg.arrays import Array
 from kappastar.runtime.budget import Budget, finished
-from kappastar.search.balancing import Columns
-from kappastar.search.dense.newton import PrimalDual, Program
+from kappastar.search.dense.opening import WARM_WIDTH
+from kappastar.search.dense.point import PrimalDual
+from kappastar.search.iterate import Iterate, LowerBound
 from kappastar.search.pair import dominated_pair
+
+_Framed = TypeVar("_Framed", Pair, Cut)
 
 # Optimal multipliers mostly have a rank of a few; the rest of X is the barrier's doing.
 _THIN_RANKS = (2, 4, 8, 16, 32)
@@ -24,82 +31,90 @@ _SLACK_SAFETY = 1.25
 _LOSS_SHARE, _LEAST_LOSS = 0.2, 3e-8
 
 
-def safe_extremes(point: PrimalDual, rng: np.random.Generator) -> tuple[float, float]:
-    """Safe estimates of the extreme eigenvalues of H̃, a little inside 1 and K."""
-    family = point.floor.family
-    identity, probe = family.identity_tangent(), rng.standard_normal(family.size)
+def upper_end(point: PrimalDual, rng: np.random.Generator) -> Iterate:
+    """The metric, with safe estimates of the extreme eigenvalues of H̃, a little inside 1 and K."""
+    metric = point.metric
+    identity, probe = metric.family.identity_tangent(), rng.standard_normal(metric.family.size)
     below, above = (
         1 + 1 / (_SLACK_SAFETY * cone.slack_rates(identity, probe)[1])
         for cone in (point.floor, point.ceiling)
     )
-    return below, point.K / above
+    return Iterate(metric.moved(_triangular_turn(metric.frame)), below, point.K / above, 0.0)
 
 
-def cut_terms(program: Program, point: PrimalDual) -> tuple[float, Stacks]:
-    """The offset b and the residual r = Π(Q − P) of the cut with Q ∝ X₀ and P ∝ X₁."""
-    X0, X1 = point.floor.X, point.ceiling.X
-    trace0, trace1 = np.trace(X0), np.trace(X1)
-    offset = -math.log(point.floor_energy / trace0 * point.ceiling_energy / trace1)
-    projections = program.family.project(X0), program.family.project(X1)
-    return offset, blockwise(lambda Q, P: Q / trace0 - P / trace1, *projections)
+def lower_end(
+    point: PrimalDual, to_beat: float, rng: np.random.Generator, budget: Budget
+) -> LowerBound:
+    """The bound of the multipliers as they are or, where that is higher, thinned or rebalanced."""
+    family, (offset, residual) = point.floor.family, point.cut_terms()
+    rho = math.sqrt(family.size) * family.norm(residual) / 2
+    value = math.exp((offset - rho * math.log(4 * point.K)) / (1 + rho))
+    others: Iterable[LowerBound] = ()
+    if family.is_linear:
+        # Rebalanced into a pair, the multipliers prove about as much, with less lost to rounding.
+        plain, others = LowerBound(value, lambda: _full_pair(point)), _thin_pairs(point, rng)
+    else:
+        plain = LowerBound(value, lambda: _triangular(family, point.cut()))
+        if point.gap < min(offset - math.log(max(value, to_beat)), WARM_WIDTH):
+            others = [_balanced_cut(point, budget)]
+    return max(chain([plain], others), key=lambda bound: bound.value)
 
 
-def cut_witness(program: Program, point: PrimalDual) -> Cut:
-    whitened = program.family.congruence(point.frame, program.H)
-    X = scipy.linalg.cho_solve(scipy.linalg.cho_factor(whitened), np.tril(point.ceiling.X_factor))
-    Y = np.tril(point.floor.X_factor)
-    frame = program.whole_frame(point)
-    return Cut(frame, 1.0, point.K, X / np.linalg.norm(X), Y / np.linalg.norm(Y))
+def turned(family: ExpFamily, witness: _Framed, turn: Stacks) -> _Framed:
+    """In the frame QT, for an orthogonal member Q. That frame has the same metric as T."""
+    X, Y = family.apply(turn, witness.X), family.apply(turn, witness.Y)
+    return replace(witness, frame=blockwise(np.matmul, turn, witness.frame), X=X, Y=Y)
 
 
-def balanced_cut(
-    program: Program, point: PrimalDual, budget: Budget
-) -> tuple[float, Callable[[], Cut]]:
+def _triangular_turn(frame: Stacks) -> Stacks:
+    """Keeps the rounding of an ill-conditioned block's large rows out of its small ones."""
+    return [np.linalg.qr(T).Q.mT if T.shape[1] > 1 else np.ones_like(T) for T in frame]
+
+
+def _triangular(family: ExpFamily, witness: Pair | Cut) -> Pair | Cut:
+    turn = _triangular_turn(witness.frame)
+    if isinstance(witness, Cut):
+        return turned(family, witness, turn)
+    pair = turned(family, witness, turn)
+    return dominated_pair(family, pair.frame, pair.X, pair.Y)
+
+
+def _balanced_cut(point: PrimalDual, budget: Budget) -> LowerBound:
     """The cut of the rebalanced multipliers, which loses only the square of their imbalance."""
-    cut, V = cut_witness(program, point), np.tril(point.ceiling.X_factor)
-    X = cut.X * (point.ceiling_energy / np.vdot(cut.X, V))
-    metric, energy = program.family.member(cut.frame), point.floor_energy / np.trace(point.floor.X)
-    loss = max(_LOSS_SHARE * point.gap, _LEAST_LOSS)
-    bound = finished(Columns(metric, X, V, cut.Y, float(energy)).bound(loss, budget))
+    family, program = point.floor.family, point.program
+    bound = finished(point.columns().bound(max(_LOSS_SHARE * point.gap, _LEAST_LOSS), budget))
 
-    def witness() -> Cut:
+    def witness() -> Pair | Cut:
         """With a sandwich, which loses less to rounding than a thin cut does."""
         thin = bound.witness()
         assert isinstance(thin, Cut)
-        change = blockwise(np.matmul, thin.frame, program.family.member(program.origin).root)
-        framed = program.family.congruence(change, program.H)
-        bottom, top = dense.eigenvalues(framed)[[0, -1]].tolist()
-        return replace(thin, bottom=bottom, top=top, thin=False)
+        change = blockwise(np.matmul, thin.frame, program.origin.root)
+        bottom, top = dense.eigenvalues(family.congruence(change, program.H))[[0, -1]].tolist()
+        return _triangular(family, replace(thin, bottom=bottom, top=top, thin=False))
 
-    return bound.value, witness if bound.value > 1 else lambda: cut
-
-
-def full_pair(program: Program, point: PrimalDual) -> Pair:
-    X, Y = np.tril(point.ceiling.X_factor), np.tril(point.floor.X_factor)
-    return dominated_pair(program.family, program.whole_frame(point), X, Y)
+    return LowerBound(bound.value, witness)
 
 
-def thin_pair(program: Program, point: PrimalDual, rng: np.random.Generator) -> tuple[float, Pair]:
-    """The best pair from the leading eigenvectors of the multipliers, and about what it proves.
+def _full_pair(point: PrimalDual) -> Pair | Cut:
+    pair = Pair(point.metric.frame, point.ceiling.columns, point.floor.columns)
+    return _triangular(point.floor.family, pair)
+
+
+def _thin_pairs(point: PrimalDual, rng: np.random.Generator) -> Iterator[LowerBound]:
+    """Pairs from the leading eigenvectors of the multipliers, and about what each proves.
 
     Dropping the rest removes most of the gap, which the barrier spreads over all directions.
     """
-    family, frame = program.family, program.whole_frame(point)
+    family, frame, H = point.floor.family, point.metric.frame, point.program.H
     X, Y = _leading_factor(point.ceiling.X, rng), _leading_factor(point.floor.X, rng)
-    back = [stack.mT for stack in point.frame]
 
     def energy(V: Array) -> float:
-        V = family.apply(back, V)
-        return float(np.vdot(V, scipy.linalg.blas.dgemm(1.0, program.H.T, V)))
+        V = family.apply(transposed(point.frame), V)
+        return float(np.vdot(V, scipy.linalg.blas.dgemm(1.0, H.T, V)))
 
-    best: tuple[float, Pair] | None = None
     for rank in _THIN_RANKS:
         pair = dominated_pair(family, frame, X[:, :rank], Y[:, :rank])
-        bound = energy(pair.X) / energy(pair.Y)
-        if best is None or bound > best[0]:
-            best = bound, pair
-    assert best is not None
-    return best
+        yield LowerBound(energy(pair.X) / energy(pair.Y), partial(_triangular, family, pair))
 
 
 def _leading_factor(X: Array, rng: np.random.Generator) -> Array:

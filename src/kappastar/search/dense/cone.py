@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 from scipy.linalg import blas
 
 from kappastar.families import ExpFamily
@@ -21,6 +22,16 @@ class Cone:
     X: Array
     X_factor: Array
     S_inverse: Array
+
+    @property
+    def columns(self) -> Array:
+        """A factor of X, without the junk that `X_factor` has above its diagonal."""
+        return np.tril(self.X_factor)
+
+    def response(self) -> Array:
+        """The cone's part of the Newton matrix, times the tangent I."""
+        outer = self.family.pack(self.family.project_outer(self.X, self.S_inverse))
+        return outer + self.family.pack(self.family.project(self.X))
 
     def predicted_change(self, dS: Stacks) -> Array:
         """dX = −X − sym(X dS S⁻¹), the change that aims at XS = 0."""

@@ -1,7 +1,7 @@
 """The nearest member to a start G₀ among those with κ ≤ K, by the interior-point iteration."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -16,18 +16,17 @@ from kappastar.linalg.log_spectrum import log_of_square
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.linalg.spectral import narrowest_windows
 from kappastar.runtime.budget import Budget
-from kappastar.search.dense.bounds import cut_terms, cut_witness
+from kappastar.search.dense.bounds import turned
 from kappastar.search.dense.newton import (
-    Direction,
-    PrimalDual,
-    Program,
+    NewtonSolver,
     begin,
     factor_newton_matrix,
     follow,
-    make_point,
+    interior,
     step_cost,
 )
-from kappastar.search.dense.turning import aligning_turn, turned_metric, turned_witness
+from kappastar.search.dense.opening import Opening
+from kappastar.search.dense.point import PrimalDual
 
 # The path's end has taken shape once the lower bound is half the distance, or that is this short.
 _SHORT = 1e-3
@@ -60,24 +59,22 @@ def nearest(
     """
     family, budget = start.family, budget or Budget()
     begin(step_cost(family), budget)
-    program = Program.in_frame(matrix, feasible)
-    objective = _LeastDistance(program, start)
-    bottom, top = dense.eigenvalues(program.H)[[0, -1]]
+    opening, objective = Opening(matrix, feasible, budget), _LeastDistance(feasible, start)
+    weight = family.norm(objective.towards_start(family.identity())) ** 2 / (2 * family.size)
 
     def central(K: float) -> PrimalDual | None:
-        frame = family.scaled(family.identity(), (K / (bottom * top)) ** 0.25)
-        weight = family.norm(objective.towards_start(frame)) ** 2 / (2 * family.size)
-        return make_point(program, frame, K, lambda S0, S1: (weight * S0, weight * S1))
+        return opening.point(opening.centred(K), K, lambda S0, S1: (weight * S0, weight * S1))
 
-    for point in follow(program, objective, central(target), seed, budget):
+    for (point,) in follow(objective.newton_solver, interior([central(target)]), seed, budget):
         yield (iterate := objective.iterate(point))
         if iterate.upper < max(2 * iterate.lower, _SHORT):
             break
     else:
         return
     K, multipliers = target / (1 + room(iterate.metric)), (point.floor.X, point.ceiling.X)
-    lowered = make_point(program, point.frame, K, lambda *_: multipliers) or central(K)
-    yield from map(objective.iterate, follow(program, objective, lowered, seed, budget))
+    lowered = opening.program.point(point.frame, K, lambda *_: multipliers) or central(K)
+    for (point,) in follow(objective.newton_solver, interior([lowered]), seed, budget):
+        yield objective.iterate(point)
 
 
 def nearest_of_all(
@@ -101,22 +98,25 @@ def nearest_of_all(
         X[order], Y[order] = (np.diag(np.sqrt(np.maximum(sign * moved, 0))) for sign in (1, -1))
         cut = Cut([frame[None]], 1.0, target, X[:, X.any(axis=0)], Y[:, Y.any(axis=0)])
         length = float(np.linalg.norm(moved))
-        yield DistanceIterate(
-            FamilyMetric(family, cut.frame), length, length, partial(replace, cut)
-        )
+        yield DistanceIterate(family.member(cut.frame), length, length, partial(replace, cut))
 
 
 def aligned(metric: FamilyMetric, start: FamilyMetric) -> FamilyMetric:
     """The same metric, its frame turned to make T G₀ Tᵀ diagonal, as the checker needs it."""
-    return turned_metric(metric.family, metric.frame, aligning_turn(metric.frame, start))
+    return metric.moved(_aligning_turn(metric.frame, start))
+
+
+def _aligning_turn(frame: Stacks, start: FamilyMetric) -> Stacks:
+    # The singular vectors of T W₀ are as accurate as the square root of T G₀ Tᵀ's condition.
+    return [np.linalg.svd(T @ W).U.mT for T, W in zip(frame, start.root, strict=True)]
 
 
 class _LeastDistance:
     """Minimise ½‖g‖² at a fixed K, where g is the traceless part of log(T G₀ Tᵀ)."""
 
-    def __init__(self, program: Program, start: FamilyMetric) -> None:
-        self.program, self.family, self.start = program, program.family, start
-        self.start_root = blockwise(np.matmul, program.origin, start.root)
+    def __init__(self, origin: FamilyMetric, start: FamilyMetric) -> None:
+        self.family, self.start = start.family, start
+        self.start_root = blockwise(np.matmul, origin.frame, start.root)
         self.scale_direction = self.family.pack(self.family.identity_tangent())
         self.scale_direction /= math.sqrt(self.family.size)
 
@@ -126,22 +126,18 @@ class _LeastDistance:
 
     def iterate(self, point: PrimalDual) -> DistanceIterate:
         family, g = self.family, self.towards_start(point.frame)
-        offset, residual = cut_terms(self.program, point)
+        offset, residual = point.cut_terms()
         depth = offset - math.log(point.K) + family.inner(residual, g)
-        return DistanceIterate(
-            FamilyMetric(family, self.program.whole_frame(point)),
-            depth / family.norm(residual) if depth > 0 else 0.0,
-            family.norm(g),
-            partial(self._witness, point),
-        )
+        lower = depth / family.norm(residual) if depth > 0 else 0.0
+        return DistanceIterate(point.metric, lower, family.norm(g), partial(self._witness, point))
 
     def _witness(self, point: PrimalDual) -> Cut:
-        cut = cut_witness(self.program, point)
-        return turned_witness(self.family, cut, aligning_turn(cut.frame, self.start))
+        cut = point.cut()
+        return turned(self.family, cut, _aligning_turn(cut.frame, self.start))
 
-    def newton_solver(self, point: PrimalDual, form: Array) -> Callable[[Array, Array], Direction]:
+    def newton_solver(self, points: Sequence[PrimalDual], form: Array) -> NewtonSolver:
         # The flat Hessian of ½‖g‖²: the identity on traceless tangents.
         form -= np.outer(self.scale_direction, self.scale_direction)
         solve = factor_newton_matrix(self.family, dense.add_to_diagonal(form, 1))
-        g = self.family.pack(self.towards_start(point.frame))
-        return lambda floor_target, ceiling_target: (solve(ceiling_target - floor_target + g), 0.0)
+        g = self.family.pack(self.towards_start(points[0].frame))
+        return lambda targets: [(solve(targets[1] - targets[0] + g), 0.0)]

@@ -1,27 +1,21 @@
-"""One predictor-corrector step in the moving frame.
+"""Predictor-corrector steps in the moving frame, with a point for each of one or more matrices.
 
-With H̃ = T H Tᵀ, the constraints are S₀ = H̃ − I ⪰ 0 and S₁ = K·H̃⁻¹ − I ⪰ 0. Both are geodesically
-convex in G. A step (Z, t) takes G = W Wᵀ to W e^Z Wᵀ and K to K eᵗ, so dS₀ = −Z and dS₁ = Z + tI.
-It is a predictor-corrector method of Mehrotra's kind: SIAM J. Optim. 2 (1992), 575.
+A step (Z, t) takes G = W Wᵀ to W e^Z Wᵀ and K to K eᵗ, so dS₀ = −Z and dS₁ = Z + tI. It is a
+predictor-corrector method of Mehrotra's kind: SIAM J. Optim. 2 (1992), 575.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Protocol
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 from scipy.linalg import lapack
 
-from kappastar.families import ExpFamily, FamilyMetric
-from kappastar.families.exp import Stacks, bilinear_form, blockwise, gauge_directions, transposed
+from kappastar.families import ExpFamily
+from kappastar.families.exp import Stacks, bilinear_form, blockwise, gauge_directions
 from kappastar.linalg import dense
-from kappastar.linalg.arrays import Apply, Array, expm, inverse
-from kappastar.linalg.framed import Framed
-from kappastar.linalg.matrix import SPDMatrix
+from kappastar.linalg.arrays import Apply, Array, expm
 from kappastar.runtime.budget import Budget, cost
 from kappastar.runtime.threads import quiet_blas
-from kappastar.search.dense.cone import Cone
+from kappastar.search.dense.point import PrimalDual
 
 # Each step goes this far towards the boundary, and this much further after a full predictor.
 _STEP_FRACTION, _BOLDER = 0.9, 0.08
@@ -36,93 +30,12 @@ _OPENING_STEPS, _OPENING_GAIN = 30, 1e-4
 # After it, this little gain in this many steps is a stall.
 _STALL_RATIO, _STALL_STEPS, _MAX_STEPS = 0.8, 6, 200
 
-
-@dataclass(frozen=True)
-class Program:
-    """H is the user's matrix in the frame `origin`, where it is as well conditioned as we know."""
-
-    family: ExpFamily
-    origin: Stacks
-    H: Array
-
-    @classmethod
-    def in_frame(cls, matrix: SPDMatrix, metric: FamilyMetric) -> "Program":
-        return cls(metric.family, metric.frame, Framed(matrix, metric).toarray())
-
-    def whole_frame(self, point: "PrimalDual") -> Stacks:
-        """The point's frame for the user's matrix."""
-        return blockwise(np.matmul, point.frame, self.origin)
-
-    @cached_property
-    def H_inverse(self) -> Array:
-        factor = dense.cholesky_in_place(self.H.copy())
-        if factor is None:
-            raise np.linalg.LinAlgError
-        return dense.inverse_in_place(factor)
-
-
-@dataclass(frozen=True)
-class PrimalDual:
-    """A strictly feasible frame and K, with definite multipliers."""
-
-    frame: Stacks
-    K: float
-    floor: Cone
-    ceiling: Cone
-    floor_energy: float
-    """⟨X₀, H̃⟩"""
-    ceiling_energy: float
-    """⟨X₁, H̃⁻¹⟩"""
-
-    @property
-    def gap(self) -> float:
-        """⟨X₀, S₀⟩ + ⟨X₁, S₁⟩"""
-        traces = np.trace(self.floor.X) + np.trace(self.ceiling.X)
-        return float(self.floor_energy + self.K * self.ceiling_energy - traces)
-
-
 Direction = tuple[Array, float]
 """Z in the family's coordinates, and t."""
 NewtonSolver = Callable[[Sequence[Array]], list[Direction]]
 """From Π(R₀) and Π(R₁) of each point in turn to the direction of each."""
 NewtonSystem = Callable[[Sequence[PrimalDual], Array], NewtonSolver]
-
-
-class Objective(Protocol):
-    def newton_solver(self, point: PrimalDual, form: Array) -> Callable[[Array, Array], Direction]:
-        """From Π(R₀) and Π(R₁) to the direction. `form` is the barrier's part of the matrix."""
-        ...
-
-
-def make_point(
-    program: Program,
-    frame: Stacks,
-    K: float,
-    multipliers: Callable[[Array, Array], tuple[Array, Array]],
-) -> PrimalDual | None:
-    """The point, or None if it is not interior. `multipliers` maps S₀⁻¹ and S₁⁻¹ to X₀ and X₁."""
-    family = program.family
-    # Recomputed from H each time: a matrix updated in place drifts until its bounds are false.
-    whitened = family.congruence(frame, program.H)
-    below = dense.cholesky_in_place(dense.add_to_diagonal(whitened.copy(), -1))
-    above = (
-        None if below is None else dense.cholesky_in_place(dense.add_to_diagonal(whitened / -K, 1))
-    )
-    if below is None or above is None:
-        return None
-    inverses = (
-        dense.inverse_in_place(below),
-        dense.add_to_diagonal(dense.inverse_in_place(above), -1),
-    )
-    cones = []
-    for X, S_inverse in zip(multipliers(*inverses), inverses, strict=True):
-        factor = dense.cholesky_in_place(X.copy())
-        if factor is None:
-            return None
-        cones.append(Cone(family, X, factor, S_inverse))
-    whitened_inverse = family.congruence(transposed(blockwise(inverse, frame)), program.H_inverse)
-    energies = map(dense.trace_of_product, (cones[0].X, cones[1].X), (whitened, whitened_inverse))
-    return PrimalDual(frame, K, cones[0], cones[1], *energies)
+"""An objective's solver at these points, given the barrier's part of the Newton matrix."""
 
 
 def step_cost(family: ExpFamily, matrices: int = 1) -> float:
@@ -133,45 +46,36 @@ def step_cost(family: ExpFamily, matrices: int = 1) -> float:
 
 
 def follow(
-    program: Program, objective: Objective, point: PrimalDual | None, seed: int, budget: Budget
-) -> Iterator[PrimalDual]:
-    """This point and those after it, until rounding stops the gap from shrinking.
+    system: NewtonSystem, points: list[PrimalDual], seed: int, budget: Budget
+) -> Iterator[list[PrimalDual]]:
+    """These points, if any, and those after them, until rounding stops the gap from shrinking.
 
     Raises `OutOfTime` in place of a step that would not end within the budget.
     """
-
-    def system(points: Sequence[PrimalDual], form: Array) -> NewtonSolver:
-        solve = objective.newton_solver(points[0], form)
-        return lambda targets: [solve(*targets)]
-
-    for points in follow_together([program], system, [point] if point else None, seed, budget):
-        yield points[0]
-
-
-def follow_together(
-    programs: Sequence[Program],
-    system: NewtonSystem,
-    points: list[PrimalDual] | None,
-    seed: int,
-    budget: Budget,
-) -> Iterator[list[PrimalDual]]:
-    """The same with a point for each of several matrices. They share a path and a step length."""
-    rng, family = np.random.default_rng(seed), programs[0].family
+    rng = np.random.default_rng(seed)
     gaps: list[float] = []
-    while points is not None and 0 < total_gap(points) < np.inf and len(gaps) < _MAX_STEPS:
+    while 0 < (gap := total_gap(points)) < np.inf and len(gaps) < _MAX_STEPS:
         yield points
-        gaps.append(total_gap(points))
+        gaps.append(gap)
         if _has_stalled(gaps):
             return
-        begin(step_cost(family, len(programs)), budget)
+        family = points[0].floor.family
+        begin(step_cost(family, len(points)), budget)
         try:
-            with (
-                quiet_blas("numpy"),
-                np.errstate(divide="raise", over="raise", invalid="raise"),
-            ):
-                points = _advance(programs, system, points, rng.standard_normal(family.size))
+            with quiet_blas("numpy"), np.errstate(divide="raise", over="raise", invalid="raise"):
+                points = _advance(system, points, rng.standard_normal(family.size))
         except (np.linalg.LinAlgError, FloatingPointError):
             return
+
+
+def interior(points: Iterable[PrimalDual | None]) -> list[PrimalDual]:
+    """All the points or, as soon as one is not interior, none."""
+    found = []
+    for point in points:
+        if point is None:
+            return []
+        found.append(point)
+    return found
 
 
 def total_gap(points: Sequence[PrimalDual]) -> float:
@@ -189,11 +93,9 @@ def _has_stalled(gaps: list[float]) -> bool:
     return opened and len(gaps) > _STALL_STEPS and gaps[-1] > _STALL_RATIO * gaps[-1 - _STALL_STEPS]
 
 
-def _advance(
-    programs: Sequence[Program], system: NewtonSystem, points: Sequence[PrimalDual], probe: Array
-) -> list[PrimalDual] | None:
-    """The next points, or None if rounding allows no step. `probe` starts each Lanczos run."""
-    family, gap = programs[0].family, total_gap(points)
+def _advance(system: NewtonSystem, points: list[PrimalDual], probe: Array) -> list[PrimalDual]:
+    """The next points; none if rounding allows no step. `probe` starts each Lanczos run."""
+    family, gap = points[0].floor.family, total_gap(points)
     cones = [cone for point in points for cone in (point.floor, point.ceiling)]
     pairs = [(cone.X, dense.add_to_diagonal(cone.S_inverse.copy(), 1)) for cone in cones]
     solve = system(points, bilinear_form(family, pairs))
@@ -230,16 +132,42 @@ def _advance(
     fraction = _STEP_FRACTION + _BOLDER * reach**4
     length = min(1.0, fraction * _longest(fastest), _longest(-change / _LARGEST_CHANGE))
     for _ in range(_MAX_BACKTRACKS):
-        moves = zip(programs, points, directions, zip(dX[::2], dX[1::2], strict=True), strict=True)
-        moved = []
-        for move in moves:
-            if (point := _moved(*move, length)) is None:
-                break
-            moved.append(point)
-        else:
-            return moved
+        moves = zip(points, directions, dX[::2], dX[1::2], strict=True)
+        if moved := interior(_moved(*move, length) for move in moves):
+            break
         length *= _BACKTRACK
-    return None
+    return moved
+
+
+def least_k(points: Sequence[PrimalDual], form: Array) -> NewtonSolver:
+    """Newton's equations for the least log K that all the points share.
+
+    Each has its own scale, and so moves by (Z + uᵢI, t). The uᵢ are eliminated first, and then Z.
+    """
+    family = points[0].floor.family
+    identity = family.pack(family.identity_tangent())
+    ceilings = np.array([point.ceiling.response() for point in points])
+    both = ceilings + [point.floor.response() for point in points]
+    stiffness, coupling = both @ identity, ceilings @ identity
+
+    # Without the uᵢ, moving Z along I changes nothing. So their common part stays in the matrix,
+    # which unlike a multiple of I·Iᵀ swamps none of its small entries.
+    apart = both / stiffness[:, None] - both.sum(axis=0) / stiffness.sum()
+    solve = factor_newton_matrix(family, dense.multiply_add(-1.0, apart.T * stiffness, apart, form))
+    border = ceilings.sum(axis=0) - (coupling / stiffness) @ both
+    corner, solved_border = coupling @ (1 - coupling / stiffness), solve(border)
+    pivot = float(max(corner - border @ solved_border, 1e-15 * corner))
+
+    def directions(targets: Sequence[Array]) -> list[Direction]:
+        above = np.array(targets[1::2])
+        forces = above - targets[::2]
+        free = forces @ identity / stiffness
+        z = solve(forces.sum(axis=0) - free @ both)
+        t = float(above.sum(axis=0) @ identity - 1 - free @ coupling - border @ z) / pivot
+        z = z - t * solved_border
+        return [(z + u * identity, t) for u in free - (both @ z + t * coupling) / stiffness]
+
+    return directions
 
 
 def factor_newton_matrix(family: ExpFamily, form: Array) -> Apply:
@@ -276,17 +204,17 @@ def _longest(fastest_rate: float) -> float:
 
 
 def _moved(
-    program: Program, point: PrimalDual, direction: Direction, dX: Sequence[Array], length: float
+    point: PrimalDual, direction: Direction, dX0: Array, dX1: Array, length: float
 ) -> PrimalDual | None:
-    family, (z, t) = program.family, direction
+    family, (z, t) = point.floor.family, direction
     half_step = family.unpack(z * (length / 2))
     forward, backward = blockwise(expm, half_step), [expm(-stack) for stack in half_step]
 
     def multipliers(*_: Array) -> tuple[Array, Array]:
-        X0 = dense.add_scaled(point.floor.X.copy(), length, dX[0])
-        X1 = dense.add_scaled(point.ceiling.X.copy(), length, dX[1])
+        X0 = dense.add_scaled(point.floor.X.copy(), length, dX0)
+        X1 = dense.add_scaled(point.ceiling.X.copy(), length, dX1)
         shrunk = family.scaled(backward, np.exp(-length * t / 2))
         return family.congruence(forward, X0), family.congruence(shrunk, X1)
 
     frame = blockwise(np.matmul, backward, point.frame)
-    return make_point(program, frame, point.K * np.exp(length * t), multipliers)
+    return point.program.point(frame, point.K * np.exp(length * t), multipliers)

@@ -11,8 +11,9 @@ from kappastar.linalg.arrays import Array
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.runtime.budget import Budget, Task
-from kappastar.search.balancing import Columns, LowerBound
+from kappastar.search.balancing import Columns
 from kappastar.search.blocks.signs import scrambled_pair
+from kappastar.search.iterate import LowerBound
 from kappastar.search.kronecker.compression import FIRST_SIZE, Compression
 from kappastar.search.kronecker.descent import Descent
 from kappastar.search.kronecker.probes import Responses
@@ -87,7 +88,7 @@ class Bounds:
 
     def open(self, leader: Entrant, responses: Responses | None = None) -> Task[None]:
         """A first bound, by the quickest way that the family and the matrix allow."""
-        matrix, ratio = self._matrix, leader.extremes.ratio
+        matrix, ratio = self._matrix, leader.ratio
         # Without a factor, multipliers are slow to reach the bottom of the spectrum.
         if responses is not None and matrix.inverse is None:
             self._compression = Compression(matrix, responses, self._budget)
@@ -101,9 +102,9 @@ class Bounds:
         self, goes_on: Callable[[], bool], holder: Entrant, goal: float, descent: Descent | None
     ) -> Task[list[FamilyMetric]]:
         """Raise the bound while `goes_on`, or to within the goal. Returns metrics to measure."""
-        before, enough = self.best.value, holder.extremes.upper / (1 + goal)
+        before, enough = self.best.value, holder.upper / (1 + goal)
         if self._compressed >= before and goes_on():
-            yield from self._compress(holder.extremes.ratio)
+            yield from self._compress(holder.ratio)
         multipliers = self._multipliers
         if multipliers is None:
             assert descent is not None
@@ -130,7 +131,7 @@ class Bounds:
             return (yield from scrambled_pair(framed, rng))
         V, Y = np.empty((2, size, _LEAST_COLUMNS))
         for i in range(_LEAST_COLUMNS):
-            steps = resolving_steps(framed, leader.extremes.ratio)
+            steps = resolving_steps(framed, leader.ratio)
             samples = yield from sample_ends(framed, rng.standard_normal(size), steps)
             V[:, [i]], Y[:, [i]] = samples.columns(_SAMPLE_POWER)
         return V, Y

@@ -23,7 +23,7 @@ from kappastar.linalg.arrays import Array, Indices, symmetric_part
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.runtime.budget import Budget, Task
-from kappastar.search.balancing import LowerBound
+from kappastar.search.iterate import LowerBound
 from kappastar.search.kronecker.probes import Responses
 from kappastar.search.multipliers import Multipliers
 

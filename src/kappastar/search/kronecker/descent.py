@@ -66,9 +66,8 @@ class Descent:
         # The marginals of P + Q of late, in the frame of `metric`: where the two ends live.
         self._weights: Stacks = start.family.identity()
         shortest = _FIRST_STEP * _OLDEST_START**_STEP_EXPONENT
-        self._first_age = (np.clip(width, shortest, _FIRST_STEP) / _FIRST_STEP) ** (
-            1 / _STEP_EXPONENT
-        )
+        first_step = np.clip(width, shortest, _FIRST_STEP)
+        self._first_age = (first_step / _FIRST_STEP) ** (1 / _STEP_EXPONENT)
         self._kappa = 1 / matrix.precision
         self._longest = _FIRST_LENGTH * self._first_age
         self._last = np.zeros(matrix.size)

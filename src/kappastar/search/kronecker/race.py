@@ -1,7 +1,6 @@
 """Which of several metrics is best, at the price of measuring only one of them well."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,9 +15,14 @@ from kappastar.runtime.budget import Budget, Task
 _RISK_SHARE_ONCE_REFUTED = 1e-4
 
 
-class Entrant(NamedTuple):
-    metric: FamilyMetric
-    extremes: Extremes
+class Entrant(Extremes):
+    """A metric, and what is known of its spectrum."""
+
+    def __init__(
+        self, framed: Framed, metric: FamilyMetric, rng: np.random.Generator, risk: float
+    ) -> None:
+        self.metric = metric
+        super().__init__(framed, rng, risk=risk)
 
 
 class Race:
@@ -35,12 +39,12 @@ class Race:
     @property
     def leader(self) -> Entrant:
         """The one with the least Ritz ratio. That errs low, so the others are no better."""
-        return min([self.holder, *self._rivals], key=lambda one: one.extremes.ratio)
+        return min([self.holder, *self._rivals], key=lambda one: one.ratio)
 
     @property
     def best(self) -> Entrant:
         """The answer if the time were up now."""
-        return min(self.holder, self.leader, key=lambda one: one.extremes.upper)
+        return min(self.holder, self.leader, key=lambda one: one.upper)
 
     def enter(self, metrics: Sequence[FamilyMetric]) -> Task[None]:
         for metric in metrics:
@@ -51,16 +55,15 @@ class Race:
         """Measure whichever leads until that is enough, and drop the rest."""
         while True:
             leader = self.leader
-            if not is_enough(leader.extremes) and (yield from leader.extremes.improve()):
+            if not is_enough(leader) and (yield from leader.improve()):
                 continue
-            if leader is self.holder or leader.extremes.upper < self._to_beat():
+            if leader is self.holder or leader.upper < self._to_beat():
                 break
-            holder = self.holder.extremes
-            if holder.error > leader.extremes.error and (yield from holder.improve()):
+            if self.holder.error > leader.error and (yield from self.holder.improve()):
                 continue
             self._rivals = [rival for rival in self._rivals if rival is not leader]
         self.holder, self._rivals = leader, []
-        if leader.extremes.is_singular:
+        if leader.is_singular:
             raise self._refusal(leader)
 
     def refute(self) -> None:
@@ -69,15 +72,13 @@ class Race:
         self.holder, self._rivals = self._entrant(self.best.metric), []
 
     def _to_beat(self) -> float:
-        extremes = self.holder.extremes
-        return extremes.ratio if self.holder.metric is self._first else extremes.upper
+        return self.holder.ratio if self.holder.metric is self._first else self.holder.upper
 
     def _entrant(self, metric: FamilyMetric) -> Entrant:
-        framed = Framed(self._matrix, metric, self._budget)
-        return Entrant(metric, Extremes(framed, self._rng, risk=self._risk))
+        return Entrant(Framed(self._matrix, metric, self._budget), metric, self._rng, self._risk)
 
     def _refusal(self, entrant: Entrant) -> Exception:
-        vectors = entrant.metric.whiten(np.column_stack(entrant.extremes.vectors()), transpose=True)
+        vectors = entrant.metric.whiten(np.column_stack(entrant.vectors()), transpose=True)
         quotients = (vectors * (self._matrix @ vectors)).sum(axis=0) / (vectors**2).sum(axis=0)
         return not_definite(
             quotients.min(), quotients.max(), self._matrix.precision, self._matrix.shift

@@ -71,11 +71,11 @@ class _Stages:
         self._bound_share = 0.5
 
     def iterate(self) -> Iterate:
-        (metric, extremes), bound = self._race.best, self._bounds.best
+        best, bound = self._race.best, self._bounds.best
         # The caller stops at a narrow bracket, so it sees none until the measurement is sharp.
-        is_sharp = extremes.error <= _SHARP
-        lower = min(bound.value, extremes.upper / (1 if is_sharp else 1 + self._tol))
-        return Iterate(metric, *extremes.ends(), lower, bound.witness, self._race.refute)
+        is_sharp = best.error <= _SHARP
+        lower = min(bound.value, best.upper / (1 if is_sharp else 1 + self._tol))
+        return Iterate(best.metric, *best.ends(), lower, bound.witness, self._race.refute)
 
     def run(self, start: Start | None) -> Task[None]:
         yield from self._open(start)
@@ -84,7 +84,7 @@ class _Stages:
         for _ in range(_LEAST_STAGES + round(_STAGES_PER_DIGIT * digits)):
             if is_late := self._budget.left < self._reserve():
                 break
-            if self._meets_goal(self._race.best.extremes):
+            if self._meets_goal(self._race.best):
                 self._goal /= 2  # the caller wants more
             yield from self._stage()
             widths.append(self._width())
@@ -99,7 +99,7 @@ class _Stages:
     def _open(self, start: Start | None) -> Task[None]:
         """A first metric and a first bound. The bound is the cheaper, so it comes first."""
         race, bounds = self._race, self._bounds
-        plain = race.holder.extremes
+        plain: Extremes = race.holder
         if start is not None:
             yield from bounds.resume(start.witness, race.holder.metric)
             yield from bounds.open(race.holder)
@@ -111,7 +111,7 @@ class _Stages:
             yield from bounds.open(race.holder)  # often no diagonal gains on the identity
         guess = yield from self._family.first_guess(self._matrix, self._rng, self._budget)
         yield from race.enter([guess])
-        probed = yield from responses(self._family, plain, self._rng, race.leader.extremes.ratio)
+        probed = yield from responses(self._family, plain, self._rng, race.leader.ratio)
         yield from race.enter(probed.starts())
         yield from bounds.open(race.leader, probed)
         yield from race.settle(self._is_measured)
@@ -119,7 +119,7 @@ class _Stages:
     def _stage(self) -> Task[None]:
         race, bounds = self._race, self._bounds
         work, share = _STAGE_SHARE * self._work, 1.0
-        lower, ratio = bounds.best.value, race.holder.extremes.ratio
+        lower, ratio = bounds.best.value, race.holder.ratio
         if not bounds.finds_metrics or bounds.is_spent:
             work = max(work, _STAGE_MEASUREMENTS * self._measuring_work(self._stage_error()))
             share = self._bound_share
@@ -129,7 +129,7 @@ class _Stages:
         yield from race.enter(metrics)
         yield from race.settle(self._is_measured)
         rise = (1 - share) * math.log(bounds.best.value / lower)
-        fall = share * max(math.log(ratio / race.holder.extremes.ratio), 0)
+        fall = share * max(math.log(ratio / race.holder.ratio), 0)
         if share < 1 and rise + fall > 0:
             self._bound_share = min(max(rise / (rise + fall), _LEAST_SHARE), 1 - _LEAST_SHARE)
 
@@ -155,7 +155,7 @@ class _Stages:
 
     def _measuring_work(self, error: float) -> float:
         """In a dense spectrum the error falls as 1/steps²."""
-        extremes = self._race.holder.extremes
+        extremes = self._race.holder
         growth = math.sqrt(min(extremes.error, _COARSEST) / error)
         return growth * extremes.steps * extremes.matrix.product_cost()
 
@@ -165,7 +165,7 @@ class _Stages:
 
     def _width(self, extremes: Extremes | None = None) -> float:
         """In log κ, by the Ritz values, which are usually far better than their error bounds."""
-        ratio = (extremes or self._race.best.extremes).ratio
+        ratio = (extremes or self._race.best).ratio
         return max(math.log(ratio / self._bounds.best.value), 0.0)
 
     def _stage_error(self, extremes: Extremes | None = None) -> float:

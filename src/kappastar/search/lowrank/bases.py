@@ -54,21 +54,7 @@ def corrected(
     rng = np.random.default_rng([seed, 1])
     usual = finished(base.first_guess(matrix, rng, budget))
     narrowing = Narrowing(contest, base_search, usual)
-    rounds = _rounds(contest, narrowing, usual, rng, seed, start, base_search)
-    yield from map(narrowing.bounded, rounds)
-
-
-def _rounds(
-    contest: Contest,
-    narrowing: Narrowing,
-    usual: FamilyMetric,
-    rng: np.random.Generator,
-    seed: int,
-    start: Start | None,
-    base_search: BaseSearch,
-) -> Iterator[Iterate]:
-    matrix, family, tol, budget = contest.matrix, contest.family, contest.tol, contest.budget
-    base, witness = usual.family, None if start is None else start.witness
+    witness = None if start is None else start.witness
     cross, is_exact = cross_estimate(matrix, usual, family.rank, rng, budget) or (None, False)
     if cross is not None and is_exact:
         yield from contest.enter(cross)
@@ -87,7 +73,7 @@ def _rounds(
     yield from contest.enter(base_search(matrix, tol=tol))
     if not contest.leader.is_decisive:  # Otherwise a joint fit may do far better, and goes first.
         yield from narrowing.open(witness)
-    yield from _plain_bases(contest, matrix, usual, tol)
+    yield from _plain_bases(contest, usual)
     if cross is not None:
         yield from contest.enter(cross)
     # For a large H that is far from the family, the refits of a diagonal leave this little to gain.
@@ -113,28 +99,23 @@ def _fitted_jointly(
     yield from contest.enter(found.base, found.vectors)
 
 
-def _plain_bases(
-    contest: Contest, matrix: SPDMatrix, usual: FamilyMetric, tol: float
-) -> Iterator[Iterate]:
+def _plain_bases(contest: Contest, usual: FamilyMetric) -> Iterator[Iterate]:
     """The baseline, its refits if it is Jacobi, and no base at all."""
-    refit = usual.family.is_diagonal and matrix.diagonal is not None
-    deflation = yield from contest.enter(usual, to_the_end=refit)
-    if refit:
-        assert matrix.diagonal is not None
-        yield from _refits(contest, deflation, matrix.diagonal, tol)
+    diagonal = contest.matrix.diagonal if usual.family.is_diagonal else None
+    deflation = yield from contest.enter(usual, to_the_end=diagonal is not None)
+    if diagonal is not None:
+        yield from _refits(contest, deflation, diagonal)
     yield from contest.enter(usual.family.unit())
 
 
-def _refits(
-    contest: Contest, deflation: Deflation, diagonal: Array, tol: float
-) -> Iterator[Iterate]:
+def _refits(contest: Contest, deflation: Deflation, diagonal: Array) -> Iterator[Iterate]:
     least, lapses = deflation.kappa, 0
     for _ in range(_MAX_REFITS):
         base = _refitted(deflation, diagonal)
         if contest.twin_of(base) is not None:
             return
         deflation = yield from contest.enter(base, deflation.vectors, to_the_end=True)
-        lapses += deflation.kappa * (1 + _WORTHWHILE_SHARE * tol) > least
+        lapses += deflation.kappa * (1 + _WORTHWHILE_SHARE * contest.tol) > least
         least = min(least, deflation.kappa)
         if lapses == _LAPSES:
             return

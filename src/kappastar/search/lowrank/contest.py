@@ -25,6 +25,7 @@ class Contest:
     """The best base so far. Ritz values flatter, so only a settled one can take the lead."""
 
     best: Iterate
+    """The leader's metric, with any lower end that `Narrowing` has found."""
     leader: Deflation
 
     def __init__(
@@ -45,11 +46,10 @@ class Contest:
         """Measure a base. Unless its vectors are wanted, a loser is dropped early."""
         if (twin := self.twin_of(base)) is not None:
             return twin
-        has_leader = bool(self._tried)
+        has_leader, rank, finest = bool(self._tried), self.family.rank, self._accuracy / 100
         for deflation in deflations(
-            self.matrix, base, self.family.rank, self.rng, self.budget,
-            start=start, accuracy=self._accuracy / 100,
-        ):  # fmt: skip
+            self.matrix, base, rank, self.rng, self.budget, start=start, accuracy=finest
+        ):
             candidate = iterate_of(deflation, self.family)
             if candidate.accuracy <= self._accuracy:
                 break
@@ -59,7 +59,8 @@ class Contest:
             yield self.best if has_leader else candidate
         self._tried = [*self._tried[:2], deflation]
         if not has_leader or candidate.upper < self.best.upper:
-            self.best, self.leader = candidate, deflation
+            self.best = self.best.with_upper(candidate) if has_leader else candidate
+            self.leader = deflation
         yield self.best
         return deflation
 

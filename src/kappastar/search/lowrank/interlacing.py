@@ -48,7 +48,11 @@ def lowrank(
     for restarts_left in range(_MAX_RESTARTS, -1, -1):
         refutations: list[None] = []
         for deflation in deflations(matrix, unit, rank, rng, budget, start=vectors):
-            iterate = _with_lower_bound(deflation, family)
+            iterate = iterate_of(deflation, family)
+            if deflation.rank < family.size - 1:
+                # Ritz values err inwards, so no correction of this rank does better.
+                witness = partial(Ritz, *deflation.vectors)
+                iterate = replace(iterate, lower=deflation.kappa, witness=witness)
             yield replace(iterate, refute=partial(refutations.append, None))
             if refutations and restarts_left and iterate.guessed:
                 break
@@ -65,12 +69,13 @@ def lowrank(
         )
 
 
-def iterate_of(deflation: Deflation, family: Corrected) -> Iterate:
+def iterate_of(deflation: Deflation, family: Corrected | Scalar) -> Iterate:
     """The corrected metric, with the eigenvalues that it should leave."""
-    low, high = deflation.window
+    (low, high), guessed = deflation.window, not is_direct(family.size, deflation.rank + 1)
+    if isinstance(family, Scalar):
+        return Iterate(family.unit(), low, high, max(deflation.errors), guessed=guessed)
     margin = min(_MARGIN, (high / low) ** 0.5)
     metric, highest = deflation.corrected(family, low * margin, high / margin)
-    guessed = not is_direct(family.size, deflation.rank + 1)
     return Iterate(metric, low, max(high, highest), max(deflation.errors), guessed=guessed)
 
 
@@ -103,16 +108,3 @@ def kappa_by_rank(
         settled.append(pairs.values)
     top, bottom = settled
     return np.array([max(1.0, (top[: rank + 1] / bottom[rank::-1]).min()) for rank in ranks])
-
-
-def _with_lower_bound(deflation: Deflation, family: Corrected | Scalar) -> Iterate:
-    if isinstance(family, Corrected):
-        iterate = iterate_of(deflation, family)
-    else:
-        guessed = not is_direct(family.size, 1)
-        iterate = Iterate(family.unit(), *deflation.window, max(deflation.errors), guessed=guessed)
-    if deflation.rank == family.size - 1:
-        return iterate
-    # Ritz values err inwards, so no correction of this rank does better.
-    witness = Ritz(*deflation.vectors)
-    return replace(iterate, lower=deflation.kappa, witness=lambda: witness)

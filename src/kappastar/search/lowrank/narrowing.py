@@ -15,7 +15,7 @@ import numpy as np
 from kappastar.certificates.witnesses import Phases, Witness
 from kappastar.errors import InputError
 from kappastar.families import FamilyMetric, Metric
-from kappastar.search.iterate import Iterate
+from kappastar.search.iterate import Iterate, LowerBound
 from kappastar.search.lowrank.anchoring import Anchor
 from kappastar.search.lowrank.contest import Contest
 from kappastar.search.lowrank.phases import Pencil, Turn
@@ -49,12 +49,6 @@ class Narrowing:
         self._turn: Turn | None = None
         self._climb: Iterator[Turn] = iter(())
 
-    def bounded(self, iterate: Iterate) -> Iterate:
-        turn = self._turn
-        if turn is None or not turn.lower > 1:
-            return iterate
-        return replace(iterate, lower=turn.lower, witness=partial(turn.witness, self._proof_frame))
-
     def open(self, earlier: Witness | None = None) -> Iterator[Iterate]:
         """A first lower end, unless there is one. It often shows that the leader will do."""
         if self._turn is None:
@@ -64,11 +58,11 @@ class Narrowing:
     def close(self, *, restarts: bool) -> Iterator[Iterate]:
         with self._spending():
             yield from self._descend(Anchor.at(self._contest.leader))
-            if self._turn is not None and self._width > _WIDE:
+            if self._turn is not None and self._contest.best.width > _WIDE:
                 self._climb = self._turn.climb(lambda: self._least_gain, self._contest.rng)
             yield from self._go_on_climbing(1.0)
             for attempt in self._restarts() if restarts else ():
-                if self._work > _RESTART_WORK * min(self._width / _WIDE, 1):
+                if self._work > _RESTART_WORK * min(self._contest.best.width / _WIDE, 1):
                     return
                 yield from attempt
 
@@ -100,11 +94,12 @@ class Narrowing:
 
     def _go_on_climbing(self, share: float) -> Iterator[Iterate]:
         """With this share of the allowance, and of the time left."""
-        clock = self._budget.share(share)
+        contest, clock = self._contest, self._budget.share(share)
         while self._work < share * self._allowance and (turn := next(self._climb, None)):
             if self._turn is None or turn.lower > self._turn.lower:
-                self._turn = turn
-            yield self._contest.best
+                self._turn, witness = turn, partial(turn.witness, self._proof_frame)
+                contest.best = contest.best.with_lower(LowerBound(turn.lower, witness))
+            yield contest.best
             if clock.expired:
                 return
 
@@ -128,12 +123,8 @@ class Narrowing:
 
     @property
     def _least_gain(self) -> float:
-        by_width = _SHARE_OF_WIDTH * min(self._width, _WIDEST)
+        by_width = _SHARE_OF_WIDTH * min(self._contest.best.width, _WIDEST)
         return max(_SHARE_OF_TOLERANCE * self._contest.tol, by_width)
-
-    @property
-    def _width(self) -> float:
-        return self.bounded(self._contest.best).width
 
     @contextmanager
     def _spending(self) -> Iterator[None]:

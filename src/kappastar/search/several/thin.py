@@ -5,7 +5,6 @@ The matrices share the constraints between them, so each one's multipliers have 
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import count
 
 import numpy as np
@@ -53,9 +52,7 @@ def thin_rounds(
     mean = lifted.shared_part(member)
 
     def with_bound(best: Iterate, found: Columns) -> Iterate:
-        bound = finished(found.bound(_LOSS_SHARE * goal, budget))
-        is_higher = bound.value > best.lower
-        return replace(best, lower=bound.value, witness=bound.witness) if is_higher else best
+        return best.with_lower(finished(found.bound(_LOSS_SHARE * goal, budget)))
 
     known = finished(witness_columns(lifted.matrix, start.witness, lifted.family, columns, budget))
     error = _ROUGH if known is None else _ERROR_SHARE * goal
@@ -75,8 +72,7 @@ def thin_rounds(
             continue
         best, next_look = with_bound(best, stepped), math.ceil(_GROWTH * rounds)
         each = lifted.measured(mean, _ERROR_SHARE * goal, rng, budget)
-        found = replace(lifted.iterate(each), lower=best.lower, witness=best.witness)
-        yield (best := min(best, found, key=lambda iterate: iterate.upper))
+        yield (best := best.with_upper(lifted.iterate(each)))
         widths.append(math.log1p(best.width))
         if widths[-1] >= _STALLED_SHARE * widths[-3]:
             return

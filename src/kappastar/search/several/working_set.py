@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from itertools import islice
 
 import numpy as np
 
@@ -14,18 +14,11 @@ from kappastar.linalg.arrays import Array
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.runtime.budget import Budget, finished
 from kappastar.search.balancing import Columns, overlap
-from kappastar.search.dense.newton import (
-    PrimalDual,
-    Program,
-    begin,
-    follow_together,
-    step_cost,
-    total_gap,
-)
-from kappastar.search.dense.opening import Opening
-from kappastar.search.iterate import Iterate, Start
+from kappastar.search.dense.newton import begin, follow, least_k, step_cost, total_gap
+from kappastar.search.dense.opening import Opening, entered
+from kappastar.search.dense.point import PrimalDual
+from kappastar.search.iterate import Iterate, LowerBound, Start
 from kappastar.search.multipliers import witness_columns
-from kappastar.search.several.cones import cut_columns, entered, least_worst
 from kappastar.search.several.lifted import Lifted
 
 # The set starts with this many matrices, and each time grows by between these two factors.
@@ -86,8 +79,7 @@ class _WorkingSet:
     def _descend(self, is_warm: bool) -> Iterator[Iterate]:
         """Follow the path of the set, until it ends or a matrix outside the set is the worst."""
         budget, openings = self._budget, [self._openings[i] for i in self._members]
-        programs = [opening.program for opening in openings]
-        step = step_cost(self._lifted.shared, len(programs))
+        step = step_cost(self._lifted.shared, len(openings))
         begin(step / 2, budget)
         if is_warm:
             none = (np.zeros((self._lifted.shared.size, 1)),) * 2
@@ -96,30 +88,24 @@ class _WorkingSet:
         else:
             first = entered(openings, _COLD_ROOM, None)
         next_look, unseen = _FIRST_LOOK, None
-        path = follow_together(programs, least_worst, first, self._seed, budget)
-        next(path, None)
-        for points in path:
+        for points in islice(follow(least_k, first, self._seed, budget), 1, None):
             gap, unseen = total_gap(points), points
             if gap <= max(next_look, _NEAR_TOL * self._tol) or not budget.affords(2 * step):
                 next_look, unseen = _NEXT_LOOK * gap, None
-                if self._look(programs, points):
+                if self._look(points):
                     yield self._best
                     return
             yield self._best
         if unseen is not None:
-            self._look(programs, unseen)
+            self._look(unseen)
             yield self._best
 
-    def _look(self, programs: Sequence[Program], points: Sequence[PrimalDual]) -> bool:
+    def _look(self, points: Sequence[PrimalDual]) -> bool:
         """Take both bounds from the points. Returns whether the set had to grow."""
-        shared, K = self._lifted.shared, points[0].K
-        self._measure(shared.member(programs[0].whole_frame(points[0])))
-        self._known = {
-            i: (np.tril(point.floor.X_factor), np.tril(point.ceiling.X_factor))
-            for i, point in zip(self._members, points, strict=True)
-        }
-        gap = total_gap(points)
-        self._raise_lower(programs, points, gap)
+        K, gap, pairs = points[0].K, total_gap(points), zip(self._members, points, strict=True)
+        self._measure(points[0].metric)
+        self._known = {i: (point.floor.columns, point.ceiling.columns) for i, point in pairs}
+        self._best = self._best.with_lower(self._bound(points))
         outside = np.delete(self._kappas(), self._members)
         if outside.max(initial=0) <= K:
             return False
@@ -130,8 +116,7 @@ class _WorkingSet:
         self._openings = [Opening(matrix, metric, self._budget) for matrix in self._entries]
         if all(opening.is_resolved for opening in self._openings):
             found = self._lifted.iterate([opening.iterate for opening in self._openings])
-            if found.upper < self._best.upper:
-                self._best = replace(found, lower=self._best.lower, witness=self._best.witness)
+            self._best = self._best.with_upper(found)
 
     def _kappas(self) -> Array:
         return np.array([opening.iterate.upper for opening in self._openings])
@@ -160,45 +145,40 @@ class _WorkingSet:
         if columns is None:
             return
         loss = max(_LOSS_SHARE * (start.width or self._tol), _LEAST_LOSS)
-        bound = finished(columns.bound(loss, budget))
-        self._best = replace(self._best, lower=max(bound.value, 1.0), witness=bound.witness)
+        self._best = self._best.with_lower(finished(columns.bound(loss, budget)))
         columns = columns.carried(metric)
         Ys, Vs = (np.split(M, len(self._entries)) for M in (columns.Y, columns.V))
         self._known = {i: pair for i, pair in enumerate(zip(Ys, Vs, strict=True)) if pair[0].any()}
 
-    def _raise_lower(
-        self, programs: Sequence[Program], points: Sequence[PrimalDual], gap: float
-    ) -> None:
+    def _bound(self, points: Sequence[PrimalDual]) -> LowerBound:
         """By the cut of the multipliers, rebalanced if their imbalance would cost too much."""
-        members, columns = list(self._members), self._columns(programs, points)
-        family, loss = columns.metric.family, max(_LOSS_SHARE * gap, _LEAST_LOSS)
+        members, columns = list(self._members), self._columns(points)
+        family, loss = columns.metric.family, max(_LOSS_SHARE * total_gap(points), _LEAST_LOSS)
         V, Y = (M / np.linalg.norm(M) for M in (columns.V, columns.Y))
         residual = blockwise(np.subtract, family.project_outer(Y, Y), family.project_outer(V, V))
         rho = max(math.sqrt(family.size) * family.norm(residual) / 2, 1e-16)
         # What the checker takes off a thin cut.
         charge = rho * overlap(family) * (1 + math.log(1 + points[0].K / rho))
-        lower = columns.quotient * math.exp(-charge)
-        X = columns.X / np.linalg.norm(columns.X)
-        found = partial(Cut, columns.metric.frame, 1.0, 1.0, X, Y, thin=True)
+        bound = LowerBound(columns.quotient * math.exp(-charge), columns.cut)
         if charge > loss:
-            bound = finished(columns.bound(loss, self._budget))
-            if bound.value > lower:
-                lower, found = bound.value, bound.witness  # type: ignore[assignment]
-        if lower > self._best.lower:
-            count = len(self._entries)
-            self._best = replace(
-                self._best, lower=lower, witness=lambda: widened(found(), members, count)
-            )
+            balanced = finished(columns.bound(loss, self._budget))
+            bound = balanced if balanced.value > bound.value else bound
 
-    def _columns(self, programs: Sequence[Program], points: Sequence[PrimalDual]) -> Columns:
+        def witness() -> Cut:
+            cut = bound.witness()
+            assert isinstance(cut, Cut)
+            return widened(cut, members, len(self._entries))
+
+        return LowerBound(bound.value, witness)
+
+    def _columns(self, points: Sequence[PrimalDual]) -> Columns:
         """The multipliers, for the problem that is lifted from the set alone."""
-        shared, pairs = self._lifted.shared, list(zip(programs, points, strict=True))
-        metrics = [shared.member(program.whole_frame(point)) for program, point in pairs]
-        logs = np.array([metric.logdet() for metric in metrics]) / shared.size
+        each = [point.columns() for point in points]
+        logs = np.array([own.metric.logdet() for own in each]) / self._lifted.shared.size
         subset = self._lifted.among(self._members)
-        member = subset.member(metrics[0], np.exp(logs - logs[0]).tolist())
-        X, V, Y = map(np.concatenate, zip(*(cut_columns(*pair) for pair in pairs), strict=True))
-        return Columns(member, X, V, Y, sum(point.floor_energy for point in points))
+        member = subset.member(each[0].metric, np.exp(logs - logs[0]).tolist())
+        X, V, Y = map(np.concatenate, zip(*((own.X, own.V, own.Y) for own in each), strict=True))
+        return Columns(member, X, V, Y, sum(own.energy for own in each))
 
 
 def widened(cut: Cut, members: Sequence[int], count: int) -> Cut:

@@ -43,7 +43,7 @@ def anchored(
         for found in measurements(matrix, metric, tol, rng, budget):
             yield best or found
         if best is not None and found.upper * (1 + tol) > best.upper:
-            yield min(best, found, key=lambda iterate: iterate.upper)
+            yield best.with_upper(found)
             return
         anchor, best = metric, found
         yield best

@@ -14,11 +14,12 @@ import numpy as np
 import scipy.linalg
 
 from kappastar.families import ExpFamily, FamilyMetric
-from kappastar.families.exp import bilinear_form, blockwise
+from kappastar.families.exp import bilinear_form
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array, cholesky, symmetric_part, whitening
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.runtime.budget import Budget, cost
-from kappastar.search.iterate import Iterate
+from kappastar.search.dense.newton import begin
+from kappastar.search.iterate import Iterate, LowerBound
 from kappastar.search.range_pair import SPREAD_FROM_JACOBI, bound_of, dominated, near_jacobi
 
 # The lower end holds for the whole family, so it comes from a run with all but no limit.
@@ -88,7 +89,7 @@ def semidefinite_program(
 
     def measured(relative: FamilyMetric) -> Iterate:
         roots = np.linalg.svdvals(relative.whiten(R.T))
-        metric = family.member(blockwise(np.matmul, relative.frame, jacobi.frame))
+        metric = jacobi.moved(relative.frame)
         noise = UNIT_ROUNDOFF * (16 + 4 * (roots[0] / roots[-1]) ** 2)
         return Iterate(metric, roots[-1] ** 2, roots[0] ** 2, min(noise, 0.1))
 
@@ -96,13 +97,11 @@ def semidefinite_program(
     for spread in (_NO_LIMIT, SPREAD_FROM_JACOBI * (1 - 1e-6)):
         for M, floor, ceiling in _path(family, R, spread, _GAP_SHARE * tol, budget):
             member = family.member([cholesky(block).mT for block in M])
-            if (found := measured(limited := near_jacobi(member))).upper < best.upper:
-                best = replace(found, lower=best.lower, witness=best.witness)
+            best = best.with_upper(measured(limited := near_jacobi(member)))
             A, B = (R.T / values @ L for L in (floor, ceiling))
             pair = dominated(family, jacobi.frame, R.T @ floor, R.T @ ceiling, A, B)
-            if (lower := min(bound_of(pair, H @ A, H @ B), best.upper)) > best.lower:
-                best = replace(best, lower=lower, witness=partial(replace, pair))
-            yield best
+            lower = min(bound_of(pair, H @ A, H @ B), best.upper)
+            yield (best := best.with_lower(LowerBound(lower, partial(replace, pair))))
         if limited is member:
             return
 
@@ -133,8 +132,7 @@ def _path(
             yield family.unpack(y[:-2]), X_factors[0], X_factors[1]
             if sum(map(np.vdot, X, S)) <= gap * y[-2]:
                 return
-            budget.require(_step_cost(family))
-            budget.charge(_step_cost(family))
+            begin(_step_cost(family), budget)
             y, X = _step(program, y, X, S, S_roots)
         except np.linalg.LinAlgError:  # rounding allows no more
             return
