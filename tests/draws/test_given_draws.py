@@ -93,6 +93,43 @@ def test_a_frame_sorted_as_text_is_put_in_order_with_its_gradients(rng):
     assert powers(table["diagonal"].metric.factors) == list(range(12))
 
 
+@pytest.mark.parametrize(
+    "coordinates",
+    [
+        (0.0, 0.25, 0.5, 0.75),
+        ("New York", "North Dakota", "New Mexico"),
+        ("Paris, TX", "Lyon, FR", "Paris, FR"),
+        (2030, 2010, 2020),
+    ],
+)
+def test_coordinates_in_names_keep_their_order(rng, coordinates):
+    order = list(range(len(coordinates)))
+    draws = np.exp2(order) * rng.standard_normal((300, len(order)))
+    table = ks.compare_draws(draws, [], names=[f"x[{label}]" for label in coordinates])
+    assert powers(table.for_blackjax()["inverse_mass_matrix"]) == order
+    assert powers(table.for_cmdstanpy()["inv_metric"]) == order
+
+
+def test_columns_that_only_count_are_no_sites(rng, tmp_path):
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame(2.0 ** np.arange(12) * rng.standard_normal((300, 12)))
+    frame.to_csv(tmp_path / "draws.csv")
+    for draws in frame, read_draws(tmp_path / "draws.csv"):
+        entries = ks.compare_draws(draws, []).for_blackjax()["inverse_mass_matrix"]
+        assert powers(entries) == list(range(12))
+    sites = {str(number): frame[number] for number in frame}
+    by_text = ks.compare_draws(sites, []).for_blackjax()["inverse_mass_matrix"]
+    assert powers(by_text) == [0, 1, 10, 11, *range(2, 10)]
+
+
+@pytest.mark.parametrize("keys", ["ba", "qp"])
+def test_gradients_of_renamed_draws_may_have_either_names(rng, keys):
+    a, b = rng.standard_normal((2, 60)) * [[1], [8]]
+    gradients = dict(zip(keys, (-b / 64, -a), strict=True))
+    table = ks.compare_draws({"a": a, "b": b}, "diagonal", gradients=gradients, names=["p", "q"])
+    assert kappa(np.diag([1, 64]), table["diagonal"].metric.toarray()) == pytest.approx(1)
+
+
 def test_shapes_that_could_be_read_two_ways_are_asked_about(rng):
     wide = {"beta": rng.standard_normal((50, 60))}
     with pytest.raises(InputError, match="chains=50 or chains=1"):

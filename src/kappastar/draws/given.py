@@ -26,7 +26,13 @@ def as_chains(
         raise InputError(f"chains must be how many there are, not {chains!r}")
     found = with_stans_layout(_converted(draws, names, chains), arrays)
     if gradients is not None:
-        found = replace(found, gradients=_matched(_converted(gradients, None, chains), found))
+        given = _converted(gradients, None, chains)
+        # They may still bear the names that `names` replaced.
+        is_renamed = names is not None and given.names and set(given.names).isdisjoint(found.labels)
+        named_alike = _converted(draws, None, chains) if is_renamed else found
+        found = replace(found, gradients=_matched(given, named_alike))
+    if not isinstance(draws, Mapping) and _only_count(found.labels):
+        found = replace(found, names=None)
     count, known = len(found.chain), int(found.chain.max()) + 1
     if chains is None or chains == known:
         return found
@@ -35,6 +41,11 @@ def as_chains(
             f"{count:,} draws in {known} chains do not make chains={chains}. Correct it"
         )
     return replace(found, chain=np.arange(count) // (count // chains))
+
+
+def _only_count(labels: tuple[str, ...]) -> bool:
+    """As pandas labels an array's columns. As sites they would be sorted, with 10 before 2."""
+    return any(labels == tuple(map(str, range(i, i + len(labels)))) for i in (0, 1))
 
 
 def _converted(given: Any, names: Sequence[str] | None, chains: int | None) -> Chains:

@@ -43,9 +43,8 @@ class Sites:
             return cls.in_a_row([(size,)])
         elements: dict[str, list[tuple[list[str], int]]] = {}
         for column, label in enumerate(names):
-            match = _ELEMENT.fullmatch(label)
-            index = re.findall(r"[^,. ]+", match[2] or match[3]) if match else []
-            elements.setdefault(match[1] if match else label, []).append((index, column))
+            name, index = _name_and_index(label)
+            elements.setdefault(name, []).append((index, column))
         sites = tuple(Site(name, _grid(found)) for name, found in elements.items())
         numbered = [name.partition(POSITION_MARK)[0] for name in names if POSITION_MARK in name]
         return cls(sites, is_stans_order, by_position=frozenset(numbered))
@@ -111,20 +110,31 @@ def _name(site: Site) -> str:
     return site.name
 
 
+def _name_and_index(label: str) -> tuple[str, list[str]]:
+    """In brackets only a comma parts the axes: a coordinate may be 0.25, or New York."""
+    if not (match := _ELEMENT.fullmatch(label)):
+        return label, []
+    parts = match[2].split(",") if match[2] else match[3].split(".")[1:]
+    return match[1], [part.strip() for part in parts]
+
+
 def _grid(elements: list[tuple[list[str], int]]) -> Indices:
-    """The columns on the grid that their indices fill, or in one row if they fill none."""
+    """The columns on the grid that their indices fill, or as they are if they fill none."""
     indices, columns = [index for index, _ in elements], np.array([c for _, c in elements])
     if len({len(index) for index in indices}) > 1 or not indices[0]:
         return columns.reshape(()) if len(columns) == 1 else columns
     positions = [_positions(axis) for axis in zip(*indices, strict=True)]
-    shape, order = [max(axis) + 1 for axis in positions], np.lexsort(positions[::-1])
-    return columns[order].reshape(shape if math.prod(shape) == len(columns) else -1)
+    shape = [max(axis) + 1 for axis in positions]
+    is_filled = math.prod(shape) == len(columns)
+    return columns[np.lexsort(positions[::-1])].reshape(shape) if is_filled else columns
 
 
 def _positions(labels: Sequence[str]) -> list[int]:
-    """Numbers go by value, and words as they first appear."""
+    """Indices go by value, as do numbers sorted as text. Other coordinates go as they appear."""
     distinct = list(dict.fromkeys(labels))
     if all(label.isdecimal() for label in distinct):
-        distinct.sort(key=int)
+        are_indices = max(map(int, distinct)) <= len(distinct)
+        if are_indices or distinct == sorted(distinct):
+            distinct.sort(key=int)
     where = {label: position for position, label in enumerate(distinct)}
     return [where[label] for label in labels]
