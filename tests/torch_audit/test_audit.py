@@ -322,6 +322,17 @@ def test_kfac_and_functions_stand_in_for_an_optimiser():
     assert_holds(row.whole.optimizer, kappa(H, G))
 
 
+def test_kronecker_factors_may_span_axes_but_must_keep_their_order():
+    def own_family(*sizes):
+        factors = {"weight": tuple(map(np.ones, sizes))}
+        return audit(*quadratic(np.eye(24), (2, 3, 4)), factors)[0].whole.own.family.spec
+
+    assert own_family(2, 12) == "kron-diag:2x12"
+    for sizes in (12, 2), (3, 2, 4):
+        with pytest.raises(InputError, match="order of its axes"):
+            own_family(*sizes)
+
+
 class Everything(nn.Module):
     def __init__(self):
         super().__init__()

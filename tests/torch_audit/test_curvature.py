@@ -297,3 +297,25 @@ def test_kfac_sees_the_curvature_of_attentions_keys():
     H = curvature(model, cross_entropy, batch, name, damping=0)
     query, key, value = np.diag(G).reshape(3, -1).sum(1) / np.diag(H).reshape(3, -1).sum(1)
     assert 1 / 3 < min(query, key, value) <= max(query, key, value) < 3
+
+
+def test_kfac_is_the_same_whether_examples_or_positions_come_first():
+    class Encoder(nn.Module):
+        def __init__(self, batch_first):
+            super().__init__()
+            torch.manual_seed(0)
+            self.layer = nn.TransformerEncoderLayer(4, 2, 6, batch_first=batch_first)
+            self.positions = int(batch_first)
+
+        def forward(self, x):
+            return self.layer(x.movedim(1, self.positions)).mean(self.positions)
+
+    batches = [(torch.randn(size, 5, 4), torch.randint(4, (size,))) for size in (9, 7)]
+    expected, found = (kfac_metrics(Encoder(first), cross_entropy, batches) for first in (1, 0))
+    for name, metric in found.items():
+        assert_close(metric.toarray(), expected[name].toarray())
+
+
+def test_a_seed_may_be_one_of_numpys_integers():
+    arguments = network(), cross_entropy, data(), "0.bias"
+    assert np.array_equal(curvature(*arguments, seed=np.int64(3)), curvature(*arguments, seed=3))

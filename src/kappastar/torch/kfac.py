@@ -84,7 +84,7 @@ def _moments(
 ) -> tuple[Array, Array] | None:
     """B and A of one weight; None if the model never uses it."""
     weight = loss.variables([name])[name].detach()
-    tap = _Tap(weight, weight.shape[_is_transposed(modules[0])], loss.seed)
+    tap = _Tap(weight, weight.shape[_is_transposed(modules[0])], loss)
     with ExitStack() as stack:
         stack.enter_context(tap)
         for module in modules:
@@ -108,9 +108,10 @@ class _Tap(TorchFunctionMode):
     between positions average out. Attention calls no layer for its projections, and is taken apart.
     """
 
-    def __init__(self, weight: Tensor, outputs: int, seed: int) -> None:
+    def __init__(self, weight: Tensor, outputs: int, loss: MeanLoss) -> None:
         super().__init__()
-        self._weight, self._rng = weight, np.random.default_rng(seed)
+        self._weight, self._rng = weight, np.random.default_rng(loss.seed)
+        self._batch_sizes = {batch.size for batch in loss.batches}
         with differentiating():
             self.shift, self.scatter = (weight.new_zeros(outputs).requires_grad_() for _ in "ab")
         self.inputs: list[Array] = []
@@ -118,6 +119,8 @@ class _Tap(TorchFunctionMode):
 
     def hook(self, _: nn.Module, args: Any, kwargs: Any, output: Tensor) -> Tensor:
         x = np.atleast_2d(to_array(next(iter([*args, *kwargs.values()]))))
+        if x.ndim > 2 and len(x) not in self._batch_sizes and x.shape[1] in self._batch_sizes:
+            x = x.swapaxes(0, 1)  # PyTorch's transformers put positions first, unless told not to.
         self.inputs.append(x.reshape(len(x), -1, x.shape[-1]))
         return self._biased(output, slice(None))
 

@@ -61,7 +61,7 @@ class MeanLoss:
         self.seed = whole_number(seed, "the seed", least=0)
         self.device = next(model.parameters()).device
         self._module = _ModelAndLoss(model, loss_fn)
-        with own_randomness(self.device, seed, batches):
+        with own_randomness(self.device, self.seed, batches):
             self.batches = read_batches(batches, model)
         self.examples = sum(batch.size for batch in self.batches)
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from math import prod
+from operator import mul
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -75,7 +77,7 @@ def _as_metric(given: Any, shape: Sequence[int], name: str) -> Metric:
     elif isinstance(given, tuple):
         metric = product_metric([_factor(_numbers(factor, name), name) for factor in given])
         sizes, axes = [len(f) for f in given if len(f) > 1], [n for n in shape if n > 1]
-        if sizes != axes and sizes == axes[::-1]:
+        if _are_misordered(sizes, axes):
             raise InputError(
                 f"{name} has factors of sizes {sizes}, but the parameter has shape {list(shape)}. "
                 "Give them in the order of its axes"
@@ -86,6 +88,13 @@ def _as_metric(given: Any, shape: Sequence[int], name: str) -> Metric:
     if metric.shape[0] != prod(shape):
         raise InputError(f"{name} has size {metric.shape[0]}, but it must have size {prod(shape)}")
     return metric
+
+
+def _are_misordered(sizes: list[int], axes: list[int]) -> bool:
+    """Whether factors fit only in another order. One may span several axes, as K-FAC's do."""
+    cuts = set(accumulate(axes, mul))
+    fits, fits_reversed = (set(accumulate(order, mul)) <= cuts for order in (sizes, sizes[::-1]))
+    return not fits and (fits_reversed or sorted(sizes) == sorted(axes))
 
 
 def _numbers(given: Any, name: str) -> Any:
