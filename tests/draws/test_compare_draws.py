@@ -8,7 +8,7 @@ from support import kappa, random_spd
 import kappastar as ks
 from kappastar.cli import main
 from kappastar.draws.shrinkage import shrunk_covariance
-from kappastar.errors import InputError
+from kappastar.errors import InputError, Interrupted
 
 
 def sample(rng, covariance, count):
@@ -96,3 +96,15 @@ def test_the_command_reads_cmdstan_chains_and_writes_stans_metric(rng, tmp_path,
 def test_bad_draws_are_named(rng, spoil, message):
     with pytest.raises(InputError, match=message):
         ks.compare_draws(spoil(rng.standard_normal((100, 3))))
+
+
+def test_ctrl_c_leaves_advice_on_the_rows_so_far(rng):
+    def progress(step):
+        if step.stage == "fitting full":
+            raise KeyboardInterrupt
+
+    with pytest.raises(Interrupted) as caught:
+        ks.compare_draws(rng.standard_normal((100, 3)), ["diagonal", "full"], progress=progress)
+    table = caught.value.result
+    assert [row.name for row in table] == ["variances", "diagonal"]
+    assert "interrupted" in table.advice

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import chdtri
 
-from kappastar.draws.checks import Sample, listed
+from kappastar.draws.checks import Sample
 from kappastar.draws.constraints import SURE
 from kappastar.families import Metric
 from kappastar.linalg.arrays import Array
@@ -23,7 +23,7 @@ def unmixed(sample: Sample) -> Iterator[str]:
     if (apart := np.flatnonzero(r_hat > max(_HIGHEST_R_HAT, _chance_r_hat(sample)))).size:
         yield (
             f"The chains have not mixed: split R-hat is up to {r_hat.max():.2f}, for "
-            f"{listed(sample.names, apart[np.argsort(-r_hat[apart])])}. Run them for longer, and "
+            f"{sample.listed(apart[np.argsort(-r_hat[apart])])}. Run them for longer, and "
             "look for one that is stuck or in another mode."
         )
     if effective.min() < _FEWEST_EFFECTIVE:
@@ -53,7 +53,7 @@ def not_gaussian(sample: Sample, metric: Metric, divergences: int) -> Iterator[s
     far = np.flatnonzero(np.any([_is_far(view, effective) for view in views], axis=0))
     if far.size:
         yield (
-            f"The draws are far from Gaussian around {listed(sample.names, far)}. The gain may be "
+            f"The draws are far from Gaussian around {sample.listed(far)}. The gain may be "
             "much less than κ suggests, with divergences: check both in a short run."
         )
 

@@ -1,11 +1,9 @@
 """Draws made ready to compare on, or refused with the parameter at fault."""
 
 import hashlib
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 import scipy.linalg
@@ -53,6 +51,15 @@ class Sample:
     def mixing(self) -> Mixing:
         return mixing([self.values[rows] for rows in self.chains])
 
+    @property
+    def effective(self) -> Array:
+        """How many independent draws of each parameter a test may count on."""
+        return np.minimum(self.mixing.effective, len(self.values))
+
+    def listed(self, columns: Indices) -> str:
+        shown = ", ".join(repr(self.names[column]) for column in columns[:_NAMES_SHOWN])
+        return shown + (", …" if len(columns) > _NAMES_SHOWN else "")
+
     def pairs(self, rows: Indices | slice) -> Pairs:
         assert self.gradients is not None
         return Pairs.from_rows(self.values[rows], self.gradients[rows])
@@ -92,7 +99,7 @@ def as_sample(given: Chains) -> Sample:
 def check_sample(sample: Sample) -> None:
     _check_continuous(sample)
     _check_distinct(sample.values)
-    _check_independent(sample.values, sample.names)
+    _check_independent(sample)
 
 
 def _check_shape(count: int, size: int, *, has_gradients: bool) -> None:
@@ -110,18 +117,18 @@ def _check_shape(count: int, size: int, *, has_gradients: bool) -> None:
 
 
 def _check_continuous(sample: Sample) -> None:
-    draws, names = sample.values, sample.names
+    draws = sample.values
     for what, values in (("", draws), ("the gradient of ", sample.gradients)):
         for rows, which in zip(sample.halves, ("first", "second"), strict=True):
             if values is not None and (still := np.ptp(values[rows], axis=0) == 0).any():
                 raise InputError(
-                    f"{what}{listed(names, np.flatnonzero(still))} never changes in the {which} "
+                    f"{what}{sample.listed(np.flatnonzero(still))} never changes in the {which} "
                     "half of the draws. Remove constants, and any chain that was stuck"
                 )
     whole = ((draws == draws.round()) & (abs(draws) < _PRINTED_WHOLE)).all(axis=0)
     if whole.any() and not whole.all():
         raise InputError(
-            f"{listed(names, np.flatnonzero(whole))} holds only whole numbers, so it is no "
+            f"{sample.listed(np.flatnonzero(whole))} holds only whole numbers, so it is no "
             "continuous parameter. Remove counters and discrete quantities"
         )
 
@@ -137,22 +144,17 @@ def _check_distinct(draws: Array) -> None:
         )
 
 
-def _check_independent(draws: Array, names: Sequence[str]) -> None:
-    count, size = draws.shape
+def _check_independent(sample: Sample) -> None:
+    count, size = sample.values.shape
     # With fewer draws than this, chance alone can leave a direction all but empty.
     if size == 1 or count < 2 * size:
         return
-    value, vector = scipy.linalg.eigh(np.corrcoef(draws.T), subset_by_index=(0, 0))
+    value, vector = scipy.linalg.eigh(np.corrcoef(sample.values.T), subset_by_index=(0, 0))
     if value[0] < _DEPENDENT:
         weights = np.abs(vector[:, 0])
         involved = np.flatnonzero(weights > 0.01 * weights.max())
         raise InputError(
-            f"the columns {listed(names, involved)} are linearly dependent, so they cannot all be "
+            f"the columns {sample.listed(involved)} are linearly dependent, so they cannot all be "
             "unconstrained parameters. Remove transformed parameters and generated quantities; "
             "CmdStan's diagnostic_file holds the unconstrained ones alone"
         )
-
-
-def listed(names: Sequence[str], columns: Any) -> str:
-    shown = ", ".join(repr(names[column]) for column in columns[:_NAMES_SHOWN])
-    return shown + (", …" if len(columns) > _NAMES_SHOWN else "")

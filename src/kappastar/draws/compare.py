@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -12,11 +11,11 @@ from kappastar.draws import cautions, constraints
 from kappastar.draws.checks import Sample, as_sample, check_sample
 from kappastar.draws.given import as_chains
 from kappastar.draws.judges import DrawsJudge, Judge, PairsJudge
-from kappastar.draws.result import DrawsComparison, DrawsRow
+from kappastar.draws.result import DrawsComparison, DrawsRow, winner_of
 from kappastar.draws.selection import structures
 from kappastar.errors import InputError, Interrupted
 from kappastar.families import Family
-from kappastar.io.chains import Chains, stans_variances
+from kappastar.io.chains import Chains
 from kappastar.runtime.budget import Budget, Progress, cost
 
 # A rank is tried if it is at most this share of the size; above that, dense costs little more.
@@ -58,8 +57,7 @@ def compare_draws(
     Each metric G approximates the covariance itself, so it is the *inverse* mass matrix. `tol`,
     `time_limit`, `seed`, `progress` and Ctrl-C work as in `compare`.
     """
-    Limits(tol, time_limit, seed)  # Refuses bad values now, not once for each row.
-    budget = Budget(time_limit, progress)
+    budget = Limits(tol, time_limit, seed, progress).budget
     given = as_chains(draws, gradients, names, chains, arrays)
     sample = as_sample(given)
     size, gradient_cost = len(sample.names), _gradient_cost(gradient_seconds, len(sample.names))
@@ -68,19 +66,19 @@ def compare_draws(
     rows: list[DrawsRow] = []
 
     def result(*, interrupted: bool = False) -> DrawsComparison:
-        found = DrawsComparison(tuple(rows), len(sample.values), sample.names, 0.0, interrupted)
-        assert found.winner.metric
-        return replace(
-            found,
+        metric = winner_of(rows).metric
+        assert metric
+        return DrawsComparison(
+            tuple(rows),
+            len(sample.values),
+            sample.names,
             chains=len(sample.chains),
             has_gradients=sample.gradients is not None,
             r_hat=float(sample.mixing.r_hat.max()),
             effective_size=float(sample.mixing.effective.min()),
-            cautions=(
-                *doubts,
-                *cautions.not_gaussian(sample, found.winner.metric, given.divergences),
-            ),
+            cautions=(*doubts, *cautions.not_gaussian(sample, metric, given.divergences)),
             remarks=sample.remarks,
+            interrupted=interrupted,
             seconds=budget.seconds,
         )
 
@@ -113,13 +111,11 @@ def _examined(sample: Sample, given: Chains, unconstrained: bool) -> list[str]:
     """Refuse what is evidently unfit, and say what may be."""
     unconstrained = unconstrained or given.is_stan_diagnostic or given.is_samplers_own
     if not unconstrained:
-        constraints.refuse_stans_size(sample, given.stan_metrics)
+        constraints.refuse_stans_size(sample, given)
     check_sample(sample)
     unmixed = list(cautions.unmixed(sample))
     if not unconstrained:
-        if (stans := stans_variances(given)) is not None:
-            by_name = dict(zip(given.labels, stans, strict=True))
-            constraints.refuse_stans_variances(sample, [by_name[name] for name in sample.names])
+        constraints.refuse_stans_variances(sample, given)
         constraints.refuse_bounded(sample)
     if sample.gradients is not None and not (unmixed or given.is_stan_diagnostic):
         constraints.refuse_foreign_gradients(sample)

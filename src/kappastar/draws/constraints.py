@@ -1,16 +1,15 @@
 """Signs that draws are not on the scale that the sampler moves on, where a metric must act."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 from scipy.special import ndtr
 from scipy.stats import skew
 
-from kappastar.draws.checks import Sample, listed
+from kappastar.draws.checks import Sample
 from kappastar.errors import InputError
-from kappastar.io.chains import is_transformed
-from kappastar.io.cmdstan import StanMetric
+from kappastar.io.chains import Chains, is_transformed, stans_variances
 from kappastar.io.stan_layout import STANS_RIDGE
 
 _USE_DIAGNOSTIC = "Run CmdStan with diagnostic_file=…, and give that file"
@@ -34,10 +33,10 @@ _SCALE = re.compile(
 SURE = 5.0
 
 
-def refuse_stans_size(sample: Sample, metrics: Sequence[StanMetric]) -> None:
+def refuse_stans_size(sample: Sample, given: Chains) -> None:
     """Stan's own metric has an entry for each unconstrained parameter."""
     size = len(sample.names)
-    for metric in metrics:
+    for metric in given.stan_metrics:
         if len(metric.variances) < size:
             raise InputError(
                 f"there are {size:,} columns, but Stan's own metric in the file is for "
@@ -46,15 +45,18 @@ def refuse_stans_size(sample: Sample, metrics: Sequence[StanMetric]) -> None:
             )
 
 
-def refuse_stans_variances(sample: Sample, stans: Sequence[float]) -> None:
+def refuse_stans_variances(sample: Sample, given: Chains) -> None:
     """Each entry of Stan's own metric is about the variance of an unconstrained parameter."""
-    ratios = (sample.values.var(axis=0) + STANS_RIDGE) / stans
+    if (stans := stans_variances(given)) is None:
+        return
+    by_name = dict(zip(given.labels, stans, strict=True))
+    ratios = (sample.values.var(axis=0) + STANS_RIDGE) / [by_name[name] for name in sample.names]
     # Heavy tails and unmixed chains upset a variance too, but seldom keep to one sign.
     one_sided = (sample.values.min(axis=0) > 0) | (sample.values.max(axis=0) < 0)
     wrong = one_sided & (np.maximum(ratios, 1 / ratios) > _MISMATCH) & (sample.mixing.r_hat < 1.1)
     if wrong.any():
         raise InputError(
-            f"the variance of {listed(sample.names, np.flatnonzero(wrong))} is far from that "
+            f"the variance of {sample.listed(np.flatnonzero(wrong))} is far from that "
             f"in Stan's own metric, so these are constrained values. {_USE_DIAGNOSTIC}"
         )
 
@@ -68,10 +70,10 @@ def refuse_bounded(sample: Sample) -> None:
         distances = side * (sample.values[:, inside] - limit)
         first, fifth, near, middle = np.quantile(distances, [0.01, 0.05, ndtr(-1), 0.5], axis=0)
         share = ndtr(-middle / np.maximum(middle - near, np.finfo(float).eps * middle))
-        effective = np.minimum(sample.mixing.effective[inside], len(distances))
-        if (walled := inside[(share * effective > _MISSING) & (first < _CROWDED * fifth)]).size:
+        missing = share * sample.effective[inside]
+        if (walled := inside[(missing > _MISSING) & (first < _CROWDED * fifth)]).size:
             raise InputError(
-                f"the draws of {listed(sample.names, walled)} crowd against {limit} and never "
+                f"the draws of {sample.listed(walled)} crowd against {limit} and never "
                 f"cross it, so they are constrained. {_UNCONSTRAIN}. If these are, say "
                 "unconstrained=True in Python"
             )
@@ -83,11 +85,10 @@ def refuse_foreign_gradients(sample: Sample) -> None:
     products = (sample.values - sample.values.mean(axis=0)) * sample.gradients
     # The gradient of the potential has the other sign, and is as good.
     covariances = products.mean(axis=0) * np.sign(np.median(products.mean(axis=0)))
-    effective = np.minimum(sample.mixing.effective, len(products))
-    allowed = 0.5 + SURE * products.std(axis=0) / np.sqrt(effective)
+    allowed = 0.5 + SURE * products.std(axis=0) / np.sqrt(sample.effective)
     if (wrong := np.flatnonzero(abs(covariances - 1) > allowed)).size:
         raise InputError(
-            f"the gradients of {listed(sample.names, wrong)} do not belong to these draws: their "
+            f"the gradients of {sample.listed(wrong)} do not belong to these draws: their "
             f"covariance has size {abs(covariances[wrong[0]]):.2g}, where it must be 1. Give the "
             f"gradient of the log density at each draw, in the same order, or none. If the draws "
             f"are constrained, that is the cause. {_UNCONSTRAIN}"
@@ -102,13 +103,11 @@ def likely_constrained(sample: Sample) -> Iterator[str]:
         return
     values = sample.values[:, positive]
     lean = skew((values - values.mean(axis=0)) / values.std(axis=0))
-    is_skewed = lean > SURE * np.sqrt(
-        6 / np.minimum(sample.mixing.effective[positive], len(values))
-    )
+    is_skewed = lean > SURE * np.sqrt(6 / sample.effective[positive])
     is_skewed[is_skewed] = abs(skew(np.log(values[:, is_skewed]))) < lean[is_skewed] / 2
     suspects = positive[is_skewed | [bool(_SCALE.match(sample.names[i])) for i in positive]]
     if suspects.size:
         yield (
-            f"{listed(sample.names, suspects)} is always positive, and looks constrained. If it "
+            f"{sample.listed(suspects)} is always positive, and looks constrained. If it "
             "is, this metric is wrong for it, and may ruin the sampler: give unconstrained draws."
         )

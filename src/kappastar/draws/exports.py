@@ -1,16 +1,20 @@
 """A fitted metric in the form and the order that each sampler takes."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 import scipy.linalg
 
-from kappastar.draws.fisher import base_of, rank_of
+from kappastar.draws.fisher import base_of, is_coupled, rank_of
 from kappastar.draws.sites import Sites
 from kappastar.errors import InputError
-from kappastar.families import Family, Metric
+from kappastar.families import Metric
+from kappastar.io import atomic_path
+from kappastar.io.read import FilePath
 from kappastar.linalg.arrays import Array, Indices
+from kappastar.results.json import strict_json
 from kappastar.runtime.memory import require_memory
 
 # A wrong order that raises κ by less than this costs a trajectory under √2 times the steps.
@@ -19,46 +23,73 @@ _HARMLESS = 2.0
 _LARGEST_COMPARED = 2_000
 
 
-def is_diagonal(family: Family) -> bool:
-    return family.is_diagonal or family.is_scalar
+class Exportable(ABC):
+    """A row hands over its own metric, and a whole comparison its winner's."""
 
+    @abstractmethod
+    def _exported(self) -> tuple[Metric, Sites]: ...
 
-def for_numpyro(metric: Metric, sites: Sites) -> dict[str, Any]:
-    """Keyed by the sites' names, so that NumPyro itself refuses a metric for other sites."""
-    entries = _entries(metric, _jax_order(metric, sites))
-    key, is_dense = tuple(sorted(site.name for site in sites.sites)), entries.ndim == 2
-    return {
-        "inverse_mass_matrix": {key: entries} if sites.is_named else entries,
-        "dense_mass": [key] if is_dense and sites.is_named else is_dense,
-        "adapt_mass_matrix": False,
-    }
+    def for_numpyro(self) -> dict[str, Any]:
+        """Keywords that keep the metric, as in `NUTS(model, **table.for_numpyro())`.
 
+        It is keyed by the sites' names, so that NumPyro itself refuses a metric for other sites.
+        """
+        metric, sites = self._exported()
+        entries = _entries(metric, _jax_order(metric, sites))
+        key, is_dense = tuple(sorted(site.name for site in sites.sites)), entries.ndim == 2
+        return {
+            "inverse_mass_matrix": {key: entries} if sites.is_named else entries,
+            "dense_mass": [key] if is_dense and sites.is_named else is_dense,
+            "adapt_mass_matrix": False,
+        }
 
-def for_blackjax(metric: Metric, sites: Sites) -> dict[str, Any]:
-    """BlackJAX has a low-rank form of its own, which is ours."""
-    order = _jax_order(metric, sites)
-    if not (rank_of(metric.family) and is_diagonal(base_of(metric.family))):
-        return {"inverse_mass_matrix": _entries(metric, order)}
-    from blackjax.mcmc.metrics import LowRankInverseMassMatrix
+    def for_blackjax(self) -> dict[str, Any]:
+        """The keyword `inverse_mass_matrix`, for a position that is a dict of the sites.
 
-    diagonal, basis, values = metric.factors
-    scales = np.sqrt(np.broadcast_to(diagonal, order.shape))
-    return {"inverse_mass_matrix": LowRankInverseMassMatrix(scales[order], basis[order], values)}
+        Use it as in `blackjax.nuts(log_density, step_size, **table.for_blackjax())`.
+        """
+        metric, sites = self._exported()
+        order = _jax_order(metric, sites)
+        if not rank_of(metric.family) or is_coupled(base_of(metric.family)):
+            return {"inverse_mass_matrix": _entries(metric, order)}
+        # BlackJAX has a low-rank form of its own, which is ours.
+        from blackjax.mcmc.metrics import LowRankInverseMassMatrix
 
+        diagonal, basis, values = metric.factors
+        scales = np.sqrt(np.broadcast_to(diagonal, order.shape))[order]
+        return {"inverse_mass_matrix": LowRankInverseMassMatrix(scales, basis[order], values)}
 
-def for_cmdstanpy(
-    metric: Metric, sites: Sites, declared: Sequence[str] | None, arrays: Collection[str] | None
-) -> dict[str, Any]:
-    if arrays is None and not sites.is_stans_order:
-        _refuse_open_layouts(metric, sites, ", or give CmdStan's diagnostic_file")
-    entries = _entries(metric, sites.stan_order(declared, arrays))
-    return {
-        "metric": "dense_e" if entries.ndim == 2 else "diag_e",
-        "inv_metric": entries,
-        # A first window that ends before warm-up begins never ends, so Stan keeps the metric.
-        "adapt_init_phase": 0,
-        "adapt_metric_window": 0,
-    }
+    def for_cmdstanpy(
+        self, declared: Sequence[str] | None = None, *, arrays: Collection[str] | None = None
+    ) -> dict[str, Any]:
+        """Keywords for `CmdStanModel.sample` that keep the metric and adapt the step size.
+
+        declared: the parameters in the model's order, if the draws had them in another.
+        arrays: those with several axes that are arrays of reals or of vectors, not matrices.
+        """
+        metric, sites = self._exported()
+        if arrays is None and not sites.is_stans_order:
+            _refuse_open_layouts(metric, sites, ", or give CmdStan's diagnostic_file")
+        entries = _entries(metric, sites.stan_order(declared, arrays))
+        return {
+            "metric": "dense_e" if entries.ndim == 2 else "diag_e",
+            "inv_metric": entries,
+            # A first window that ends before warm-up begins never ends, so Stan keeps the metric.
+            "adapt_init_phase": 0,
+            "adapt_metric_window": 0,
+        }
+
+    def save_inv_metric(
+        self,
+        path: FilePath,
+        declared: Sequence[str] | None = None,
+        *,
+        arrays: Collection[str] | None = None,
+    ) -> None:
+        """Write the JSON that Stan reads as its `metric_file`, with `metric=` as `stan_metric`."""
+        entries = self.for_cmdstanpy(declared, arrays=arrays)["inv_metric"]
+        with atomic_path(path) as scratch:
+            scratch.write_text(strict_json({"inv_metric": entries.tolist()}) + "\n", "utf-8")
 
 
 def _jax_order(metric: Metric, sites: Sites) -> Indices:
@@ -86,7 +117,7 @@ def _refuse_open_layouts(metric: Metric, sites: Sites, other_remedy: str = "") -
 
 
 def _order_matters(metric: Metric, columns: Indices) -> bool:
-    if not is_diagonal(metric.family) and len(columns) > _LARGEST_COMPARED:
+    if is_coupled(metric.family) and len(columns) > _LARGEST_COMPARED:
         return True
     entries, moved = _entries(metric, np.arange(len(columns))), _entries(metric, columns)
     ratios = moved / entries if entries.ndim == 1 else scipy.linalg.eigvalsh(moved, entries)
@@ -96,7 +127,7 @@ def _order_matters(metric: Metric, columns: Indices) -> bool:
 def _entries(metric: Metric, order: Indices) -> Array:
     """The diagonal of a diagonal metric, and otherwise the dense matrix."""
     size = metric.family.size
-    if is_diagonal(metric.family):
+    if not is_coupled(metric.family):
         return (metric @ np.ones(size))[order]
     require_memory(
         32.0 * size**2,

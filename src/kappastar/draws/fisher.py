@@ -116,12 +116,12 @@ class Fitter:
         # A higher rank would leave too little of the pairs to fit the base to.
         if sweeps < 1 or not 0 < 4 * rank <= self.pairs.count:
             return metric
-        least = self._divergence(metric)
+        least = self.pairs.divergence(metric)
         for _ in range(int(sweeps)):
             if self.budget.expired:
                 break
-            trial = min(self._sweep(metric, rank, ridge), key=self._divergence)
-            before, least = least, self._divergence(trial)
+            trial = min(self._sweep(metric, rank, ridge), key=self.pairs.divergence)
+            before, least = least, self.pairs.divergence(trial)
             if least < before:
                 metric = trial
             if least > (1 - _SETTLED) * before:
@@ -142,15 +142,10 @@ class Fitter:
             axes, logs = _spectrum_within(basis, pairs, ridge)
             yield with_correction(base.family, rank).member(base, axes, np.expm1(-logs / 2))
 
-    def _divergence(self, metric: Metric) -> float:
-        return self.pairs.whitened(metric).divergence()
-
     def _blocks(self, width: int) -> ExpFamily:
         """Draws show the blocks with a long direction, and gradients those with a stiff one."""
         found = [correlated_blocks(A, width) for A in (self.pairs.G, self.pairs.X)]
-        return min(
-            found, key=lambda b: self.pairs.whitened(self._base(b, _MILD_RIDGE)).divergence()
-        )
+        return min(found, key=lambda blocks: self.pairs.divergence(self._base(blocks, _MILD_RIDGE)))
 
     def _base(self, family: Family, ridge: float) -> FamilyMetric:
         if isinstance(family, Cluster):
@@ -176,10 +171,9 @@ def _member(family: ExpFamily, pairs: Pairs, ridge: float) -> FamilyMetric:
             frame[i] = slot.identity()
             others = pairs if family.is_linear else pairs.whitened(FamilyMetric(family, frame))
             frame[i] = _slot_frame(slot, others, ridge)
-        metric = FamilyMetric(family, frame)
         if family.is_linear:
             break
-        divergence = pairs.whitened(metric).divergence()
+        divergence = pairs.divergence(FamilyMetric(family, frame))
         if divergence > (1 - _SETTLED) * last:
             break
         last = divergence

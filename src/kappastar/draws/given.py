@@ -3,7 +3,6 @@
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from kappastar.draws.inference_data import from_dataset, from_inference_data
 from kappastar.errors import InputError
 from kappastar.io.chains import Chains, from_sites, from_table, with_stans_layout
 from kappastar.io.draws import Draws
+from kappastar.linalg.scalars import whole_number
 
 
 def as_chains(
@@ -22,8 +22,8 @@ def as_chains(
     chains: int | None,
     arrays: Collection[str] | None,
 ) -> Chains:
-    if chains is not None and not (isinstance(chains, Integral) and chains > 0):
-        raise InputError(f"chains must be how many there are, not {chains!r}")
+    if chains is not None:
+        chains = whole_number(chains, "the number of chains")
     found = with_stans_layout(_converted(draws, names, chains), arrays)
     if gradients is not None:
         given = _converted(gradients, None, chains)

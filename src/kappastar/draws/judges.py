@@ -86,7 +86,11 @@ class DrawsJudge(Judge):
         if family.is_exact:
             return FamilyMetric.from_factors(Full(family.size), covariance)
         seconds = budget.time_limit if math.isfinite(budget.time_limit) else None
-        return best(covariance, family, tol=self.tol, time_limit=seconds, seed=self.seed).metric
+        # The covariance is an estimate, so a proof about it would be of no use.
+        found = best(
+            covariance, family, tol=self.tol, time_limit=seconds, seed=self.seed, prove=False
+        )
+        return found.metric
 
     def _precisions(self, metric: Metric, rows: Indices, variances: Array) -> Array:
         return 1 / variances

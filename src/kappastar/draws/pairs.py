@@ -42,9 +42,13 @@ class Pairs:
         """The pairs in the coordinates where the metric is the identity."""
         return Pairs(metric.whiten(self.X), metric.unwhiten(self.G, transpose=True))
 
-    def divergence(self) -> float:
-        """The Fisher divergence from a standard normal at the best scale, up to a constant."""
-        return 2 * float(np.linalg.norm(self.X) * np.linalg.norm(self.G))
+    def divergence(self, metric: Metric) -> float:
+        """The Fisher divergence from a Gaussian of this covariance, at its best scale.
+
+        It leaves out a constant.
+        """
+        white = self.whitened(metric)
+        return 2 * float(np.linalg.norm(white.X) * np.linalg.norm(white.G))
 
     def folds(self, number: int) -> Iterator[tuple["Pairs", "Pairs"]]:
         """Pairs to fit and pairs held out, latest first. Neighbours are alike, so folds are runs.
@@ -83,11 +87,8 @@ class Pairs:
     def stiffness(self) -> float:
         """(Σλ⁻²)^¼ from the gradients alone, without the bias of a small sample."""
         squares = np.einsum("ij,ij->j", self.G, self.G)
-        between = np.sum(_smaller_gram(self.G) ** 2) - squares @ squares
+        # G Gᵀ and GᵀG share their nonzero eigenvalues.
+        gram = self.G @ self.G.T if self.size < self.count else self.G.T @ self.G
+        between = np.sum(gram**2) - squares @ squares
         least = squares.sum() ** 2 / self.size
         return float(max(between * self.count / max(self.count - 1, 1), least) ** 0.25)
-
-
-def _smaller_gram(A: Array) -> Array:
-    """A Aᵀ or AᵀA, which share their nonzero eigenvalues."""
-    return A @ A.T if len(A) < A.shape[1] else A.T @ A

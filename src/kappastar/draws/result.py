@@ -1,18 +1,17 @@
 """What `compare_draws` returns: its rows, and its advice."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from kappastar.comparison.wording import INTERRUPTED
-from kappastar.draws import exports
+from kappastar.draws.exports import Exportable
+from kappastar.draws.fisher import is_coupled
 from kappastar.draws.sites import Sites
 from kappastar.errors import InputError
 from kappastar.families import Family, Metric
-from kappastar.io import atomic_path
 from kappastar.io.read import FilePath
-from kappastar.results.json import strict_json
 from kappastar.results.spelling import legible
 from kappastar.results.tables import Grid, NamedRows, Table, counted, estimate, shortened
 
@@ -30,7 +29,7 @@ _LEAST_GAIN, _MOST_GAIN = 0.5, 3.0
 
 @legible
 @dataclass(frozen=True)
-class DrawsRow:
+class DrawsRow(Exportable):
     """One kind of inverse mass matrix. Both figures are estimates."""
 
     name: str
@@ -55,73 +54,42 @@ class DrawsRow:
 
     @property
     def stan_metric(self) -> str:
-        return "diag_e" if exports.is_diagonal(self.family) else "dense_e"
+        return "dense_e" if is_coupled(self.family) else "diag_e"
 
     def to_dict(self) -> dict[str, Any]:
         figures = {key: getattr(self, key) for key in ("storage", "fitted", "held_out", "error")}
         return {"name": self.name, "family": self.family.spec, **figures}
 
-    def for_numpyro(self) -> dict[str, Any]:
-        """Keywords for NumPyro's `NUTS` that keep this metric, with its sites named."""
-        return exports.for_numpyro(*self._fit())
-
-    def for_blackjax(self) -> dict[str, Any]:
-        """The keyword `inverse_mass_matrix`, for a position that is a dict of the sites."""
-        return exports.for_blackjax(*self._fit())
-
-    def for_cmdstanpy(
-        self, declared: Sequence[str] | None = None, *, arrays: Collection[str] | None = None
-    ) -> dict[str, Any]:
-        """Keywords for `CmdStanModel.sample` that keep this metric and adapt the step size.
-
-        declared: the parameters in the model's order, if the draws had them in another.
-        arrays: those with several axes that are arrays of reals or of vectors, not matrices.
-        """
-        return exports.for_cmdstanpy(*self._fit(), declared, arrays)
-
-    def save_inv_metric(
-        self,
-        path: FilePath,
-        declared: Sequence[str] | None = None,
-        *,
-        arrays: Collection[str] | None = None,
-    ) -> None:
-        """Write the JSON that Stan reads as its `metric_file`, with `metric=` as `stan_metric`."""
-        entries = self.for_cmdstanpy(declared, arrays=arrays)["inv_metric"]
-        with atomic_path(path) as scratch:
-            scratch.write_text(strict_json({"inv_metric": entries.tolist()}) + "\n", "utf-8")
-
-    def _fit(self) -> tuple[Metric, Sites]:
-        if self.metric is None:
+    def _exported(self) -> tuple[Metric, Sites]:
+        if self.metric is None or self.sites is None:
             raise InputError(f"{self.name} has no metric to save: {self.error}")
-        return self.metric, self.sites or Sites.of(None, self.family.size)
+        return self.metric, self.sites
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class DrawsComparison(NamedRows[DrawsRow]):
+class DrawsComparison(NamedRows[DrawsRow], Exportable):
     """The baseline's row, then one for each family. Index it by position or by name."""
 
     rows: Sequence[DrawsRow]
     draws: int
     names: tuple[str, ...]
     seconds: float
-    interrupted: bool = False
-    chains: int = 1
-    has_gradients: bool = False
-    r_hat: float | None = None
+    interrupted: bool
+    chains: int
+    has_gradients: bool
+    r_hat: float
     """The highest split R-hat of any parameter."""
-    effective_size: float | None = None
+    effective_size: float
     """The least bulk effective sample size of any parameter."""
-    cautions: tuple[str, ...] = ()
+    cautions: tuple[str, ...]
     """Reasons to distrust the advice. They are among its findings too."""
-    remarks: tuple[str, ...] = ()
+    remarks: tuple[str, ...]
     """What was done to the input."""
 
     @property
     def winner(self) -> DrawsRow:
         """The row with the least storage whose √κ × cost of a step is within √2 of the lowest."""
-        allowed = WORTHWHILE_GAIN**0.5 * min(map(_work, self.rows))
-        return min((row for row in self.rows if _work(row) <= allowed), key=lambda row: row.storage)
+        return winner_of(self.rows)
 
     @property
     def gain(self) -> tuple[float, float] | None:
@@ -144,30 +112,6 @@ class DrawsComparison(NamedRows[DrawsRow]):
         """The advice, sentence by sentence. The first says what to use."""
         return list(self._findings())
 
-    def save_inv_metric(
-        self,
-        path: FilePath,
-        declared: Sequence[str] | None = None,
-        *,
-        arrays: Collection[str] | None = None,
-    ) -> None:
-        """Write the winner as the JSON that Stan reads as its `metric_file`."""
-        self.winner.save_inv_metric(path, declared, arrays=arrays)
-
-    def for_numpyro(self) -> dict[str, Any]:
-        """The winner, as in `NUTS(model, **table.for_numpyro())`."""
-        return self.winner.for_numpyro()
-
-    def for_blackjax(self) -> dict[str, Any]:
-        """The winner, as in `blackjax.nuts(log_density, step_size, **table.for_blackjax())`."""
-        return self.winner.for_blackjax()
-
-    def for_cmdstanpy(
-        self, declared: Sequence[str] | None = None, *, arrays: Collection[str] | None = None
-    ) -> dict[str, Any]:
-        """The winner, as in `model.sample(data, **table.for_cmdstanpy())`. See the row's."""
-        return self.winner.for_cmdstanpy(declared, arrays=arrays)
-
     def to_dict(self) -> dict[str, Any]:
         return {
             "draws": self.draws,
@@ -187,12 +131,11 @@ class DrawsComparison(NamedRows[DrawsRow]):
             "seconds": self.seconds,
         }
 
-    @property
-    def _lowest(self) -> DrawsRow:
-        return min(self.rows, key=_held_out)
+    def _exported(self) -> tuple[Metric, Sites]:
+        return self.winner._exported()
 
     def _findings(self) -> Iterator[str]:
-        chosen, usual, lowest = self.winner, self.rows[0], self._lowest
+        chosen, usual, lowest = self.winner, self.rows[0], min(self.rows, key=_held_out)
         opening = f"Use {_phrase(chosen)}: its held-out κ is about {_figure(chosen.held_out)}"
         if self.gain:
             yield f"{opening}, against {_figure(usual.held_out)} with the variances."
@@ -228,6 +171,11 @@ class DrawsComparison(NamedRows[DrawsRow]):
     def _table(self) -> Table:
         lines = [(shortened(row.name), *figures(row)) for row in self.rows]
         return Table(title(self), [Grid(HEADER, lines, 1)], list(notes(self)), self.findings)
+
+
+def winner_of(rows: Sequence[DrawsRow]) -> DrawsRow:
+    allowed = WORTHWHILE_GAIN**0.5 * min(map(_work, rows))
+    return min((row for row in rows if _work(row) <= allowed), key=lambda row: row.storage)
 
 
 def title(comparison: DrawsComparison) -> str:

@@ -103,8 +103,7 @@ def _candidate(family: Family, ridge: float) -> Candidate:
 
 def structures(sites: Sites) -> list[Family]:
     """The structures beyond a diagonal that are tried unasked."""
-    size = sum(site.columns.size for site in sites.sites)
-    clusters = [Cluster(size, _CLUSTER)] if _CLUSTER < size <= _MOST_CLUSTERED else []
+    clusters = [Cluster(sites.size, _CLUSTER)] if _CLUSTER < sites.size <= _MOST_CLUSTERED else []
     return [*clusters, *_kronecker_by_site(sites)]
 
 

@@ -57,6 +57,10 @@ class Sites:
         return cls(tuple(Site("", piece.reshape(shape)) for piece, shape in pieces if piece.size))
 
     @property
+    def size(self) -> int:
+        return sum(site.columns.size for site in self.sites)
+
+    @property
     def is_named(self) -> bool:
         return bool(self.sites[0].name)
 
@@ -72,12 +76,13 @@ class Sites:
 
     def jax_order(self) -> Indices:
         """As JAX flattens a dict: sites sorted by name, each by rows."""
-        return np.concatenate([site.columns.ravel() for site in sorted(self.sites, key=_name)])
+        by_name = sorted(self.sites, key=lambda site: site.name)
+        return np.concatenate([site.columns.ravel() for site in by_name])
 
     def stan_order(self, declared: Sequence[str] | None, arrays: Collection[str] | None) -> Indices:
         """As Stan flattens its parameters: as declared, a matrix by columns, an array by rows."""
         if self.is_stans_order:
-            return np.arange(sum(site.columns.size for site in self.sites))
+            return np.arange(self.size)
         sites = {site.name: site.columns for site in self.sites}
         order = list(sites) if declared is None else list(declared)
         if sorted(order) != sorted(sites):
@@ -88,26 +93,19 @@ class Sites:
                 "diagnostic_file=…, and give that file"
             )
         arrays = self.stan_arrays or () if arrays is None else checked_arrays(arrays, sites)
-        return np.concatenate(
-            [
-                (sites[name] if name in arrays or sites[name].ndim < 2 else sites[name].mT).ravel()
-                for name in order
-            ]
-        )
+        for name, grid in self.sites:
+            if grid.ndim > 1 and name not in arrays:
+                sites[name] = grid.mT
+        return np.concatenate([sites[name].ravel() for name in order])
 
     def rival_layouts(self) -> Iterator[tuple[str, Indices]]:
         """Each site that Stan may hold either way, and the columns with it taken the other way."""
-        size = sum(site.columns.size for site in self.sites)
         for name, grid in self.sites:
             is_open = self.stan_arrays is None or name in self.unsettled
             if is_open and grid.ndim > 1 and min(grid.shape[-2:]) > 1:
-                columns = np.arange(size)
+                columns = np.arange(self.size)
                 columns[grid.ravel()] = grid.mT.ravel()
                 yield name, columns
-
-
-def _name(site: Site) -> str:
-    return site.name
 
 
 def _name_and_index(label: str) -> tuple[str, list[str]]:
