@@ -1,8 +1,10 @@
 """Warm-up inside a compiled sampler: it tunes the step size, and calls out to refit the metric."""
 
+import math
 import warnings
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import jax
@@ -28,6 +30,14 @@ _CAUTIOUS_TARGET, _DIVERGENT_SHARE, _REMEMBERED_DRAWS = 0.95, 0.003, 600
 # its mean. Up to this many times the mean, a step does not diverge on a Gaussian.
 _USUAL_EXCESS = 1.5
 _NO_CHOICE = -1
+
+Shapes = tuple[tuple[str, tuple[int, ...]], ...]
+"""The name and the shape of each site, in the order of the metric."""
+
+
+def rows_of(sites: Shapes) -> dict[str, slice]:
+    ends = pairwise(accumulate((math.prod(shape) for _, shape in sites), initial=0))
+    return {name: slice(*end) for (name, _), end in zip(sites, ends, strict=True)}
 
 
 class Fit(NamedTuple):
@@ -103,8 +113,7 @@ class Adaptation:
     dtype: Any
     step_cost: float
     """The work of a leapfrog step, apart from its metric."""
-    sites: tuple[tuple[str, tuple[int, ...]], ...] = ()
-    """The name and the shape of each, in the order of the metric."""
+    sites: Shapes = ()
     has_model: bool = False
 
     @cached_property
@@ -192,14 +201,9 @@ class Adaptation:
         found = self._refit(self.windows.window(latest, int(count)), int(count), last)
         if found is not None:
             root = self.roots.packed(found.metric, found.chosen.family)
-            step_size = np.array(found.step_size, self.dtype)
+            step_size, duration = np.array([found.step_size, found.duration], self.dtype)
             if all(np.isfinite(A).all() for A in jax.tree.leaves((root, step_size))):
-                return (
-                    root,
-                    step_size,
-                    np.array(found.duration, self.dtype),
-                    np.int32(self.candidates.index(found.chosen)),
-                )
+                return root, step_size, duration, np.int32(self.candidates.index(found.chosen))
         return self.roots.blank(), *np.ones((2,), self.dtype), np.int32(_NO_CHOICE)
 
     def _refit(self, window: Window, count: int, last: Candidate | None) -> Refit | None:

@@ -1,8 +1,6 @@
 """What a chain's warm-up chose, read from its state."""
 
-import math
 from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
 from typing import Any
 
 import jax
@@ -11,7 +9,7 @@ import numpy as np
 from kappastar.draws.fisher import base_of, rank_of
 from kappastar.errors import InputError
 from kappastar.families import DirectSum, Metric
-from kappastar.numpyro.adaptation import AdaptState
+from kappastar.numpyro.adaptation import AdaptState, rows_of
 from kappastar.numpyro.trouble import Trouble
 from kappastar.results.spelling import legible
 from kappastar.results.tables import shortened
@@ -81,8 +79,5 @@ def _of_chain(done: int, state: AdaptState) -> Adapted:
     metric, family = plan.roots.unpacked(state.fit.root)
     skipped = sum(count <= done for count in plan.refits) - refits
     trouble = Trouble(state.trouble).explained(plan.dtype) if state.trouble else None
-    ends = pairwise(accumulate((math.prod(shape) for _, shape in plan.sites), initial=0))
-    sites = {name: slice(*end) for (name, _), end in zip(plan.sites, ends, strict=True)}
-    return Adapted(
-        family.spec, metric, float(state.step_size), refits, int(skipped), trouble, sites
-    )
+    step_size, sites = float(state.step_size), rows_of(plan.sites)
+    return Adapted(family.spec, metric, step_size, refits, int(skipped), trouble, sites)

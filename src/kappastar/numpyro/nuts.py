@@ -19,7 +19,7 @@ from kappastar.draws.refit import default_families
 from kappastar.draws.warmup import Schedule
 from kappastar.errors import InputError
 from kappastar.families import Diagonal, DirectSum, Family, FamilyMetric, Full, Metric, parse_family
-from kappastar.numpyro.adaptation import Adaptation, AdaptState
+from kappastar.numpyro.adaptation import Adaptation, AdaptState, rows_of
 from kappastar.numpyro.adapted import Adapted, adapted_in
 from kappastar.numpyro.trajectory import Dynamics, Point, transition
 from kappastar.runtime.budget import cost
@@ -85,7 +85,7 @@ class NUTS(numpyro.infer.NUTS):  # type: ignore[misc]
         gradient = partial(self._energy_and_gradient, sites, model_args, model_kwargs)
         entries = _UNFUSED_SHARE * _entries_touched(jax.make_jaxpr(gradient)(flat).jaxpr)
         step_cost = cost(entries=entries + _TREE_ENTRIES + _TREE_PASSES * flat.size)
-        start = _as_metric(self._start, sites, flat.size)
+        start = _as_metric(self._start, rows_of(named), flat.size)
         plan = Adaptation(
             Schedule(num_warmup, flat.size),
             start.family,
@@ -185,7 +185,7 @@ def _entries_touched(program: Any) -> float:
     return total
 
 
-def _as_metric(given: Any, sites: Any, size: int) -> Metric:
+def _as_metric(given: Any, sites: dict[str, slice], size: int) -> Metric:
     """`inverse_mass_matrix`: a metric, an array, or NumPyro's arrays for tuples of sites."""
     if isinstance(given, Metric):
         check_pair_fit(parse_family(given.family, size))
@@ -199,8 +199,7 @@ def _as_metric(given: Any, sites: Any, size: int) -> Metric:
             f"inverse_mass_matrix is for {', '.join(named)}, but the model samples "
             f"{', '.join(sites)}. Leave out whatever is not sampled"
         )
-    ends = np.cumsum([jnp.size(sites[name]) for name in sorted(sites)])
-    where = dict(zip(sorted(sites), np.split(np.arange(size), ends[:-1]), strict=True))
+    where = {name: np.r_[rows] for name, rows in sites.items()}
     blocks = dict(given) | {(n,): np.ones(len(where[n])) for n in sites if n not in named}
     indices = [np.concatenate([where[name] for name in names]).tolist() for names in blocks]
     pairs = zip(blocks.values(), indices, strict=True)

@@ -7,7 +7,7 @@ given, and a step reads only the one in use, up to the rank in use.
 from collections.abc import Sequence
 from functools import partial, reduce
 from itertools import pairwise
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -39,15 +39,6 @@ class Root(NamedTuple):
     """Rows of U, and their gains."""
     plain: Any
     """W itself if it is small, and else B's diagonal if that is all of B, or ones."""
-
-
-class _Room(Protocol):
-    """The arrays for a base's root, whichever member of its family that turns out to be."""
-
-    def identity(self) -> list[Any]: ...
-    def packed(self, base: FamilyMetric) -> list[Any]: ...
-    def unpacked(self, arrays: list[Any]) -> FamilyMetric: ...
-    def times(self, arrays: list[Any], vector: jax.Array, transpose: bool) -> jax.Array: ...
 
 
 class _Slots:
@@ -118,7 +109,7 @@ class Roots:
 
     def __init__(self, families: Sequence[Family], dtype: Any) -> None:
         self.bases = list(dict.fromkeys(map(base_of, families)))
-        self.rooms: list[_Room] = [_room(base) for base in self.bases]
+        self.rooms = [_room(base) for base in self.bases]
         self.size, self.dtype = families[0].size, dtype
         highest = max(map(rank_of, families))
         ends = sorted({min(end, highest) for end in (0, *_TIERS, highest)})
@@ -200,7 +191,8 @@ class Roots:
         return when(root.rank > self.tiers[number].start, applied, vector)
 
 
-def _room(family: Family) -> _Room:
+def _room(family: Family) -> _Slots | _Clusters:
+    """The arrays for a base's root, whichever member of its family that turns out to be."""
     if isinstance(family, Cluster):
         return _Clusters(family)
     assert isinstance(family, ExpFamily)
