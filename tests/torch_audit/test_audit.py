@@ -27,6 +27,7 @@ from kappastar.torch import (
     kfac_metrics,
     optimizer_metric,
 )
+from kappastar.torch.loss import MeanLoss
 from kappastar.torch.operators import Curvature
 
 
@@ -320,6 +321,14 @@ def test_kfac_and_functions_stand_in_for_an_optimiser():
     (row,) = audit(model, loss_fn, batches, from_state, parameters=["2.weight"])
     G = np.diag(from_state(model[2].weight).double().ravel())
     assert_holds(row.whole.optimizer, kappa(H, G))
+
+
+def test_a_dict_of_metrics_is_looked_through_once(monkeypatch):
+    model, loss_fn, batches, _ = classifier(optim.SGD)
+    asked, name_of = [], MeanLoss.name_of
+    monkeypatch.setattr(MeanLoss, "name_of", lambda *key: asked.append(key) or name_of(*key))
+    metrics = {parameter: torch.ones_like(parameter) for parameter in model.parameters()}
+    assert len(audit(model, loss_fn, batches, metrics, tol=1)) == len(asked) == 4
 
 
 def test_kronecker_factors_may_span_axes_but_must_keep_their_order():

@@ -93,14 +93,18 @@ def read(optimizer: Optimizer, parameter: torch.Tensor) -> Reading:
         raise InputError(f"give the parameter itself, as in model.weight, not {parameter!r}")
     if parameter.is_complex():
         raise InputError("the parameter is complex, and only real parameters are supported")
-    for group in optimizer.param_groups:
-        if any(member is parameter for member in group["params"]):
-            refuse_unknown_settings(optimizer, group)
-            # The state is a defaultdict, which indexing would change.
-            return adapter(optimizer, parameter, optimizer.state.get(parameter, {}), group)
-    raise NoMetricError(
-        "the optimiser does not hold this parameter. Give the optimiser that trains this model"
-    )
+    if not (group := group_of(optimizer, parameter)):
+        raise NoMetricError(
+            "the optimiser does not hold this parameter. Give the optimiser that trains this model"
+        )
+    refuse_unknown_settings(optimizer, group)
+    # The state is a defaultdict, which indexing would change.
+    return adapter(optimizer, parameter, optimizer.state.get(parameter, {}), group)
+
+
+def group_of(optimizer: Optimizer, parameter: torch.Tensor) -> Settings | None:
+    groups: list[Settings] = getattr(optimizer, "param_groups", [])
+    return next((group for group in groups if any(p is parameter for p in group["params"])), None)
 
 
 def _sgd(_: Optimizer, parameter: torch.Tensor, state: Settings, group: Settings) -> Reading:
@@ -183,7 +187,7 @@ def _muon(_: Optimizer, parameter: torch.Tensor, state: Settings, group: Setting
     wide = (M.T if rows > columns else M) / norm
     squares, vectors = np.linalg.eigh(wide @ wide.T)
     gains = _newton_schulz_gains(squares.clip(0), group) / norm
-    side = FamilyMetric(Full(len(gains)), [(vectors * np.sqrt(gains)).T[None]])
+    side = _with_inverse_root(vectors * np.sqrt(gains))
     other = identity_metric(max(rows, columns))
     metric = product_metric([other, side] if rows > columns else [side, other])
     step_size = float(group["lr"]) * _muons_factor(group["adjust_lr_fn"], rows, columns)
@@ -220,7 +224,7 @@ def _shampoo(_: Optimizer, parameter: torch.Tensor, state: Settings, group: Sett
     if not state:
         raise _not_stepped()
     factors, unseen, note = [], [], None
-    for axis, length in enumerate(parameter.shape):
+    for axis in range(parameter.ndim):
         # The stored inverse may be stale, but it is what the step uses.
         inverse = _finite(to_array(state[f"inv_pre_cond_{axis}"]))
         if not inverse.any():
@@ -236,7 +240,7 @@ def _shampoo(_: Optimizer, parameter: torch.Tensor, state: Settings, group: Sett
                 "with a larger matrix_eps"
             )
         magnitudes = abs(values).clip(UNIT_ROUNDOFF * abs(values).max())
-        factors.append(FamilyMetric(Full(length), [(vectors * np.sqrt(magnitudes)).T[None]]))
+        factors.append(_with_inverse_root(vectors * np.sqrt(magnitudes)))
         statistics = state[f"pre_cond_{axis}"]
         unseen.append((statistics.diagonal() == group["matrix_eps"]).cpu().numpy())
     metric = product_metric(factors)
@@ -300,15 +304,18 @@ def _rotation(bases: Sequence[Any], shape: Sequence[int], order: Any) -> FamilyM
     """A metric whose frame is ⊗ Qᵢᵀ on the weights in this order; `[]` marks a skipped axis."""
     product = product_metric(
         [
-            FamilyMetric(Full(length), [_finite(to_array(basis)).T[None]])
-            if len(basis)
-            else identity_metric(length)
+            _with_inverse_root(_finite(to_array(basis))) if len(basis) else identity_metric(length)
             for basis, length in zip(bases, shape, strict=True)
         ]
     )
     if (np.diff(order) == 1).all():
         return product
     return FamilyMetric(DirectSum(product.family, indices=[order]), product.frame)
+
+
+def _with_inverse_root(Q: Array) -> FamilyMetric:
+    """The full metric with G⁻¹ = Q Qᵀ."""
+    return FamilyMetric(Full(len(Q)), [Q.T[None]])
 
 
 def _last_gradient(parameter: torch.Tensor) -> Array | None:

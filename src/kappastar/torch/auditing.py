@@ -8,11 +8,9 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from torch import Tensor, nn
+from torch import nn
 
 from kappastar.errors import InputError
-from kappastar.families import Metric
-from kappastar.linalg.arrays import Array, Mask
 from kappastar.linalg.scalars import positive
 from kappastar.runtime.budget import Budget, OutOfTime
 from kappastar.runtime.memory import memory_limit
@@ -21,14 +19,13 @@ from kappastar.torch.adapters import NoMetricError, Reading
 from kappastar.torch.brackets import Conditioning
 from kappastar.torch.conditioning import Survey
 from kappastar.torch.damping import check_definite, is_definite, undamped_ends
-from kappastar.torch.gains import Gains
 from kappastar.torch.layer import Layer
-from kappastar.torch.loss import LossFunction, MeanLoss, ParameterKey
+from kappastar.torch.loss import LossFunction, MeanLoss, ParameterKey, one_or_several
 from kappastar.torch.operators import DENSE_LIMIT, Curvature, check_curvature
 from kappastar.torch.results import Audit
 from kappastar.torch.rows import AuditRow
 from kappastar.torch.shares import Shares
-from kappastar.torch.sources import MetricSource, reading_of, source_name
+from kappastar.torch.sources import MetricReader, MetricSource, source_name
 from kappastar.torch.trials import contenders, try_metrics
 
 Names = tuple[str, ...]
@@ -53,7 +50,9 @@ class _Request:
     """What all the rows of an audit share."""
 
     loss: MeanLoss
-    held_out: MeanLoss | None
+    real_loss: MeanLoss
+    held_out: int
+    """How many examples the real loss has, or 0 if they are those of `loss`."""
     kind: str
     damping: float
     tol: float
@@ -104,9 +103,10 @@ def audit(
     budget = Budget(time_limit)
     cutoff = budget.unlimited() if prove else budget.share(_CUTOFF)
     loss = MeanLoss(model, loss_fn, batches, seed)
-    apart = None if held_out is None else MeanLoss(model, loss_fn, held_out, seed)
-    request = _Request(loss, apart, kind, float(damping), tol, bool(prove), cutoff)
-    readings, skipped = _select(loss, optimizer, parameters)
+    real_loss = loss if held_out is None else MeanLoss(model, loss_fn, held_out, seed)
+    apart = 0 if held_out is None else real_loss.examples
+    request = _Request(loss, real_loss, apart, kind, float(damping), tol, bool(prove), cutoff)
+    readings, skipped = _select(loss, MetricReader(optimizer, loss), parameters)
     if kind == "hessian":
         _check_every_hessian(request, readings, budget.share(_FIRST_LOOK_SHARE))
     weights = {names: math.sqrt(loss.size_of(names)) for names in readings}
@@ -119,8 +119,7 @@ def audit(
         except OutOfTime:
             skipped[_label(names)] = "out of time"
     rows = tuple(found[names] for names in readings if names in found)
-    counts = loss.examples, rows, skipped, apart.examples if apart else 0
-    return Audit(source_name(optimizer), kind, float(damping), *counts)
+    return Audit(source_name(optimizer), kind, float(damping), loss.examples, rows, skipped, apart)
 
 
 def _check_every_hessian(request: _Request, rows: Iterable[Names], budget: Budget) -> None:
@@ -139,13 +138,12 @@ def _threads_for(size: int) -> AbstractContextManager[object]:
 
 
 def _select(
-    loss: MeanLoss, source: MetricSource, chosen: Any
+    loss: MeanLoss, reader: MetricReader, chosen: Any
 ) -> tuple[dict[Names, Reading], dict[str, str]]:
     """The metric of each row, and why other parameters have none. A chosen one must have one."""
     if chosen is None:
-        return _select_all(loss, source)
-    several = isinstance(chosen, Iterable) and not isinstance(chosen, str | Tensor)
-    rows = [loss.names_of(entry) for entry in (chosen if several else [chosen])]
+        return _select_all(loss, reader)
+    rows = [loss.names_of(entry) for entry in one_or_several(chosen)]
     if not rows:
         raise InputError("`parameters` is empty. Name one or more, or leave it out to audit all")
     for names in rows:
@@ -153,11 +151,11 @@ def _select(
             raise InputError(
                 f"{_label(names)} is too large for this machine's memory. Leave it out"
             )
-    return {names: reading_of(source, loss, names) for names in rows}, {}
+    return {names: reader.reading(names) for names in rows}, {}
 
 
 def _select_all(
-    loss: MeanLoss, source: MetricSource
+    loss: MeanLoss, reader: MetricReader
 ) -> tuple[dict[Names, Reading], dict[str, str]]:
     readings: dict[Names, Reading] = {}
     skipped, errors = {}, []
@@ -168,7 +166,7 @@ def _select_all(
             skipped[name] = "too large for this machine's memory"
         else:
             try:
-                readings[name,] = reading_of(source, loss, [name])
+                readings[name,] = reader.reading([name])
             except NoMetricError as error:
                 skipped[name] = error.reason
                 errors.append(error)
@@ -212,15 +210,21 @@ def _row(request: _Request, names: Names, reading: Reading, budget: Budget) -> A
     gains = None
     try:
         with _indefinite_as_error():
-            whole = active = survey.measure(
-                damping, np.ones_like(idle), tol, shares.take(_WHOLE_SHARE)
-            )
-            with suppress(OutOfTime):
-                if has_gradient:
-                    metrics = contenders(
-                        layer, reading, shapes, whole, damping, shares.take(_FITS_SHARE)
+            everything = np.ones_like(idle)
+            whole = active = survey.measure(damping, everything, tol, shares.take(_WHOLE_SHARE))
+            if has_gradient:
+                with suppress(OutOfTime):
+                    allowed = shares.take(_FITS_SHARE)
+                    gains = try_metrics(
+                        contenders(layer, reading, shapes, whole, damping, allowed),
+                        layer.matrix(~idle, damping),
+                        operator.gradient(),
+                        ~idle,
+                        request.real_loss.after_moving(names),
+                        request.held_out,
+                        request.cutoff,
+                        loss.seed,
                     )
-                    gains = _gains(request, names, metrics, layer, operator.gradient(), ~idle)
             if idle.any():
                 active = survey.measure(damping, ~idle, tol, shares.take(_ACTIVE_SHARE))
     except np.linalg.LinAlgError:
@@ -247,19 +251,3 @@ def _indefinite_as_error() -> Iterator[None]:
         if "definite" not in str(error):
             raise
         raise np.linalg.LinAlgError from None
-
-
-def _gains(
-    request: _Request,
-    names: Names,
-    metrics: dict[str, Metric],
-    layer: Layer,
-    gradient: Array,
-    active: Mask,
-) -> Gains:
-    real_loss = (request.held_out or request.loss).after_moving(names)
-    held_out = request.held_out.examples if request.held_out else 0
-    H = layer.matrix(active, request.damping)
-    return try_metrics(
-        metrics, H, gradient, active, real_loss, held_out, request.cutoff, layer.seed
-    )

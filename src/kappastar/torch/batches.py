@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, fields, is_dataclass
 from inspect import signature
-from typing import Any, NamedTuple
+from typing import Any
 
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
@@ -79,13 +79,8 @@ def _tensors(value: Any) -> Iterator[Tensor]:
         yield from _tensors([getattr(value, field.name) for field in fields(value)])
 
 
-class Mapped(NamedTuple):
-    structure: Any
-    tensors: list[Tensor]
-
-
-def map_tensors(function: Callable[[Tensor], Tensor], value: Any) -> Mapped:
-    """A copy of a structure of any type, with the function applied to its tensors."""
+def map_tensors(function: Callable[[Tensor], Tensor], value: Any) -> tuple[Any, list[Tensor]]:
+    """A copy of a structure of any type, with the function applied to its tensors; and those."""
     images = {id(tensor): function(tensor) for tensor in _tensors(value)}
 
     class Hidden(TorchFunctionMode):
@@ -100,4 +95,4 @@ def map_tensors(function: Callable[[Tensor], Tensor], value: Any) -> Mapped:
 
     with Hidden():
         copy = deepcopy(value, dict(images))
-    return Mapped(copy, list(images.values()))
+    return copy, list(images.values())

@@ -101,7 +101,7 @@ class Conditioning:
 
     @property
     def brackets(self) -> dict[str, Bracket]:
-        return {name: value for name, value in vars(self).items() if isinstance(value, Bracket)}
+        return dict(vars(self))
 
     @property
     def proved(self) -> bool:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,15 +29,22 @@ _WIDE_TOL = 4.0
 _IDENTITY_SHARE = 0.25
 
 
+class _Question(NamedTuple):
+    family: Family
+    """On all the weights."""
+    kept: bytes
+    damping: float
+    tol: float = 0.0
+
+
 class Survey:
     """Rounds of brackets, each on some weights and at some damping. Each starts from the last."""
 
     def __init__(self, layer: Layer, reading: Reading, shapes: Shapes) -> None:
         self._layer, self._reading, self._shapes = layer, reading, shapes
         self._kronecker = kronecker_family(shapes)
-        self._known: dict[Any, Bracket] = {}
-        self._winners: dict[tuple[Family, bytes, float], Bracket] = {}
-        self._starts: dict[tuple[Family, bytes], Any] = {}
+        self._conditions: dict[_Question, Bracket] = {}
+        self._thresholds: dict[_Question, Bracket] = {}
 
     def settle(self, damping: float, wanted: Mask, tol: float, budget: Budget) -> Conditioning:
         """Like `measure`, but a wide Kronecker bracket will do if it decides the verdict."""
@@ -74,10 +81,12 @@ class Survey:
             members += [optimizer] if whole == optimizer.family else []
             members += self._inherited(whole, kept, damping)
             member = min(members, key=lambda bracket: bracket.upper)
-            task = partial(self._threshold, family, kept, damping, width, allowed, member)
-            found = self._once((whole, kept.tobytes(), damping, width), task, family)
-            self._winners[whole, kept.tobytes(), damping] = found
-            found = found.capped(member, member.metric)
+            question = _Question(whole, kept.tobytes(), damping, width)
+            start = self._first_certificate(family, question.kept)
+            task = partial(
+                self._layer.threshold, family, kept, damping, width, allowed, member, start
+            )
+            found = _once(self._thresholds, question, task, family).capped(member, member.metric)
             metric = found.metric and on_tensors(found.metric, self._shapes, kept)
             return replace(found, metric=metric)
 
@@ -88,7 +97,8 @@ class Survey:
         diagonal = threshold(Diagonal(size), _LINEAR_SHARE)
         if rotated:
             task = partial(self._in_basis, rotated, damping, tol, shares.take(_LINEAR_SHARE))
-            own = self._once(("rotated", damping), task, rotated.family)
+            question = _Question(rotated.family, b"", damping)
+            own = _once(self._thresholds, question, task, rotated.family)
         elif is_extra:
             own = threshold(family, _LINEAR_SHARE)
         kronecker = threshold(self._kronecker, _KRONECKER_SHARE, kronecker_tol or tol)
@@ -99,31 +109,21 @@ class Survey:
             own = replace(own, lower=lower, lower_proved=proved, status="stalled", certificate=None)
         return Conditioning(plain, optimizer, own, diagonal, kronecker)
 
-    def _once(self, key: Any, task: Callable[[], Bracket], family: Family) -> Bracket:
-        if key not in self._known:
-            try:
-                self._known[key] = task()
-            except (OutOfTime, InputError) as error:
-                # `best` calls it the user's error when the time ends before its first metric.
-                if isinstance(error, InputError) and "time limit" not in str(error):
-                    raise
-                return Bracket(1.0, math.inf, False, "time_limit", family)
-        return self._known[key]
-
     def _condition(
         self, damping: float, tol: float, metric: Metric, kept: Mask, budget: Budget
     ) -> Bracket:
         task = partial(self._layer.condition, metric, kept, damping, tol, budget)
-        found = self._once((metric.family, kept.tobytes(), damping), task, metric.family)
+        question = _Question(metric.family, kept.tobytes(), damping)
+        found = _once(self._conditions, question, task, metric.family)
+        if found.metric is None:
+            return replace(found, metric=metric)
         # By interlacing, leaving weights out never raises κ.
-        whole = self._known.get((metric.family, np.ones_like(kept).tobytes(), damping), found)
-        return (
-            replace(found, metric=metric) if found.metric is None else found.capped(whole, metric)
-        )
+        on_all = question._replace(kept=np.ones_like(kept).tobytes())
+        return found.capped(self._conditions.get(on_all, found), metric)
 
     def _inherited(self, whole: Family, kept: Mask, damping: float) -> Iterator[Bracket]:
         """Earlier rounds' best metrics, each with an upper end that holds in this round too."""
-        for (family, covered, earlier), found in self._winners.items():
+        for (family, covered, earlier, _), found in self._thresholds.items():
             if family != whole or found.metric is None or found.metric.family != found.family:
                 continue
             if earlier == damping and found.family == whole and found.family.size > kept.sum():
@@ -132,19 +132,10 @@ class Survey:
             elif covered == kept.tobytes() and not found.upper_proved:
                 yield replace(found, upper=found.upper * self._layer.spread(earlier, damping))
 
-    def _threshold(
-        self,
-        family: Family,
-        kept: Mask,
-        damping: float,
-        tol: float,
-        budget: Budget,
-        member: Bracket,
-    ) -> Bracket:
-        start = self._starts.get((family, kept.tobytes()))
-        found = self._layer.threshold(family, kept, damping, tol, budget, member, start)
-        self._starts.setdefault((family, kept.tobytes()), found.certificate)
-        return found
+    def _first_certificate(self, family: Family, kept: bytes) -> object:
+        """Of a search on the same weights, for one at another damping to start from."""
+        found = (b for asked, b in self._thresholds.items() if asked.kept == kept)
+        return next((bracket.certificate for bracket in found if bracket.family == family), None)
 
     def _in_basis(
         self, metric: RotatedMetric, damping: float, tol: float, budget: Budget
@@ -157,3 +148,20 @@ class Survey:
         inner = found.metric if isinstance(found.metric, FamilyMetric) else metric.inner
         winner = on_tensors(RotatedMetric(inner, metric.rotation), self._shapes)
         return replace(found, family=metric.family, metric=winner, certificate=None)
+
+
+def _once(
+    known: dict[_Question, Bracket],
+    question: _Question,
+    task: Callable[[], Bracket],
+    family: Family,
+) -> Bracket:
+    if question not in known:
+        try:
+            known[question] = task()
+        except (OutOfTime, InputError) as error:
+            # `best` calls it the user's error when the time ends before its first metric.
+            if isinstance(error, InputError) and "time limit" not in str(error):
+                raise
+            return Bracket(1.0, math.inf, False, "time_limit", family)
+    return known[question]

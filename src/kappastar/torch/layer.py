@@ -1,6 +1,7 @@
 """One row's curvature, and the questions that `condition`, `best` and `fit` answer about it."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -55,10 +56,8 @@ class Layer:
     def of(cls, operator: Curvature, budget: Budget, seed: int, prove: bool) -> "Layer":
         C: Array | LinearOperator = operator
         if operator.shape[0] <= DENSE_LIMIT:
-            try:
+            with suppress(OutOfTime):
                 C = operator.toarray(None if prove else budget.share(_FORMING_SHARE))
-            except OutOfTime:
-                C = operator
         ends = undamped_ends(C, budget.share(_ENDS_SHARE))
         return cls(C, ends, operator.rank_limit, seed, prove, budget.time_limit, operator.cutoff)
 

@@ -15,12 +15,7 @@ from kappastar.linalg.arrays import Array
 from kappastar.linalg.scalars import whole_number
 from kappastar.runtime.memory import require_memory
 from kappastar.torch.batches import FEWER_BATCHES, Batch, map_tensors, read_batches
-from kappastar.torch.isolation import (
-    Float64,
-    differentiating,
-    evaluating,
-    own_randomness,
-)
+from kappastar.torch.isolation import Float64, differentiating, evaluating, own_randomness
 
 LossFunction: TypeAlias = Callable[[Any, Any], Tensor]
 ParameterKey: TypeAlias = str | Tensor
@@ -30,6 +25,10 @@ OWN_LOSS_REMEDY = (
     "Compute it in loss_fn from the logits, as in "
     "lambda outputs, labels: cross_entropy(outputs.logits, labels)"
 )
+
+
+def one_or_several(keys: Any) -> Iterable[Any]:
+    return keys if isinstance(keys, Iterable) and not isinstance(keys, str | Tensor) else [keys]
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ class MeanLoss:
     def name_of(self, key: ParameterKey) -> str:
         aliases = dict(self.model.named_parameters(remove_duplicate=False))
         wanted = aliases.get(key) if isinstance(key, str) else key
-        for name, parameter in self.parameters.items():
+        for name, parameter in aliases.items():
             if parameter is wanted:
                 if not parameter.is_floating_point() or parameter.numel() == 0:
                     raise InputError(f"{name} holds no real numbers. Leave it out of `parameters`")
@@ -83,9 +82,7 @@ class MeanLoss:
         raise InputError(f"{described} is not a parameter of the model, which has {known}")
 
     def names_of(self, keys: ParameterKey | Iterable[ParameterKey]) -> tuple[str, ...]:
-        several = isinstance(keys, Iterable) and not isinstance(keys, str | Tensor)
-        listed: Any = keys if several else [keys]
-        names = tuple(dict.fromkeys(self.name_of(key) for key in listed))
+        names = tuple(dict.fromkeys(map(self.name_of, one_or_several(keys))))
         if not names:
             raise InputError("no parameters were given. Name one or more")
         return names
@@ -143,7 +140,7 @@ class MeanLoss:
         return state | {f"model.{name}": variable for name, variable in variables.items()}
 
     def _call(self, batch: Batch, state: dict[str, Tensor]) -> tuple[list[Tensor], Tensor]:
-        arguments = map_tensors(self._copy, (batch.inputs, batch.targets)).structure
+        arguments, _ = map_tensors(self._copy, (batch.inputs, batch.targets))
         outputs, loss = torch.func.functional_call(self._module, state, arguments)
         _check_loss(loss)
         return outputs, loss.sum()
@@ -183,10 +180,10 @@ class _ModelAndLoss(nn.Module):
         with Float64():
             if isinstance(inputs, Mapping):
                 outputs = self.model(**inputs)
+            elif type(inputs) in (tuple, list):
+                outputs = self.model(*inputs)
             else:
-                outputs = (
-                    self.model(*inputs) if type(inputs) in (tuple, list) else self.model(inputs)
-                )
+                outputs = self.model(inputs)
             # A copy for each output keeps them apart where one is computed from another.
             outputs, tensors = map_tensors(torch.clone, outputs)
             return [z for z in tensors if z.requires_grad], self.loss_fn(outputs, targets)

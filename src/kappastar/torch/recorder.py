@@ -20,7 +20,7 @@ from kappastar.torch.damping import check_definite, undamped_ends
 from kappastar.torch.loss import LossFunction, MeanLoss, ParameterKey
 from kappastar.torch.operators import DENSE_LIMIT, Curvature, check_curvature, damped
 from kappastar.torch.shapes import diagonal_metric
-from kappastar.torch.sources import MetricSource, reading_of, source_name
+from kappastar.torch.sources import MetricReader, MetricSource, source_name
 
 # The projection's residual, which bounds the error of each distance. They are shown to 3 digits.
 _PROJECTION_TOLERANCE = 1e-4
@@ -96,7 +96,7 @@ class Recorder:
         """Keep the present metric. Until the optimiser has one, only count the step."""
         self._steps += 1
         try:
-            metric = reading_of(self._source, self._loss, self._names).metric
+            metric = MetricReader(self._source, self._loss).reading(self._names).metric
         except NotSteppedError:
             return
         if not isinstance(metric, FamilyMetric):

@@ -38,13 +38,10 @@ class AuditRow:
     @property
     def flips(self) -> dict[float, Verdict]:
         """The other dampings at which the verdict is decided, and decided otherwise."""
+        if self.verdict == "undecided":
+            return {}
         verdicts = {value: c.verdict for value, c in self.other_dampings.items() if c is not None}
-        same = (self.verdict, "undecided")
-        return (
-            {}
-            if self.verdict == "undecided"
-            else {value: v for value, v in verdicts.items() if v not in same}
-        )
+        return {value: v for value, v in verdicts.items() if v not in (self.verdict, "undecided")}
 
     def to_dict(self) -> dict[str, Any]:
         return {

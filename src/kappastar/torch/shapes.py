@@ -2,13 +2,7 @@
 
 from collections.abc import Sequence
 
-from kappastar.families import (
-    Diagonal,
-    ExpFamily,
-    FamilyMetric,
-    Full,
-    Scalar,
-)
+from kappastar.families import Diagonal, ExpFamily, FamilyMetric, Full, Scalar
 from kappastar.families.exp import product_of, sum_of
 from kappastar.linalg.arrays import Array
 

@@ -15,7 +15,7 @@ from kappastar.errors import InputError
 from kappastar.families import Diagonal, ExpFamily, FamilyMetric, Full, Metric, as_metric
 from kappastar.families.exp import product_metric, sum_metric, sum_of
 from kappastar.linalg.arrays import Array
-from kappastar.torch.adapters import NoMetricError, Reading, read
+from kappastar.torch.adapters import NoMetricError, Reading, group_of, read
 from kappastar.torch.loss import MeanLoss
 from kappastar.torch.rotated import RotatedMetric
 from kappastar.torch.shapes import identity_metric
@@ -33,41 +33,41 @@ def source_name(source: MetricSource) -> str:
     return type(source).__name__ if isinstance(source, Optimizer) else "the supplied metric"
 
 
-def reading_of(source: MetricSource, loss: MeanLoss, names: Sequence[str]) -> Reading:
-    readings = []
-    for name in names:
-        try:
-            readings.append(_read_one(source, loss, name))
-        except NoMetricError as error:
-            raise type(error)(f"{name}: {error}") from None
-    reading = readings[0] if len(readings) == 1 else _joined(readings)
-    shapes = [loss.parameters[name].shape for name in names]
-    return replace(reading, metric=on_tensors(reading.metric, shapes))
+class MetricReader:
+    """Reads a source as it is now."""
 
+    def __init__(self, source: MetricSource, loss: MeanLoss) -> None:
+        if isinstance(source, Mapping):
+            source = {loss.name_of(key): metric for key, metric in source.items()}
+        self._source, self._parameters = source, loss.parameters
 
-def _read_one(source: MetricSource, loss: MeanLoss, name: str) -> Reading:
-    parameter = loss.parameters[name]
-    if isinstance(source, list | tuple) and source:
-        return read(_holder(source, parameter), parameter)
-    if isinstance(source, Mapping):
-        given = {loss.name_of(key): metric for key, metric in source.items()}.get(name)
-    elif callable(source) and not isinstance(source, torch.nn.Module | type):
-        given = source(parameter)
-    else:
-        return read(source, parameter)  # type: ignore[arg-type]
-    if given is None:
-        raise NoMetricError("no metric was supplied for it. Supply one, or leave it out")
-    metric = _as_metric(given, parameter.shape, f"the metric for {name}")
-    return Reading(metric, (metric.inner if isinstance(metric, RotatedMetric) else metric).family)
+    def reading(self, names: Sequence[str]) -> Reading:
+        readings = []
+        for name in names:
+            try:
+                readings.append(self._read_one(name))
+            except NoMetricError as error:
+                raise type(error)(f"{name}: {error}") from None
+        reading = readings[0] if len(readings) == 1 else _joined(readings)
+        shapes = [self._parameters[name].shape for name in names]
+        return replace(reading, metric=on_tensors(reading.metric, shapes))
 
-
-def _holder(optimizers: Sequence[Optimizer], parameter: torch.Tensor) -> Optimizer:
-    """The one that trains the parameter; failing that the first, whose reading says so."""
-    for optimizer in optimizers:
-        groups = getattr(optimizer, "param_groups", [])
-        if any(member is parameter for group in groups for member in group["params"]):
-            return optimizer
-    return optimizers[0]
+    def _read_one(self, name: str) -> Reading:
+        source, parameter = self._source, self._parameters[name]
+        if isinstance(source, list | tuple) and source:
+            # If none of them trains it, the first one's error says so.
+            return read(next((o for o in source if group_of(o, parameter)), source[0]), parameter)
+        if isinstance(source, Mapping):
+            given = source.get(name)
+        elif callable(source) and not isinstance(source, torch.nn.Module | type):
+            given = source(parameter)
+        else:
+            return read(source, parameter)  # type: ignore[arg-type]
+        if given is None:
+            raise NoMetricError("no metric was supplied for it. Supply one, or leave it out")
+        metric = _as_metric(given, parameter.shape, f"the metric for {name}")
+        unrotated = metric.inner if isinstance(metric, RotatedMetric) else metric
+        return Reading(metric, unrotated.family)
 
 
 def _as_metric(given: Any, shape: Sequence[int], name: str) -> Metric:

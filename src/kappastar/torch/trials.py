@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -90,29 +91,36 @@ def try_metrics(
         padded[active] = move
         return before - real_loss(padded)
 
-    distinct = {id(metric): metric for metric in metrics.values()}
-    solves = {key: restricted(metric.solve, active).dot for key, metric in distinct.items()}
     noise = np.random.default_rng(seed).standard_normal(len(active))
-    on_quadratic, on_loss = {}, {}
-    for key, solve in solves.items():
-        first, *_, last = islice(_steepest_descent(H.__matmul__, slope, solve), _STEPS)
-        on_quadratic[key] = first[1], last[1]
-        (real_one, share), (real_ten, _) = _shortened(fall, first[0]), _shortened(fall, last[0])
-        run = Krylov(H.__matmul__, distinct[key].unwhiten(noise)[active], inner=solve)
+
+    def tried(metric: Metric) -> Trial:
+        """Its falls on the quadratic are not yet shares."""
+        solve = restricted(metric.solve, active).dot
+        (first, one), *_, (last, ten) = islice(
+            _steepest_descent(H.__matmul__, slope, solve), _STEPS
+        )
+        (real_one, share), (real_ten, _) = _shortened(fall, first), _shortened(fall, last)
+        run = Krylov(H.__matmul__, metric.unwhiten(noise)[active], inner=solve)
         step_size = _STABLE_STEP / run.advanced(_LANCZOS_STEPS).extremes()[1]
         length = norm(solve(slope))
         if share < 1:  # The real loss curves more than H does.
-            step_size = min(step_size, share * norm(first[0]) / length)
-        on_loss[key] = real_one, real_ten, float(step_size), float(step_size * length)
-    leader = max(on_quadratic, key=lambda key: on_quadratic[key][1])
-    attainable = max(on_quadratic[leader][1], _attainable(H, slope, solves[leader]))
-    trials = {}
-    for name, metric in metrics.items():
-        one, ten = (part / attainable if attainable else 1.0 for part in on_quadratic[id(metric)])
-        trials[name] = Trial(metric, one, ten, *on_loss[id(metric)])
+            step_size = min(step_size, share * norm(first) / length)
+        step = float(step_size), float(step_size * length)
+        return Trial(metric, one, ten, real_one, real_ten, *step)
+
+    distinct = {metric: tried(metric) for metric in dict.fromkeys(metrics.values())}
+    leader = max(distinct.values(), key=lambda trial: trial.ten_steps)
+    precondition = restricted(leader.metric.solve, active).dot
+    attainable = max(leader.ten_steps, _attainable(H, slope, precondition))
+    trials = {name: _in_shares(distinct[metric], attainable) for name, metric in metrics.items()}
     # Fitting one number, here the step's length, to n examples lowers their loss by about 1/n.
     chance = abs(before) * (1 / held_out if held_out else _ROUNDING)
     return Gains(trials, attainable, before, chance)
+
+
+def _in_shares(trial: Trial, attainable: float) -> Trial:
+    one, ten = (f / attainable if attainable else 1.0 for f in (trial.one_step, trial.ten_steps))
+    return replace(trial, one_step=one, ten_steps=ten)
 
 
 def _shortened(fall: Callable[[Array], float], move: Array) -> tuple[float, float]:

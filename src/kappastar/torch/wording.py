@@ -57,8 +57,8 @@ def _gain_lines(row: AuditRow) -> Iterator[list[str]]:
     assert row.gains
     name, shown = shortened(row.name, _LONGEST_NAME), set()
     for key, trial in row.gains.trials.items():
-        if id(trial.metric) not in shown:
-            shown.add(id(trial.metric))
+        if trial.metric not in shown:
+            shown.add(trial.metric)
             label = _TRIALS[key] + (" *" if key == row.gains.choice else "")
             shares = (f"{share:.1%}" for share in (trial.one_step, trial.ten_steps))
             real = trial.real_one_step, trial.real_ten_steps, trial.step_size
@@ -68,11 +68,8 @@ def _gain_lines(row: AuditRow) -> Iterator[list[str]]:
 
 def _kappa_lines(row: AuditRow) -> Iterator[list[str]]:
     verdict = row.verdict + ("*" if row.flips else "")
-    yield [
-        shortened(row.name, _LONGEST_NAME),
-        "" if row.idle.any() else verdict,
-        *_cells(row.whole),
-    ]
+    name = shortened(row.name, _LONGEST_NAME)
+    yield [name, "" if row.idle.any() else verdict, *_cells(row.whole)]
     if row.idle.any():
         yield [f"  less {row.idle.sum():,} idle", verdict, *_cells(row.active)]
 
