@@ -122,6 +122,19 @@ def test_columns_that_only_count_are_no_sites(rng, tmp_path):
     assert powers(by_text) == [0, 1, 10, 11, *range(2, 10)]
 
 
+def test_a_frame_for_each_chain_keeps_its_names(rng):
+    pandas = pytest.importorskip("pandas")
+    first, second = (
+        pandas.DataFrame([1, 4, 1] * rng.standard_normal((count, 3)), columns=["lp__", "b", "a"])
+        for count in (100, 150)
+    )
+    table = ks.compare_draws([first, second], [])
+    assert (table.names, table.chains) == (("b", "a"), 2)
+    assert powers(table.for_blackjax()["inverse_mass_matrix"]) == [0, 2]
+    with pytest.raises(InputError, match="different columns"):
+        ks.compare_draws([first, second[["lp__", "a", "b"]]], [])
+
+
 @pytest.mark.parametrize("keys", ["ba", "qp"])
 def test_gradients_of_renamed_draws_may_have_either_names(rng, keys):
     a, b = rng.standard_normal((2, 60)) * [[1], [8]]

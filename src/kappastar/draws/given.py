@@ -10,7 +10,7 @@ import scipy.sparse
 
 from kappastar.draws.inference_data import from_dataset, from_inference_data
 from kappastar.errors import InputError
-from kappastar.io.chains import Chains, from_sites, from_table, with_stans_layout
+from kappastar.io.chains import Chains, from_sites, from_table, joined, with_stans_layout
 from kappastar.io.draws import Draws
 from kappastar.linalg.scalars import whole_number
 
@@ -62,6 +62,8 @@ def _converted(given: Any, names: Sequence[str] | None, chains: int | None) -> C
         found = from_dataset(given.to_dataset(name=given.name or "x"))
     elif hasattr(given, "columns"):
         return _from_frame(given, names)
+    elif isinstance(given, list | tuple) and given and all(hasattr(A, "columns") for A in given):
+        return _from_frames(given, names)
     elif isinstance(given, Mapping):
         found = from_sites(given, chains)
     else:
@@ -103,6 +105,13 @@ def _from_frame(frame: Any, names: Sequence[str] | None) -> Chains:
         )
     chain = np.unique(frame.index.get_level_values("chain"), return_inverse=True)[1]
     return replace(found, chain=chain)
+
+
+def _from_frames(frames: Sequence[Any], names: Sequence[str] | None) -> Chains:
+    """One for each chain. As an array they would lose their names."""
+    if any(list(frame.columns) != list(frames[0].columns) for frame in frames):
+        raise InputError("the frames have different columns. Give each the same, in one order")
+    return joined([_from_frame(frame, names) for frame in frames])
 
 
 def _matched(gradients: Chains, draws: Chains) -> Any:
