@@ -7,6 +7,7 @@ import pytest
 import scipy.linalg
 import scipy.sparse as sp
 from scipy.sparse.linalg import LinearOperator, aslinearoperator, cg, splu
+from scipy.spatial.distance import cdist
 
 import kappastar as ks
 from kappastar.families.kinds import KINDS
@@ -338,6 +339,30 @@ def test_it_changes_family_as_the_matrices_harden(rng, monkeypatch):
     solutions = through(matrices, b)[1]
     assert (solutions[0].spec, solutions[-1].spec) == ("diagonal", "cholesky")
     assert max(solution.iterations for solution in solutions) < 200
+
+
+def matern(points, length, noise):
+    distances = cdist(points, points) / length
+    return (1 + distances) * np.exp(-distances) + noise * np.eye(len(points))
+
+
+def test_a_kronecker_product_is_built_again_for_a_later_one(rng):
+    rows, columns = rng.random((24, 3)), rng.random((30, 3))
+    matrices = [np.kron(matern(rows, r, 1e-3), matern(columns, 0.5 / r, 1e-3)) for r in (0.3, 1, 3)]
+    solutions = through(matrices, rng.standard_normal(720), storage=5000)[1]
+    assert [solution.spec for solution in solutions] == ["kron:24x30"] * 3
+    assert max(solution.legs[-1].iterations for solution in solutions) <= 3
+
+
+def test_a_pivoted_cholesky_is_renewed_at_the_rank_that_it_had(rng, monkeypatch):
+    kinds = {name: KINDS[name] for name in ("diagonal", "diagonal+lowrank")}
+    monkeypatch.setattr("kappastar.solving.scheduler.KINDS", kinds)
+    monkeypatch.setattr("kappastar.solving.sequel._WORTH_COMPILING", 0.0)
+    solver, ranks = ks.Solver(np.eye(2)), []
+    for _ in range(2):
+        solver.update(matern(rng.random((1000, 3)), 0.5, 0.1))
+        ranks.append(int(solver.solve(np.ones(1000)).spec.removeprefix("diagonal+lowrank:")))
+    assert ranks[1] == ranks[0] < 150
 
 
 def test_a_loop_is_told_of_compiling_once_and_progress_in_each_call(capsys):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from kappastar.families.family import Family
-from kappastar.families.offers import Offers, Request
+from kappastar.families.offers import Offer, Offers, Request
 from kappastar.linalg.cg import ConjugateGradients
 from kappastar.linalg.preconditioner import Preconditioner
 
@@ -18,6 +18,8 @@ class Kind:
     """Offers that build on another preconditioner, from a whole solve with that."""
     first_look: Callable[[Request], Iterable[str]] | None = None
     """The specs that `compare` shows unasked. By default it shows the kind's first offer."""
+    offered_as: str | None = None
+    """The `kind` of its offers, where their specs do not begin with that of the family."""
 
 
 KINDS: dict[str, Kind] = {}
@@ -25,3 +27,8 @@ KINDS: dict[str, Kind] = {}
 
 def register(*kinds: Kind) -> None:
     KINDS.update((kind.family.kind, kind) for kind in kinds)
+
+
+def maker_of(offer: Offer) -> Kind | None:
+    """None for an improvement that no kind offers on its own."""
+    return next((k for name, k in KINDS.items() if offer.kind == (k.offered_as or name)), None)

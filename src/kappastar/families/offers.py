@@ -128,6 +128,8 @@ class Outlook(NamedTuple):
     """The iterations that it expects of Jacobi."""
     allowance: float
     """The most work that the lead may spend."""
+    storage: float = math.inf
+    """That of the earlier preconditioner, if the lead is followed to renew one."""
 
 
 @dataclass(frozen=True, eq=False)

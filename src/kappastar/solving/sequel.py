@@ -21,7 +21,7 @@ from dataclasses import replace
 from functools import partial
 
 from kappastar.families.cholesky.offers import small_factor
-from kappastar.families.kinds import KINDS
+from kappastar.families.kinds import maker_of
 from kappastar.families.offers import Lead, Offer, Offers, Outlook, Prior, Request
 from kappastar.linalg.drift import least_drift, most_drift
 from kappastar.runtime.budget import cost
@@ -143,7 +143,7 @@ class Sequel(Race):
     def _offered_anew(self, record: Record) -> Offer | None:
         """The offer of this kind for the present matrix that is most like the recorded one."""
         old, found = record.offer, []
-        kind = KINDS.get(old.kind)
+        kind = maker_of(old)
         waiting = list(self._small_factor() or []) if old.is_exact else []
         if not waiting and kind and kind.offers:
             waiting = list(kind.offers(self.request))
@@ -151,7 +151,7 @@ class Sequel(Race):
             if not isinstance(offer := waiting.pop(), Lead):
                 found += [offer] * (offer.storage <= self.request.storage)
             elif offer.work < math.inf:
-                waiting += offer.follow(Outlook(self.jacobi.expected, math.inf))
+                waiting += offer.follow(Outlook(self.jacobi.expected, math.inf, old.storage))
         nearest = min(found, key=lambda offer: abs(offer.storage - old.storage), default=None)
         if nearest is None and record.built is not None and not self.has_surveyed:
             self._ask_families()

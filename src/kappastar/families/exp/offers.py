@@ -114,6 +114,6 @@ KINDS = (
     Kind(Diagonal, _jacobi, first_look=lambda _: ["diagonal"]),
     Kind(Full),
     Kind(Blocks, first_look=_blocks_to_show),
-    Kind(Kronecker, _kronecker, first_look=_product_to_show),
+    Kind(Kronecker, _kronecker, first_look=_product_to_show, offered_as="kron"),
     Kind(DirectSum),
 )

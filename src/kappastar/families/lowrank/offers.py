@@ -55,8 +55,8 @@ def _offers(request: Request) -> Offers:
 
 def _pivoted(request: Request, most: int, outlook: Outlook) -> Offers:
     """The rank that the allowance pays for, and higher ranks by its decay."""
-    H, size, rank = request.explicit.entries, request.matrix.size, most
-    floor = noise_level(H)
+    H, size = request.explicit.entries, request.matrix.size
+    floor, rank = noise_level(H), max(_LEAST_RANK, int(min(most, outlook.storage / (size + 1))))
     while rank > _LEAST_RANK and pivoted_cost(size, rank) > outlook.allowance:
         rank = max(_LEAST_RANK, rank * 3 // 4)
 
