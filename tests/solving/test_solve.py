@@ -12,7 +12,8 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator, splu
 from support import random_spd
 
 import kappastar as ks
-from kappastar.families.kinds import KINDS
+from kappastar.families.kinds import KINDS, Kind
+from kappastar.families.offers import Offer, Prior
 from kappastar.io.gallery import diffusion
 from kappastar.linalg.matrix import described_matrix
 from kappastar.linalg.residual import Residuals
@@ -118,6 +119,21 @@ def test_it_moves_on_from_an_offer_that_disappoints_and_keeps_x(rng, only, monke
     assert "moved on to cholesky" in " ".join(str(solution).split())
 
 
+def test_the_offer_that_it_goes_back_to_gets_the_credit(only, monkeypatch):
+    def offers(request):
+        broken = ks.families.Scalar(1600).unit()
+        broken.solve = np.negative
+        yield Offer("scalar", 1, 100 * request.product, 0.0, Prior(2), lambda: broken)
+
+    monkeypatch.setitem(KINDS, "scalar", Kind(ks.families.Scalar, offers))
+    only("diagonal", "scalar")
+    monkeypatch.setattr("kappastar.solving.scheduler.jacobi_before_trial", lambda request: 10.0)
+    solution = ks.solve(diffusion(40, contrast=10), np.ones(1600))
+    endings = [(leg.spec, leg.ending) for leg in solution.legs]
+    assert endings == [("scalar", "stalled"), ("diagonal", "solved it")]
+    assert solution.spec == "diagonal"
+
+
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_array, aslinearoperator])
 @pytest.mark.parametrize("storage", [None, 100])
 def test_several_complex_columns(rng, form, storage):
@@ -202,6 +218,9 @@ def test_a_breakdown_in_the_first_steps_is_a_refusal(form, shift):
         (np.ones((2, 5)), {}, "transpose"),
         ([1, 2, np.nan, 4, 5], {}, "first in row 2"),
         (list("abcde"), {}, "array of numbers"),
+        ([10**400] * 5, {}, "array of numbers"),
+        (np.ma.masked_equal([1, 2, -999, 4, 5], -999), {}, "masked"),
+        (np.full(5, np.finfo(np.longdouble).tiny), {}, "beyond the range"),
         (np.ones(5), {"rtol": 1e-17}, "1e-15 or more"),
         (np.ones(5), {"near_nullspace": np.ones((2, 5))}, "transpose"),
         (np.full(5, 1e308), {}, "beyond the range"),

@@ -64,6 +64,7 @@ class Race(Scheduler):
         self._share, self._left = share, share * len(self._waiting)
         self._ahead = request.solves - len(refinements)
         self.legs: dict[Contender, Leg] = {}
+        """In the order of their last use."""
         self.gained: dict[Contender, float] = defaultdict(float)
         """The whole solves that each one's steps add up to, by the digits of the residual."""
         self.last: Contender | None = None
@@ -125,7 +126,8 @@ class Race(Scheduler):
     def _work_with(self, contender: Contender) -> None:
         assert contender.built is not None
         leg = Leg(contender.built.name, contender.offer.storage, made=self.made(contender))
-        leg, self.last = self.legs.setdefault(contender, leg), contender
+        leg = self.legs.pop(contender, leg)
+        self.legs[contender], self.last = leg, contender
         refinement, size = self._waiting[0], self.request.matrix.size
         steps = max(FIRST_STEPS, (leg.iterations + leg.probing) // 2)
         steps = max(

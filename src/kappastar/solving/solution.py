@@ -25,7 +25,7 @@ class Solution(Printable):
     converged: bool
     seconds: float
     legs: Sequence[Leg]
-    """The preconditioners that were used, in their order."""
+    """The preconditioners that were used, in the order of their last use."""
     reason: str
     remarks: Sequence[str] = ()
     certificate: "Certificate | None" = None

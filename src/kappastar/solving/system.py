@@ -42,13 +42,12 @@ class RightHandSides:
         if x0 is not None:
             if (X := numbers(x0, "x0")).shape != self._shape:
                 raise InputError(f"x0 has shape {X.shape}. Give it that of x, {self._shape}")
-            guesses = self._real_columns(_finite(X, "x0"))
+            guesses = [_normalised(x)[0] for x in self._real_columns(_finite(X, "x0"))]
         self.columns = [_column(matrix, *pair) for pair in zip(parts, guesses, strict=True)]
 
-    def _real_columns(self, B: Any) -> list[Array]:
+    def _real_columns(self, B: Any) -> list[Any]:
         B = B.reshape(len(B), -1)
-        parts = [*B.real.T, *B.imag.T] if self._is_complex else B.real.T
-        return [part.astype(np.float64, copy=False) for part in parts]
+        return [*B.real.T, *B.imag.T] if self._is_complex else list(B.real.T)
 
     def joined(self, solutions: list[Array]) -> Any:
         """The solutions of the columns, in the shape, type and scale of b."""
@@ -66,10 +65,12 @@ class RightHandSides:
 
 def numbers(given: Any, name: str = _NAME) -> Any:
     """A real or complex array, from whatever holds one."""
+    if np.ma.is_masked(given):
+        raise InputError(f"{name} has masked entries. Fill them in, as with .filled(0)")
     try:
         B = np.asarray(given.toarray() if scipy.sparse.issparse(given) else given)
         B = B.astype(np.float64) if B.dtype == object else B
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         cause = "its rows have different lengths" if "inhomogeneous" in str(error) else error
         raise InputError(f"{name} is not an array of numbers: {cause}") from None
     if B.dtype.kind not in "biufc":
@@ -83,7 +84,7 @@ def one_column(matrix: SPDMatrix, given: Any) -> Column:
     if B.dtype.kind == "c":
         raise InputError(f"{_NAME} is complex. Give its real or its imaginary part")
     B = B.ravel() if B.ndim == 2 and 1 in B.shape else B
-    return _column(matrix, _checked(matrix, B, several=False).astype(np.float64), None)
+    return _column(matrix, _checked(matrix, B, several=False), None)
 
 
 def _checked(matrix: SPDMatrix, given: Any, several: bool = True) -> Any:
@@ -111,10 +112,18 @@ def _finite(B: Any, name: str) -> Any:
     return B
 
 
-def _column(matrix: SPDMatrix, given: Array, guess: Array | None) -> Column:
-    # With H up to 1e150, this keeps rᵀz and pᵀHp within range. A power of two changes no digit.
-    exponent = int(np.frexp(abs(given).max())[1])
-    b, observations = np.ldexp(given, -exponent), None
+def _normalised(vector: Any) -> tuple[Array, int]:
+    """Divided by a power of two, which changes no digit, and only then rounded to float64.
+
+    With H up to 1e150, this keeps rᵀz and pᵀHp within range.
+    """
+    vector = vector.astype(np.result_type(vector, np.float64), copy=False)
+    exponent = int(np.frexp(abs(vector).max())[1])
+    return np.ldexp(vector, -exponent).astype(np.float64, copy=False), exponent
+
+
+def _column(matrix: SPDMatrix, given: Any, guess: Array | None) -> Column:
+    (b, exponent), observations = _normalised(given), None
     if matrix.gram and len(b) == matrix.source.shape[0]:
         b, observations = np.asarray(matrix.source.T @ b, np.float64), b
     whole = float(norm(b, check_finite=False))
