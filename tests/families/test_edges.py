@@ -40,6 +40,25 @@ def test_a_spec_works_wherever_a_family_does(spec, rng):
         assert again.toarray() == pytest.approx(metric.toarray())
 
 
+@pytest.mark.parametrize(
+    ("factor", "message"),
+    [
+        (np.linalg.cholesky([[2.0, 1.0], [1.0, 2.0]]), "not symmetric"),
+        ([[2, 1j], [-1j, 2]], "complex"),
+        ([[1, 0], [1]], "different lengths"),
+    ],
+)
+def test_a_factor_that_is_no_real_symmetric_matrix_is_refused(factor, message):
+    for spec, factors in ("full:2", factor), ("kron:3x2", (np.eye(3), factor)):
+        with pytest.raises(ks.InputError, match=message):
+            FamilyMetric.from_factors(spec, factors)
+
+
+def test_a_factor_may_be_unsymmetric_by_rounding():
+    G = FamilyMetric.from_factors("full", [[2e6, 1 + 1e-4], [1 - 1e-4, 2e-6]]).toarray()
+    np.testing.assert_allclose(G, [[2e6, 1], [1, 2e-6]])
+
+
 def test_a_spec_works_as_a_part_or_a_base():
     assert Kronecker("diagonal:3", 4).spec == "kron(diagonal:3,full:4)"
     assert DirectSum("kron:2x3", Diagonal(2)).spec == "sum(kron:2x3,diagonal:2)"

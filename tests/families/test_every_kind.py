@@ -92,6 +92,35 @@ def test_an_indefinite_matrix_gets_the_error_of_best(bad, size):
         ks.fit(M, bad)
 
 
+@pytest.mark.parametrize("scale", [0, -1.0, np.nan, np.inf])
+def test_only_a_positive_multiple_is_a_metric(metric, scale):
+    with pytest.raises(ks.InputError, match="scale of a metric"):
+        metric.scaled(scale)
+
+
+@pytest.mark.parametrize("spec", ["diagonal", "lowrank:1", "sparse:2", "incomplete", "cholesky"])
+def test_a_multiple_still_projects_off_the_null_space(spec, rng):
+    edges = np.diff(np.eye(SIZE), axis=0) * rng.uniform(1, 3, (SIZE - 1, 1))
+    metric, identity = ks.fit(edges.T @ edges, spec, nullspace="constant"), np.eye(SIZE)
+    off, M = identity - 1 / SIZE, metric.scaled(2).aspreconditioner() @ identity
+    np.testing.assert_allclose(M, off @ np.linalg.inv(2 * metric.toarray()) @ off, atol=1e-10)
+
+
+def test_a_start_leaves_its_null_space_behind():
+    edges = np.diff(np.eye(SIZE), axis=0)
+    start = ks.fit(edges.T @ edges, "diagonal", nullspace="constant")
+    found = ks.best(edges.T @ edges + 1e-3 * np.eye(SIZE), "diagonal", start=start, time_limit=0)
+    ones = np.ones(SIZE)
+    np.testing.assert_allclose(found.metric @ (found.aspreconditioner() @ ones), ones)
+    np.testing.assert_allclose(start.aspreconditioner() @ ones, 0, atol=1e-14)
+
+
+@pytest.mark.parametrize("make", [ks.fit, ks.baseline])
+def test_a_bad_seed_is_named(make):
+    with pytest.raises(ks.InputError, match="the seed"):
+        make(H, "diagonal", seed=-1)
+
+
 def test_a_metric_is_saved_exactly(metric, tmp_path):
     ks.io.write_metric(tmp_path / "G.npz", metric)
     again = ks.io.read_metric(tmp_path / "G.npz")

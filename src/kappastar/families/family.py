@@ -31,8 +31,9 @@ from kappastar.families.stored import Arrays
 from kappastar.linalg.arrays import Array, symmetric_part
 from kappastar.linalg.framed import Frame
 from kappastar.linalg.matrix import SPDMatrix
+from kappastar.linalg.nullspace import NullSpace
 from kappastar.linalg.preconditioner import Preconditioner
-from kappastar.linalg.scalars import whole_number
+from kappastar.linalg.scalars import positive, whole_number
 from kappastar.results.spelling import legible
 from kappastar.results.tables import shortened
 from kappastar.runtime.budget import Budget
@@ -298,6 +299,13 @@ class Member(Preconditioner):
         """What is applied, exactly. `family.member_from` reads it back."""
         raise InputError(f"a member of the family {self.family} cannot be stored")
 
+    def beside(self, null_space: NullSpace | None) -> Self:
+        """A member that starts a search must not bring along the null space of another matrix."""
+        member = super().beside(null_space or self.null_space)
+        if null_space is None and member is not self:
+            member.null_space = None
+        return member
+
 
 @legible
 class Metric(Member):
@@ -313,7 +321,7 @@ class Metric(Member):
 
     @abstractmethod
     def scaled(self, scale: float) -> "Metric":
-        """The metric scale · G."""
+        """The metric scale · G, `beside` the same null space."""
 
     @abstractmethod
     def whiten(self, X: Array, *, transpose: bool = False) -> Array:
@@ -381,6 +389,10 @@ def with_frame(member: Preconditioner) -> Metric:
             "on. Estimate its κ with condition(H, fit(H, family)), or choose another family"
         )
     return member
+
+
+def checked_scale(scale: float) -> float:
+    return positive(float(scale), "the scale of a metric")
 
 
 def number_in(text: str, name: str) -> int | None:

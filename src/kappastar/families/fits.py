@@ -90,7 +90,7 @@ def baseline(
     matrix = described_matrix(H, gram=gram, shift=shift, triangle=triangle, diagonal=diagonal)
     matrix = with_null_space(matrix, nullspace)
     matrix, null = matrix.definite, matrix.null
-    chosen = parse_family(family, matrix.size)
+    chosen, seed = parse_family(family, matrix.size), whole_number(seed, "the seed", least=0)
     with diagnosed(matrix):
         return chosen.on(matrix).baseline(matrix, seed).beside(null)
 

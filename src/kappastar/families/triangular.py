@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from kappastar.errors import InputError
-from kappastar.families.family import Family, Metric
+from kappastar.families.family import Family, Metric, checked_scale
 from kappastar.families.stored import Arrays, stored_rows
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.product import from_rows
@@ -56,8 +56,8 @@ class TriangularMetric(Metric):
         return {"starts": starts, "columns": columns, "values": values}
 
     def scaled(self, scale: float) -> Self:
-        rows = self._rows._replace(values=self._rows.values * scale**self._power)
-        return type(self)(self.family, rows)
+        values = self._rows.values * checked_scale(scale) ** self._power
+        return type(self)(self.family, self._rows._replace(values=values)).beside(self.null_space)
 
     def logdet(self) -> float:
         return float(np.log(self._factor.diagonal()).sum()) / self._power

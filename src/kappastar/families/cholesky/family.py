@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from kappastar.cholesky import Analysis
 from kappastar.errors import InputError
 from kappastar.families.exp.simple import Diagonal
-from kappastar.families.family import Metric, Unnumbered
+from kappastar.families.family import Metric, Unnumbered, checked_scale
 from kappastar.families.stored import Arrays, stored, stored_order, stored_symmetric
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.definiteness import checked_solver
@@ -130,7 +130,8 @@ class CholeskyMetric(Metric):
         return {"starts": G.indptr, "columns": G.indices, "values": G.data, "order": self._order}
 
     def scaled(self, scale: float) -> "CholeskyMetric":
-        return CholeskyMetric(self._matrix, self._solve, self._scale * scale)
+        scale = self._scale * checked_scale(scale)
+        return CholeskyMetric(self._matrix, self._solve, scale).beside(self.null_space)
 
     def cost(self, columns: int = 1) -> float:
         return self._solve.cost(columns) + cost(calls=0.15)

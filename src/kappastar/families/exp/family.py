@@ -21,7 +21,7 @@ from kappastar.families.exp.fit import (
 )
 from kappastar.families.exp.multiplier import PreparedFrame
 from kappastar.families.exp.slots import Stacks
-from kappastar.families.family import Family, Metric
+from kappastar.families.family import Family, Metric, checked_scale
 from kappastar.families.reading import kinds, parse_family, stated_size, unreadable
 from kappastar.families.stored import Arrays, stored_stacks
 from kappastar.linalg.arrays import Apply, Array, inverse, symmetric_part, whitening
@@ -32,6 +32,8 @@ from kappastar.runtime.budget import Budget, Task, finished
 
 # Up to this width, blocks are applied as one sparse matrix.
 _SMALL_BLOCK = 32
+# At a unit diagonal, not even half precision leaves a symmetric matrix more unsymmetric than this.
+_MEANT_SYMMETRIC = 1e-2
 
 
 class ExpFamily(Algebra, Family):
@@ -161,7 +163,10 @@ class FamilyMetric(Metric):
         """The metric with these factors, such as (A, B) for a Kronecker family."""
         if not isinstance(family, ExpFamily):
             family = _named(family, factors)
-        return cls.from_stacks(family, family.stacks_of(factors))
+        stacks = family.stacks_of(factors)
+        if any(map(_is_unsymmetric, stacks)):
+            raise InputError("a factor of the metric is not symmetric. For a root W, give W @ W.T")
+        return cls.from_stacks(family, stacks)
 
     @property
     def factor_arrays(self) -> dict[str, Any]:
@@ -199,7 +204,8 @@ class FamilyMetric(Metric):
         return FamilyMetric(self.family, blockwise(np.matmul, change, self.frame))
 
     def scaled(self, scale: float) -> "FamilyMetric":
-        return FamilyMetric(self.family, self.family.scaled(self.frame, scale**-0.5))
+        frame = self.family.scaled(self.frame, checked_scale(scale) ** -0.5)
+        return FamilyMetric(self.family, frame).beside(self.null_space)
 
     def whiten(self, X: Array, *, transpose: bool = False) -> Array:
         return self.family.apply(transposed(self.frame) if transpose else self.frame, X)
@@ -276,6 +282,13 @@ def _named(spec: str | Family, blocks: Any) -> ExpFamily:
         # A number or a row of a matrix stands for one unknown; a block or a stack for its rows.
         size = sum(int(np.prod(np.shape(block)[:-1])) for block in blocks)
     return parse_exp_family(spec, size)
+
+
+def _is_unsymmetric(stack: Array) -> bool:
+    if stack.shape[1] == 1 or (stack == stack.mT).all() or not np.isfinite(stack).all():
+        return False
+    roots = abs(stack.diagonal(axis1=1, axis2=2)[..., None]) ** 0.5
+    return bool((abs(stack - stack.mT) > _MEANT_SYMMETRIC * roots * roots.mT).any())
 
 
 def _scale_rows(weights: Array, X: Array) -> Array:

@@ -12,6 +12,7 @@ from kappastar.families.exp.slots import Layout, Slot, Stacks
 from kappastar.families.family import NUMBER, Unnumbered, number_in
 from kappastar.linalg.arrays import Array, Indices
 from kappastar.linalg.scalars import whole_number
+from kappastar.linalg.validation import shape_of
 
 _NUMBERS = rf"{NUMBER}(?:,{NUMBER})*"
 INDEX_LISTS = rf"\[{_NUMBERS}\](?:,\[{_NUMBERS}\])*"
@@ -204,7 +205,8 @@ def stored_index_lists(data: dict[str, Any], sizes: list[int]) -> Any:
 
 
 def _shaped(factor: Any, shape: tuple[int, ...]) -> Array:
-    array = np.array(factor, dtype=np.float64)
-    if array.shape != shape:
-        raise InputError(f"a factor has shape {array.shape} where the family needs {shape}")
-    return array
+    if (found := shape_of(factor, "a factor")) != shape:
+        raise InputError(f"a factor has shape {found} where the family needs {shape}")
+    if np.iscomplexobj(factor):
+        raise InputError("a factor is complex, and only real metrics are supported")
+    return np.array(factor, dtype=np.float64)

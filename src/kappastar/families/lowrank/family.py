@@ -234,7 +234,8 @@ class CorrectedMetric(Metric):
         return base | {name: np.ascontiguousarray(A) for name, A in own.items()}
 
     def scaled(self, scale: float) -> "CorrectedMetric":
-        return self.family.member(self.base.scaled(scale), self.basis, self.correction)
+        base = self.base.scaled(scale)
+        return self.family.member(base, self.basis, self.correction).beside(self.null_space)
 
     def whiten(self, X: Array, *, transpose: bool = False) -> Array:
         return self._frame.whiten(X, transpose=transpose)
