@@ -4,7 +4,7 @@ The bounds on a solution can be finer than what one rounding of H or b does to i
 asked when the input is read, since the floating-point mode of that moment counts.
 """
 
-from numbers import Integral
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,18 +26,23 @@ class Reading(NamedTuple):
 
     @classmethod
     def of(cls, H: Any, shift: Any = 0.0) -> "Reading":
-        return cls(rounded_input(H=H, shift=shift), _has_duplicates(H))
+        return cls(_rounded("H", H) or _rounded("shift", shift), _has_duplicates(H))
 
 
-def rounded_input(**inputs: Any) -> str:
-    """The cause and the remedy if float64 changes any of these; otherwise nothing."""
-    for name, given in inputs.items():
-        if not (isinstance(given, LinearOperator | SPDMatrix) or _is_exact(given)):
-            return (
-                f"{name} changed on its way to float64. Convert it first, if a proof for the "
-                "converted numbers will do"
-            )
-    return ""
+def rounded_input(b: Any) -> str:
+    """The cause and the remedy if the float64 form of b may not be b; otherwise nothing."""
+    if _has_duplicates(b):  # SciPy adds them up in their own type, in no stated order.
+        return "b repeats some entries, whose sums may round. Give b.toarray(), if that will do"
+    return _rounded("b", b)
+
+
+def _rounded(name: str, given: Any) -> str:
+    if isinstance(given, LinearOperator | SPDMatrix) or _is_exact(given):
+        return ""
+    return (
+        f"{name} changed on its way to float64. Convert it first, if a proof for the converted "
+        "numbers will do"
+    )
 
 
 def _has_duplicates(H: Any) -> bool:
@@ -48,9 +53,16 @@ def _has_duplicates(H: Any) -> bool:
     return bool(summed.nnz < H.nnz)
 
 
+def _stored_values(A: Any) -> Any:
+    if A.format == "lil":  # whose conversions to other formats round long doubles
+        return np.fromiter(chain.from_iterable(A.data), A.dtype)
+    return A.tocoo().data if A.format == "dok" else A.data
+
+
 def _is_exact(given: Any) -> bool:
-    if sparse.issparse(given):
-        given = given.tocoo().data if given.format in ("lil", "dok") else given.data
+    if hasattr(given, "iloc") and given.ndim == 2:  # pandas would cast its columns to one type.
+        return all(_is_exact(column.to_numpy()) for _, column in given.items())
+    given = _stored_values(given) if sparse.issparse(given) else given
     values = np.asarray(given)
     wide = values.astype(np.complex128 if values.dtype.kind == "c" else np.float64, copy=False)
     if values.dtype.kind in "fc" and values.dtype != wide.dtype:
@@ -60,10 +72,10 @@ def _is_exact(given: Any) -> bool:
         return wide.astype(values.dtype).tobytes() == values.tobytes()
     if values.dtype == wide.dtype and isinstance(given, np.ndarray):
         return True
-    # In a list or a table that also holds floats, NumPy has rounded large integers already.
+    # In a list that also holds floats, NumPy has rounded large integers already.
     suspect = np.asarray((np.abs(wide) >= 2.0**53) | (values.dtype == object))
     if not suspect.any():
         return True
     pairs = zip(np.asarray(given, object)[suspect].tolist(), wide[suspect].tolist(), strict=True)
     # Python compares its own integers with floats exactly, which NumPy does not.
-    return all((int(own) if isinstance(own, Integral) else own) == read for own, read in pairs)
+    return all(np.asarray(own).item() == read for own, read in pairs)

@@ -1,0 +1,53 @@
+"""A proof of a solution is for the very numbers that were given, whatever holds them."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sparse
+from exact_systems import holds
+
+import kappastar as ks
+
+H = np.array([[2.0, 1], [1, 2]])
+THIRDS = H.astype(np.longdouble) / 3
+NANOSECONDS = 1_700_000_000_000_000_001 + np.arange(8) * (10**14 + 7)
+
+
+def cause(*system, **options):
+    solution = ks.solve(*system, prove=True, **options)
+    assert not solution.proved
+    return solution.remarks[-1]
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).eps > 1e-17, reason="a long double is a double")
+@pytest.mark.filterwarnings("ignore:.*was rounded to float64")
+@pytest.mark.parametrize("form", ["csr", "csc", "coo", "lil", "dok", "dia", "bsr"])
+def test_no_sparse_format_hides_a_long_double(form):
+    thirds, whole = (sparse.coo_array(M, dtype=np.longdouble).asformat(form) for M in (THIRDS, H))
+    assert "H changed" in cause(thirds, [1, 1])
+    assert "b changed" in cause(H, thirds)
+    with pytest.raises(ks.InputError, match="H changed"):
+        ks.verify(thirds, ks.solve(THIRDS.astype(float), [1, 1], prove=True).certificate)
+    assert ks.solve(whole, whole, prove=True).proved
+
+
+def test_a_table_hides_no_large_integer_beside_its_floats(rng):
+    pandas = pytest.importorskip("pandas")
+    table, y = pandas.DataFrame({"time": NANOSECONDS, "one": 1.0}), rng.standard_normal(8)
+    assert "H changed" in cause(table, y, gram=True)
+    assert "b changed" in cause(np.eye(8), table)
+    converted = table.astype(float)
+    solution = ks.solve(converted, y, gram=True, prove=True)
+    assert holds(converted.to_numpy(), y, solution.x, {"gram": True}, solution.certificate)
+    with pytest.raises(ks.InputError, match="H changed"):
+        ks.verify(table, solution.certificate)
+
+
+def test_a_list_hides_no_large_integer_in_an_array_of_no_dimensions():
+    assert "b changed" in cause(H, [np.array(2**53 + 1), 0.5])
+
+
+@pytest.mark.parametrize("values", [[1, 1e-17, 1], np.float32([1, 1e-8, 1]), np.int8([99, 99, 1])])
+def test_a_right_side_that_is_yet_to_be_summed_gets_no_proof(values):
+    for b in (sparse.coo_array((values, where)) for where in ([[0, 0, 1]], ([0, 0, 1], [0, 0, 0]))):
+        assert "b.toarray()" in cause(H, b)
+        assert ks.solve(H, b.toarray(), prove=True).proved
