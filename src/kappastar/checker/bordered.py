@@ -83,12 +83,10 @@ class BorderedSides(Sides):
     def _bordered(self, M: Any, corner: Array) -> Any:
         if not self.border:
             return M
-        if not sparse.issparse(M):
-            return np.block([[M, self._columns], [self._columns.T, np.diag(corner)]])
         blocks = [[M, self._columns], [self._columns.T, np.diag(corner)]]
-        return sparse.block_array(
-            [list(map(sparse.csr_array, row)) for row in blocks], format="csr"
-        )
+        if not sparse.issparse(M):
+            return np.block(blocks)
+        return sparse.block_array([[*map(sparse.csr_array, row)] for row in blocks], format="csr")
 
     def _shifted(self, side: Side, value: float, margin: Array) -> tuple[Any, Array]:
         """The matrix within the border, and a diagonal that covers its error."""

@@ -10,7 +10,7 @@ from kappastar.checker.enclosure import Enclosure
 from kappastar.checker.failure import require
 from kappastar.checker.placement import Placement, gather
 from kappastar.checker.rounding import Array, dot, down, gamma, row_dots, up
-from kappastar.checker.sandwich import sandwich
+from kappastar.checker.sandwich import FramedSides, Sandwich
 
 
 class HalfSpace(NamedTuple):
@@ -38,7 +38,10 @@ def cut(
     most_bytes: float = math.inf,
 ) -> HalfSpace:
     """Q ∝ YYᵀ and P ∝ VVᵀ, where V is the computed H̃X, whatever its rounding."""
-    bounds = sandwich(enclosure, claim, float(claim.get("margin", 0)), most_bytes)
+    sides = FramedSides(enclosure)
+    plan = sides.plan_within(most_bytes)
+    floor = sides.prove(plan, "floor", float(claim["floor"]), float(claim.get("margin", 0)))
+    bounds = Sandwich(floor.value, sides.prove(plan, "ceiling", float(claim["ceiling"])).value)
     require(bounds.floor > 0, "rounding hides whether the matrix is positive definite")
     (_, top_energy, V), (_, bottom_energy, _) = enclosure.energy(X), enclosure.energy(Y)
     V_total, Y_total, columns = _total_square(V), _total_square(Y), max(X.shape[1], Y.shape[1])

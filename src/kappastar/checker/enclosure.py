@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sparse
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
-from kappastar.checker.failure import require, require_room
+from kappastar.checker.failure import BYTES_TO_FORM, require, require_room_to_form
 from kappastar.checker.frames import FramePart, is_scaling
 from kappastar.checker.given import (
     Given,
@@ -31,8 +31,6 @@ _SHORTEST_COLUMN = 1e-160
 _LEAST_ROW_SUM = 1e-20
 # A claim about P·H·P would mislead if P took out more than single precision's rounding can explain.
 _LARGEST_PROJECTION = 1e-3
-# Forming a symmetric product holds at least three copies of it.
-_BYTES_TO_FORM = 24
 # The fill of T H Tᵀ is judged from this many of its rows.
 _SAMPLED_ROWS = 64
 
@@ -77,8 +75,8 @@ def formed(given: Given, parts: list[FramePart]) -> Enclosure:
     if given.is_operator:
         return _of_operator(given, parts, dense=True)
     H, scale, error, norm = _before_framing(given, parts)
-    if sparse.issparse(H) and given.most_bytes < _BYTES_TO_FORM * given.size**2:
-        _require_room_for(framed_entries(parts, H), given, "T H Tᵀ")
+    if sparse.issparse(H) and given.most_bytes < BYTES_TO_FORM * given.size**2:
+        require_room_to_form(framed_entries(parts, H), given.most_bytes, "T H Tᵀ")
     A = _congruence(H, parts)
     # An entry that has overflowed on the way shows in these row sums.
     product_error = error + gamma(most_nonzeros_in_a_row(A)) * _row_sums(magnitude_of(A), [], scale)
@@ -124,10 +122,6 @@ def framed_entries(parts: list[FramePart], H: Any) -> float:
     return sample.nnz * size / _SAMPLED_ROWS
 
 
-def _require_room_for(entries: float, given: Given, name: str) -> None:
-    require_room(_BYTES_TO_FORM * entries, given.most_bytes, f"forming {name} for the certificate")
-
-
 def _in_range(enclosure: Enclosure) -> Enclosure:
     # Inside this range, underflow in all that follows is far below the 1% in `gamma`.
     scale = enclosure.scale
@@ -142,7 +136,7 @@ def _before_framing(given: Given, parts: list[FramePart]) -> tuple[Any, Array, f
     """H as computed, S, the error of H̃ once the frame is applied, and a bound on its norm."""
     source, size = by_content(given.A), given.size
     if given.gram:
-        _require_room_for(most_nonzeros_in_a_row(source) ** 2, given, "AᵀA")
+        require_room_to_form(most_nonzeros_in_a_row(source) ** 2, given.most_bytes, "AᵀA")
     H = source.T @ source if given.gram else source
     H = H.tocsr() if sparse.issparse(H) else H
     scale = np.sqrt(abs(H.diagonal()) + abs(given.shift))
@@ -155,14 +149,12 @@ def _before_framing(given: Given, parts: list[FramePart]) -> tuple[Any, Array, f
     magnitude = _uncancelled(source, given)
     largest = _row_sums(magnitude, parts, scale)
     # The shift and the symmetric part round once each; two more cover a user's rescaling of T.
-    roundings = 4 + 2 * sum(part.roundings for part in parts)
-    roundings += most_nonzeros_in_a_row(source.T) if given.gram else 0
-    hidden = 0.0
+    forming = 4 + (most_nonzeros_in_a_row(source.T) if given.gram else 0)
+    roundings, hidden = forming + 2 * sum(part.roundings for part in parts), 0.0
     if given.null is not None:
         symmetric = symmetrised(H)
-        terms = 4 + most_nonzeros_in_a_row(symmetric)
-        terms += most_nonzeros_in_a_row(source.T) if given.gram else 0
-        hidden += given.null.change(
+        terms = forming + most_nonzeros_in_a_row(symmetric)
+        hidden = given.null.change(
             symmetric,
             lambda X: gamma(terms) * padded([magnitude], X) + 1e-300 * size * (1 + X.sum(axis=0)),
             lambda X: (padded(_forwards(parts), X).T / scale).T,

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+# Forming a symmetric product holds at least three copies of it.
+BYTES_TO_FORM = 24
+
 
 class ProofError(Exception):
     """A certificate does not prove what it claims."""
@@ -26,6 +29,10 @@ class TooLarge(Exception):
 def require_room(needed_bytes: float, most_bytes: float, job: str) -> None:
     if needed_bytes > most_bytes:
         raise TooLarge(job, needed_bytes)
+
+
+def require_room_to_form(entries: float, most_bytes: float, name: str) -> None:
+    require_room(BYTES_TO_FORM * entries, most_bytes, f"forming {name} for the certificate")
 
 
 def require(condition: Any, failure: str) -> None:

@@ -108,9 +108,8 @@ def _restricted_cut(given: Given, family: Data, claim: Data, arrays: Data) -> fl
     magnitude = abs(T) + 1e100 * ENTRY_PADDING
     enclosure = formed(given, [FramePart(T, magnitude, given.size + len(wide))])
     small = place({"kind": "kronecker", "parts": parts})
-    return cut(
-        enclosure, small, claim, *witness_columns(arrays, len(T)), given.most_bytes
-    ).threshold()
+    X, Y = witness_columns(arrays, len(T))
+    return cut(enclosure, small, claim, X, Y, given.most_bytes).threshold()
 
 
 def _ritz(given: Given, family: Data, _: Data, arrays: Data) -> float:

@@ -30,11 +30,8 @@ def stored_metric(family: Data, arrays: Data, size: int) -> Given:
         first = arrays["columns"][R.indptr[:-1]]
         require((first == np.arange(size)).all(), "a stored row does not begin with its diagonal")
         return Given(R, gram=True)
-    G = (
-        stored(arrays, "matrix", (size, size))
-        if "matrix" in arrays
-        else stored_sparse(arrays, size)
-    )
+    is_dense = "matrix" in arrays
+    G = stored(arrays, "matrix", (size, size)) if is_dense else stored_sparse(arrays, size)
     require(abs(G - G.T).max() == 0, "the metric is not symmetric")
     return Given(G)
 

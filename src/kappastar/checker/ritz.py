@@ -14,9 +14,8 @@ def ritz_values(enclosure: Enclosure, X: Array) -> tuple[Array, Array]:
     small = X.T @ image
     values = small.diagonal()
     lengths = np.linalg.norm(enclosure.scale[:, None] * X, axis=0)
-    slack = enclosure.product_error * np.outer(lengths, lengths) + gamma(size) * abs(X).T @ abs(
-        image
-    )
+    slack = enclosure.product_error * np.outer(lengths, lengths)
+    slack += gamma(size) * abs(X).T @ abs(image)
     coupling = (abs(small - np.diag(values)) + slack) / np.sqrt(np.outer(values, values))
     mixing = 1.01 * np.sqrt((coupling**2).cumsum(0).cumsum(1).diagonal()) + gamma(8)
     skew = 1.01 * (np.linalg.norm(X.T @ X - np.eye(len(values))) + gamma(size) * dot(X, X))

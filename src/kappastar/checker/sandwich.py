@@ -12,7 +12,6 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 import scipy.sparse as sparse
 
-from kappastar.checker.arrays import Data
 from kappastar.checker.enclosure import Enclosure
 from kappastar.checker.failure import NotDefinite, require, require_room
 from kappastar.checker.rounding import Array, down, gamma, up
@@ -122,13 +121,3 @@ class FramedSides(Sides):
         rounding = 1.01 * (below + error + gamma(5) * (shifts + abs(A.diagonal())) / squares)
         uncovered = 1.01 * (np.maximum(rounding - margin, 0) * squares).max()
         return SideBound(down(value - uncovered), rounding)
-
-
-def sandwich(
-    enclosure: Enclosure, claim: Data, margin: Any = 0.0, most_bytes: float = math.inf
-) -> Sandwich:
-    """Both sides for H̃, with a margin on the floor."""
-    sides = FramedSides(enclosure)
-    plan = sides.plan_within(most_bytes)
-    floor = sides.prove(plan, "floor", float(claim["floor"]), margin)
-    return Sandwich(floor.value, sides.prove(plan, "ceiling", float(claim["ceiling"])).value)

@@ -14,12 +14,10 @@ import scipy.sparse as sparse
 
 from kappastar.checker.arrays import Data, stored, stored_indices
 from kappastar.checker.balls import PADDING, Ball, Entries, product
-from kappastar.checker.failure import require, require_room
+from kappastar.checker.failure import require, require_room_to_form
 from kappastar.checker.given import Given, by_content, symmetrised
 from kappastar.checker.rounding import Array, gamma, up
 
-# Forming AᵀA holds at least three copies of it.
-_BYTES_TO_FORM = 24
 # A dense matrix is compared with its transpose in strips this wide, which stay in the cache.
 _STRIP = 64
 
@@ -35,8 +33,7 @@ class System:
         H, self._roundings = A, 4  # the symmetric part, the shift and the pins; and one spare
         if given.gram:
             self._A, self._transposed = Entries(A), Entries(A.T)
-            most = _BYTES_TO_FORM * float(self._A.terms.max()) ** 2
-            require_room(most, given.most_bytes, "forming AᵀA for the certificate")
+            require_room_to_form(float(self._A.terms.max()) ** 2, given.most_bytes, "AᵀA")
             H = by_content(A.T @ A)
             self._roundings += int(self._transposed.terms.max())
         H = _symmetric_part(H)
