@@ -123,6 +123,32 @@ def test_an_order_of_booleans_cannot_mask_an_index():
         ks.verify(np.diag([1, 1e6]), lower_end_only(family, {"kind": "pair"}, 9e5, **arrays))
 
 
+def test_a_restricted_cut_bounds_a_matrix_by_its_compression(rng):
+    H, kept = random_spd(rng, 9, 1e3), [0, 1, 3, 4]
+    small = ks.best(H[np.ix_(kept, kept)], "kron:2x2", tol=1e-8)
+    witness, arrays = small.certificate.header["witness"], dict(small.certificate.arrays)
+    assert witness["kind"] == "cut"
+    for name in ("witness_frame_0", "witness_frame_1"):
+        arrays[name] = arrays[name] @ np.eye(2, 3)
+    large, witness = ks.best(H, "kron:3x3"), witness | {"kind": "restricted cut"}
+    family = large.certificate.header["family"]
+    claimed = small.lower * (1 - 1e-9)
+    assert 1 < ks.verify(H, lower_end_only(family, witness, claimed, **arrays)).lower < large.upper
+    with pytest.raises(ks.ProofError, match="proves only"):
+        ks.verify(H, lower_end_only(family, witness, small.upper, **arrays))
+
+
+def test_a_diagonal_pair_bounds_only_families_of_diagonal_matrices(H):
+    best, witness = ks.best(H, "diagonal"), {"kind": "diagonal pair"}
+    narrower, wider = (
+        lower_end_only(family_of(spec).to_data(), witness, best.lower, **best.certificate.arrays)
+        for spec in ("kron-diag:3x4", "block:2")
+    )
+    assert 1 < ks.verify(H, narrower).lower <= ks.best(H, "kron-diag:3x4").upper
+    with pytest.raises(ks.ProofError, match="not diagonal"):
+        ks.verify(H, wider)
+
+
 def test_underflow_cannot_bend_a_restriction_out_of_kronecker_form():
     wide = [np.diag([1, 1.3]) * 2.0**-537] * 2 + [np.array([[2.0**99]])] * 10
     bent = reduce(np.kron, wide).diagonal() ** 2
@@ -174,6 +200,12 @@ def test_other_files_and_later_versions_are_named_as_such(H, certificate, tmp_pa
     edited(certificate, version=4).save(tmp_path / "later.npz")
     with pytest.raises(ks.InputError, match="Upgrade"):
         ks.load_certificate(tmp_path / "later.npz")
+
+
+def test_what_is_no_certificate_is_refused_by_name(H):
+    for given in (ks.solve(H, np.ones(SIZE)).certificate, ks.best(H), H):
+        with pytest.raises(ks.InputError, match=f"a certificate, not {type(given).__name__}"):
+            ks.verify(H, given)
 
 
 def test_gram_and_shift_are_recorded_and_applied_again(rng):

@@ -201,8 +201,13 @@ def verify(H: Any, certificate: Certificate | str | PathLike[str]) -> Verified |
     matrices are given as they were to `best`, in the same order. The certificate of a solution
     holds its own b and x, and gives a `VerifiedSolution`.
     """
-    if not isinstance(certificate, Certificate):
+    if isinstance(certificate, str | PathLike):
         certificate = load_certificate(certificate)
+    if not isinstance(certificate, Certificate):
+        raise InputError(
+            f"verify takes the matrix and then a certificate, not {type(certificate).__name__}. "
+            "Give its file, or the `certificate` of a result that has a proof"
+        )
     shape: tuple[int, ...] = getattr(H, "shape", ())
     if not certificate.gram and len(shape) == 2:
         rows, columns = shape
