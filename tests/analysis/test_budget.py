@@ -105,7 +105,7 @@ def test_ctrl_c_does_not_wait_for_a_long_call():
 
 
 def test_after_ctrl_c_a_proof_that_outlasts_its_forecast_is_given_up(monkeypatch):
-    def slow_proof(*arguments, factorise):
+    def slow_proof(*arguments, **options):
         watch = arguments[-1].watcher("factorising")
         for _ in range(1000):
             time.sleep(0.01)

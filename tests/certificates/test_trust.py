@@ -15,6 +15,7 @@ from support import kappa, random_spd
 import kappastar as ks
 from kappastar import checker
 from kappastar.certificates import prover, widening
+from kappastar.certificates.ends import threshold_certificate
 from kappastar.certificates.witnesses import Ritz
 from kappastar.checker import lower
 from kappastar.checker.claims import loosened
@@ -118,7 +119,7 @@ def test_a_multifrontal_proof_takes_two_factorisations_and_names_their_order(che
     plan = analyse(SIGNED, np.arange(60)[::-1], method="multifrontal")
     monkeypatch.setattr(widening, "plan_for", lambda *_: plan)
     matrix, *ends = honest_ends(SIGNED)
-    certificate = prover.threshold_certificate(matrix, *ends)
+    certificate = threshold_certificate(matrix, *ends)
     assert [count for key, count in checks.items() if key[0] == "M"] == [1, 1]
     assert np.array_equal(certificate.arrays["elimination_order"], plan.order)
     ks.verify(SIGNED, certificate)
@@ -153,9 +154,9 @@ MISTAKES = {
 @pytest.mark.parametrize("mistake", MISTAKES)
 def test_a_mistake_after_the_check_makes_no_certificate(mistake):
     ends = honest_ends(H)
-    assert prover.threshold_certificate(*ends).lower == pytest.approx(np.linalg.cond(H))
+    assert threshold_certificate(*ends).lower == pytest.approx(np.linalg.cond(H))
     with pytest.raises(ks.ProofError):
-        prover.threshold_certificate(*MISTAKES[mistake](*ends))
+        threshold_certificate(*MISTAKES[mistake](*ends))
 
 
 @pytest.mark.parametrize("name", QUESTIONS)

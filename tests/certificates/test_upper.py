@@ -11,7 +11,8 @@ from support import kappa
 
 import kappastar as ks
 from kappastar.certificates import planning
-from kappastar.certificates.prover import proof_cost, prove_pencil, prove_upper
+from kappastar.certificates.planning import proof_cost
+from kappastar.certificates.prover import prove_pencil, prove_upper
 from kappastar.certificates.weights import balancing_signs
 from kappastar.checker import sandwich
 from kappastar.cholesky import analyse

@@ -1,1 +1,1 @@
-"""The questions that users ask: best, condition, reach and compare."""
+"""The questions that users ask: best, condition and reach."""

@@ -1,7 +1,6 @@
 """The best metric of a family, and the proof that none does better."""
 
-from collections.abc import Callable, Iterator
-from itertools import chain
+from collections.abc import Callable
 from typing import Any
 
 from kappastar.analysis.condition import condition_of
@@ -11,9 +10,7 @@ from kappastar.analysis.routes import has_both_ends
 from kappastar.analysis.search import Limits, Search, Stop
 from kappastar.analysis.several import SeveralSearch, SharedUpperEnd
 from kappastar.analysis.start import certificate_of, start_from
-from kappastar.certificates.ends import UpperEnd
-from kappastar.certificates.prover import threshold_certificate
-from kappastar.certificates.several import several_certificate
+from kappastar.certificates.ends import several_certificate, threshold_certificate
 from kappastar.errors import Interrupted
 from kappastar.families import Family, parse_family
 from kappastar.linalg.matrix import SPDMatrix
@@ -115,9 +112,8 @@ def _measured_fit(matrix: SPDMatrix, family: Family, limits: Limits) -> Best:
 
 def best_of(search: Search, stop: Stop) -> Best:
     """The answer of a search that has stopped."""
-    matrix, limits, unchecked = search.matrix, search.limits, search.last_unchecked()
+    matrix, limits, upper = search.matrix, search.limits, search.last_upper()
     lower, lower_proved = search.last_lower()
-    upper = search.upper if unchecked is None else search.estimate(unchecked)
     if upper is None:
         raise Interrupted(None)
     status = status_of(stop, upper.proved)
@@ -144,20 +140,14 @@ def best_of(search: Search, stop: Stop) -> Best:
             scales=tuple(float(own.floor) for own in upper.each),
             kappas=tuple(own.value for own in upper.each),
         )
-    remarks = chain(
-        remarks_on(matrix, upper.metric, stalled=status == "stalled"),
-        _on_a_wide_proof(upper, limits.tol) if stop == "stalled" else (),
-    )
+    remarks = [] if stop == "interrupted" else remarks_on(matrix, upper.metric, status == "stalled")
+    if stop == "stalled" and upper.widening > max(limits.tol, _WIDE_PROOF):
+        estimate = upper.value / (1 + upper.widening)
+        remarks.append(f"No closer bound could be proved. The estimate of κ is {estimate:.3g}.")
     return Best(
         **found,
         metric=upper.normalised.beside(matrix.null),
         certificate=threshold_certificate(matrix, search.lower, upper),
-        remarks=() if stop == "interrupted" else tuple(remarks),
+        remarks=tuple(remarks),
         nullity=0 if matrix.null is None else matrix.null.dimension,
     )
-
-
-def _on_a_wide_proof(upper: UpperEnd, tol: float) -> Iterator[str]:
-    if upper.widening > max(tol, _WIDE_PROOF):
-        estimate = upper.value / (1 + upper.widening)
-        yield f"No closer bound could be proved. The estimate of κ is {estimate:.3g}."

@@ -16,19 +16,12 @@ from kappastar.analysis.remarks import remarks_on
 from kappastar.analysis.results import Condition, SeveralCondition, status_of
 from kappastar.analysis.routes import LARGEST_DENSIFIED, with_entries
 from kappastar.analysis.search import Limits, Stop
-from kappastar.certificates.prover import is_too_full, proof_cost, prove_condition, prove_pencil
+from kappastar.certificates.planning import is_too_full, proof_cost
+from kappastar.certificates.prover import prove_condition, prove_pencil
 from kappastar.certificates.witnesses import Ritz
 from kappastar.checker.pencil import through_metric
 from kappastar.errors import InputError
-from kappastar.families import (
-    Blocks,
-    Diagonal,
-    ExpFamily,
-    Full,
-    Metric,
-    Scalar,
-    parse_family,
-)
+from kappastar.families import Blocks, Diagonal, ExpFamily, Full, Metric, Scalar, parse_family
 from kappastar.linalg.definiteness import seen_not_definite
 from kappastar.linalg.extremes import Extremes
 from kappastar.linalg.framed import Framed
@@ -45,6 +38,7 @@ from kappastar.linalg.several import Named, blaming, one_or_several
 from kappastar.linalg.validation import shape_of
 from kappastar.results.bracket import Bracket
 from kappastar.runtime.budget import Progress
+from kappastar.search.iterate import Iterate
 
 __all__ = ["Condition", "condition"]
 
@@ -97,21 +91,14 @@ def _worst(given: Named, G: Any, preconditioner: Any, limits: Limits) -> Several
         with blaming(name):
             each.append(condition_of(matrix, G, preconditioner, share))
     highest = max(each, key=lambda own: own.lower)
-    worst = SeveralCondition(
-        lower=highest.lower,
-        upper=max(own.upper for own in each),
-        lower_proved=highest.lower_proved,
-        upper_proved=all(own.upper_proved for own in each),
-        status="converged",
-        tol=limits.tol,
-        seconds=limits.budget.seconds,
+    upper, upper_proved = max(own.upper for own in each), all(own.upper_proved for own in each)
+    bracket = Bracket(highest.lower, upper, highest.lower_proved, upper_proved)
+    stop: Stop = "time_limit" if any(own.status == "time_limit" for own in each) else "stalled"
+    return SeveralCondition(
+        **_fields(bracket, stop, limits),
         warning=next((own.warning for own in each if own.warning), None),
         names=tuple(given.names),
         each=tuple(each),
-    )
-    stop: Stop = "time_limit" if any(own.status == "time_limit" for own in each) else "stalled"
-    return replace(
-        worst, status=status_of("done" if worst.width <= limits.tol else stop, worst.proved)
     )
 
 
@@ -119,41 +106,34 @@ def condition_of(matrix: SPDMatrix, G: Any, preconditioner: Any, limits: Limits)
     matrix = matrix.prepared(limits.budget, _PRODUCTS_PER_ROOT)
     if isinstance(G, Preconditioner) and not isinstance(G, Metric):  # a fit that has no frame
         G, preconditioner = None, G
+    metric, warning = G if isinstance(G, Metric) else Scalar(matrix.size).unit(), None
     if preconditioner is not None:
-        found = _result(matrix, limits, *estimate_preconditioned(matrix, preconditioner, limits))
-        is_metric = looks_like_a_metric(preconditioner, matrix.diagonal)
-        return replace(found, warning=LOOKS_LIKE_A_METRIC) if is_metric else found
-    G = Scalar(matrix.size).unit() if G is None else G
-    if isinstance(G, Metric):
-        _check_size(G.shape, matrix)
-        return _result(matrix, limits, *_of_metric(matrix, G, limits), G)
-    given = _validated_metric(G, matrix)
-    inverted = given.diagonal is not None and looks_inverted(given.diagonal, matrix.diagonal)
-    found = _result(matrix, limits, *_of_entries(matrix, given, limits))
-    return replace(found, warning=LOOKS_INVERTED) if inverted else found
+        bracket, stop = estimate_preconditioned(matrix, preconditioner, limits)
+        if looks_like_a_metric(preconditioner, matrix.diagonal):
+            warning = LOOKS_LIKE_A_METRIC
+    elif G is None or G is metric:
+        _check_size(metric.shape[0], matrix)
+        bracket, stop = _of_metric(matrix, metric, limits)
+    else:
+        G = _validated_metric(G, matrix)
+        bracket, stop = _of_entries(matrix, G, limits)
+        if G.diagonal is not None and looks_inverted(G.diagonal, matrix.diagonal):
+            warning = LOOKS_INVERTED
+    remarks = tuple(remarks_on(matrix, metric))
+    return Condition(**_fields(bracket, stop, limits), warning=warning, remarks=remarks)
 
 
-def _result(
-    matrix: SPDMatrix, limits: Limits, bracket: Bracket, stop: Stop, metric: Metric | None = None
-) -> Condition:
+def _fields(bracket: Bracket, stop: Stop, limits: Limits) -> dict[str, Any]:
     status = status_of("done" if bracket.width <= limits.tol else stop, bracket.proved)
-    remarks = remarks_on(matrix, metric or Scalar(matrix.size).unit())
-    return Condition(
-        **asdict(bracket),
-        status=status,
-        tol=limits.tol,
-        seconds=limits.budget.seconds,
-        remarks=tuple(remarks),
-    )
+    return asdict(bracket) | {"status": status, "tol": limits.tol, "seconds": limits.budget.seconds}
 
 
 def _of_metric(matrix: SPDMatrix, metric: Metric, limits: Limits) -> tuple[Bracket, Stop]:
+    budget = limits.budget
     if limits.prove and matrix.postponed_work:
         matrix, budget = limits.factored_for_proof(matrix, metric)
-        extremes, stop = _measured(matrix, metric, limits.on(budget))
-    else:
-        extremes, stop = _measured(matrix, metric, limits)
-    upper = limits.upper_end(matrix, metric, *extremes.ends())
+    extremes, stop = _measured(matrix, metric, limits.on(budget))
+    upper = limits.upper_end(matrix, Iterate(metric, *extremes.ends()))
     if is_too_full(matrix, metric) or (matrix.null is not None and matrix.is_operator):
         return Bracket(extremes.ratio, upper.value, False, False), stop
     top, bottom = extremes.vectors()
@@ -183,7 +163,7 @@ def _of_entries(matrix: SPDMatrix, G: SPDMatrix, limits: Limits) -> tuple[Bracke
     metric = family.fit(with_entries(G))
     found, stop = _of_metric(matrix, metric, limits)
     # The frame only approximates G, so the bracket widens by their own proved mismatch.
-    mismatch = limits.upper_end(G, metric, 1.0, 1.0, 0.0)
+    mismatch = limits.upper_end(G, Iterate(metric, 1.0, 1.0, 0.0))
     ends = through_metric(found.lower, found.upper, mismatch.value)
     proved = mismatch.proved and found.lower_proved, mismatch.proved and found.upper_proved
     return Bracket(*ends, *proved), stop
@@ -221,7 +201,7 @@ def _validated_metric(G: Any, matrix: SPDMatrix) -> SPDMatrix:
         given = spd_matrix(G)
     except InputError as error:
         raise _bad_metric(error) from None
-    _check_size((given.size, given.size), matrix)
+    _check_size(given.size, matrix)
     return given
 
 
@@ -232,9 +212,9 @@ def _bad_metric(error: InputError) -> InputError:
     return InputError(". ".join([*cause, "A metric must be symmetric positive definite"]))
 
 
-def _check_size(shape: tuple[int, int], matrix: SPDMatrix) -> None:
-    if shape[0] != matrix.size:
-        raise InputError(f"the metric has size {shape[0]}, but the matrix has size {matrix.size}")
+def _check_size(size: int, matrix: SPDMatrix) -> None:
+    if size != matrix.size:
+        raise InputError(f"the metric has size {size}, but the matrix has size {matrix.size}")
 
 
 def _smallest_block_family(G: SPDMatrix) -> ExpFamily | None:

@@ -2,20 +2,21 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from kappastar.analysis.best import best_of
-from kappastar.analysis.distance import Journey, StartSpectrum, measure_distance
+from kappastar.analysis.distance import Journey, is_small, start_spectrum
 from kappastar.analysis.results import Best
-from kappastar.analysis.search import Limits, Search
+from kappastar.analysis.search import Limits, Search, Stop
 from kappastar.certificates.certificate import Certificate
 from kappastar.certificates.verified import Verdict, verdict_of
 from kappastar.errors import InputError, Interrupted
 from kappastar.families import ExpFamily, Family, FamilyMetric, LowRank, as_metric, parse_family
+from kappastar.linalg.arrays import Array
 from kappastar.linalg.matrix import SPDMatrix, described_matrix
 from kappastar.linalg.semidefinite import with_null_space
 from kappastar.linalg.spectral import checked_target, full_distance, lowrank_distance
@@ -146,10 +147,7 @@ def reach(
     limits = Limits(tol, time_limit, seed, progress, prove)
     target = checked_target(target)
     matrix = described_matrix(H, gram=gram, shift=shift, triangle=triangle, diagonal=diagonal)
-    matrix = with_null_space(matrix, nullspace)
-    chosen = parse_family(family, matrix.size).on(matrix.definite)
-    origin = _start_in(chosen, start)
-    result, _ = _reach(matrix, chosen, target, origin, StartSpectrum(matrix, origin), limits)
+    result = _Question(with_null_space(matrix, nullspace), family, start).answer(target, limits)
     if result.status == "interrupted":
         raise Interrupted(result)
     return result
@@ -170,16 +168,64 @@ def distance_curve(
     """`reach` for each target, in the order given: the curve of D against K."""
     checked = [checked_target(target) for target in targets]
     matrix = described_matrix(H, gram=gram, shift=shift, triangle=triangle)
-    chosen = parse_family(family, matrix.size).on(matrix)
-    origin = _start_in(chosen, start)
-    spectrum = StartSpectrum(matrix, origin)
-    results = []
+    question, results = _Question(with_null_space(matrix, None), family, start), []
     for target in checked:
-        result, matrix = _reach(matrix, chosen, target, origin, spectrum, Limits(tol, None, seed))
-        results.append(result)
-        if result.status == "interrupted":
+        results.append(question.answer(target, Limits(tol, None, seed)))
+        if results[-1].status == "interrupted":
             raise Interrupted(results)
     return results
+
+
+class _Question:
+    """A matrix, a family and a start. Each target reuses the factor and the start's spectrum."""
+
+    def __init__(self, matrix: SPDMatrix, family: str | Family, start: Any) -> None:
+        self._matrix, self._family = matrix, parse_family(family, matrix.size).on(matrix.definite)
+        self._start = _start_in(self._family, start)
+        self._spectrum: Array | None = None
+
+    def answer(self, target: float, limits: Limits) -> Reach:
+        # Without the dense solver a narrow bracket is out of reach, and `tol` says when to give up.
+        tol = min(limits.tol, _VERDICT_TOLERANCE) if is_small(self._matrix) else limits.tol
+        search = Search(self._matrix, self._family, limits.to(tol), target)
+        stop = search.run(search.stages(None))
+        self._matrix, threshold = search.matrix, best_of(search, stop)
+        journey = Journey(search, threshold, target, limits)
+        if stop != "interrupted" and is_small(self._matrix) and self._matrix.null is None:
+            stop = self._measure(journey, stop, limits)
+        certificate, spectrum = journey.certificate(), self._spectrum
+        verdict = verdict_of(certificate.header["claim"])
+        is_known = verdict == "unreachable" or journey.distance.upper < math.inf
+        spectral = None
+        if isinstance(self._family, LowRank) and spectrum is not None:
+            spectral = lowrank_distance(spectrum, self._family.rank, target)
+        return Reach(
+            target=target,
+            verdict=verdict,
+            distance=journey.distance if is_known else None,
+            full_distance=None if spectrum is None else full_distance(spectrum, target),
+            spectral_distance=spectral,
+            threshold=threshold,
+            start=self._start,
+            metric=journey.end(self._start),
+            certificate=certificate,
+            status=_status(stop, verdict, threshold),
+            seconds=limits.budget.seconds,
+        )
+
+    def _measure(self, journey: Journey, stop: Stop, limits: Limits) -> Stop:
+        """The distances, after a search for the verdict that came to this stop."""
+        try:
+            if self._spectrum is None:
+                self._spectrum = start_spectrum(self._matrix, self._start, limits.budget)
+            is_open = journey.distance.lower < math.inf and stop != "time_limit"
+            if is_open and self._start is not None and limits.prove:
+                return journey.narrow(self._start, float(np.ptp(self._spectrum))) or stop
+        except OutOfTime:
+            return "time_limit"
+        except KeyboardInterrupt:
+            return "interrupted"
+        return stop
 
 
 def _start_in(family: Family, start: Any) -> FamilyMetric | None:
@@ -190,56 +236,9 @@ def _start_in(family: Family, start: Any) -> FamilyMetric | None:
     return None
 
 
-def _reach(
-    matrix: SPDMatrix,
-    family: Family,
-    target: float,
-    start: FamilyMetric | None,
-    start_spectrum: StartSpectrum,
-    limits: Limits,
-) -> tuple[Reach, SPDMatrix]:
-    """The answer, and the matrix as it has been prepared, for the next target."""
-    # Without the dense solver a narrow bracket is out of reach, and `tol` says when to give up.
-    tol = min(limits.tol, _VERDICT_TOLERANCE) if start_spectrum.is_small else limits.tol
-    search = Search(matrix, family, limits.to(tol), target)
-    stop = search.run(search.stages(None))
-    threshold = best_of(search, stop)
-    journey = Journey.from_threshold(search, threshold, stop)
-    spectrum = None
-    try:
-        spectrum = None if stop == "interrupted" else start_spectrum.logarithms(limits.budget)
-    except OutOfTime:
-        journey = replace(journey, stop="time_limit")
-    except KeyboardInterrupt:
-        journey = replace(journey, stop="interrupted")
-    if start is not None and spectrum is not None and limits.prove:
-        journey = measure_distance(journey, start, float(np.ptp(spectrum)), limits)
-    certificate = journey.certificate()
-    verdict = verdict_of(certificate.header["claim"])
-    unreachable = verdict == "unreachable"
-    known = unreachable or journey.distance.upper < math.inf
-    spectral = None
-    if isinstance(family, LowRank) and spectrum is not None:
-        spectral = lowrank_distance(spectrum, family.rank, target)
-    result = Reach(
-        target=target,
-        verdict=verdict,
-        distance=journey.distance if known else None,
-        full_distance=None if spectrum is None else full_distance(spectrum, target),
-        spectral_distance=spectral,
-        threshold=threshold,
-        start=start,
-        metric=journey.end(start),
-        certificate=certificate,
-        status=_status(journey, verdict, threshold),
-        seconds=limits.budget.seconds,
-    )
-    return result, search.matrix
-
-
-def _status(journey: Journey, verdict: str, threshold: Best) -> Status:
-    if journey.stop in ("time_limit", "interrupted"):
-        return journey.stop
+def _status(stop: Stop, verdict: str, threshold: Best) -> Status:
+    if stop in ("time_limit", "interrupted"):
+        return stop
     if verdict == "undecided":
         return "stalled" if threshold.status == "converged" else threshold.status
-    return "converged" if journey.stop == "done" or verdict == "unreachable" else "stalled"
+    return "converged" if stop == "done" or verdict == "unreachable" else "stalled"

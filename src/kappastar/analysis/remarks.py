@@ -1,7 +1,5 @@
 """What a user should know about an answer, beside its bracket."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from kappastar.families import FamilyMetric, Metric
@@ -19,20 +17,21 @@ _INVERSE_STEPS, _CG_STEPS = 3, 100
 _AT_THE_LIMIT = 0.8
 
 
-def remarks_on(matrix: SPDMatrix, metric: Metric, *, stalled: bool = False) -> Iterator[str]:
-    yield from matrix.null_remarks
+def remarks_on(matrix: SPDMatrix, metric: Metric, has_stalled: bool = False) -> list[str]:
+    remarks = list(matrix.null_remarks)
     if matrix.null is not None:
-        if stalled and _is_at_the_limit(matrix, metric):
-            yield (
+        if has_stalled and _is_at_the_limit(matrix, metric):
+            remarks.append(
                 f"The bracket stays open because the metric is kept within a factor "
                 f"{SPREAD_FROM_JACOBI:g} of Jacobi. A lower κ would give some unknowns next to no "
                 "weight; the lower end holds for such metrics too."
             )
     elif matrix.shift > 0 and not matrix.is_operator and _shift_dominates(matrix, metric):
-        yield (
+        remarks.append(
             f"This κ mostly measures the shift of {matrix.shift:g}. If that only mends a singular "
             'matrix, use --nullspace auto (nullspace="auto") in its place.'
         )
+    return remarks
 
 
 def _is_at_the_limit(matrix: SPDMatrix, metric: Metric) -> bool:

@@ -66,12 +66,8 @@ class Best(ConditionBracket):
         family = self.family
         about = {"family": family.spec, "size": family.size, "storage": family.storage}
         work = {"tol": self.tol, "iterations": self.iterations}
-        return (
-            about
-            | super().to_dict()
-            | work
-            | {"nullity": self.nullity, "remarks": list(self.remarks)}
-        )
+        notes = {"nullity": self.nullity, "remarks": list(self.remarks)}
+        return about | super().to_dict() | work | notes
 
     def __str__(self) -> str:
         return "\n".join([self._answer(), *self.remarks])

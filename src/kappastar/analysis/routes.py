@@ -16,11 +16,7 @@ from kappastar.runtime.memory import memory_limit
 from kappastar.runtime.threads import on_numpy_threads
 from kappastar.search.blocks import thin_factors
 from kappastar.search.dense.newton import step_cost
-from kappastar.search.dense.threshold import (
-    TYPICAL_STEPS,
-    hand_over_work,
-    interior_point,
-)
+from kappastar.search.dense.threshold import TYPICAL_STEPS, hand_over_work, interior_point
 from kappastar.search.fitted import exact, fitted, measurements
 from kappastar.search.iterate import Iterate, Start
 from kappastar.search.kronecker import from_products
@@ -54,108 +50,103 @@ class Stage:
     """Whether the next stage begins at this one's last metric."""
 
 
-def route(
-    matrix: SPDMatrix,
-    family: Family,
-    tol: float,
-    seed: int,
-    budget: Budget,
-    start: Start | None,
-    latest: Callable[[], Iterate],
-    fixed_base: Metric | None = None,
-) -> Iterator[Stage]:
-    """The stages to run, each only if the one before has stalled, at the iterate `latest()`."""
-    if matrix.null is not None:
-        yield from _singular_route(matrix, family, tol, seed, budget, start)
-    elif isinstance(family, ExpFamily) and not (family.is_exact or family.is_scalar):
-        yield from _iterative_route(matrix, family, tol, seed, budget, start, latest)
-    else:
-        matrix = matrix.prepared(budget)
-        name, iterates = _only_solver(matrix, family, tol, seed, budget, start, fixed_base)
-        yield Stage(name, [matrix], on_numpy_threads(iterates))
+@dataclass(frozen=True)
+class Route:
+    """The stages for one question. Each is to be run only if the one before has stalled."""
 
+    tol: float
+    seed: int
+    budget: Budget
+    latest: Callable[[], Iterate]
+    """The iterate at which it stalled."""
+    fixed_base: Metric | None = None
+    """For a corrected family whose base is not to be searched."""
 
-def _only_solver(
-    matrix: SPDMatrix,
-    family: Family,
-    tol: float,
-    seed: int,
-    budget: Budget,
-    start: Start | None,
-    fixed_base: Metric | None,
-) -> tuple[str, Iterator[Iterate]]:
-    """For a family whose best member is its fit, or follows from eigenpairs."""
-    asked = tol, seed, budget, start
-    if isinstance(family, Corrected) and not family.base.is_scalar:
-        search = partial(_unproved_best, family=family.base, seed=seed, budget=budget)
-        steps = corrected(matrix, family, *asked, base_search=search, fixed_base=fixed_base)
-        return "low rank", steps
-    if isinstance(family, Corrected | Scalar):
-        return "eigenvalues", lowrank(matrix, family, *asked)
-    if isinstance(family, ExpFamily):
-        return "closed form", exact(matrix, family, *asked)
-    return "fit", fitted(matrix, family, *asked)
+    def stages(self, matrix: SPDMatrix, family: Family, start: Start | None) -> Iterator[Stage]:
+        if matrix.null is not None:
+            yield from self._singular(matrix, family, start)
+        elif isinstance(family, ExpFamily) and not (family.is_exact or family.is_scalar):
+            yield from self._iterative(matrix, family, start)
+        else:
+            matrix = matrix.prepared(self.budget)
+            name, iterates = self._only_solver(matrix, family, start)
+            yield Stage(name, [matrix], on_numpy_threads(iterates))
 
+    def _only_solver(
+        self, matrix: SPDMatrix, family: Family, start: Start | None
+    ) -> tuple[str, Iterator[Iterate]]:
+        """For a family whose best member is its fit, or follows from eigenpairs."""
+        asked, base = (self.tol, self.seed, self.budget, start), self.fixed_base
+        if isinstance(family, Corrected) and not family.base.is_scalar:
+            search = partial(_unproved_best, family=family.base, seed=self.seed, budget=self.budget)
+            steps = corrected(matrix, family, *asked, base_search=search, fixed_base=base)
+            return "low rank", steps
+        if isinstance(family, Corrected | Scalar):
+            return "eigenvalues", lowrank(matrix, family, *asked)
+        if isinstance(family, ExpFamily):
+            return "closed form", exact(matrix, family, *asked)
+        return "fit", fitted(matrix, family, *asked)
 
-def _iterative_route(
-    matrix: SPDMatrix,
-    family: ExpFamily,
-    tol: float,
-    seed: int,
-    budget: Budget,
-    start: Start | None,
-    latest: Callable[[], Iterate],
-) -> Iterator[Stage]:
-    """First-order steps, Newton steps, or the one and then the other."""
-    question, dense = (family, tol, seed, budget), can_use_dense(matrix, family, tol)
-    if dense and (family.size <= _SMALL_SIZE or matrix.is_operator):
-        matrix = matrix.checked()
-        yield Stage(_DENSE, [matrix], interior_point(with_entries(matrix), *question, start))
-        return
-    if family.is_linear:  # which sees to its own factor and threads
-        name, (matrix, iterates) = "blocks", thin_factors(matrix, *question, start)
-    else:
-        name, matrix = "kronecker", matrix.prepared(budget)
-        iterates = on_numpy_threads(from_products(matrix, *question, start))
-    if not dense:
-        yield Stage(name, [matrix], iterates)
-        return
-    iterates = _while_cheaper(iterates, family, tol, budget, latest)
-    yield Stage(name, [matrix], iterates, hands_over=True)
-    yield Stage(_DENSE, [matrix], interior_point(matrix, *question, latest().as_start()))
+    def _iterative(
+        self, matrix: SPDMatrix, family: ExpFamily, start: Start | None
+    ) -> Iterator[Stage]:
+        """First-order steps, Newton steps, or the one and then the other."""
+        question = family, self.tol, self.seed, self.budget
+        dense = can_use_dense(matrix, family, self.tol)
+        if dense and (family.size <= _SMALL_SIZE or matrix.is_operator):
+            matrix = matrix.checked()
+            yield Stage(_DENSE, [matrix], interior_point(with_entries(matrix), *question, start))
+            return
+        if family.is_linear:  # which sees to its own factor and threads
+            name, (matrix, iterates) = "blocks", thin_factors(matrix, *question, start)
+        else:
+            name, matrix = "kronecker", matrix.prepared(self.budget)
+            iterates = on_numpy_threads(from_products(matrix, *question, start))
+        if not dense:
+            yield Stage(name, [matrix], iterates)
+            return
+        yield Stage(name, [matrix], self._while_cheaper(iterates, family), hands_over=True)
+        yield Stage(_DENSE, [matrix], interior_point(matrix, *question, self.latest().as_start()))
 
+    def _while_cheaper(self, iterates: Iterator[Iterate], family: ExpFamily) -> Iterator[Iterate]:
+        """First-order steps are quick to find the first digits, and Newton steps the last."""
+        budget, began = self.budget, self.budget.work
+        for iterate in iterates:
+            yield iterate
+            is_due = budget.work - began > hand_over_work(family, self.latest().width, self.tol)
+            if is_due and budget.affords(_USEFUL_STEPS * step_cost(family)):
+                return
 
-def _singular_route(
-    matrix: SPDMatrix, family: Family, tol: float, seed: int, budget: Budget, start: Start | None
-) -> Iterator[Stage]:
-    if family.is_exact or not family.is_searched:
-        matrix = matrix.prepared(budget)
-        yield Stage("fit", [matrix], fitted(matrix, family, tol, seed, budget, start))
-    elif family.is_scalar:
-        matrix = matrix.prepared(budget)
-        rng, unit = np.random.default_rng(seed), family.baseline(matrix)
-        steps = measurements(matrix, unit, tol, rng, budget, witnessed=True)
-        yield Stage("eigenvalues", [matrix], steps)
-    elif not has_both_ends(matrix, family):
-        matrix = matrix.prepared(budget)
-        search = partial(_unproved_best, family=family, tol=tol, seed=seed, budget=budget)
-        if isinstance(family, Corrected) and not isinstance(family.base, ExpFamily):
-            # Such a base takes its pattern from the matrix, and the anchored one is dense.
-            base = family.base.fit_metric(matrix.definite, seed, budget)
-            search, start = partial(search, fixed_base=base), Start(base)
-        steps = anchored(matrix, family, tol, seed, budget, start, search=search)
-        yield Stage("anchored", [matrix], steps)
-    else:
-        assert isinstance(family, ExpFamily)
-        work = program_cost(family) + budget.work
-        fits = family.size <= _LARGEST_SEMIDEFINITE and can_use_dense(matrix, family, tol)
-        if not (fits and family.size <= _SMALL_SIZE):
-            matrix, steps = thin_factors(matrix, family, tol, seed, budget, start)
-            steps = takewhile(lambda _: not fits or budget.work < work, steps)
-            yield Stage("blocks", [matrix], steps)
-        if fits:
+    def _singular(self, matrix: SPDMatrix, family: Family, start: Start | None) -> Iterator[Stage]:
+        asked = tol, seed, budget = self.tol, self.seed, self.budget
+        if family.is_exact or not family.is_searched:
             matrix = matrix.prepared(budget)
-            yield Stage(_DENSE, [matrix], semidefinite_program(matrix, family, tol, seed, budget))
+            yield Stage("fit", [matrix], fitted(matrix, family, *asked, start))
+        elif family.is_scalar:
+            matrix = matrix.prepared(budget)
+            rng, unit = np.random.default_rng(seed), family.baseline(matrix)
+            steps = measurements(matrix, unit, tol, rng, budget, witnessed=True)
+            yield Stage("eigenvalues", [matrix], steps)
+        elif not has_both_ends(matrix, family):
+            matrix = matrix.prepared(budget)
+            search = partial(_unproved_best, family=family, tol=tol, seed=seed, budget=budget)
+            if isinstance(family, Corrected) and not isinstance(family.base, ExpFamily):
+                # Such a base takes its pattern from the matrix, and the anchored one is dense.
+                base = family.base.fit_metric(matrix.definite, seed, budget)
+                search, start = partial(search, fixed_base=base), Start(base)
+            steps = anchored(matrix, family, *asked, start, search=search)
+            yield Stage("anchored", [matrix], steps)
+        else:
+            assert isinstance(family, ExpFamily)
+            work = program_cost(family) + budget.work
+            fits = family.size <= _LARGEST_SEMIDEFINITE and can_use_dense(matrix, family, tol)
+            if not (fits and family.size <= _SMALL_SIZE):
+                matrix, steps = thin_factors(matrix, family, *asked, start)
+                steps = takewhile(lambda _: not fits or budget.work < work, steps)
+                yield Stage("blocks", [matrix], steps)
+            if fits:
+                matrix = matrix.prepared(budget)
+                yield Stage(_DENSE, [matrix], semidefinite_program(matrix, family, *asked))
 
 
 def has_both_ends(matrix: SPDMatrix, family: Family) -> bool:
@@ -182,22 +173,6 @@ def with_entries(matrix: SPDMatrix) -> SPDMatrix:
     return spd_matrix(matrix.toarray()) if matrix.is_operator else matrix
 
 
-def _while_cheaper(
-    iterates: Iterator[Iterate],
-    family: ExpFamily,
-    tol: float,
-    budget: Budget,
-    latest: Callable[[], Iterate],
-) -> Iterator[Iterate]:
-    """First-order steps are quick to find the first digits, and Newton steps the last."""
-    began = budget.work
-    for iterate in iterates:
-        yield iterate
-        is_due = budget.work - began > hand_over_work(family, latest().width, tol)
-        if is_due and budget.affords(_USEFUL_STEPS * step_cost(family)):
-            return
-
-
 def _unproved_best(
     matrix: SPDMatrix,
     family: Family,
@@ -210,8 +185,9 @@ def _unproved_best(
     """The best member, in so much work and at most half of the time left. No claim rests on it."""
     half, most_work = budget.share(1 / 2), budget.work + work
     latest: list[Iterate] = []
+    route = Route(tol, seed, half, lambda: latest[0], fixed_base)
     with suppress(OutOfTime):
-        for stage in route(matrix, family, tol, seed, half, None, lambda: latest[0], fixed_base):
+        for stage in route.stages(matrix, family, None):
             for count, iterate in enumerate(stage.iterates, 1):
                 latest[:] = [iterate]
                 budget.report(stage.name, count, 1.0, iterate.upper)

@@ -10,11 +10,12 @@ from typing import Literal
 
 import numpy as np
 
-from kappastar.analysis.routes import Stage, route
+from kappastar.analysis.routes import Route, Stage
 from kappastar.certificates.certificate import Certificate
 from kappastar.certificates.earlier import proved_ends
 from kappastar.certificates.ends import LowerEnd, UpperEnd
-from kappastar.certificates.prover import estimated_upper, proof_cost, prove_lower, prove_upper
+from kappastar.certificates.planning import proof_cost
+from kappastar.certificates.prover import estimated_upper, prove_lower, prove_upper
 from kappastar.errors import InputError
 from kappastar.families import Family, Metric
 from kappastar.linalg.matrix import SPDMatrix
@@ -107,18 +108,16 @@ class Limits:
         budget = self.for_proof(matrix.postponed_work + proof_cost(matrix, metric))
         return matrix.prepared(budget), budget
 
-    def upper_end(
-        self, matrix: SPDMatrix, metric: Metric, bottom: float, top: float, accuracy: float
-    ) -> UpperEnd:
+    def upper_end(self, matrix: SPDMatrix, found: Iterate, *, rescale: bool = True) -> UpperEnd:
         """A metric's κ from these estimates: proved, as far as the user wants and H allows."""
-        budget = self.budget
+        budget, prove = self.budget, self.prove
         if budget.time_limit < math.inf:  # Foreseeing the cost takes time itself.
-            budget = self.for_proof(proof_cost(matrix, metric, factorise=self.prove))
-        ends = bottom, top, accuracy
+            budget = self.for_proof(proof_cost(matrix, found.metric, factorise=prove))
+        ends = found.metric, found.bottom, found.top, found.accuracy
         try:
-            return prove_upper(matrix, metric, *ends, self.tol, budget, factorise=self.prove)
+            return prove_upper(matrix, *ends, self.tol, budget, factorise=prove, rescale=rescale)
         except OutOfTime:
-            return estimated_upper(metric, *ends)
+            return estimated_upper(*ends, rescale=rescale)
 
 
 class Search:
@@ -137,7 +136,7 @@ class Search:
         self.lower = LowerEnd()
         self.upper: UpperEnd | None = None
         self.iterations = 0
-        self.unchecked: Iterate | None = None
+        self._unchecked: Iterate | None = None
         self._latest: Iterate | None = None
         self._checked_lower, self._checked_upper = 1.0, math.inf
         self._corrections: dict[tuple[float, float], tuple[float, float]] = {}
@@ -147,9 +146,8 @@ class Search:
         return self.matrices[0]
 
     def stages(self, start: Start | None) -> Iterable[Stage]:
-        limits = self.limits
-        asked = limits.tol, limits.seed, limits.budget
-        return route(self.matrix, self.family, *asked, start, self.latest)
+        route = Route(self.limits.tol, self.limits.seed, self.limits.budget, self.latest)
+        return route.stages(self.matrix, self.family, start)
 
     def inherit(self, certificate: Certificate | None) -> None:
         """Begin with what this proves of the matrix, so that the answer can be no worse."""
@@ -178,14 +176,15 @@ class Search:
 
     def last_lower(self) -> tuple[float, bool]:
         """The lower end and whether it is proved. Ctrl-C can leave a higher one unchecked."""
-        if self.unchecked is not None and self.unchecked.lower > self.lower.value:
-            return self.unchecked.lower, False
+        if self._unchecked is not None and self._unchecked.lower > self.lower.value:
+            return self._unchecked.lower, False
         return self.lower.value, self.family.has_lower_bound
 
-    def last_unchecked(self) -> Iterate | None:
-        """The iterate that Ctrl-C left without a proof, unless what is proved is as good."""
-        is_better = self.unchecked is not None and self.unchecked.upper < self._proved_upper
-        return self.unchecked if is_better else None
+    def last_upper(self) -> UpperEnd | None:
+        """The upper end, or else the estimate for a better metric that Ctrl-C left unchecked."""
+        if self._unchecked is not None and self._unchecked.upper < self._proved_upper:
+            return self._estimate(self._unchecked)
+        return self.upper
 
     @property
     def _proved_upper(self) -> float:
@@ -196,7 +195,7 @@ class Search:
             stop = self._run_all(stages)
             self._check()
         except KeyboardInterrupt:
-            if self.unchecked and self._proof_cost(self.unchecked.metric) <= _QUICK_PROOF:
+            if self._unchecked and self._proof_cost(self._unchecked.metric) <= _QUICK_PROOF:
                 limits, self.limits = self.limits, self.limits.hurried()
                 self._check()
                 self.limits = limits
@@ -224,7 +223,7 @@ class Search:
         for proposed in stage.iterates:
             self._latest = proposed
             self.iterations += 1
-            self.unchecked = iterate = self.latest()
+            self._unchecked = iterate = self.latest()
             lower = max(iterate.lower, self.lower.value)
             upper = min(iterate.upper, self._proved_upper)
             self.limits.budget.report(stage.name, self.iterations, lower, upper)
@@ -240,28 +239,28 @@ class Search:
                     check_below = min(check_below, side_width)
             if self.limits.budget.expired:
                 return "time_limit"
-        if stage.hands_over and self.unchecked and self.unchecked.width > self.limits.tol:
-            self._check_lower(self.unchecked)
+        if stage.hands_over and self._unchecked and self._unchecked.width > self.limits.tol:
+            self._check_lower(self._unchecked)
         else:
             self._check()
         return "done" if self._is_done() else "stalled"
 
     def _check(self) -> float:
         """Prove whichever end of the latest iterate is new, and return the bracket's width."""
-        iterate = self.unchecked
+        iterate = self._unchecked
         if iterate is not None:
             self.limits.budget.report("proof", self.iterations, iterate.lower, iterate.upper)
             if self.upper is None or not self.upper.proved or iterate.upper < self._checked_upper:
                 self._check_upper(iterate)
             self._check_lower(iterate)
-            self.unchecked = None
+            self._unchecked = None
         return self.upper.value / self.lower.value - 1 if self.upper else math.inf
 
     def _proof_cost(self, metric: Metric) -> float:
         return proof_cost(self.matrix, metric)
 
-    def estimate(self, iterate: Iterate) -> UpperEnd:
-        """At once and with no proof, for an iterate that Ctrl-C left unchecked."""
+    def _estimate(self, iterate: Iterate) -> UpperEnd:
+        """At once, and with no proof."""
         return estimated_upper(iterate.metric, iterate.bottom, iterate.top, iterate.accuracy)
 
     def _lower_end(self, iterate: Iterate) -> LowerEnd:
@@ -292,14 +291,13 @@ class Search:
             matrix, budget = limits.factored_for_proof(matrix, metric)
             self.matrices = [matrix]
             iterate = self._measured(metric, budget)
-        upper = limits.upper_end(matrix, metric, iterate.bottom, iterate.top, iterate.accuracy)
+        upper = limits.upper_end(matrix, iterate)
         if upper.proved or not iterate.guessed:
             return upper
         grace = _MEASURING_SHARE * limits.budget.time_limit
         grace = max(grace + min(limits.budget.left, 0), min(grace, _LEAST_MEASURING_SECONDS))
         found = self._measured(metric, limits.budget.share(1, at_least=grace))
-        upper = estimated_upper(metric, found.bottom, found.top, found.accuracy)
-        return replace(upper, refuted=found.top / found.bottom > iterate.upper)
+        return replace(self._estimate(found), refuted=found.top / found.bottom > iterate.upper)
 
     def _measured(self, metric: Metric, budget: Budget) -> Iterate:
         rng = np.random.default_rng(self.limits.seed)

@@ -1,7 +1,6 @@
 """The search for a shared metric: which solvers run, and how their iterates are proved."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,14 +10,14 @@ from kappastar.analysis.search import Limits, Search
 from kappastar.certificates.certificate import Certificate
 from kappastar.certificates.earlier import proved_ends
 from kappastar.certificates.ends import LowerEnd, UpperEnd
-from kappastar.certificates.prover import proof_cost, prove_upper
-from kappastar.certificates.several import prove_joint_cut
+from kappastar.certificates.planning import proof_cost
+from kappastar.certificates.prover import estimated_upper, prove_joint_cut
 from kappastar.certificates.witnesses import Cut
 from kappastar.errors import InputError
 from kappastar.families import ExpFamily, Family, FamilyMetric, Metric
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.linalg.several import Named, blaming
-from kappastar.runtime.budget import Budget, OutOfTime
+from kappastar.runtime.budget import Budget
 from kappastar.runtime.memory import memory_limit
 from kappastar.runtime.threads import on_numpy_threads
 from kappastar.search.iterate import Iterate, Start
@@ -53,6 +52,7 @@ class SharedUpperEnd(UpperEnd):
 class SeveralSearch(Search):
     """A search on the lifted problem. A list of one matrix takes that matrix's usual route."""
 
+    family: ExpFamily
     lifted: Lifted
     """Made once the matrices are prepared."""
 
@@ -63,14 +63,13 @@ class SeveralSearch(Search):
                 "full or Kronecker family, or give one matrix at a time"
             )
         super().__init__(given.matrices[0], family, limits)
-        self.matrices, self.names, self._shared_family = given.matrices, given.names, family
+        self.matrices, self.names = given
         self._asked = limits.tol, limits.seed, limits.budget
         self._is_single = len(self.matrices) == 1
 
     def _proved_ends(self, certificate: Certificate) -> tuple[LowerEnd, UpperEnd | None]:
         lower, each = proved_ends(self.matrices, certificate)
-        witness = lower.witness and {"matrices": [0]} | lower.witness
-        return replace(lower, witness=witness), _worst(each) if each else None
+        return lower, _worst(each) if each else None
 
     def stages(self, start: Start | None) -> Iterator[Stage]:
         asked, budget = self._asked, self.limits.budget
@@ -95,7 +94,7 @@ class SeveralSearch(Search):
 
     def _prepare(self, budget: Budget) -> None:
         self.matrices = self._each(lambda matrix: matrix.prepared(budget))
-        self.lifted = Lifted(Named(self.matrices, self.names), self._shared_family)
+        self.lifted = Lifted(Named(self.matrices, self.names), self.family)
 
     def _each(self, change: Callable[[SPDMatrix], SPDMatrix]) -> list[SPDMatrix]:
         changed = []
@@ -132,7 +131,7 @@ class SeveralSearch(Search):
             raise
 
     def _can_use_dense(self) -> bool:
-        family, limits = self.lifted.shared, self.limits
+        family, limits = self.family, self.limits
         fits = 8.0 * _ARRAYS_EACH * len(self.matrices) * family.size**2 <= memory_limit()
         return fits and all(can_use_dense(matrix, family, limits.tol) for matrix in self.matrices)
 
@@ -145,8 +144,7 @@ class SeveralSearch(Search):
 
     def _lower_end(self, iterate: Iterate) -> LowerEnd:
         if self._is_single:
-            lower = super()._lower_end(iterate)
-            return replace(lower, witness=lower.witness and lower.witness | {"matrices": [0]})
+            return super()._lower_end(iterate)
         cut = iterate.witness()
         if not isinstance(cut, Cut):
             return LowerEnd()
@@ -161,19 +159,16 @@ class SeveralSearch(Search):
         elif postponed:
             self._prepare(budget)  # those that there was no time to factor
         estimates = self._estimates(self._shared(iterate.metric), budget)
-        each = [
-            self._proved(matrix, own, budget)
-            for matrix, own in zip(self.matrices, estimates, strict=True)
-        ]
-        is_beyond = max(own.top / own.bottom for own in estimates) > iterate.upper * (
-            1 + limits.tol
-        )
-        refuted = is_beyond or any(own.refuted for own in each)
+        pairs = zip(self.matrices, estimates, strict=True)
+        each = [limits.on(budget).upper_end(*pair, rescale=False) for pair in pairs]
+        worst = max(own.top / own.bottom for own in estimates)
+        refuted = worst > iterate.upper * (1 + limits.tol) or any(own.refuted for own in each)
         return replace(_worst(each), refuted=refuted)
 
-    def estimate(self, iterate: Iterate) -> SharedUpperEnd:
-        estimates = self._estimates(self._shared(iterate.metric), Budget(0))
-        return _worst([_unproved(own) for own in estimates])
+    def _estimate(self, iterate: Iterate) -> SharedUpperEnd:
+        found = self._estimates(self._shared(iterate.metric), Budget(0))
+        ends = [(own.metric, own.bottom, own.top, own.accuracy) for own in found]
+        return _worst([estimated_upper(*own, rescale=False) for own in ends])
 
     def _estimates(self, metric: Metric, budget: Budget) -> list[Iterate]:
         """Each matrix's eigenvalues, under the multiple of the metric that makes the least 1."""
@@ -183,18 +178,6 @@ class SeveralSearch(Search):
         least = min(own.bottom for own in found)
         metric = metric.scaled(least)
         return [Iterate(metric, own.bottom / least, own.top / least, own.accuracy) for own in found]
-
-    def _proved(self, matrix: SPDMatrix, own: Iterate, budget: Budget) -> UpperEnd:
-        ends, limits = (own.bottom, own.top, own.accuracy), self.limits
-        with suppress(OutOfTime):
-            return prove_upper(
-                matrix, own.metric, *ends, limits.tol, budget, factorise=limits.prove, rescale=False
-            )
-        return _unproved(own)
-
-
-def _unproved(own: Iterate) -> UpperEnd:
-    return UpperEnd(own.metric, float(own.upper), floor=own.bottom / (1 + own.accuracy))
 
 
 def _worst(each: Sequence[UpperEnd]) -> SharedUpperEnd:

@@ -7,6 +7,7 @@ from kappastar.certificates.certificate import Certificate
 from kappastar.certificates.witnesses import Cut, Pair, Phases, Ritz, Witness
 from kappastar.errors import InputError
 from kappastar.families import Corrected, ExpFamily, Family, Metric, as_metric
+from kappastar.families.exp import Stacks
 from kappastar.families.stored import Arrays, stored, stored_stacks
 from kappastar.linalg.matrix import described_matrix
 from kappastar.search.iterate import Start
@@ -47,42 +48,31 @@ def _witness(certificate: Certificate, count: int) -> Witness | None:
     """Its witness, if that is of a kind that a solver can go on from. Nothing rests on it."""
     family, claim, arrays = certificate.family, certificate.header["witness"], certificate.arrays
     with suppress(InputError, LookupError, TypeError, ValueError):
-        if count > 1:
-            return _joint_cut(certificate, count)
-        if claim["kind"] == "phases":
-            return _phases(family, arrays)
-        X, Y = (stored(arrays, name, (family.size, None)) for name in "XY")
+        kind, size = claim["kind"], family.size
+        if (kind == "joint cut") != (count > 1):
+            return None
+        if kind == "phases" and isinstance(family, Corrected):
+            phases = stored(arrays, "witness_phases", (size, 2))
+            Y = stored(arrays, "Y", (size, 2 * (family.rank + 1)))
+            frame = _frame(arrays, family.base)
+            return Phases(frame, phases[:, 0] + 1j * phases[:, 1], Y[:, ::2] + 1j * Y[:, 1::2])
+        members = claim["matrices"] if count > 1 else [0]
+        X, Y = (stored(arrays, name, (len(members) * size, None)) for name in "XY")
         if not (X.any() and Y.any()):
             return None
-        if claim["kind"] == "ritz":
+        if kind == "ritz":
             return Ritz(X, Y)
-        if isinstance(family, ExpFamily):
-            frame = stored_stacks(arrays, "witness_frame", (T.shape for T in family.identity()))
-            if claim["kind"] == "pair":
-                return Pair(frame, X, Y)
-            if claim["kind"] == "cut":
-                return Cut(frame, float(claim["floor"]), float(claim["ceiling"]), X, Y)
+        if kind == "pair":
+            return Pair(_frame(arrays, family), X, Y)
+        if kind == "cut":
+            return Cut(_frame(arrays, family), float(claim["floor"]), float(claim["ceiling"]), X, Y)
+        if kind == "joint cut":  # for the matrices that are now in those positions
+            frame = _frame(arrays, family, (len(members), 1, 1))
+            return widened(Cut(frame, 1.0, 1.0, X, Y, thin=True), members, count)
     return None
 
 
-def _phases(family: Family, arrays: Arrays) -> Phases | None:
-    if not (isinstance(family, Corrected) and isinstance(family.base, ExpFamily)):
-        return None
-    frame = stored_stacks(arrays, "witness_frame", (T.shape for T in family.base.identity()))
-    phases = stored(arrays, "witness_phases", (family.size, 2))
-    Y = stored(arrays, "Y", (family.size, 2 * (family.rank + 1)))
-    return Phases(frame, phases[:, 0] + 1j * phases[:, 1], Y[:, ::2] + 1j * Y[:, 1::2])
-
-
-def _joint_cut(certificate: Certificate, count: int) -> Cut | None:
-    """The witness of a list, for the matrices that are now in those positions."""
-    family, claim, arrays = certificate.family, certificate.header["witness"], certificate.arrays
-    if claim["kind"] != "joint cut" or not isinstance(family, ExpFamily):
-        return None
-    members = claim["matrices"]
-    shapes = [(len(members), 1, 1), *(stack.shape for stack in family.identity())]
-    frame = stored_stacks(arrays, "witness_frame", shapes)
-    X, Y = (stored(arrays, name, (len(members) * family.size, None)) for name in "XY")
-    if not (X.any() and Y.any()):
-        return None
-    return widened(Cut(frame, 1.0, 1.0, X, Y, thin=True), members, count)
+def _frame(arrays: Arrays, family: Family, *before: tuple[int, ...]) -> Stacks:
+    if not isinstance(family, ExpFamily):
+        raise TypeError(f"no witness has a frame of {family}")
+    return stored_stacks(arrays, "witness_frame", [*before, *(T.shape for T in family.identity())])

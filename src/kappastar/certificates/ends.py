@@ -1,8 +1,8 @@
-"""The two ends of a bracket, and the certificate that is made of them."""
+"""The two ends of a bracket, and each kind of certificate that is made of them."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,11 @@ from kappastar.checker.header import version_for
 from kappastar.checker.lower import LowerBound
 from kappastar.checker.receipts import Receipt
 from kappastar.checker.sandwich import Sandwich
-from kappastar.families import Metric
+from kappastar.families import FamilyMetric, Metric
 from kappastar.families.exp import Stacks
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
 from kappastar.linalg.matrix import SPDMatrix
+from kappastar.results.bracket import Bracket
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,42 @@ class LowerEnd:
     receipt: Receipt[LowerBound] | None = None
 
 
-def checked_certificate(
+def threshold_certificate(matrix: SPDMatrix, lower: LowerEnd, upper: UpperEnd) -> Certificate:
+    fields = {"kind": "threshold", "sandwich": upper.sandwich}
+    return _checked_certificate([matrix], lower, [upper], fields, upper.evidence)
+
+
+def distance_certificate(
+    matrix: SPDMatrix,
+    lower: LowerEnd,
+    upper: UpperEnd,
+    target: float,
+    start: FamilyMetric | None,
+    distance: Bracket,
+) -> Certificate:
+    claim = {"target": target, "distance_lower": distance.lower, "distance_upper": distance.upper}
+    fields = {"kind": "distance", "sandwich": upper.sandwich, "claim": claim}
+    arrays = upper.evidence | (numbered("start", start.stacks) if start else {})
+    return _checked_certificate([matrix], lower, [upper], fields, arrays)
+
+
+def several_certificate(
+    matrices: Sequence[SPDMatrix], lower: LowerEnd, uppers: Sequence[UpperEnd]
+) -> Certificate:
+    """The upper ends are all for one metric."""
+    entries = [{"upper": upper.claimed, "sandwich": upper.sandwich} for upper in uppers]
+    evidence = {
+        f"{name}_{i}": array
+        for i, upper in enumerate(uppers)
+        for name, array in upper.evidence.items()
+    }
+    fields = {"kind": "several", "sandwich": None, "matrices": entries}
+    if lower.witness is not None:  # A witness of one matrix does not say which.
+        lower = replace(lower, witness={"matrices": [0]} | lower.witness)
+    return _checked_certificate(matrices, lower, uppers, fields, evidence)
+
+
+def _checked_certificate(
     matrices: Sequence[SPDMatrix],
     lower: LowerEnd,
     uppers: Sequence[UpperEnd],

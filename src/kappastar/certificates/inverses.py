@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sparse
 from numpy.typing import ArrayLike
 
-from kappastar.certificates.weights import balancing_signs, looks_balanced
+from kappastar.certificates.weights import TooSlow, balancing_signs, rough_weights
 from kappastar.checker.failure import NotDefinite, ProofError
 from kappastar.checker.given import magnitude_of
 from kappastar.checker.inverse import Dominance, Floor
@@ -21,8 +21,6 @@ from kappastar.linalg.product import LEAST_COMPILED
 from kappastar.runtime.budget import Budget
 from kappastar.runtime.memory import memory_limit
 
-# Cw may fall short of its target by this share.
-_SHORTFALL = 0.75
 # Without H's preconditioner, weights are sought for only so many steps.
 _JACOBI_STEPS = 100
 # At a unit diagonal, a factor with k entries to a row hides about k roundings of H's row sums, and
@@ -45,22 +43,17 @@ def signs_of(system: System) -> Array | None:
         return None
     if np.count_nonzero(H.data > 0) == H.shape[0]:
         return np.ones(H.shape[0])
-    return balancing_signs(H, "floor") if looks_balanced(H, "floor") else None
+    return balancing_signs(H, "floor")
 
 
 def dominance(
     system: System, times: Apply, precondition: Apply, steps: int, budget: Budget
 ) -> Dominance | None:
     """From a rough solve of Cw = √D, which is one size for all rows at a unit diagonal."""
-    target = np.sqrt(system.diagonal)
-    run, allowed = ConjugateGradients(times, target, precondition), _SHORTFALL * target
-    while not (run.r < allowed).all():
-        if run.steps == steps or not run.step():
-            return None
-        budget.report("proof by dominance", run.steps)
-        budget.check()
-    with suppress(ProofError):
-        return Dominance(system, {"weights": run.x})
+    run = ConjugateGradients(times, np.sqrt(system.diagonal), precondition)
+    with suppress(TooSlow, ProofError):
+        if (weights := rough_weights(run, steps, budget, "proof by dominance")) is not None:
+            return Dominance(system, {"weights": weights})
     return None
 
 

@@ -9,11 +9,14 @@ from scipy.sparse import eye_array, issparse
 from kappastar.certificates.weights import looks_balanced, step_cost
 from kappastar.checker.arrays import Data, stored_sparse
 from kappastar.checker.enclosure import framed_entries
+from kappastar.checker.failure import ProofError
 from kappastar.checker.frames import FramePart, base_of, base_parts, is_scaling, stored_correction
 from kappastar.checker.placement import place
 from kappastar.checker.sandwich import SIDES, Sides
 from kappastar.checker.upper import has_factor, has_frame
 from kappastar.cholesky import Analysis, TooCostly, analyse
+from kappastar.errors import InputError
+from kappastar.families import Metric
 from kappastar.linalg.factor import analysed
 from kappastar.linalg.fill import Fill
 from kappastar.linalg.matrix import SPDMatrix
@@ -47,9 +50,22 @@ class Approach(NamedTuple):
     """Whether it is a sparse H with its rows and columns scaled, which dominance may prove."""
 
 
-def approach_to(matrix: SPDMatrix, family: dict[str, Any], arrays: Any) -> Approach | None:
+def approach_to(matrix: SPDMatrix, metric: Metric) -> Approach | None:
     """None for an operator, or if it would not fit in memory, or would be out of proportion."""
-    if matrix.is_operator or has_dense_product(matrix, family, arrays):
+    with suppress(ProofError, InputError):  # a metric that no certificate can hold
+        return _approach(matrix, metric.family.to_data(), metric.arrays)
+    return None
+
+
+def is_too_full(matrix: SPDMatrix, metric: Metric) -> bool:
+    """Whether even a lower bound on this metric's κ would take memory out of all proportion."""
+    with suppress(ProofError, InputError):
+        return _has_dense_product(matrix, metric.family.to_data(), metric.arrays)
+    return False
+
+
+def _approach(matrix: SPDMatrix, family: Data, arrays: Any) -> Approach | None:
+    if matrix.is_operator or _has_dense_product(matrix, family, arrays):
         return None
     size, base = matrix.size, base_of(family)
     correction, is_large = stored_correction(family, arrays), size > DENSE_FRAME_LIMIT
@@ -73,7 +89,7 @@ def approach_to(matrix: SPDMatrix, family: dict[str, Any], arrays: Any) -> Appro
     return approach and Approach(approach.fill, is_bordered, is_scaled and not is_bordered)
 
 
-def has_dense_product(matrix: SPDMatrix, family: Data, arrays: Any) -> bool:
+def _has_dense_product(matrix: SPDMatrix, family: Data, arrays: Any) -> bool:
     """Whether G is RᵀR, which the checker forms for either end, and that is out of proportion."""
     if not (has_factor(family) and (matrix.is_sparse or matrix.is_operator)):
         return False
@@ -114,9 +130,10 @@ def approach_with(matrix: SPDMatrix, nonzeros: float, border: int = 0) -> Approa
     return Approach(Fill(size, int(nonzeros) + 2 * size * border, entries, flops, method))
 
 
-def expected_cost(matrix: SPDMatrix, approach: Approach, *, factorise: bool) -> float:
+def proof_cost(matrix: SPDMatrix, metric: Metric, *, factorise: bool = True) -> float:
     """The work of a proof whose first attempt at each side holds."""
-    if not (factorise or approach.is_scaled):
+    approach = approach_to(matrix, metric)
+    if approach is None or not (factorise or approach.is_scaled):
         return 0.0
     fill = approach.fill
     passes = _SCALING_PASSES if approach.is_scaled or fill.method == "dense" else _FORMING_PASSES

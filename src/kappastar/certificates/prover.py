@@ -5,26 +5,17 @@ is only ever loosened. Each certificate is then checked as a whole.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from kappastar.certificates.certificate import Certificate
-from kappastar.certificates.ends import LowerEnd, UpperEnd, checked_certificate, numbered
-from kappastar.certificates.planning import (
-    DENSE_FRAME_LIMIT,
-    Approach,
-    approach_to,
-    approach_with,
-    expected_cost,
-    has_dense_product,
-)
+from kappastar.certificates.ends import LowerEnd, UpperEnd, numbered
+from kappastar.certificates.planning import DENSE_FRAME_LIMIT, approach_to, approach_with
 from kappastar.certificates.subject import given_of
 from kappastar.certificates.widening import Proposal, Widening
-from kappastar.certificates.witnesses import Pair, Phases, RangePair, Ritz, Witness
+from kappastar.certificates.witnesses import Cut, Pair, Phases, RangePair, Ritz, Witness
 from kappastar.checker.claims import MOST_LOOSENING, loosened
 from kappastar.checker.condition import condition_bound
 from kappastar.checker.distance import distance_ends
@@ -48,29 +39,17 @@ _MOST_LEFT_OUT = 0.01
 # A claim allows for this much more than the rounding that was charged, for another machine's sake.
 _OTHER_MACHINE = 0.125
 
-
-def estimated_upper(metric: Metric, bottom: float, top: float, accuracy: float) -> UpperEnd:
-    value = max(top / bottom, 1.0) * (1 + accuracy) ** 2
-    return UpperEnd(metric.scaled(bottom), float(value), floor=1 / (1 + accuracy))
+_Stored: TypeAlias = tuple[dict[str, Any], dict[str, Array]]
+"""A witness's claim and its arrays."""
 
 
-def proof_cost(matrix: SPDMatrix, metric: Metric, *, factorise: bool = True) -> float:
-    """The work that `prove_upper` should take, if the estimates are right."""
-    approach = _approach(matrix, metric)
-    return 0.0 if approach is None else expected_cost(matrix, approach, factorise=factorise)
-
-
-def _approach(matrix: SPDMatrix, metric: Metric) -> Approach | None:
-    with suppress(ProofError, InputError):  # a metric that no certificate can hold
-        return approach_to(matrix, metric.family.to_data(), metric.arrays)
-    return None
-
-
-def is_too_full(matrix: SPDMatrix, metric: Metric) -> bool:
-    """Whether even a lower bound on this metric's κ would take memory out of all proportion."""
-    with suppress(ProofError, InputError):
-        return has_dense_product(matrix, metric.family.to_data(), metric.arrays)
-    return False
+def estimated_upper(
+    metric: Metric, bottom: float, top: float, accuracy: float, *, rescale: bool = True
+) -> UpperEnd:
+    """For the multiple of the metric whose bottom is 1 or, without `rescale`, for itself."""
+    value = float(max(top / bottom, 1.0) * (1 + accuracy) ** 2)
+    metric, bottom = (metric.scaled(bottom), 1.0) if rescale else (metric, bottom)
+    return UpperEnd(metric, value, floor=bottom / (1 + accuracy))
 
 
 def prove_upper(
@@ -91,11 +70,9 @@ def prove_upper(
     the budget has expired, a long step raises `OutOfTime`. Without `rescale` the claim is about
     this very frame, which other claims may share.
     """
-    estimate, unit = estimated_upper(metric, bottom, top, accuracy), 1.0 if rescale else bottom
-    if not rescale:
-        estimate = replace(estimate, metric=metric, floor=bottom * estimate.floor)
-    metric, ratio = estimate.metric, max(top / bottom, 1.0)
-    approach = _approach(matrix, metric)
+    estimate = estimated_upper(metric, bottom, top, accuracy, rescale=rescale)
+    metric, unit, ratio = estimate.metric, 1.0 if rescale else bottom, max(top / bottom, 1.0)
+    approach = approach_to(matrix, metric)
     if approach is None or not (factorise or approach.is_scaled):
         return estimate
     family, arrays = metric.family.to_data(), metric.arrays
@@ -106,11 +83,8 @@ def prove_upper(
             if stretch.ratio > 1 + max(tol, _MOST_LEFT_OUT):
                 return None
             check = MetricCheck(given_of(matrix), family, arrays, bordered=bordered)
-            ends = (
-                unit / stretch.ceiling,
-                unit * ratio / max(stretch.floor, UNIT_ROUNDOFF),
-                accuracy,
-            )
+            highest = unit * ratio / max(stretch.floor, UNIT_ROUNDOFF)
+            ends = unit / stretch.ceiling, highest, accuracy
             limits = tol, budget or Budget()
             search = Widening(matrix, check, approach, ends, *limits, metric, factorise=factorise)
             if proposal := search.propose():
@@ -179,16 +153,28 @@ def prove_lower(matrix: SPDMatrix, family: Family, witness: Witness | None, tol:
     """What the checker makes of a witness. One that it rejects proves only κ* ≥ 1."""
     if witness is None:
         return LowerEnd()
-    return first_accepted([matrix], family, _witness_data(matrix, witness), tol)
+    return _first_accepted([matrix], family, _witness_data(matrix, witness), tol)
 
 
-def first_accepted(
+def prove_joint_cut(
+    matrices: Sequence[SPDMatrix], family: Family, cut: Cut, tol: float
+) -> LowerEnd:
+    """What the checker makes of a thin cut of the lifted problem, less the matrices it ignores."""
+    X, Y = (M.reshape(len(matrices), family.size, -1) for M in (cut.X, cut.Y))
+    used = np.flatnonzero(X.any(axis=(1, 2)) | Y.any(axis=(1, 2))).tolist()
+    claim = {"kind": "joint cut", "matrices": used}
+    arrays = numbered("witness_frame", [cut.frame[0][used], *cut.frame[1:]])
+    arrays |= {"X": X[used].reshape(-1, X.shape[2]), "Y": Y[used].reshape(-1, Y.shape[2])}
+    return _first_accepted(matrices, family, [(claim, arrays)], tol)
+
+
+def _first_accepted(
     matrices: Sequence[SPDMatrix],
     family: Family,
-    witnesses: Iterable[tuple[dict[str, Any], dict[str, Array]]],
+    witnesses: Iterable[_Stored],
     tol: float,
 ) -> LowerEnd:
-    """The lower end of the first claim, with its arrays, that the checker accepts."""
+    """The lower end of the first witness that the checker accepts."""
     for claim, arrays in witnesses:
         with suppress(ProofError, ValueError, ArithmeticError), np.errstate(all="ignore"):
             receipt = lower_end(list(map(given_of, matrices)), family.to_data(), claim, arrays)
@@ -225,41 +211,27 @@ def prove_condition(
     return 1.0
 
 
-def _witness_data(
-    matrix: SPDMatrix, witness: Witness
-) -> Iterator[tuple[dict[str, Any], dict[str, Array]]]:
-    """The claims to try for a witness, each with its arrays."""
+def _witness_data(matrix: SPDMatrix, witness: Witness) -> list[_Stored]:
+    """The ways to store a witness, in the order in which to try them."""
     if isinstance(witness, Phases):
         parts = {"Y": witness.Y, "witness_phases": witness.phases[:, None]}
         real = {name: np.ascontiguousarray(Z).view(np.float64) for name, Z in parts.items()}
-        yield {"kind": "phases"}, real | numbered("witness_frame", witness.frame)
-        return
+        return [({"kind": "phases"}, real | numbered("witness_frame", witness.frame))]
     arrays = {"X": np.ascontiguousarray(witness.X), "Y": np.ascontiguousarray(witness.Y)}
     if isinstance(witness, Ritz):
         ends = [abs(V[:, 0] @ (matrix @ V[:, 0])) for V in (witness.X, witness.Y)]
         scale = np.array([(ends[0] ** 0.5 * ends[1] ** 0.5 or 1.0) ** -0.5])
-        yield {"kind": "ritz"}, arrays | {"witness_scale": scale}
-        return
+        return [({"kind": "ritz"}, arrays | {"witness_scale": scale})]
     arrays |= numbered("witness_frame", witness.frame)
     if isinstance(witness, Pair):
-        yield {"kind": "pair"}, arrays
-        return
+        return [({"kind": "pair"}, arrays)]
     if isinstance(witness, RangePair):
-        yield {"kind": "range pair"}, arrays | {"A": witness.A, "B": witness.B}
-        return
+        return [({"kind": "range pair"}, arrays | {"A": witness.A, "B": witness.B})]
     if witness.thin:
-        yield {"kind": "thin cut"}, arrays
-        return
+        return [({"kind": "thin cut"}, arrays)]
     # The cut's sandwich enters only through small terms, so a crude one will do.
     claim = {"kind": "cut", "floor": witness.bottom / 2, "ceiling": witness.top * 2}
-    yield claim, arrays
-    for margin in _CUT_MARGINS:
-        yield claim | {"margin": margin}, arrays
-
-
-def threshold_certificate(matrix: SPDMatrix, lower: LowerEnd, upper: UpperEnd) -> Certificate:
-    fields = {"kind": "threshold", "sandwich": upper.sandwich}
-    return checked_certificate([matrix], lower, [upper], fields, upper.evidence)
+    return [(claim, arrays), *((claim | {"margin": margin}, arrays) for margin in _CUT_MARGINS)]
 
 
 def prove_distance(
@@ -278,17 +250,3 @@ def prove_distance(
     wobble = 4 * UNIT_ROUNDOFF * target / cut.slope if cut else 0.0
     low = max(0.0, low * (1 - 1e-13) - min(wobble, 1e-4 * low))
     return Bracket(float(low), float(high * (1 + 1e-13) + (1e-14 if high else 0)), True, True)
-
-
-def distance_certificate(
-    matrix: SPDMatrix,
-    lower: LowerEnd,
-    upper: UpperEnd,
-    target: float,
-    start: FamilyMetric | None,
-    distance: Bracket,
-) -> Certificate:
-    claim = {"target": target, "distance_lower": distance.lower, "distance_upper": distance.upper}
-    fields = {"kind": "distance", "sandwich": upper.sandwich, "claim": claim}
-    arrays = upper.evidence | (numbered("start", start.stacks) if start else {})
-    return checked_certificate([matrix], lower, [upper], fields, arrays)

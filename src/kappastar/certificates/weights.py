@@ -1,13 +1,12 @@
-"""The search for weights that make one side of a sandwich diagonally dominant.
+"""The search for weights that make a matrix diagonally dominant, for κ and for solutions.
 
-The side's comparison matrix C has the clearances of the discs on its diagonal, and minus the
-couplings beside it. Any w > 0 with Cw > 0 will do, and a rough solve of Cw = 1 gives one if C is
-positive definite. That is so whenever the side is true and its signs are *balanced*, meaning that
-negating some unknowns turns the side's own matrix into C.
+Its comparison matrix C has the clearances of the discs on its diagonal, and minus the couplings
+beside it. Any w > 0 with Cw > 0 will do, and a rough solve of Cw = 1 gives one if C is positive
+definite. That is so whenever the matrix is definite and its signs are *balanced*, meaning that
+negating some unknowns turns it into C.
 """
 
 import math
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,12 +17,12 @@ from kappastar.checker.dominance import Discs
 from kappastar.checker.given import with_values
 from kappastar.checker.sandwich import SIGNS, Side
 from kappastar.linalg.arrays import Apply, Array
-from kappastar.linalg.cg import conjugate_gradients
+from kappastar.linalg.cg import ConjugateGradients
 from kappastar.linalg.product import product_with
 from kappastar.runtime.budget import Budget, cost
 
-# A residual below 1 would do. The rest is room for rounding, here and on other machines.
-_RESIDUAL = 0.75
+# Cw may fall short of its target by this share. The rest is room for any machine's rounding.
+_SHORTFALL = 0.75
 # Most unbalanced matrices show it within any patch of the second size, and many within the first.
 _PATCH_ROWS = (32, 4096)
 
@@ -32,23 +31,30 @@ class TooSlow(Exception):
     """The search ran out of steps, which says nothing of whether weights exist."""
 
 
-class _Indefinite(Exception):
-    """CG met a direction of negative curvature."""
-
-
 def step_cost(A: Any) -> float:
     return cost(calls=2, entries=2 * A.nnz, numbers=A.shape[0])
 
 
-def dominance_weights(
-    discs: Discs,
-    side: Side,
-    value: float,
-    steps: int,
-    budget: Budget,
-    solve: Apply | None = None,
+def rough_weights(
+    run: ConjugateGradients, steps: int, budget: Budget, stage: str, step_work: float = 0.0
 ) -> Array | None:
-    """Weights to try, or None if there are none. `solve` applies the inverse of a matrix near C."""
+    """Go on with CG for Cw = target until Cw > 0. None if C shows that it is not definite."""
+    allowed = _SHORTFALL * run.r
+    while not (run.r < allowed).all():
+        if run.steps == steps:
+            raise TooSlow
+        if not run.step():
+            return None
+        budget.charge(step_work)
+        budget.report(stage, run.steps)
+        budget.check()
+    return run.x
+
+
+def dominance_weights(
+    discs: Discs, side: Side, value: float, steps: int, budget: Budget, solve: Apply | None
+) -> Array | None:
+    """For one side of a sandwich. `solve` applies the inverse of a matrix near C."""
     clearance, couplings = discs.clearance(side, value), discs.couplings
     if not clearance.min() > 0:
         return None
@@ -57,42 +63,20 @@ def dominance_weights(
     values = couplings.data / roots.repeat(np.diff(couplings.indptr))
     values /= roots[couplings.indices]
     coupled = product_with(with_values(couplings, values))
-
-    def times(x: Array) -> Array:
-        image = x - coupled(x)
-        if not x @ image > 0:
-            raise _Indefinite
-        return image
-
-    def is_small(residual: Array) -> bool:
-        return bool(residual.max() < _RESIDUAL)
-
-    precondition = None if solve is None else partial(_scaled, solve, roots)
-    run = conjugate_gradients(times, np.ones(len(roots)), precondition, steps=steps, until=is_small)
-    for step in range(steps):
-        try:
-            next(run)
-        except StopIteration as stop:
-            return stop.value / roots
-        except _Indefinite:
-            return None
-        budget.charge(step_cost(couplings))
-        budget.report(f"proof of the {side}", step + 1)
-        budget.check()
-    raise TooSlow
+    precondition = None if solve is None else with_signs(solve, roots)
+    run = ConjugateGradients(lambda x: x - coupled(x), np.ones(len(roots)), precondition)
+    weights = rough_weights(run, steps, budget, f"proof of the {side}", step_cost(couplings))
+    return None if weights is None else weights / roots
 
 
-def _scaled(solve: Apply, factors: Array, x: Array) -> Array:
-    return factors * solve(factors * x)
-
-
-def with_signs(solve: Apply, signs: Array) -> Apply:
-    return partial(_scaled, solve, signs)
+def with_signs(apply: Apply, signs: Array) -> Apply:
+    """Between two copies of a diagonal matrix, of signs or of any other factors."""
+    return lambda x: signs * apply(signs * x)
 
 
 def looks_balanced(A: Any, side: Side) -> bool:
     """Whether patches from the middle of A are. If not, neither is A."""
-    return all(balancing_signs(_patch(A, rows), side) is not None for rows in _PATCH_ROWS)
+    return all(_signs(_patch(A, rows), side) is not None for rows in _PATCH_ROWS)
 
 
 def _patch(A: Any, rows: int) -> Any:
@@ -105,6 +89,10 @@ def _patch(A: Any, rows: int) -> Any:
 
 def balancing_signs(A: Any, side: Side) -> Array | None:
     """Signs that leave no positive entry beside the diagonal of the side's matrix, if any do."""
+    return _signs(A, side) if looks_balanced(A, side) else None
+
+
+def _signs(A: Any, side: Side) -> Array | None:
     size = A.shape[0]
     rows = np.arange(size, dtype=A.indices.dtype).repeat(np.diff(A.indptr))
     flips = (SIGNS[side] * A.data > 0) & (rows != A.indices)

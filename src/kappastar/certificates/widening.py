@@ -209,7 +209,8 @@ class Widening:
                 return None
             # With balanced signs the claim was false. Otherwise dominance may just be too weak,
             # and only what little it may lose is worth the search.
-            balanced = self._signs(side) is not None if balanced is None else balanced
+            if balanced is None:
+                balanced = balancing_signs(enclosure.A, side) is not None
             if not balanced and _SLACK_GROWTH * slack > self._negligible:
                 return None
         return None
@@ -243,14 +244,15 @@ class Widening:
 
     def _preconditioner(self, side: Side, ratio: float) -> tuple[Apply | None, float]:
         """H's factor, where it saves more than it costs, and the work of a step of CG."""
-        matrix, work = self._matrix, step_cost(self._sides.enclosure.A)
+        matrix, A = self._matrix, self._sides.enclosure.A
+        work = step_cost(A)
         if side == "floor" and self._frame is not None and matrix.inverse is not None:
             framed = Framed(matrix, self._frame, self._budget)
             pays = framed.solve_cost() < work * math.sqrt(ratio)
-            if pays and framed.inverse is not None and (signs := self._signs(side)) is not None:
+            if (
+                pays
+                and framed.inverse is not None
+                and (signs := balancing_signs(A, side)) is not None
+            ):
                 return with_signs(framed.inverse, signs), work + framed.solve_cost()
         return None, work
-
-    def _signs(self, side: Side) -> Any:
-        A = self._sides.enclosure.A
-        return balancing_signs(A, side) if looks_balanced(A, side) else None

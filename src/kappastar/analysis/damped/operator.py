@@ -86,29 +86,21 @@ class DampedOperator:
             lower = self._lower_bound(family, damping, cutoff)
             least = max(damping, _LEAST_DAMPING * self._ends[1])
             for softening in _SOFTENINGS:
-                if (
-                    upper <= (1 + tol) * lower
-                    or budget.left <= _LEAST_MEASURING * self._product_seconds
-                ):
+                has_time = budget.left > _LEAST_MEASURING * self._product_seconds
+                if upper <= (1 + tol) * lower or not has_time:
                     break
                 candidate = self._marginals.metric(family, softening * least)
                 found = self.condition(candidate, damping, max(tol, _CANDIDATE_TOL), budget, upper)
                 upper, metric = (found[1], candidate) if found[1] < upper else (upper, metric)
         if upper > (1 + tol) * lower and budget.left >= _LEAST_SEARCH * self._product_seconds:
-            # An even diagonal keeps the solver from equilibrating, which has just been tried.
-            H = replace(self.matrix(damping), known_diagonal=np.ones(family.size))
-            search = best(
-                H if family.is_diagonal else self.matrix(damping),
-                family,
-                tol=tol,
-                time_limit=budget.left,
-                seed=self._seed,
-                start=metric,
-            )
+            H = self.matrix(damping)
+            if family.is_diagonal:
+                # An even diagonal keeps the solver from equilibrating, which has just been tried.
+                H = replace(H, known_diagonal=np.ones(family.size))
+            search = best(H, family, tol=tol, time_limit=budget.left, seed=self._seed, start=metric)
             lower = max(lower, search.lower)
-            upper, metric = (
-                (search.upper, search.metric) if search.upper < upper else (upper, metric)
-            )
+            if search.upper < upper:
+                upper, metric = search.upper, search.metric
         return min(lower, upper), upper, metric
 
     def _lower_bound(self, family: ExpFamily, damping: float, cutoff: Budget) -> float:
