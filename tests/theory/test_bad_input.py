@@ -160,3 +160,38 @@ def test_none_for_a_family_or_a_controller():
         theory.account(H, [EYE], None, 2)
     with pytest.raises(ks.InputError, match="must be a function"):
         theory.stochastic_bound(None)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        theory.log_spectrum,
+        theory.distance,
+        theory.loewner_error,
+        lambda H, G: theory.log_spectrum(H, G.sum()),
+        lambda H, G: theory.full_distance(H, 2, start=G),
+        lambda H, G: theory.full_endpoint(H, 2, start=G),
+        lambda H, G: theory.aligned_distance(H, 2, start=G),
+        lambda H, G: theory.diagonal_distance_2x2(H, 2, start=G),
+        lambda H, G: theory.lowrank_thresholds(H, start=G),
+        lambda H, G: theory.sandwich(H, G, "diagonal"),
+        lambda H, G: theory.check_candidate(H, G, "diagonal", 2),
+        lambda H, G: theory.check_dual_pair(H, H, G, "diagonal", 2),
+        lambda H, G: theory.project(H, "diagonal", start=G),
+        lambda H, G: theory.diagnose(H, G, "diagonal"),
+        lambda H, G: theory.gradient_flow(H, "diagonal", start=G),
+        lambda H, G: theory.path_length(iter([H, G])),
+        lambda H, G: theory.run_length([G], H, 2),
+        lambda H, G: theory.length_bounds(H, [G], 2),
+        lambda H, G: theory.account(H, [np.ones(2)], "diagonal", 2, proxy=G),
+    ],
+)
+def test_labels_in_another_order(call):
+    frame = pytest.importorskip("pandas").DataFrame(np.diag([1.0, 9.0]), list("ab"), list("ab"))
+    call(frame, frame)
+    with pytest.raises(ks.InputError, match="different orders"):
+        call(frame, frame.iloc[::-1, ::-1])
+
+
+def test_a_proxy_error_in_single_precision():
+    assert theory.gaussian_sample_size(5, np.float32(0.25)) == theory.gaussian_sample_size(5, 0.25)

@@ -78,12 +78,22 @@ def test_with_two_rows_the_threshold_has_a_closed_form(rng):
     )
 
 
-def test_small_eigenvalues_do_not_hide_a_wrong_basis():
-    H = np.diag([1, 1, 1e-11, 1e-11])
-    assert theory.kronecker_log_spectrum(H, np.eye(2), np.eye(2))[1] == pytest.approx(np.log(1e-11))
-    H[2, 3] = H[3, 2] = 9e-12
+@pytest.mark.parametrize(("small", "dtype"), [(1e-11, float), (1e-20, float), (1e-6, np.float32)])
+def test_small_eigenvalues_do_not_hide_a_wrong_basis(small, dtype):
+    H = np.diag([1, 1, small, small]).astype(dtype)
+    assert theory.kronecker_log_spectrum(H, np.eye(2), np.eye(2))[1] == pytest.approx(np.log(small))
+    H[2, 3] = H[3, 2] = 0.9 * small
     with pytest.raises(ValueError, match="not diagonal in the basis"):
         theory.kronecker_log_spectrum(H, np.eye(2), np.eye(2))
+
+
+@pytest.mark.parametrize(("condition", "dtype"), [(1e5, float), (30, np.float32)])
+def test_a_computed_basis_of_an_ill_conditioned_product_is_taken(rng, condition, dtype):
+    for _ in range(10):
+        A, B = (random_spd(rng, n, condition).astype(dtype) for n in (3, 4))
+        (a, U), (b, V) = np.linalg.eigh(A), np.linalg.eigh(B)
+        found = theory.kronecker_log_spectrum(np.kron(A, B), U, V)
+        assert found == pytest.approx(np.log(np.outer(a, b)), abs=1e-3)
 
 
 def test_the_spectral_distance_agrees_with_a_general_optimiser(rng):

@@ -11,7 +11,7 @@ from kappastar.linalg.scalars import probability
 from kappastar.linalg.spectral import checked_target
 from kappastar.theory.distances import full_distance, log_spectrum, meets, path_length, whole_path
 from kappastar.theory.flow import gradient_flow
-from kappastar.theory.inputs import dense_spd
+from kappastar.theory.inputs import dense_spd, size_of
 from kappastar.theory.proxy import loewner_error, proxy_target
 from kappastar.theory.ratios import Accounting, Lengths, chain
 
@@ -44,8 +44,8 @@ def length_bounds(
 
     With a `family`, every metric must be a member. Both bounds hold `up_to_scale` too.
     """
+    path = whole_path(metrics, family, H)
     H, target, tol = dense_spd(H), checked_target(target), probability(tol, "tol")
-    path = whole_path(metrics, family)
     return LengthBounds(
         length=path_length(path, up_to_scale=up_to_scale),
         reaches=meets(log_spectrum(H, path[-1]), target),
@@ -74,8 +74,8 @@ def account(
 
     The shortest paths are the upper ends of `reach`'s brackets, at tolerance `tol`.
     """
+    path = whole_path(metrics, parse_exp_family(family, size_of(H)), H, proxy)
     H, target, tol = dense_spd(H), checked_target(target), probability(tol, "tol")
-    path = whole_path(metrics, parse_exp_family(family, len(H)))
     start, steps = path[0], length_bounds(H, path, target, up_to_scale=up_to_scale)
     seen = H if proxy is None else dense_spd(proxy, "the proxy", len(H))
     actual_error = 0.0 if proxy is None else loewner_error(H, seen, up_to_scale=True)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kappastar.linalg.spectral import checked_target, full_distance
-from kappastar.theory.inputs import dense_spd, diagonal_of
+from kappastar.theory.inputs import check_order, dense_spd, diagonal_of
 
 
 def aligned_distance(H: Any, target: float, *, start: Any = None) -> float:
@@ -15,6 +15,7 @@ def aligned_distance(H: Any, target: float, *, start: Any = None) -> float:
 
     It equals the full benchmark, and costs O(d log d). H and `start` may be vectors or sparse.
     """
+    check_order(H, start)
     logs = np.log(diagonal_of(H, "H"))
     if start is not None:
         logs -= np.log(diagonal_of(start, "the start", len(logs)))
@@ -50,6 +51,7 @@ def diagonal_interval_2x2(H: Any, target: float) -> tuple[float, float] | None:
 
 def diagonal_distance_2x2(H: Any, target: float, *, start: Any = None) -> float:
     """The diagonal family's restricted complexity for a 2 × 2 matrix, or inf (Theorem 3)."""
+    check_order(H, start)
     first, second = np.zeros(2) if start is None else np.log(diagonal_of(start, "the start", 2))
     interval = diagonal_interval_2x2(H, target)
     if interval is None:

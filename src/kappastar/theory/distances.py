@@ -10,11 +10,19 @@ import scipy.linalg
 
 from kappastar.errors import InputError
 from kappastar.families import Diagonal, Family, FamilyMetric, Metric
-from kappastar.families.exp import Stacks, blockwise, parse_exp_family
+from kappastar.families.exp import blockwise, parse_exp_family
 from kappastar.linalg import spectral
 from kappastar.linalg.arrays import Array, symmetric_part
 from kappastar.linalg.log_spectrum import log_eigenpairs, log_eigenvalues, log_of_square
-from kappastar.theory.inputs import dense_spd, diagonal_of, is_vector, member_of, root_of, size_of
+from kappastar.theory.inputs import (
+    check_order,
+    dense_spd,
+    diagonal_of,
+    is_vector,
+    member_of,
+    root_of,
+    size_of,
+)
 
 # A metric built to sit on the edge of a target misses it by rounding half of the time.
 _TARGET_SLACK = 1e-10
@@ -29,6 +37,7 @@ def log_spectrum(H: Any, G: Any = None) -> Array:
 
 
 def _log_spectrum(H: Any, G: Any, H_name: str, G_name: str) -> Array:
+    check_order(H, G)
     if _is_diagonal(H, H_name) and (G is None or _is_diagonal(G, G_name)):
         logs = np.log(diagonal_of(H, H_name))
         return np.sort(logs if G is None else logs - np.log(diagonal_of(G, G_name, len(logs))))
@@ -58,7 +67,8 @@ def distance(first: Any, second: Any, *, up_to_scale: bool = False) -> float:
     of B (Remark 1).
     """
     if isinstance(first, FamilyMetric) and first.family == getattr(second, "family", None):
-        family, tangent = first.family, logarithm(first, second)
+        family = first.family
+        tangent = blockwise(lambda T, W: log_of_square(T @ W), first.frame, second.root)
         return family.norm(family.traceless(tangent) if up_to_scale else tangent)
     logs = _log_spectrum(first, second, "the first metric", "the second metric")
     return float(np.linalg.norm(logs - logs.mean() if up_to_scale else logs))
@@ -106,6 +116,7 @@ def full_distance(H: Any, target: float, *, start: Any = None) -> float:
 
 def full_endpoint(H: Any, target: float, *, start: Any = None) -> Array:
     """The metric at which `full_distance` is attained: it clips the spectrum of start⁻¹H."""
+    check_order(H, start)
     H = dense_spd(H)
     start = np.eye(len(H)) if start is None else dense_spd(start, "the start", len(H))
     start_root = np.linalg.cholesky(start)
@@ -116,13 +127,16 @@ def full_endpoint(H: Any, target: float, *, start: Any = None) -> Array:
     return root @ root.T
 
 
-def checked_path(metrics: Iterable[Any], family: str | Family | None) -> Iterable[Any]:
-    """The metrics one by one, as members of the family if there is one."""
+def checked_path(
+    metrics: Iterable[Any], family: str | Family | None, *others: Any
+) -> Iterable[Any]:
+    """The metrics one by one, as members of the family if there is one. `others` go with them."""
     if not isinstance(metrics, Iterable):
         raise InputError(f"a path is a sequence of metrics, not {type(metrics).__name__}")
-    members = None
+    members = last = None
     for index, metric in enumerate(metrics):
-        name = f"metric {index} of the path"
+        check_order(metric, last, *others)
+        last, name = metric, f"metric {index} of the path"
         if family is not None:
             members = members or parse_exp_family(family, size_of(metric, name))
             yield member_of(members, metric, name)
@@ -132,12 +146,7 @@ def checked_path(metrics: Iterable[Any], family: str | Family | None) -> Iterabl
             yield metric if isinstance(metric, FamilyMetric) else dense_spd(metric, name)
 
 
-def whole_path(metrics: Iterable[Any], family: str | Family | None) -> list[Any]:
-    if not (path := list(checked_path(metrics, family))):
+def whole_path(metrics: Iterable[Any], family: str | Family | None, *others: Any) -> list[Any]:
+    if not (path := list(checked_path(metrics, family, *others))):
         raise InputError("the path has no metrics; give at least the one that it starts from")
     return path
-
-
-def logarithm(origin: FamilyMetric, end: FamilyMetric) -> Stacks:
-    """The tangent Z with end = W·exp(Z)·Wᵀ, where origin = W Wᵀ."""
-    return blockwise(lambda T, W: log_of_square(T @ W), origin.frame, end.root)

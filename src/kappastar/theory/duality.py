@@ -11,18 +11,18 @@ import scipy.sparse
 
 from kappastar.analysis.best import best
 from kappastar.certificates.certificate import Certificate
+from kappastar.certificates.witnesses import Pair
 from kappastar.errors import InputError
 from kappastar.families import ExpFamily, Family, FamilyMetric
 from kappastar.families.exp import baseline, blockwise, parse_exp_family, transposed
-from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array, spectral, symmetric_part
+from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array, spectral
 from kappastar.linalg.spectral import checked_target
 from kappastar.linalg.validation import asymmetry_tolerance, symmetric_entries
-from kappastar.theory.inputs import dense_spd
+from kappastar.search.pair import dominated_pair
+from kappastar.theory.inputs import check_order, dense_spd
 
 # The threshold's bracket is narrowed through these until the target falls outside it.
 _TOLERANCES = (1e-2, 1e-5, 1e-8)
-# Keeps a singular block of the witness invertible, relative to the block's own size.
-_REGULARISER = 1e-12
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def dual_pair(H: Any, family: str | Family, target: float) -> DualPair:
     members = _linear_family(family, len(H))
     for tol in _TOLERANCES:
         threshold = best(H, members, tol=tol)
-        top, bottom = _matched(members, *_witness(H, members, threshold.certificate))
+        top, bottom = _matched(members, _witness(H, members, threshold.certificate))
         pair = check_dual_pair(H, target * bottom, top, members, target)
         if pair.excludes or threshold.upper <= target:
             break
@@ -59,12 +59,13 @@ def check_dual_pair(H: Any, P: Any, Q: Any, family: str | Family, target: float)
 
     A feasible E gives 0 ≤ ⟨P − Q, H⟩ + ⟨Π(K·Q − P), E⟩, and 0 ⪯ E ⪯ Π(H) bounds the last term.
     """
+    check_order(H, P, Q)
     H, target = dense_spd(H), checked_target(target)
     members = _linear_family(family, len(H))
     jacobi = baseline(members, H)
     (P, white_P), (Q, white_Q) = _semidefinite(P, "P", jacobi), _semidefinite(Q, "Q", jacobi)
     excess = members.project(target * white_Q - white_P)
-    allowance = members.trace(blockwise(_positive_part, excess))
+    allowance = members.trace([spectral(lambda values: values.clip(0), Z) for Z in excess])
     # Whitening an ill-conditioned block magnifies the rounding of its entries by this much.
     growth = members.apply(blockwise(np.abs, jacobi.frame), np.sqrt(H.diagonal())).max() ** 2
     rounding = 4 * UNIT_ROUNDOFF * len(H) * growth * np.trace(white_P + target * white_Q)
@@ -96,50 +97,28 @@ def _semidefinite(matrix: Any, name: str, jacobi: FamilyMetric) -> tuple[Array, 
     return entries, whitened + max(-smallest, 0) * np.eye(len(entries))
 
 
-def _witness(
-    H: Array, family: ExpFamily, certificate: Certificate
-) -> tuple[FamilyMetric, Array, Array]:
-    """A frame, and factors X and Y that lie in it on the top and the bottom of the spectrum."""
+def _witness(H: Array, family: ExpFamily, certificate: Certificate) -> Pair:
+    """Factors X and Y that lie, in some frame, on the top and the bottom of the spectrum."""
     arrays, claim = certificate.arrays, certificate.header["witness"]
     if claim is None:
-        unit = np.eye(len(H), 1)
-        return FamilyMetric(family, family.identity()), unit, unit
+        return Pair(family.identity(), np.eye(len(H), 1), np.eye(len(H), 1))
     if claim["kind"] == "ritz":
-        return FamilyMetric(family, family.identity()), arrays["X"][:, :1], arrays["Y"][:, :1]
-    frame = FamilyMetric(family, [arrays[f"witness_frame_{i}"] for i in range(len(family.slots))])
+        return Pair(family.identity(), arrays["X"][:, :1], arrays["Y"][:, :1])
+    metric = family.member([arrays[f"witness_frame_{i}"] for i in range(len(family.slots))])
     X = arrays["X"]
     if claim["kind"] == "cut":
-        X = frame.whiten(H @ frame.whiten(X, transpose=True))
-    return frame, X, arrays["Y"]
+        X = metric.whiten(H @ metric.whiten(X, transpose=True))
+    return Pair(metric.frame, X, arrays["Y"])
 
 
-def _matched(family: ExpFamily, frame: FamilyMetric, X: Array, Y: Array) -> tuple[Array, Array]:
+def _matched(family: ExpFamily, witness: Pair) -> tuple[Array, Array]:
     """XXᵀ and YYᵀ in H's own coordinates, with the first adjusted to the second's projection.
 
     The top of the spectrum is the end that bears adjusting: it changes only in proportion.
     """
-    wanted = family.project_outer(Y, Y)
-    X = family.apply(blockwise(_matching, family.project_outer(X, X), wanted), X)
-    missing = blockwise(np.subtract, wanted, family.project_outer(X, X))
-
-    def filled(factor: Array, sign: int) -> Array:
-        """What is left unmatched goes to the smaller side, so that both stay semidefinite."""
-        filling = [_positive_part(sign * block) for block in missing]
-        total = factor @ factor.T + family.apply_tangent(filling, np.eye(len(factor)))
-        return family.congruence(transposed(frame.frame), symmetric_part(total))
-
-    return filled(X, 1), filled(Y, -1)
-
-
-def _positive_part(blocks: Array) -> Array:
-    return spectral(lambda values: values.clip(0), blocks)
-
-
-def _matching(held: Array, wanted: Array) -> Array:
-    """Blocks S with S·held·Sᵀ just below `wanted`."""
-
-    def inverse_root(values: Array) -> Array:
-        floor = _REGULARISER * values.max(axis=-1, keepdims=True)
-        return (values.clip(0) + np.where(floor > 0, floor, 1)) ** -0.5
-
-    return spectral(lambda values: values.clip(0) ** 0.5, wanted) @ spectral(inverse_root, held)
+    pair = dominated_pair(family, witness.frame, witness.X, witness.Y)
+    top, bottom = pair.X @ pair.X.T, pair.Y @ pair.Y.T
+    # The blocks of X are now just below those of Y, so what is missing is semidefinite.
+    top += family.apply_tangent(family.project(bottom - top), np.eye(family.size))
+    back = transposed(pair.frame)
+    return family.congruence(back, top), family.congruence(back, bottom)

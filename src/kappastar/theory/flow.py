@@ -16,7 +16,7 @@ from kappastar.linalg.scalars import probability
 from kappastar.linalg.spectral import checked_target, kappa_of_width
 from kappastar.manifolds.matrices import log_slopes
 from kappastar.search.projection import Point
-from kappastar.theory.inputs import dense_spd, start_in
+from kappastar.theory.inputs import check_order, dense_spd, start_in
 
 # The integrator's own errors must stay below the speed at which the flow counts as settled.
 _INTEGRATION_SHARE = 0.1
@@ -66,16 +66,16 @@ def gradient_flow(
     within `tol` of M's projection. That projection can miss a target which other members meet.
     `up_to_scale` first scales M to the start's determinant, so that no length is spent on scale.
     """
+    check_order(M, start)
     M, tol = dense_spd(M, "M"), probability(tol, "tol")
     log_target = -math.inf if target is None else math.log(checked_target(target))
     members = parse_exp_family(family, len(M))
-    frame = start_in(members, start).frame
-    origin = Point.at(members, np.linalg.cholesky(M), frame)
+    first = start_in(members, start)
+    origin = Point.at(members, np.linalg.cholesky(M), first.frame)
     if up_to_scale:
-        origin = Point.at(members, origin.root * math.exp(origin.logs.mean() / -2), frame)
+        origin = Point.at(members, origin.root * math.exp(origin.logs.mean() / -2), first.frame)
     if (reached := origin.log_condition <= log_target) or origin.residual <= tol:
-        resting = FamilyMetric(members, frame)
-        return _ended(origin, "reached" if reached else "settled", 0.0, 0.0, lambda _: resting)
+        return _ended(origin, "reached" if reached else "settled", 0.0, 0.0, lambda _: first)
     return _integrate(_Chart(origin), log_target, tol)
 
 

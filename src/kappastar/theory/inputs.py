@@ -11,6 +11,7 @@ from kappastar.linalg.arrays import Array, cholesky
 from kappastar.linalg.matrix import described_matrix
 from kappastar.linalg.remedies import NotDefiniteError
 from kappastar.linalg.validation import check_real, shape_of
+from kappastar.manifolds.labels import axis_labels, says_nothing
 from kappastar.runtime.memory import require_memory
 
 # A matrix, its factor, an eigendecomposition and LAPACK's workspace.
@@ -54,6 +55,16 @@ def _without_options(error: InputError) -> str:
     return message
 
 
+def check_order(*inputs: Any) -> None:
+    """Entries are matched by position, so inputs that share their labels must share their order."""
+    columns = {axes[-1] for axes in map(axis_labels, inputs) if axes and not says_nothing(axes[-1])}
+    if len({frozenset(labels or ()) for labels in columns}) < len(columns):
+        raise InputError(
+            "two inputs have the same labels in different orders, and entries are matched by "
+            "position. Put them in one order, as in frame.loc[order, order] or row[order]"
+        )
+
+
 def size_of(matrix: Any, name: str = "H") -> int:
     if not (shape := shape_of(matrix, name)):
         raise InputError(f"{name} must be a square matrix, not {type(matrix).__name__}")
@@ -83,9 +94,7 @@ def member_of(family: ExpFamily, metric: Any, name: str = "the metric") -> Famil
 
 def start_in(family: ExpFamily, start: Any) -> FamilyMetric:
     """The start as a member of the family; the identity by default."""
-    if start is None:
-        return FamilyMetric(family, family.identity())
-    return member_of(family, start, "the start")
+    return family.unit() if start is None else member_of(family, start, "the start")
 
 
 def diagonal_of(matrix: Any, name: str, size: int | None = None) -> Array:

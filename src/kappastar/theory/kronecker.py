@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 
 from kappastar.errors import InputError
 from kappastar.families import FamilyMetric, Kronecker
+from kappastar.families.exp import blockwise
 from kappastar.families.reading import parse_family
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.spectral import checked_target, kappa_of_width
@@ -75,9 +76,14 @@ def kronecker_log_spectrum(H: Any, U: ArrayLike, V: ArrayLike) -> Array:
     """The m × n log-spectrum of H, whose eigenvectors must be the columns of U ⊗ V."""
     bases, U, V = (U, V), _orthogonal(U, "U"), _orthogonal(V, "V")
     family = Kronecker(len(U), len(V))
-    rotated = family.congruence([U.T[None], V.T[None]], dense_spd(H, size=family.size))
+    turn, dense = [U.T[None], V.T[None]], dense_spd(H, size=family.size)
+    rotated = family.congruence(turn, dense)
     values = rotated.diagonal()
-    rounding = 4 * len(values) * max(map(epsilon, (H, *bases))) * values.max()
+    # Rounding H couples two vectors by the entries that they meet, and rounding the basis by their
+    # own eigenvalues. So a large part of H excuses no coupling within a small one.
+    met = family.apply(blockwise(np.abs, turn), np.sqrt(dense.diagonal()))
+    sizes = np.maximum(np.outer(met, met).clip(max=values.max()), np.maximum.outer(values, values))
+    rounding = 4 * len(values) * max(map(epsilon, (H, *bases))) * sizes
     coupling = (np.abs(rotated - np.diag(values)) - rounding) / np.sqrt(np.outer(values, values))
     if coupling.max() > _COUPLING:
         raise InputError(
@@ -133,13 +139,7 @@ def _narrowest(Y: Array) -> tuple[Array, Array]:
     """The a and b that minimise the largest |Yᵢⱼ − aᵢ − bⱼ|."""
     (m, n), residual = Y.shape, _centred(Y)
     scale = np.abs(residual).max() or 1.0
-    sums = scipy.sparse.hstack(
-        [
-            scipy.sparse.kron(scipy.sparse.eye_array(m), np.ones((n, 1))),
-            scipy.sparse.kron(np.ones((m, 1)), scipy.sparse.eye_array(n)),
-        ]
-    )
-    ones = scipy.sparse.csr_array(np.ones((m * n, 1)))
+    sums, ones = _incidence(m, n), scipy.sparse.csr_array(np.ones((m * n, 1)))
     solution = scipy.optimize.linprog(
         np.append(np.zeros(m + n), 1),
         scipy.sparse.block_array([[sums, -ones], [-sums, -ones]]),
@@ -161,17 +161,16 @@ def _least_move(Y: Array, width: float) -> float:
     and Hanson). Its length grows in every round, so no set of constraints comes back.
     """
     m, n = Y.shape
-    weights = np.repeat([n**-0.5, m**-0.5], [m, n])
+    sums = _incidence(m, n) @ scipy.sparse.diags_array(np.repeat([n**-0.5, m**-0.5], [m, n]))
     pairs, move, length = np.empty((2, 0), np.intp), np.zeros(m + n), -1.0
     while np.linalg.norm(move) > length:
         length = float(np.linalg.norm(move))
-        a, b = np.split(move * weights, [m])
-        violated = _violated_pairs(Y - a[:, None] - b, width)
+        violated = _violated_pairs(Y - (sums @ move).reshape(m, n), width)
         if not violated.size:
             break
         pairs = np.unique(np.hstack([pairs, violated]), axis=1)
         high, low = pairs
-        normals = (_incidence(high, m, n) - _incidence(low, m, n)) * weights
+        normals = (sums[high] - sums[low]).toarray()
         gaps = Y.flat[high] - Y.flat[low] - width
         system, unit = np.vstack([normals.T, gaps]), np.append(np.zeros(m + n), 1)
         multipliers = scipy.optimize.nnls(system, unit, maxiter=100 * len(gaps))[0]
@@ -195,9 +194,11 @@ def _violated_pairs(Z: Array, width: float) -> Any:
     return pairs[:, Z.flat[pairs[0]] - Z.flat[pairs[1]] > width + _RESOLUTION / 100]
 
 
-def _incidence(entries: Any, m: int, n: int) -> Array:
-    """A row for each entry, with ones at its row and its column."""
-    return np.hstack([np.eye(m)[entries // n], np.eye(n)[entries % n]])
+def _incidence(m: int, n: int) -> Any:
+    """The sparse matrix that takes (a, b) to the entries aᵢ + bⱼ, read by rows."""
+    rows, columns = np.divmod(np.arange(m * n), n)
+    unit = scipy.sparse.eye_array(m + n, format="csr")
+    return unit[rows] + unit[m + columns]
 
 
 def _orthogonal(basis: ArrayLike, name: str) -> Array:

@@ -17,11 +17,11 @@ def lowrank_thresholds(H: Any, *, max_rank: int | None = None, start: Any = None
     better. H may be given as the vector of its eigenvalues. With a `start`, L acts on start⁻¹H.
     """
     logs = log_spectrum(H, start)
-    last = len(logs)
-    if max_rank is not None:
-        last = min(last, whole_number(max_rank, "max_rank", least=0))
-    ends = logs if 2 * last + 2 >= len(logs) else np.append(logs[: last + 1], logs[-last - 1 :])
-    return np.exp([spectral.lowrank_widths(ends, rank).min() for rank in range(last + 1)])
+    size = len(logs)
+    last = size if max_rank is None else min(size, whole_number(max_rank, "max_rank", least=0))
+    # With r eigenvalues free, d − r consecutive ones stay, and one at the least.
+    free = np.minimum(np.arange(last + 1), size - 1)
+    return np.exp([(logs[-1 - r :] - logs[: r + 1]).min() for r in free])
 
 
 def lowrank_distance(H: Any, rank: int, target: float, *, start: Any = None) -> float:

@@ -15,7 +15,7 @@ from kappastar.linalg.scalars import positive, whole_number
 from kappastar.linalg.spectral import kappa_of_width
 from kappastar.linalg.validation import symmetric_entries
 from kappastar.search.projection import Point, descend
-from kappastar.theory.inputs import dense_spd, member_of, root_of
+from kappastar.theory.inputs import check_order, dense_spd, member_of, root_of
 
 Status: TypeAlias = Literal["converged", "stalled", "iteration_limit"]
 
@@ -94,6 +94,7 @@ def log_mismatch(M: Any, family: str | Family) -> float:
 
 
 def starting_point(M: Any, family: str | Family, start: Any) -> Point:
+    check_order(M, start)
     dense = dense_spd(M, "M")
     members = parse_exp_family(family, len(dense))
     metric = baseline(members, dense) if start is None else member_of(members, start, "the start")

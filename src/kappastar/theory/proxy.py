@@ -15,7 +15,7 @@ from kappastar.families import Family
 from kappastar.linalg.scalars import probability, whole_number
 from kappastar.linalg.spectral import checked_target
 from kappastar.theory.distances import log_spectrum, meets, path_length, whole_path
-from kappastar.theory.inputs import dense_spd
+from kappastar.theory.inputs import check_order, dense_spd
 
 
 def loewner_error(H: Any, proxy: Any, *, up_to_scale: bool = False) -> float:
@@ -24,6 +24,7 @@ def loewner_error(H: Any, proxy: Any, *, up_to_scale: bool = False) -> float:
     With `up_to_scale` it is that of the best multiple of the proxy, which is always below 1. That
     serves as well, since scaling the proxy changes no condition number.
     """
+    check_order(H, proxy)
     H = dense_spd(H)
     logs = log_spectrum(dense_spd(proxy, "the proxy", len(H)), H)
     if up_to_scale:
@@ -41,12 +42,7 @@ def proxy_target(target: float, error: float) -> float:
 
 def proxy_inflation(error: float) -> float:
     """(1 + ε)/(1 − ε): κ(G⁻¹H) is at most this times κ(G⁻¹·proxy), for any G (Proposition 14)."""
-    if not isinstance(error, Real) or not 0 <= error < 1:
-        raise InputError(
-            f"the proxy's error must be at least 0 and below 1, not {error!r}: from 1 on, the "
-            "proxy bounds no condition number. Take it from "
-            "loewner_error(H, proxy, up_to_scale=True), or use more samples"
-        )
+    error = _checked_error(error)
     return (1 + error) / (1 - error)
 
 
@@ -68,8 +64,7 @@ def gaussian_sample_size(
     size: int, error: float, *, failure: float = 0.05, proxies: int = 1, known_mean: bool = False
 ) -> int:
     """The fewest samples for which `gaussian_error` is at most `error`: about 4·size/error²."""
-    proxy_inflation(error)
-    if error == 0:
+    if (error := _checked_error(error)) == 0:
         raise InputError("no number of samples gives an error of 0; allow a positive error")
     allowed = error / (1 + math.sqrt(1 + error))
     root = Fraction(_gaussian_spread(size, failure, proxies)) / Fraction(allowed)
@@ -89,7 +84,7 @@ def run_length(
 
     If H is only a proxy, with this Loewner `error`, the run must meet the stricter target.
     """
-    stricter, path = proxy_target(target, error), whole_path(metrics, family)
+    stricter, path = proxy_target(target, error), whole_path(metrics, family, H)
     if stricter < 1 or not meets(log_spectrum(H, path[-1]), stricter):
         return math.inf
     return path_length(path, up_to_scale=up_to_scale)
@@ -147,6 +142,16 @@ def stochastic_bound(
     lengths = tuple(_checked_length(controller(rng)) for rng in streams)
     rank = int(np.searchsorted(confidences, confidence))
     return StochasticBound(sorted(lengths)[rank], failure, float(confidences[rank]), lengths)
+
+
+def _checked_error(error: float) -> float:
+    if not isinstance(error, Real) or not 0 <= error < 1:
+        raise InputError(
+            f"the proxy's error must be at least 0 and below 1, not {error!r}: from 1 on, the "
+            "proxy bounds no condition number. Take it from "
+            "loewner_error(H, proxy, up_to_scale=True), or use more samples"
+        )
+    return float(error)
 
 
 def _checked_length(length: float) -> float:

@@ -14,14 +14,14 @@ import numpy as np
 from kappastar.errors import InputError
 from kappastar.families import ExpFamily, Family, FamilyMetric
 from kappastar.families.exp import Stacks, parse_exp_family
-from kappastar.linalg.arrays import Array
+from kappastar.linalg.arrays import Array, cholesky
 from kappastar.linalg.log_spectrum import log_eigenpairs
 from kappastar.linalg.scalars import positive, whole_number
 from kappastar.linalg.spectral import checked_target, kappa_of_width, narrowest_windows
 from kappastar.search.projection import Point
 from kappastar.theory.distances import distance, log_spectrum
-from kappastar.theory.inputs import dense_spd, member_of, size_of
-from kappastar.theory.nearest import Projection, Status, descent_status, project, starting_point
+from kappastar.theory.inputs import check_order, dense_spd, member_of, size_of
+from kappastar.theory.nearest import Projection, Status, descent_status, project
 
 # A residual that has not fallen for this many steps is down to rounding.
 _PATIENCE = 30
@@ -89,7 +89,7 @@ def project_self_conditioned(
     M = dense_spd(M, "M")
     _factor_slots(parse_exp_family(family, len(M)))
     nearest = project(M, family, tol=tol)
-    point = starting_point(M, family, nearest.metric)
+    point = Point.at(nearest.metric.family, cholesky(M), nearest.metric.frame)
     bounds = _bounds(nearest, self_conditioned_distance(nearest.metric, family, target))
     best, waited = _projected_step(point, target), 0
     current, steps = best, 1
@@ -121,6 +121,7 @@ def diagnose(
     multiple of the metric, as suits an optimiser whose learning rate sets the scale. `self_target`
     is a limit on κ(G), not on κ(G⁻¹H).
     """
+    check_order(H, metric)
     H = dense_spd(H)
     if family is None and not isinstance(metric, FamilyMetric):
         raise InputError('give the family that the metric belongs to, such as "kron:10x64"')
@@ -130,15 +131,15 @@ def diagnose(
         checked_target(self_target)
         _factor_slots(members)
     nearest = project(H, members, tol=tol)
-    logs = log_spectrum(H, member)
+    logs, remaining = log_spectrum(H, member), None
+    if self_target is not None:
+        remaining = self_conditioned_distance(nearest.metric, members, self_target)
     return Diagnostics(
         mismatch=nearest.distance,
         lag=distance(nearest.metric, member, up_to_scale=up_to_scale),
         error=float(np.linalg.norm(logs - logs.mean() if up_to_scale else logs)),
         condition=kappa_of_width(np.ptp(logs)),
-        self_conditioning=None
-        if self_target is None
-        else self_conditioned_distance(nearest.metric, members, self_target),
+        self_conditioning=remaining,
         projection=nearest,
     )
 

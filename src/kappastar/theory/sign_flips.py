@@ -13,10 +13,9 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 from numpy.typing import ArrayLike
-from scipy.sparse.csgraph import connected_components
 
 from kappastar.errors import InputError
-from kappastar.families import ExpFamily, Family
+from kappastar.families import Family
 from kappastar.families.exp import baseline, parse_exp_family
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array, Indices
 from kappastar.linalg.scalars import whole_number
@@ -73,7 +72,7 @@ def sign_flip(
     members = parse_exp_family(family, len(H))
     rng = np.random.default_rng(whole_number(seed, "the seed", least=0))
     restarts = whole_number(restarts, "restarts", least=0)
-    metric, labels = baseline(members, H), _block_labels(members)
+    metric, labels = baseline(members, H), np.unique(members.leaders, return_inverse=True)[1]
     # Whitening commutes with flips, and spares the eigensolver H's bad scaling.
     search = _Search(members.congruence(metric.frame, H), labels)
     cost = max(len(H), _SMALLEST_COSTED_SIZE) ** 3
@@ -146,12 +145,6 @@ def _cut(couplings: Array, signs: Array) -> Array:
         signs[block] *= -1
         pull += 2 * signs[block] * couplings[block]
     return signs
-
-
-def _block_labels(family: ExpFamily) -> Indices:
-    """For each index, its block in the finest block structure that all members share."""
-    pattern = sum(slot.place(np.ones_like(slot.identity()), family.size) for slot in family.slots)
-    return connected_components(pattern, directed=False)[1]
 
 
 def _checked_signs(signs: ArrayLike, count: int) -> Array:

@@ -10,7 +10,7 @@ from kappastar.families import Family, FamilyMetric
 from kappastar.families.exp import baseline, parse_exp_family
 from kappastar.linalg.spectral import checked_target, kappa_of_width
 from kappastar.theory.distances import distance, log_spectrum, meets
-from kappastar.theory.inputs import dense_spd, member_of, start_in
+from kappastar.theory.inputs import check_order, dense_spd, member_of, start_in
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ class BlockJacobi:
 
 def sandwich(H: Any, metric: Any, family: str | Family) -> Sandwich:
     """The multiple E of a member with E ⪯ H ⪯ K·E for the least K (Theorems 2, 4 and 8)."""
+    check_order(H, metric)
     H = dense_spd(H)
     member = member_of(parse_exp_family(family, len(H)), metric)
     logs = log_spectrum(H, member)
@@ -62,6 +63,7 @@ def check_candidate(
 
     The start is the identity by default. `project(H, family).metric` is a natural candidate.
     """
+    check_order(H, candidate, start)
     H, target = dense_spd(H), checked_target(target)
     members = parse_exp_family(family, len(H))
     member, origin = member_of(members, candidate, "the candidate"), start_in(members, start)
