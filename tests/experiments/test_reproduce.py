@@ -16,6 +16,8 @@ block-phases = { coupling = [0, 0.5], targets = [2, 4] }
 kronecker-width = { mismatch = [0, 2] }
 kronecker-candidate = { rows = 2, columns = 2, distortion = [1.5, 90] }
 lowrank-width = { size = 8 }
+online-regret = { guarantee = "two-point", horizon = [20, 40], anchors = 2 }
+online-counterexamples = { points = 5 }
 kronecker-projection = { rows = 2, columns = 3, distortion = 30 }
 """
 
@@ -88,6 +90,16 @@ def test_kronecker_projection(run):
     assert (table["projection_distance"] < table["optimum_distance"]).all()
 
 
+def test_the_online_studies_are_drawn_and_only_the_random_one_has_seeds(run):
+    regret, examples = run("online-regret"), run("online-counterexamples")
+    assert regret.table["seed"].tolist() == [3, 4] * 4
+    assert regret.summary["largest regret over its bound"] < 1
+    assert len(examples.table) == 4 * 5
+    assert all(
+        outcome.files[2].read_bytes().startswith(b"\x89PNG") for outcome in (regret, examples)
+    )
+
+
 def test_local_processes_give_the_same_table(run, config, tmp_path, capsys):
     expected = run("kronecker-width", plots=False).files[0].read_bytes()
     options = ["--out", str(tmp_path / "pool"), "--config", str(config), "--no-plots", "--json"]
@@ -139,6 +151,11 @@ def test_the_printed_settings_are_a_valid_configuration(run, config, capsys):
         ("kronecker-candidate", "kronecker-candidate.rows = 1000000", "GB of memory"),
         ("lowrank-width", "lowrank-width.spread = 1e4", "do not work"),
         ("kronecker-projection", 'kronecker-projection.spectrum = "flat"', "spread"),
+        ("block-phases", "block-phases.condition = 1e300", "Lower its condition"),
+        ("kronecker-candidate", "kronecker-candidate.condition = 1e12", "Lower its condition"),
+        ("online-counterexamples", "online-counterexamples.points = 1000000000000", "of memory"),
+        ("online-regret", "online-regret.horizon = 1000000000000", "of memory"),
+        ("online-regret", "online-regret.anchors = 1000000000000", "of memory"),
     ],
 )
 def test_bad_settings_are_refused(run, config, name, text, message):
@@ -165,7 +182,7 @@ def test_plots_as_vector_graphics(tmp_path, kind, mark):
 def test_what_the_plots_show(run):
     def panels(name):
         figure = pytest.importorskip("matplotlib.figure").Figure()
-        STUDIES[name].draw(figure, run(name, plots=False).table)
+        STUDIES[name].steps.draw(figure, run(name, plots=False).table)
         return figure.axes
 
     formula_errors = panels("sanity")[1].lines[0].get_xdata()

@@ -1,20 +1,17 @@
 """With two blocks, either block Jacobi meets a target or a sign flip excludes it."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from kappastar import theory
 from kappastar.experiments.instances import coupled_blocks
 from kappastar.experiments.plotting import plain_ticks
-from kappastar.experiments.study import Measurement, Measurements, Study
+from kappastar.experiments.study import Figure, Measurement, Measurements
 from kappastar.families import Blocks
 from kappastar.linalg.arrays import Array
 from kappastar.report.style import BLUE, GREY, ORANGE, VERMILION
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _MARKS = {
     "primal": ("block Jacobi meets it", BLUE, "o"),
@@ -68,7 +65,7 @@ def summarise(table: Measurements) -> dict[str, Any]:
     }
 
 
-def draw(figure: "Figure", table: Measurements) -> None:
+def draw(figure: Figure, table: Measurements) -> None:
     axes = figure.subplots()
     for witness, rows in table.groups("witness"):
         label, colour, marker = _MARKS[witness]
@@ -78,13 +75,3 @@ def draw(figure: "Figure", table: Measurements) -> None:
     axes.set(xlabel="coupling δ between the whitened blocks", ylabel="target K")
     plain_ticks(axes.yaxis)
     figure.legend(loc="outside right upper")
-
-
-STUDY = Study(
-    name="block-phases",
-    title="Which targets two blocks can reach, with a witness either way",
-    sweep=("coupling",),
-    measure=measure,
-    summarise=summarise,
-    draw=draw,
-)

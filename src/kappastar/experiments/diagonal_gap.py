@@ -1,18 +1,15 @@
 """How much further a diagonal metric must travel than a full one, in two dimensions."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from kappastar import theory
 from kappastar.experiments.instances import coupled_pair
-from kappastar.experiments.study import Measurement, Measurements, Study
+from kappastar.experiments.study import Figure, Measurement, Measurements
 from kappastar.linalg.arrays import Array
 from kappastar.report.style import GREY
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _LONE_CELL = 0.1  # its width, where no neighbour gives one
 
@@ -39,7 +36,7 @@ def summarise(table: Measurements) -> dict[str, Any]:
     }
 
 
-def draw(figure: "Figure", table: Measurements) -> None:
+def draw(figure: Figure, table: Measurements) -> None:
     axes = figure.subplots()
     couplings, columns = np.unique(table["coupling"], return_inverse=True)
     targets, rows = np.unique(table["target"], return_inverse=True)
@@ -61,14 +58,3 @@ def draw(figure: "Figure", table: Measurements) -> None:
 def _edges(centres: Array) -> Array:
     gaps = np.diff(centres) if len(centres) > 1 else np.array([_LONE_CELL])
     return np.r_[centres[0] - gaps[0] / 2, centres + np.r_[gaps, gaps[-1]][: len(centres)] / 2]
-
-
-STUDY = Study(
-    name="diagonal-gap",
-    title="The expression gap of the diagonal family in two dimensions",
-    sweep=("coupling",),
-    measure=measure,
-    summarise=summarise,
-    draw=draw,
-    random=False,
-)

@@ -1,6 +1,7 @@
-"""Random matrices for the geometry studies."""
+"""Random matrices for the geometry studies, and the limit on the size of any instance."""
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array, symmetric_part
@@ -33,7 +34,10 @@ def kronecker_metric(rng: np.random.Generator, rows: int, columns: int, conditio
 
 def distorted(metric: Array, distortion: Array) -> Array:
     """The H for which metric⁻¹H has the spectrum of `distortion`."""
-    root = np.linalg.cholesky(metric)
+    try:
+        root = np.linalg.cholesky(metric)
+    except np.linalg.LinAlgError:
+        raise InputError("rounding leaves the instance singular. Lower its condition") from None
     return symmetric_part(root @ distortion @ root.T)
 
 
@@ -47,14 +51,11 @@ def coupled_blocks(
     rng: np.random.Generator, sizes: tuple[int, int], condition: float, coupling: float
 ) -> Array:
     """Two random blocks whose whitened interaction has the norm `coupling`."""
-    first, second = sizes
-    require_room((first + second) ** 2)
+    require_room(sum(sizes) ** 2)
     interaction = rng.standard_normal(sizes)
     interaction *= _checked(coupling) / np.linalg.norm(interaction, 2)
-    blocks = np.zeros((first + second,) * 2)
-    blocks[:first, :first] = with_condition(rng, first, condition)
-    blocks[first:, first:] = with_condition(rng, second, condition)
-    whitened = np.block([[np.eye(first), interaction], [interaction.T, np.eye(second)]])
+    blocks = block_diag(*(with_condition(rng, size, condition) for size in sizes))
+    whitened = np.block([[np.eye(sizes[0]), interaction], [interaction.T, np.eye(sizes[1])]])
     return distorted(blocks, whitened)
 
 

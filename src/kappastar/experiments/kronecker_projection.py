@@ -1,7 +1,7 @@
 """The nearest Kronecker metric against the best conditioned one, where nothing commutes."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -10,12 +10,9 @@ from kappastar import theory
 from kappastar.errors import InputError
 from kappastar.experiments.instances import distorted, kronecker_metric, with_spectrum
 from kappastar.experiments.plotting import band, explain_bands
-from kappastar.experiments.study import Measurement, Measurements, Study
+from kappastar.experiments.study import Figure, Measurement, Measurements
 from kappastar.families import Kronecker
 from kappastar.linalg.arrays import Array, expm, logm
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _CANDIDATES = {
     "projection": "affine-invariant projection P(H)",
@@ -76,7 +73,7 @@ def summarise(table: Measurements) -> dict[str, Any]:
     }
 
 
-def draw(figure: "Figure", table: Measurements) -> None:
+def draw(figure: Figure, table: Measurements) -> None:
     groups = dict(table.groups("spectrum"))
     panels = figure.subplots(1, len(groups), squeeze=False)[0]
     for axes, (spectrum, rows) in zip(panels, groups.items(), strict=True):
@@ -87,13 +84,3 @@ def draw(figure: "Figure", table: Measurements) -> None:
         axes.set(ylabel="κ(G⁻¹H) / κ*", ylim=(1, None))
     explain_bands(panels[0])
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
-
-
-STUDY = Study(
-    name="kronecker-projection",
-    title="The nearest Kronecker metric is not the best conditioned one",
-    sweep=("spectrum", "distortion"),
-    measure=measure,
-    summarise=summarise,
-    draw=draw,
-)

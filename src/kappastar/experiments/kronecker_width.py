@@ -1,17 +1,14 @@
 """The narrowest log-spectrum that Kronecker factors can leave, as it grows less additive."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from kappastar import theory
 from kappastar.experiments.instances import require_room
 from kappastar.experiments.plotting import band, explain_bands
-from kappastar.experiments.study import Measurement, Measurements, Study
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from kappastar.experiments.study import Figure, Measurement, Measurements
 
 # The linear program holds two constraints for each entry.
 _NUMBERS_PER_ENTRY = 20
@@ -48,7 +45,7 @@ def summarise(table: Measurements) -> dict[str, Any]:
     }
 
 
-def draw(figure: "Figure", table: Measurements) -> None:
+def draw(figure: Figure, table: Measurements) -> None:
     axes = figure.subplots()
     for column, label in _CURVES.items():
         band(axes, table, "mismatch", column, label=label)
@@ -56,13 +53,3 @@ def draw(figure: "Figure", table: Measurements) -> None:
     axes.set(xlabel="norm of the double-centring residual")
     explain_bands(axes)
     figure.legend(loc="outside right upper")
-
-
-STUDY = Study(
-    name="kronecker-width",
-    title="The least spectral width in a fixed Kronecker basis",
-    sweep=("mismatch",),
-    measure=measure,
-    summarise=summarise,
-    draw=draw,
-)

@@ -1,18 +1,15 @@
 """The reachable width, and the distance to a target, as the rank grows."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from kappastar import theory
 from kappastar.experiments.instances import require_room
 from kappastar.experiments.plotting import band, explain_bands
-from kappastar.experiments.study import Measurement, Measurements, Study
+from kappastar.experiments.study import Figure, Measurement, Measurements
 from kappastar.report.style import GREY
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 def measure(
@@ -46,7 +43,7 @@ def summarise(table: Measurements) -> dict[str, Any]:
     }
 
 
-def draw(figure: "Figure", table: Measurements) -> None:
+def draw(figure: Figure, table: Measurements) -> None:
     left, right = figure.subplots(1, 2, sharex=True)
     band(left, table, "rank", "width", color="black", label="least width")
     explain_bands(left)
@@ -58,13 +55,3 @@ def draw(figure: "Figure", table: Measurements) -> None:
     right.set(ylabel="spectral distance / full distance")
     left.legend()
     right.legend()
-
-
-STUDY = Study(
-    name="lowrank-width",
-    title="What each added rank buys",
-    sweep=(),
-    measure=measure,
-    summarise=summarise,
-    draw=draw,
-)

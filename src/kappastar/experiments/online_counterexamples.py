@@ -5,22 +5,22 @@ Both use the upper half-plane, the convex set K = {a² + b² ≤ 3} and the cent
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy.optimize import brentq
 
-from kappastar.experiments.study import Measurement, Measurements, Study
+from kappastar.experiments.instances import require_room
+from kappastar.experiments.study import Figure, Measurement, Measurements
 from kappastar.linalg.arrays import Array
 from kappastar.manifolds import Hyperbolic
 from kappastar.report.style import BLUE, GREY, VERMILION
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 _PLANE = Hyperbolic(2)
 _CENTRE = _PLANE.from_half_space([0, 1])
 _SHRINK = 0.9
+# Each point is a row of the table on each of four curves.
+_NUMBERS_PER_POINT = 20
 _BOUNDARY_PAIR = (-1, math.sqrt(2)), (1, math.sqrt(2))
 _GAUGE_PAIR = (-1, math.sqrt(3)), (-2, 2)
 
@@ -42,6 +42,7 @@ def _row(curve: str, time: float, x: Array, **more: float) -> Measurement:
 
 
 def measure(*, points: int) -> Iterator[Measurement]:
+    require_room(_NUMBERS_PER_POINT * points)
     ends = [_PLANE.from_half_space(point) for point in _BOUNDARY_PAIR]
     shrunken = [_scaled(_SHRINK, x) for x in ends]
     start, end = (_PLANE.from_half_space(point) for point in _GAUGE_PAIR)
@@ -76,7 +77,7 @@ def summarise(table: Measurements) -> dict[str, Any]:
     }
 
 
-def draw(figure: "Figure", table: Measurements) -> None:
+def draw(figure: Figure, table: Measurements) -> None:
     left, right = figure.subplots(1, 2)
     edge, small, chord = (table.where(curve=c) for c in ("boundary", "shrunken boundary", "chord"))
     floor = small["height"].min()
@@ -101,14 +102,3 @@ def draw(figure: "Figure", table: Measurements) -> None:
         ylabel="height above the chord",
     )
     right.legend(loc="lower center", bbox_to_anchor=(0.5, 0.06))
-
-
-STUDY = Study(
-    name="online-counterexamples",
-    title="What fails in the hyperbolic plane",
-    sweep=(),
-    measure=measure,
-    summarise=summarise,
-    draw=draw,
-    random=False,
-)

@@ -2,19 +2,17 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from kappastar import online
 from kappastar.errors import InputError
+from kappastar.experiments.instances import require_room
 from kappastar.experiments.plotting import band, explain_bands, plain_ticks
-from kappastar.experiments.study import Measurement, Measurements, Study
+from kappastar.experiments.study import Figure, Measurement, Measurements
 from kappastar.linalg.arrays import Array
 from kappastar.manifolds import Hyperbolic
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 # The power of T in Theorems 1 to 5. The last also has a factor log T.
 EXPONENTS = {
@@ -67,6 +65,7 @@ def measure(
     *, space: str, guarantee: str, horizon: int, anchors: int, rng: np.random.Generator
 ) -> Iterator[Measurement]:
     """Each round's loss is the distance, or half its square, to one of a few anchors at random."""
+    require_room(horizon + anchors)
     domain = _domain(space, guarantee)
     points = _anchors(domain, anchors, rng)
     reach = domain.outer_radius + max(domain.space.dist(domain.center, x) for x in points)
@@ -101,19 +100,15 @@ def summarise(table: Measurements) -> dict[str, Any]:
     summary: dict[str, Any] = {}
     for space, in_space in table.groups("space"):
         for guarantee, rows in in_space.groups("guarantee"):
-            name = f"{space}, {guarantee}"
-            summary[f"{name}: regret slope (the bound's is {EXPONENTS[guarantee]:.2f})"] = slope(
-                rows, "regret"
-            )
+            name, power = f"{space}, {guarantee}", EXPONENTS[guarantee]
+            summary[f"{name}: regret slope (the bound's is {power:.2f})"] = slope(rows, "regret")
             summary[f"{name}: calls slope (the bound's is 1)"] = slope(rows, "oracle_calls")
-    summary["largest regret over its bound"] = (table["regret"] / table["bound"]).max()
-    summary["largest regret over standing still"] = (
-        table["regret"] / table["standing_still"]
-    ).max()
+    for label, column in ("its bound", "bound"), ("standing still", "standing_still"):
+        summary[f"largest regret over {label}"] = (table["regret"] / table[column]).max()
     return summary
 
 
-def draw(figure: "Figure", table: Measurements) -> None:
+def draw(figure: Figure, table: Measurements) -> None:
     spaces = list(table.groups("space"))
     figure.set_size_inches(11, 3.6 * len(spaces) + 0.4)
     for panels, (space, in_space) in zip(
@@ -130,13 +125,3 @@ def draw(figure: "Figure", table: Measurements) -> None:
             axes.set_title(_SPACES[space])
             explain_bands(axes)
             axes.legend(title="fitted slope", loc="center left", bbox_to_anchor=(1, 0.5))
-
-
-STUDY = Study(
-    name="online-regret",
-    title="Regret and oracle calls of the projection-free learners",
-    sweep=("space", "guarantee", "horizon"),
-    measure=measure,
-    summarise=summarise,
-    draw=draw,
-)

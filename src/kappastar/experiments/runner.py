@@ -8,6 +8,7 @@ from concurrent.futures import BrokenExecutor, Executor
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
+from inspect import signature
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -74,7 +75,7 @@ def reproduce(
     outcomes = []
     for study in studies:
         settings = configuration[study.name]
-        seeds = configuration["seeds"] if study.random else []
+        seeds = configuration["seeds"] if "rng" in signature(study.steps.measure).parameters else []
         table = _sweep(study, settings, seeds, executor, progress)
         outcomes.append(_write(study, table, folder, {"seeds": seeds, "settings": settings}, drawn))
     return outcomes
@@ -120,7 +121,7 @@ def _sweep(
 ) -> Measurements:
     axes = {name: settings[name] for name in study.sweep} | ({"seed": seeds} if seeds else {})
     tasks = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
-    run = partial(_run_task, study.measure, settings)
+    run = partial(_run_task, study.steps.measure, settings)
     results: Iterator[list[Measurement]] = executor.map(run, tasks) if executor else map(run, tasks)
     rows = []
     try:
@@ -159,7 +160,7 @@ def _write(
         writer = csv.DictWriter(stream, list({key: None for row in table.rows for key in row}))
         writer.writeheader()
         writer.writerows(table.rows)
-    summary = _plain(study.summarise(table))
+    summary = _plain(study.steps.summarise(table))
     record = {
         "format_version": _FORMAT_VERSION,
         "study": study.name,
@@ -173,7 +174,7 @@ def _write(
         with styled_figure(size=_FIGURE_INCHES) as (figure, _):
             figure.clear()  # A study lays out its own panels.
             figure.suptitle(study.title)
-            study.draw(figure, table)
+            study.steps.draw(figure, table)
             save_figure(figure, files[2])
     return Outcome(study.name, study.title, table, summary, files)
 

@@ -2,20 +2,17 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from kappastar import theory
 from kappastar.experiments.block_phases import sandwich_violation
 from kappastar.experiments.instances import coupled_blocks, coupled_pair, require_room
-from kappastar.experiments.study import Measurement, Measurements, Study
+from kappastar.experiments.study import Figure, Measurement, Measurements
 from kappastar.families import Blocks
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
 from kappastar.report.style import GREY
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _FORMULA, _SANDWICH, _INVARIANCE = "2 × 2 formula", "block sandwich", "double centring"
 
@@ -77,7 +74,7 @@ def summarise(table: Measurements) -> dict[str, Any]:
     return {"finite 2 × 2 distances": np.isfinite(table["formula"]).sum(), **errors}
 
 
-def draw(figure: "Figure", table: Measurements) -> None:
+def draw(figure: Figure, table: Measurements) -> None:
     left, right = figure.subplots(1, 2)
     for seed, rows in table.where(check=_FORMULA).groups("seed"):
         (line,) = left.plot(rows["target"], rows["formula"], linewidth=1, label=f"seed {seed}")
@@ -98,13 +95,3 @@ def draw(figure: "Figure", table: Measurements) -> None:
         xlabel="error (zero is drawn at 1e-16)",
         ylim=(-0.5, len(checks) - 0.5),
     )
-
-
-STUDY = Study(
-    name="sanity",
-    title="Three closed forms against direct computation",
-    sweep=(),
-    measure=measure,
-    summarise=summarise,
-    draw=draw,
-)

@@ -1,18 +1,19 @@
 """What a study is: a measurement, the settings that it sweeps, a summary and a plot.
 
-To add one, define a `Study`, list it in registry.py, and give its settings a table in studies.toml.
+To add one, write its `Steps`, list it in registry.py, and give it a table in studies.toml.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    import matplotlib.figure
 
+Figure: TypeAlias = "matplotlib.figure.Figure"
 Measurement: TypeAlias = Mapping[str, Any]
 """Numbers, truth values and short labels, by column. None stands for "not computed"."""
 
@@ -38,19 +39,26 @@ class Measurements:
             yield value, self.where(**{column: value})
 
 
-@dataclass(frozen=True, kw_only=True)
+class Steps(Protocol):
+    """The functions of a study's module."""
+
+    @property
+    def measure(self) -> Callable[..., Iterable[Measurement]]:
+        """One task. It takes every setting by keyword, and `rng` if it is to run for each seed.
+
+        It gets single values for the swept settings. Those and the seed are added to its rows.
+        """
+
+    def summarise(self, table: Measurements) -> Mapping[str, Any]:
+        """A few headline figures, by a label that is fit to print."""
+
+    def draw(self, figure: Figure, table: Measurements) -> None: ...
+
+
+@dataclass(frozen=True)
 class Study:
     name: str
     title: str
-    sweep: tuple[str, ...]
+    steps: Steps
+    sweep: tuple[str, ...] = ()
     """The settings whose lists are crossed. Each combination, with each seed, is one task."""
-    measure: Callable[..., Iterable[Measurement]]
-    """One task: a module-level function that takes every setting, and `rng`, by keyword.
-
-    It gets single values for the swept settings. Those and the seed are added to its rows.
-    """
-    summarise: Callable[[Measurements], Mapping[str, Any]]
-    """A few headline figures, by a label that is fit to print."""
-    draw: Callable[["Figure", Measurements], None]
-    random: bool = True
-    """Whether `measure` takes `rng`. If not, it runs once and not for each seed."""
