@@ -12,6 +12,7 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator, splu
 from support import random_spd
 
 import kappastar as ks
+from kappastar.families.exp.shapes import block_size
 from kappastar.families.kinds import KINDS, Kind
 from kappastar.families.offers import Offer, Prior
 from kappastar.io.gallery import diffusion
@@ -117,6 +118,21 @@ def test_it_moves_on_from_an_offer_that_disappoints_and_keeps_x(rng, only, monke
     assert 0 < solution.legs[0].iterations < 1000
     assert error_of(solution, splu(plate.tocsc()).solve(b)) < 1e-8
     assert "moved on to cholesky" in " ".join(str(solution).split())
+
+
+def test_multigrid_finds_the_nodes_of_a_system_once(rng, only, monkeypatch):
+    only("multigrid")
+    found = []
+    monkeypatch.setattr(
+        "kappastar.families.multigrid.family.block_size",
+        lambda H: found.append(block_size(H)) or found[-1],
+    )
+    H = sp.kron(diffusion(30, contrast=10), np.eye(3) + 0.5, format="csr")
+    x = rng.standard_normal(2700)
+    solution = ks.solve(H, H @ x)
+    assert (solution.spec, found) == ("multigrid", [3])
+    assert solution.iterations < 40
+    assert error_of(solution, x) < 1e-8
 
 
 def test_the_offer_that_it_goes_back_to_gets_the_credit(only, monkeypatch):
