@@ -10,6 +10,7 @@ from scipy.linalg import norm
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.matrix import SPDMatrix
+from kappastar.linalg.validation import check_unmasked
 
 # A projection that leaves this share of a vector has left only its rounding.
 _NOTHING_LEFT = 1e-14
@@ -65,8 +66,7 @@ class RightHandSides:
 
 def numbers(given: Any, name: str = _NAME) -> Any:
     """A real or complex array, from whatever holds one."""
-    if np.ma.is_masked(given):
-        raise InputError(f"{name} has masked entries. Fill them in, as with .filled(0)")
+    check_unmasked(given, name)
     try:
         B = np.asarray(given.toarray() if scipy.sparse.issparse(given) else given)
         B = B.astype(np.float64) if B.dtype == object else B
