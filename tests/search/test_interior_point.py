@@ -13,6 +13,7 @@ from kappastar.linalg import dense
 from kappastar.linalg.matrix import spd_matrix
 from kappastar.runtime.budget import Budget, OutOfTime
 from kappastar.search.blocks import thin_factors
+from kappastar.search.dense import threshold
 from kappastar.search.dense.newton import step_cost
 from kappastar.search.dense.threshold import interior_point
 from kappastar.search.iterate import Start
@@ -107,6 +108,24 @@ def test_a_step_that_cannot_end_in_time_is_not_begun(rng, monkeypatch):
     with pytest.raises(OutOfTime):
         next(iterates)
     assert budget.work == work
+
+
+def test_with_no_time_for_all_eigenvalues_the_baseline_is_still_measured(rng, monkeypatch):
+    monkeypatch.setattr(threshold, "_NEGLIGIBLE_WORK", 0)
+    H, seen = random_spd(rng, 40), []
+    with pytest.raises(OutOfTime):
+        seen.extend(interior_point(spd_matrix(H), parse_family("diagonal", 40), 1e-3, 0, Budget(0)))
+    assert seen[-1].upper == pytest.approx(kappa(H, np.diag(H.diagonal())), rel=1e-3)
+
+
+@pytest.mark.parametrize("spec", ["diagonal", "block:2", "kron:2x3"])
+@pytest.mark.parametrize("spread", [1e3, 1e5, 1e10])
+def test_a_start_that_leaves_the_matrix_badly_scaled_changes_no_answer(spec, spread, rng):
+    scales = np.repeat([1, spread], 3)
+    H = random_spd(rng, 6, 30) * np.outer(scales, scales)
+    cold, warm = (ks.best(H, spec, tol=1e-6, start=start) for start in (None, np.ones(6)))
+    assert warm.status == "converged"
+    assert warm.upper == pytest.approx(cold.upper, rel=2e-6)
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,8 @@ from itertools import islice
 
 import numpy as np
 
-from kappastar.families import ExpFamily, FamilyMetric, as_metric
+from kappastar.families import ExpFamily, as_metric
 from kappastar.linalg.arrays import UNIT_ROUNDOFF
-from kappastar.linalg.extremes import Extremes
-from kappastar.linalg.framed import Framed
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.runtime.budget import Budget, OutOfTime, finished
 from kappastar.runtime.threads import quiet_blas
@@ -17,6 +15,7 @@ from kappastar.search.dense.bounds import lower_end, upper_end
 from kappastar.search.dense.newton import begin, follow, least_k, step_cost
 from kappastar.search.dense.opening import WARM_WIDTH, Opening
 from kappastar.search.dense.point import PrimalDual
+from kappastar.search.fitted import measurements
 from kappastar.search.iterate import Iterate, Start
 
 # The Newton steps from the centre. A warm start costs a step or two, and each then gains fivefold.
@@ -51,11 +50,14 @@ def interior_point(
         metric = as_metric(family, start.metric)
     if not budget.affords(Opening.cost(family)) and Opening.cost(family) > _NEGLIGIBLE_WORK:
         if start is None or start.width is None:  # otherwise the caller has measured it
-            yield from _measured_only(matrix, metric, tol, rng, budget)
+            yield from measurements(matrix, metric, tol, rng, budget)
         raise OutOfTime
     opening = Opening(matrix, metric, budget)
+    if start is not None and not opening.is_resolved:  # The baseline may still be well conditioned.
+        baseline = finished(family.first_guess(matrix, rng, budget))
+        opening, start = Opening(matrix, baseline, budget), None
     if not opening.is_resolved:
-        yield from _measured_only(matrix, metric, tol, rng, budget)
+        yield from measurements(matrix, metric, tol, rng, budget)
         return
     if start is not None:
         opening = opening.with_multipliers(start, tol, rng)
@@ -82,13 +84,6 @@ def hand_over_work(family: ExpFamily, width: float, tol: float) -> float:
     else:
         steps = _STEPS_TO_FINISH if tol >= _FIRST_ORDER_WIDTH else _STEPS_TO_WARM
     return steps * step_cost(family)
-
-
-def _measured_only(
-    matrix: SPDMatrix, metric: FamilyMetric, tol: float, rng: np.random.Generator, budget: Budget
-) -> Iterator[Iterate]:
-    extremes = Extremes(Framed(matrix, metric, budget), rng).settle(tol / 5, budget)
-    yield Iterate(metric, *extremes.ends())
 
 
 def _improvements(
