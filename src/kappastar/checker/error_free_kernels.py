@@ -27,7 +27,7 @@ def _typed_fma(context: Any, a: Any, b: Any, c: Any) -> Any:
 _fma: Any = intrinsic(_typed_fma)
 
 
-@compiled(allocates=False, inner=True)
+@compiled(inner=True)
 def _less(total: float, lost: float, a: float, b: float) -> tuple[float, float]:
     """total − a·b as rounded; and `lost`, with the errors of that product and difference added."""
     product = -a * b
@@ -36,7 +36,7 @@ def _less(total: float, lost: float, a: float, b: float) -> tuple[float, float]:
     return new, lost + (((total - (new - part)) + (product - part)) + _fma(-a, b, -product))
 
 
-@compiled(allocates=False)
+@compiled()
 def subtract_sparse_rows(
     first: int, last: int, rows: tuple[Any, Any, Array], x: Array, high: Array, low: Array
 ) -> None:
@@ -48,7 +48,7 @@ def subtract_sparse_rows(
         high[i], low[i] = total, lost
 
 
-@compiled(allocates=False)
+@compiled()
 def subtract_dense_rows(first: int, last: int, A: Array, x: Array, high: Array, low: Array) -> None:
     for i in range(first, last):
         total, lost = high[i], 0.0
@@ -57,7 +57,7 @@ def subtract_dense_rows(first: int, last: int, A: Array, x: Array, high: Array, 
         high[i], low[i] = total, lost
 
 
-@compiled(allocates=False)
+@compiled()
 def subtract_dense_columns(
     first: int, last: int, columns: Array, x: Array, high: Array, low: Array
 ) -> None:

@@ -30,7 +30,7 @@ _NARROW = 32
 _MOST_PER_CALL, _LEAST_DEPTH = 4_000_000_000, 256
 
 
-@compiled(allocates=False, inner=True)
+@compiled(inner=True)
 def _subtract_products(
     C: Any, C_step: int, rows: int, columns: int, A: Any, A_step: int, depth: int, signs: Any,
     status: Any,
@@ -60,7 +60,7 @@ def _subtract_products(
         first += count
 
 
-@compiled(allocates=False, inner=True)
+@compiled(inner=True)
 def _eliminate_run(P: Any, step: int, rows: int, count: int, signs: Any, status: Any) -> None:
     for j in range(count):
         column, length = at(P, j * step + j), rows - j
@@ -82,7 +82,7 @@ def _eliminate_run(P: Any, step: int, rows: int, count: int, signs: Any, status:
         column[0] = root
 
 
-@compiled(allocates=False, inner=True)
+@compiled(inner=True)
 def _eliminate(P: Any, rows: int, width: int, signs: Any, status: Any) -> None:
     """Turn a panel of rows × width into columns of L.
 
@@ -101,7 +101,7 @@ def _eliminate(P: Any, rows: int, width: int, signs: Any, status: Any) -> None:
             _subtract_products(C, rows, rows - done, columns, A, rows, depth, S, status)
 
 
-@compiled(allocates=False)
+@compiled()
 def eliminate_dense(M: Any, factor: Any, signs: Any, statuses: Any) -> None:
     """Row j of `factor`, which is zero on entry, becomes column j of L."""
     size = len(signs)
@@ -115,7 +115,7 @@ def eliminate_dense(M: Any, factor: Any, signs: Any, statuses: Any) -> None:
             factor[j, i] = 0.0
 
 
-@compiled(allocates=False, inner=True)
+@compiled(inner=True)
 def _place(row: int, front: Any, rows: Any, places: Any) -> int:
     """Where a row of M is in the front; −1 if it is not."""
     if row < front.first + front.width:
@@ -124,7 +124,7 @@ def _place(row: int, front: Any, rows: Any, places: Any) -> int:
     return front.width + place if place < front.below and rows[place] == row else -1
 
 
-@compiled(allocates=False, inner=True)
+@compiled(inner=True)
 def _add_update(
     update: Any, size: int, places: Any, P: Any, U: Any, width: int, below: int
 ) -> None:
@@ -139,7 +139,7 @@ def _add_update(
             target[places[i]] += source[i]
 
 
-@compiled(allocates=False, inner=True)
+@compiled(inner=True)
 def _pack(P: Any, rows: int, width: int, values: Any) -> None:
     """Keep each column from its diagonal down, with the diagonal entry inverted."""
     for j in range(width):
@@ -150,7 +150,7 @@ def _pack(P: Any, rows: int, width: int, values: Any) -> None:
         values = at(values, rows - j)
 
 
-@compiled(allocates=False, inner=True, reorder=True)
+@compiled(inner=True, reorder=True)
 def _add_row_sums(
     P: Any, front: Any, rows: Any, weights: Any, sums: Any, terms: Any, scratch: Any
 ) -> None:
@@ -173,7 +173,7 @@ def _add_row_sums(
         terms[row] += np.int32(own_terms[i])
 
 
-@compiled(allocates=False)
+@compiled()
 def eliminate_fronts(
     matrix: Any, plan: Any, begin: int, end: int, work: Any, results: Any, statuses: Any
 ) -> None:

@@ -51,7 +51,7 @@ def symmetric_pattern(M: Any) -> tuple[Pattern, Integers]:
     return symmetric_pattern(ones + ones.T)
 
 
-@compiled(allocates=False)
+@compiled()
 def _permute(
     starts: Any, columns: Any, order: Any, position: Any, side: int, new_starts: Any, kept: Any
 ) -> None:
@@ -65,7 +65,7 @@ def _permute(
         new_starts[i + 1] = count
 
 
-@compiled(allocates=False)
+@compiled()
 def _sort_by_counting(labels: Any, ends: Any, order: Any) -> None:
     for label in labels:
         ends[label + 1] += 1
@@ -76,14 +76,14 @@ def _sort_by_counting(labels: Any, ends: Any, order: Any) -> None:
         ends[labels[i]] += 1
 
 
-@compiled(allocates=False, inner=True)
+@compiled(inner=True)
 def _scrambled(index: int) -> Any:
     x = np.uint64(index + 1) * np.uint64(0x9E3779B97F4A7C15)
     x = (x ^ (x >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
     return x ^ (x >> np.uint64(32))
 
 
-@compiled(allocates=False)
+@compiled()
 def _hash_rows(starts: Any, columns: Any, hashes: Any) -> bool:
     """Hash each row, diagonal included. Returns whether the transpose has the same checksum."""
     imbalance = np.uint64(0)

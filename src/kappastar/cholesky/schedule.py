@@ -113,7 +113,7 @@ def _shared_out(parent: Integers, work: Any, threads: int) -> Integers:
     return group
 
 
-@compiled(allocates=False)
+@compiled()
 def _adopt(
     parent: Any, first_parent: Any, width: Any, size: Any, below: Any, waiting: Any, adopter: Any
 ) -> bool:
@@ -138,14 +138,14 @@ def _adopt(
     return adopted
 
 
-@compiled(allocates=False)
+@compiled()
 def _sum_subtrees(parent: Any, totals: Any) -> None:
     for f in range(len(parent)):
         if parent[f] >= 0:
             totals[parent[f]] += totals[f]
 
 
-@compiled(allocates=False)
+@compiled()
 def _deal(work: Any, loads: Any, owners: Any) -> None:
     for job in range(len(work)):
         idlest = 0
@@ -156,14 +156,14 @@ def _deal(work: Any, loads: Any, owners: Any) -> None:
         loads[idlest] += work[job]
 
 
-@compiled(allocates=False)
+@compiled()
 def _pass_down(parent: Any, group: Any, unowned: int) -> None:
     for f in range(len(parent) - 1, -1, -1):
         if parent[f] >= 0 and group[parent[f]] != unowned:
             group[f] = group[parent[f]]
 
 
-@compiled(allocates=False)
+@compiled()
 def _lay_out(fronts: Any, groups: Any, odd: Any) -> int:
     """Link and place the fronts. Returns the size of the stack.
 
@@ -204,7 +204,7 @@ def _lay_out(fronts: Any, groups: Any, odd: Any) -> int:
     return base
 
 
-@compiled(allocates=False)
+@compiled()
 def _find_rows(
     starts: Any,
     columns: Any,

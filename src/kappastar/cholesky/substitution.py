@@ -122,7 +122,7 @@ def _aligned(rows: int, wide: bool) -> Array:
     return storage[skipped : skipped + rows * LANES].reshape(rows, LANES)
 
 
-@compiled(allocates=False)
+@compiled()
 def _load(B: Any, column: int, order: Any, permute: bool, first: int, last: int, work: Any) -> None:
     lanes, stride = work.shape[1], B.shape[1]
     for i in range(first, last):
@@ -132,7 +132,7 @@ def _load(B: Any, column: int, order: Any, permute: bool, first: int, last: int,
                 target[c] = source[c] if column + c < stride else 0.0
 
 
-@compiled(allocates=False)
+@compiled()
 def _store(
     X: Any, column: int, order: Any, permute: bool, first: int, last: int, work: Any
 ) -> None:
@@ -144,7 +144,7 @@ def _store(
                 target[c] = source[c]
 
 
-@compiled(allocates=False, inner=True)
+@compiled(inner=True)
 def _four_columns(values: Any, size: int, j: int) -> tuple[Any, Any, Any, Any]:
     """Columns j to j + 3 of a packed front, each to be indexed by the row in the front."""
     a = at(values, j * size - j * (j + 1) // 2)
@@ -153,7 +153,7 @@ def _four_columns(values: Any, size: int, j: int) -> tuple[Any, Any, Any, Any]:
     return a, b, c, at(c, size - j - 3)
 
 
-@compiled(allocates=False, reorder=True)
+@compiled(reorder=True)
 def _forward(
     fronts: Any, all_rows: Any, values: Any, begin: int, end: int, first: int, last: int,
     work: Any, scratch: int, shift: int,
@@ -186,7 +186,7 @@ def _forward(
             x[row] = x[row] + t[i]
 
 
-@compiled(allocates=False, reorder=True)
+@compiled(reorder=True)
 def _backward(
     fronts: Any, all_rows: Any, values: Any, begin: int, end: int, first: int, last: int,
     work: Any, scratch: int,

@@ -56,7 +56,7 @@ def amalgamated(tree: Tree) -> tuple[Integers, Integers]:
     return lasts[:count], front_of
 
 
-@compiled(allocates=False)
+@compiled()
 def _find_parents(starts: Any, columns: Any, parent: Any, ancestors: Any) -> None:
     size, ancestor = len(starts) - 1, at(ancestors, 0)
     for i in range(size):
@@ -70,7 +70,7 @@ def _find_parents(starts: Any, columns: Any, parent: Any, ancestors: Any) -> Non
                 j = above
 
 
-@compiled(allocates=False)
+@compiled()
 def _postorder(parent: Any, label: Any, free: Any) -> None:
     """Each subtree takes the highest labels that its parent has left."""
     size = len(parent) - 1
@@ -85,7 +85,7 @@ def _postorder(parent: Any, label: Any, free: Any) -> None:
         free[j] = label[j]
 
 
-@compiled(allocates=False)
+@compiled()
 def _count(
     starts: Any,
     columns: Any,
@@ -122,7 +122,7 @@ def _count(
         row_counts[j] += 1
 
 
-@compiled(allocates=False)
+@compiled()
 def _amalgamate(
     parent: Any, counts: Any, widths: Any, zeros: Any, lasts: Any, front_of: Any
 ) -> int:

@@ -8,7 +8,7 @@ from kappastar.linalg.arrays import Array
 from kappastar.runtime.compiled import compiled
 
 
-@compiled(allocates=False)
+@compiled()
 def sum_rows(rows: tuple[Any, Any, Array], sums: Array, positive: Array) -> None:
     """Sums are compensated, since beside a heavy coupling only they tell of the light ones."""
     starts, columns, values = rows
@@ -24,7 +24,7 @@ def sum_rows(rows: tuple[Any, Any, Array], sums: Array, positive: Array) -> None
         sums[i], positive[i] = total + lost, above
 
 
-@compiled(allocates=False)
+@compiled()
 def spread_signs(rows: tuple[Any, Any, Array], signs: Array, queue: Any, patience: int) -> bool:
     """Breadth first, each unknown takes the sign that opposes its couplings to those before it.
 
@@ -59,7 +59,7 @@ def spread_signs(rows: tuple[Any, Any, Array], signs: Array, queue: Any, patienc
     return True
 
 
-@compiled(allocates=False)
+@compiled()
 def scale_entries(rows: tuple[Any, Any, Array], scale: Array, scaled: Array) -> None:
     starts, columns, values = rows
     for i in range(len(scale)):
@@ -67,7 +67,7 @@ def scale_entries(rows: tuple[Any, Any, Array], scale: Array, scaled: Array) -> 
             scaled[entry] = scale[i] * scale[columns[entry]] * values[entry]
 
 
-@compiled(allocates=False)
+@compiled()
 def permute(rows: tuple[Any, Any, Array], order: Any, position: Any, permuted: Any) -> None:
     starts, columns, values = rows
     count = np.uint64(0)

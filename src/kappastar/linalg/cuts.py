@@ -27,7 +27,7 @@ def cut_sums(H: Any) -> tuple[float, float]:
     return _grow(*Pattern.of(H), touches, cuts, queues[0], queues[1], tickets)
 
 
-@compiled(allocates=False)
+@compiled()
 def _grow(
     starts: Any, columns: Any, touches: Any, cuts: Any, heads: Any, tails: Any, tickets: Any
 ) -> tuple[float, float]:

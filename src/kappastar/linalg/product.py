@@ -91,4 +91,4 @@ class _Compiled:
     def _triplets(self) -> tuple[Array, Any]:
         from kappastar.linalg.triplets import Triplets
 
-        return Triplets.split(compressed_rows(self._H), None)
+        return diagonal_of(self._H), Triplets.lower(compressed_rows(self._H), None)

@@ -14,19 +14,19 @@ from kappastar.linalg.arrays import Array
 from kappastar.runtime.compiled import compiled
 
 
-@compiled(allocates=False)
+@compiled()
 def add_multiple(alpha: float, change: Array, total: Array) -> None:
     for i in range(len(total)):
         total[i] += alpha * change[i]
 
 
-@compiled(allocates=False)
+@compiled()
 def scale_and_add(beta: float, total: Array, change: Array) -> None:
     for i in range(len(total)):
         total[i] = beta * total[i] + change[i]
 
 
-@compiled(allocates=False)
+@compiled()
 def find_diagonal(rows: tuple[Any, Any, Array], diagonal: Array) -> None:
     starts, columns, values = rows
     for i in range(len(diagonal)):
@@ -38,7 +38,7 @@ def find_diagonal(rows: tuple[Any, Any, Array], diagonal: Array) -> None:
             diagonal[i] = values[place]
 
 
-@compiled(reorder=True, allocates=False)
+@compiled(reorder=True)
 def times_vector(
     first: int, last: int, starts: Any, columns: Any, values: Array, x: Array, out: Array
 ) -> None:
@@ -49,7 +49,7 @@ def times_vector(
         out[i] = total
 
 
-@compiled(reorder=True, allocates=False)
+@compiled(reorder=True)
 def times_columns(
     first: int, last: int, starts: Any, columns: Any, values: Array, X: Array, out: Array
 ) -> None:

@@ -8,7 +8,7 @@ from kappastar.linalg.arrays import Array
 from kappastar.runtime.compiled import compiled
 
 
-@compiled(allocates=False)
+@compiled()
 def mirror_skew(
     starts: Any, columns: Any, values: Array, cursors: Any, lone: Any, weights: Array
 ) -> float:

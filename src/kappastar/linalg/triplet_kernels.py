@@ -72,14 +72,14 @@ def _block_product(transposed: bool) -> Any:
 subtract_block, subtract_transposed_block = _block_product(False), _block_product(True)
 
 
-@compiled(allocates=False)
+@compiled()
 def forwards(T: Parts, x: Array, out: Array) -> None:
     rows, columns, values, shape = T
     for e in range(index(len(rows))):
         subtract_block(values, e, x, columns[e], out, rows[e], shape)
 
 
-@compiled(allocates=False)
+@compiled()
 def backwards(T: Parts, x: Array, out: Array) -> None:
     rows, columns, values, shape = T
     e = index(len(rows))
@@ -88,7 +88,7 @@ def backwards(T: Parts, x: Array, out: Array) -> None:
         subtract_transposed_block(values, e, x, rows[e], out, columns[e], shape)
 
 
-@compiled(allocates=False)
+@compiled()
 def both_forwards(T: Parts, longest: int, x: Array, first: Array, second: Array) -> None:
     """first −= Tx and, more than the longest row behind that, second −= Tᵀx."""
     rows, columns, values, shape = T
@@ -101,7 +101,7 @@ def both_forwards(T: Parts, longest: int, x: Array, first: Array, second: Array)
             subtract_transposed_block(values, f, x, rows[f], second, columns[f], shape)
 
 
-@compiled(allocates=False)
+@compiled()
 def both_backwards(T: Parts, longest: int, x: Array, y: Array) -> None:
     """x −= Ty and, more than the longest row behind that, x −= Tᵀx."""
     rows, columns, values, shape = T
@@ -116,23 +116,20 @@ def both_backwards(T: Parts, longest: int, x: Array, y: Array) -> None:
             subtract_transposed_block(values, e, x, rows[e], x, columns[e], shape)
 
 
-@compiled(allocates=False)
-def copy_lower(A: tuple[Any, Any, Array], scale: Array, T: Any, diagonal: Array) -> int:
+@compiled()
+def copy_lower(A: tuple[Any, Any, Array], scale: Array, T: Any) -> int:
     """Every entry is written, and then kept or not, which needs no branch. No scale means −1."""
     (starts, columns, values), count = A, index(0)
-    for i in range(index(len(diagonal))):
-        own = 0.0
+    for i in range(index(len(starts) - 1)):
         for entry in range(starts[i], starts[i + index(1)]):
             j, value = columns[entry], values[entry]
-            own += value * (j == i)
             value = value * scale[i] * scale[j] if len(scale) else -value
             T[0][count], T[1][count], T[2][count] = i, j, value
             count += index(j < i)
-        diagonal[i] = own
     return count
 
 
-@compiled(allocates=False)
+@compiled()
 def copy_blocks(values: Array, kept: Any, out: Any) -> None:
     size = index(len(out) // max(len(kept), 1))
     for e in range(index(len(kept))):

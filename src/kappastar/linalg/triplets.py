@@ -32,14 +32,14 @@ class Triplets:
         self._parts = self.rows, self.columns, values.ravel(), ((0,) * height, (0,) * width, (0,))
 
     @classmethod
-    def split(cls, rows: tuple[Any, Any, Array], scale: Array | None) -> tuple[Array, "Triplets"]:
-        """For compressed rows A: the diagonal, and the strict lower triangle of SAS or of −A."""
-        room, diagonal = len(rows[1]) + 1, np.empty(len(rows[0]) - 1)
+    def lower(cls, rows: tuple[Any, Any, Array], scale: Array | None) -> "Triplets":
+        """For compressed rows A: the strict lower triangle of SAS, or with no scale of −A."""
+        room, size = len(rows[1]) + 1, len(rows[0]) - 1
         # What is not written takes no memory.
         parts = np.empty(room, np.uint32), np.empty(room, np.uint32), np.empty(room)
-        count = kernels.copy_lower(rows, np.empty(0) if scale is None else scale, parts, diagonal)
-        shape, longest = (len(diagonal), len(diagonal)), int(np.diff(rows[0]).max())
-        return diagonal, cls(parts[0][:count], parts[1][:count], parts[2][:count], shape, longest)
+        count = kernels.copy_lower(rows, np.empty(0) if scale is None else scale, parts)
+        longest = int(np.diff(rows[0]).max())
+        return cls(parts[0][:count], parts[1][:count], parts[2][:count], (size, size), longest)
 
     @classmethod
     def of_blocks(cls, A: scipy.sparse.bsr_array, *, lower: bool = False) -> "Triplets":

@@ -93,19 +93,14 @@ class _Cache(FunctionCache):
 
 
 def compiled(
-    *,
-    reorder: bool = False,
-    fuse: bool = False,
-    allocates: bool = True,
-    inner: bool = False,
-    **options: Any,
+    *, reorder: bool = False, fuse: bool = False, inner: bool = False, **options: Any
 ) -> Callable[[_Function], _Function]:
     """Compile on first use, cache on disk, release the GIL, and divide by zero as NumPy does.
 
     `fuse` allows fused multiply-adds, and `reorder` also the reordered sums that a vectorised dot
-    product needs; NaN and infinity keep their meaning. A kernel that `allocates` no array is spared
-    reference counts, which threads would contend for. An `inner` one is called only by other
-    kernels, and compiles faster. Other options go to `numba.njit`.
+    product needs; NaN and infinity keep their meaning. No kernel allocates an array, so all are
+    spared the reference counts that threads would contend for. An `inner` one is called only by
+    other kernels, and compiles faster. Other options go to `numba.njit`.
     """
 
     def decorate(function: _Function) -> _Function:
@@ -116,7 +111,7 @@ def compiled(
             fastmath={"reassoc", "contract"} if reorder else fuse and {"contract"},
             no_cfunc_wrapper=True,
             no_cpython_wrapper=inner,
-            _nrt=allocates,
+            _nrt=False,
             **options,
         )
         if not inner:

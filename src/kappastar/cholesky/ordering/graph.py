@@ -27,7 +27,7 @@ def compressed(pattern: Pattern, hashes: Integers, left_out: Any) -> Graph:
     return Graph(starts[: count + 1], neighbours[: starts[count]], weights[:count], vertex_of)
 
 
-@compiled(allocates=False)
+@compiled()
 def _compress(
     starts: Any,
     columns: Any,

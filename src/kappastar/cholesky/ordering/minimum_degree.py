@@ -66,7 +66,7 @@ def minimum_degree(
     return order, float(state["flops"][0])
 
 
-@compiled(allocates=False, inner=True, forceinline=True)
+@compiled(inner=True, forceinline=True)
 def _enqueue(vertices: Any, queue: Any, i: int, bucket: int) -> None:
     vertex, head = vertices[i], queue[bucket]
     vertex.bucket, vertex.previous, vertex.next = bucket, _NONE, head
@@ -75,7 +75,7 @@ def _enqueue(vertices: Any, queue: Any, i: int, bucket: int) -> None:
     queue[bucket] = i
 
 
-@compiled(allocates=False, inner=True, forceinline=True)
+@compiled(inner=True, forceinline=True)
 def _dequeue(vertices: Any, queue: Any, vertex: Any) -> None:
     if vertex.next != _NONE:
         vertices[vertex.next].previous = vertex.previous
@@ -85,13 +85,13 @@ def _dequeue(vertices: Any, queue: Any, vertex: Any) -> None:
         queue[vertex.bucket] = vertex.next
 
 
-@compiled(allocates=False, inner=True, forceinline=True)
+@compiled(inner=True, forceinline=True)
 def _score(degree: int, joined: int, weight: int) -> int:
     """The root of twice the fill per unknown, if `joined` of the neighbours form a clique."""
     return int(_BUCKETS * math.sqrt((degree * degree - joined * joined) / weight))
 
 
-@compiled(allocates=False)
+@compiled()
 def _begin(vertices: Any, starts: Any, pool: Any, weights: Any, queue: Any) -> None:
     for i in range(len(vertices)):
         vertex, degree = vertices[i], 0
@@ -102,7 +102,7 @@ def _begin(vertices: Any, starts: Any, pool: Any, weights: Any, queue: Any) -> N
         _enqueue(vertices, queue, i, _score(degree, 0, int64(weights[i])))
 
 
-@compiled(allocates=False)
+@compiled()
 def _compact(vertices: Any, old: Any, pool: Any) -> int:
     free = 0
     for i in range(len(vertices)):
@@ -114,7 +114,7 @@ def _compact(vertices: Any, old: Any, pool: Any) -> int:
     return free
 
 
-@compiled(allocates=False, inner=True, forceinline=True)
+@compiled(inner=True, forceinline=True)
 def _form_clique(vertices: Any, pool: Any, queue: Any, pivot: Any, free: int) -> None:
     """Replace the pivot's list by all its neighbours, which absorbs the cliques that it was in."""
     end, pivot.degree = free, 0
@@ -135,7 +135,7 @@ def _form_clique(vertices: Any, pool: Any, queue: Any, pivot: Any, free: int) ->
     pivot.start, pivot.length = free, end - free
 
 
-@compiled(allocates=False, inner=True, forceinline=True)
+@compiled(inner=True, forceinline=True)
 def _measure_cliques(vertices: Any, pool: Any, pivot: Any, stamp: int) -> int:
     """Mark each clique that meets the new one with stamp + its weight outside. Returns the work."""
     visited = 0
@@ -151,7 +151,7 @@ def _measure_cliques(vertices: Any, pool: Any, pivot: Any, stamp: int) -> int:
     return visited
 
 
-@compiled(allocates=False, inner=True, forceinline=True)
+@compiled(inner=True, forceinline=True)
 def _prune(vertices: Any, pool: Any, vertex: Any, p: int, stamp: int) -> int:
     """Drop from a list what the new clique p covers, and add p. Returns the weight outside p."""
     first = end = vertex.start
@@ -182,14 +182,14 @@ def _prune(vertices: Any, pool: Any, vertex: Any, p: int, stamp: int) -> int:
     return outside
 
 
-@compiled(allocates=False, inner=True, forceinline=True)
+@compiled(inner=True, forceinline=True)
 def _merge(vertex: Any, other: Any) -> None:
     vertex.twin, other.twin = other.twin, vertex.twin
     vertex.weight += other.weight
     other.weight = other.length = 0
 
 
-@compiled(allocates=False, inner=True, forceinline=True)
+@compiled(inner=True, forceinline=True)
 def _merge_twins(vertices: Any, pool: Any, i: int, stamp: int) -> int:
     """Merge the vertices with equal lists in the hash chain from i. Returns a fresh stamp."""
     while i != _NONE:
@@ -212,7 +212,7 @@ def _merge_twins(vertices: Any, pool: Any, i: int, stamp: int) -> int:
     return stamp + 1
 
 
-@compiled(allocates=False, inner=True, forceinline=True)
+@compiled(inner=True, forceinline=True)
 def _update_members(vertices: Any, pool: Any, table: Any, p: int, state: Any) -> None:
     pivot = vertices[p]
     for member in range(pivot.start, pivot.start + pivot.length):
@@ -232,7 +232,7 @@ def _update_members(vertices: Any, pool: Any, table: Any, p: int, state: Any) ->
         table[slot] = _NONE
 
 
-@compiled(allocates=False, inner=True, forceinline=True)
+@compiled(inner=True, forceinline=True)
 def _requeue_members(vertices: Any, pool: Any, queue: Any, pivot: Any, state: Any) -> None:
     end = pivot.start
     for member in range(pivot.start, pivot.start + pivot.length):
@@ -249,7 +249,7 @@ def _requeue_members(vertices: Any, pool: Any, queue: Any, pivot: Any, state: An
     pivot.length, state.free = end - pivot.start, end
 
 
-@compiled(allocates=False)
+@compiled()
 def _advance(vertices: Any, pools: Any, queues: Any, tables: Any, order: Any, states: Any) -> bool:
     """Eliminate until the quota is spent or the pool is full. Returns whether all are ordered."""
     state, visited = states[0], 0

@@ -24,7 +24,7 @@ class Graph(NamedTuple):
     vertices: Any
 
 
-@compiled(allocates=False, inner=True)
+@compiled(inner=True)
 def _link(graph: Graph, half: Any, owner: Any, end: Any, weight: float) -> None:
     own, vertex = graph.halves[index(half)], graph.vertices[index(owner)]
     own.weight, own.end, own.next = weight, end, vertex.first
@@ -32,7 +32,7 @@ def _link(graph: Graph, half: Any, owner: Any, end: Any, weight: float) -> None:
     vertex.degree += 1
 
 
-@compiled(allocates=False)
+@compiled()
 def connect(rows: tuple[Any, Any, Array], sums: Array, graph: Graph) -> None:
     """An edge for each negative entry, and one to the ground for each positive row sum."""
     starts, columns, values = rows
@@ -47,7 +47,7 @@ def connect(rows: tuple[Any, Any, Array], sums: Array, graph: Graph) -> None:
                 half += 2
 
 
-@compiled(allocates=False, inner=True)
+@compiled(inner=True)
 def _star(graph: Graph, v: int, found: Any, weights: Array, star: Any) -> int:
     """One half of v for each of its neighbours, lightest first. Parallel edges are added up."""
     (halves, vertices), half, count = graph, graph.vertices[v].first, 0
@@ -71,14 +71,14 @@ def _star(graph: Graph, v: int, found: Any, weights: Array, star: Any) -> int:
     return count
 
 
-@compiled(allocates=False, inner=True)
+@compiled(inner=True)
 def _uniform(state: Any) -> float:
     """The top bits of a linear congruential generator, with Knuth's constants for MMIX."""
     state[0] = state[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
     return (state[0] >> np.uint64(11)) * 2.0**-53
 
 
-@compiled(allocates=False)
+@compiled()
 def eliminate(
     graph: Graph,
     waiting: Any,

@@ -40,7 +40,7 @@ class Workspace(NamedTuple):
         return cls(np.zeros((size, widest)), *flags, np.empty(size, np.intp), square)
 
 
-@compiled(allocates=False, reorder=True)
+@compiled(reorder=True)
 def whiten_blocks(H: Any, scale: Array, blocks: Partition, frames: Array, L: Array) -> None:
     """Put into row i of `frames` the column, for unknown i, of its block's inverse Cholesky."""
     starts, columns, values, stride = H
@@ -70,7 +70,7 @@ def whiten_blocks(H: Any, scale: Array, blocks: Partition, frames: Array, L: Arr
                 frames[members[k], r] = -pivot * total
 
 
-@compiled(allocates=False, reorder=True)
+@compiled(reorder=True)
 def weigh_neighbours(
     H: Any,
     scale: Array,
@@ -114,7 +114,7 @@ def weigh_neighbours(
                 weights[block, at], partners[block, at] = weight, other
 
 
-@compiled(allocates=False, inner=True, reorder=True, forceinline=True)
+@compiled(inner=True, reorder=True, forceinline=True)
 def _weight(blocks: Partition, other: int, size: int, frames: Array, work: Workspace) -> float:
     """‖T_B H_BA T_Aᵀ‖² for the block B = `other`, whose part of the workspace it clears."""
     first, rows = blocks.starts[other], blocks.starts[other + 1] - blocks.starts[other]
@@ -136,7 +136,7 @@ def _weight(blocks: Partition, other: int, size: int, frames: Array, work: Works
     return total
 
 
-@compiled(allocates=False)
+@compiled()
 def match(offers: Indices, partners: Indices, weights: Any, leaders: Indices, taken: Any) -> None:
     """Accept the offers in the order given. The lower number of a pair becomes its leader."""
     for offer in offers:

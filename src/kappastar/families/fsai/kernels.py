@@ -77,7 +77,7 @@ class Output(NamedTuple):
         )
 
 
-@compiled(allocates=False, reorder=True)
+@compiled(reorder=True)
 def sparse_rows(
     H: Any, scale: Array, rows: Any, least_gain: float, table: Table, out: Output
 ) -> tuple[int, float]:
@@ -127,7 +127,7 @@ def sparse_rows(
     return int(written), least
 
 
-@compiled(allocates=False, reorder=True)
+@compiled(reorder=True)
 def dense_rows(
     H: Any, scale: Array, rows: Any, least_gain: float, table: Table, out: Output
 ) -> tuple[int, float]:
@@ -161,7 +161,7 @@ def dense_rows(
     return int(written), least
 
 
-@compiled(allocates=False, inner=True, forceinline=True)
+@compiled(inner=True, forceinline=True)
 def _admit_neighbours(H: Any, scale: Array, i: Any, table: Table) -> Any:
     """Fill the table with the earlier neighbours of i, or the strongest of them if many."""
     starts, columns, values = H
@@ -184,7 +184,7 @@ def _admit_neighbours(H: Any, scale: Array, i: Any, table: Table) -> Any:
     return count
 
 
-@compiled(allocates=False, inner=True)
+@compiled(inner=True)
 def _keep_strongest(table: Table, count: Any, unknown: Any, value: float) -> tuple[Any, float]:
     """Push onto a heap whose root is the weakest. Returns its count, and what a push must beat."""
     unknowns, values = table.unknown, table.covariance
@@ -208,7 +208,7 @@ def _keep_strongest(table: Table, count: Any, unknown: Any, value: float) -> tup
     return count, abs(values[1]) if count == places else -1.0
 
 
-@compiled(allocates=False, inner=True)
+@compiled(inner=True)
 def _look_up(H: Any, scale: Array, j: Any, table: Table, count: Any) -> None:
     """Read row j at the candidates, by bisection."""
     starts, columns, values = H
@@ -224,7 +224,7 @@ def _look_up(H: Any, scale: Array, j: Any, table: Table, count: Any) -> None:
             table.column[q] = values[low] * scale[c]
 
 
-@compiled(allocates=False, inner=True, reorder=True, forceinline=True)
+@compiled(inner=True, reorder=True, forceinline=True)
 def _choose(
     table: Table, count: Any, step: Any, variance: float, least_gain: float
 ) -> tuple[Any, float]:
@@ -245,7 +245,7 @@ def _choose(
     return best, left
 
 
-@compiled(allocates=False, inner=True, reorder=True, forceinline=True)
+@compiled(inner=True, reorder=True, forceinline=True)
 def _eliminate(table: Table, count: Any, step: Any, scale: float) -> None:
     """Condition every candidate on the one just chosen, whose row of H is in `table.column`."""
     column, factor, best = table.column, table.factor, table.chosen[step]
@@ -265,7 +265,7 @@ def _eliminate(table: Table, count: Any, step: Any, scale: float) -> None:
     table.covariance[best], table.variance[best] = 0.0, np.inf
 
 
-@compiled(allocates=False, inner=True, forceinline=True)
+@compiled(inner=True, forceinline=True)
 def _write_row(
     table: Table, steps: Any, variance: float, i: Any, scale: Array, out: Output, at: Any
 ) -> Any:
@@ -285,7 +285,7 @@ def _write_row(
     return at + steps + ONE
 
 
-@compiled(allocates=False)
+@compiled()
 def add_gram_products(
     first: int, last: int, starts: Any, columns: Any, values: Array, x: Array, Y: Array
 ) -> None:

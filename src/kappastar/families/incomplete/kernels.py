@@ -19,7 +19,7 @@ _LONG_ROW = index(8)
 _ROUNDING = 1e-6
 
 
-@compiled(allocates=False)
+@compiled()
 def count_unlike_diffusion(H: Any, stride: int) -> int:
     """Among every so many rows, those that a sweep across a diffusion problem would not have.
 
@@ -37,7 +37,7 @@ def count_unlike_diffusion(H: Any, stride: int) -> int:
     return unlike
 
 
-@compiled(allocates=False)
+@compiled()
 def copy_upper(H: Any, R: Any) -> None:
     (starts, columns, values), (kept_starts, kept_columns, kept) = H, R
     count = index(0)
@@ -49,7 +49,7 @@ def copy_upper(H: Any, R: Any) -> None:
         kept_starts[i + ONE] = count
 
 
-@compiled(allocates=False)
+@compiled()
 def eliminate(first: int, last: int, R: Any, relaxation: float, least: Array, row: Array) -> bool:
     """Turn these rows into the factor's, and update the later ones within their pattern.
 
@@ -85,7 +85,7 @@ def eliminate(first: int, last: int, R: Any, relaxation: float, least: Array, ro
     return True
 
 
-@compiled(allocates=False, inner=True, forceinline=True)
+@compiled(inner=True, forceinline=True)
 def _update(R: Any, q: Any, entry: float, row: Array, relaxation: float) -> float:
     """Update one entry. Its column's diagonal is charged all fill, so it gets this much back."""
     starts, columns, values = R
@@ -96,7 +96,7 @@ def _update(R: Any, q: Any, entry: float, row: Array, relaxation: float) -> floa
     return other
 
 
-@compiled(allocates=False, inner=True)
+@compiled(inner=True)
 def _bisect(columns: Any, low: Any, high: Any, wanted: Any) -> Any:
     while low < high:
         middle = (low + high) >> ONE
@@ -107,7 +107,7 @@ def _bisect(columns: Any, low: Any, high: Any, wanted: Any) -> Any:
     return low
 
 
-@compiled(allocates=False, fuse=True)
+@compiled(fuse=True)
 def forwards(starts: Any, columns: Any, values: Array, x: Array) -> None:
     """x ← R⁻ᵀx. The next row often waits for this one, so no division stands between them."""
     for i in range(index(len(x))):
@@ -117,7 +117,7 @@ def forwards(starts: Any, columns: Any, values: Array, x: Array) -> None:
         x[i] = known * inverse
 
 
-@compiled(allocates=False, fuse=True)
+@compiled(fuse=True)
 def backwards(starts: Any, columns: Any, values: Array, x: Array) -> None:
     """x ← R⁻¹x. The nearest unknown, which was found last, is taken last."""
     i = index(len(x))

@@ -12,7 +12,7 @@ Blocks: TypeAlias = tuple[Any, Any, Array]
 """Starts and columns by block, and the blocks' entries in one vector."""
 
 
-@compiled(allocates=False)
+@compiled()
 def count_product(A: tuple[Any, Any], B: tuple[Any, Any], seen: Any, starts: Any) -> None:
     for i in range(len(starts) - 1):
         count = 0
@@ -23,7 +23,7 @@ def count_product(A: tuple[Any, Any], B: tuple[Any, Any], seen: Any, starts: Any
         starts[i + 1] = starts[i] + np.uint64(count)
 
 
-@compiled(allocates=False)
+@compiled()
 def multiply(
     A: Blocks, B: Blocks, C: Blocks, place: Any, rows: Length, inner: Length, columns: Length
 ) -> None:
@@ -39,7 +39,7 @@ def multiply(
                 subtract_transposed_block(B[2], q, A[2], p, C[2], place[j], (inner, columns, rows))
 
 
-@compiled(allocates=False)
+@compiled()
 def scale_blocks(
     A: Blocks, left: Array, right: Array, half: Array, rows: Length, columns: Length
 ) -> None:

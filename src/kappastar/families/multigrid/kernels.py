@@ -14,14 +14,14 @@ FREE, DROPPED = -1, -2
 """The labels of an unknown that has no aggregate yet, and of one that the smoother alone serves."""
 
 
-@compiled(allocates=False)
+@compiled()
 def add_up(labels: Any, fine: Array, coarse: Array) -> None:
     for i in range(len(labels)):
         if labels[i] >= 0:
             coarse[np.uint32(labels[i])] += fine[i]
 
 
-@compiled(allocates=False)
+@compiled()
 def prolongation(labels: Any, fine: Array, coarse: Array, P: Any) -> int:
     """The triplets that copy each coarse value to its aggregate, between these two scalings."""
     count = index(0)
@@ -33,7 +33,7 @@ def prolongation(labels: Any, fine: Array, coarse: Array, P: Any) -> int:
     return count
 
 
-@compiled(allocates=False)
+@compiled()
 def match(rows: Rows, sums: Array, weights: Array, worst: float, labels: Any) -> None:
     """Pair each free unknown with the free neighbour of least μ, if that is below `worst`."""
     starts, columns, values = rows
@@ -55,7 +55,7 @@ def match(rows: Rows, sums: Array, weights: Array, worst: float, labels: Any) ->
         count += 1
 
 
-@compiled(allocates=False)
+@compiled()
 def merge(
     rows: Rows, sums: Array, labels: Any, members: Any, place: Any, merged: Rows,
     new_sums: Array, diagonal: Array,
@@ -94,7 +94,7 @@ def merge(
     return count
 
 
-@compiled(allocates=False)
+@compiled()
 def gather_nodes(starts: Any, columns: Any, strengths: Array, least: float, labels: Any) -> None:
     """A free node whose strong neighbours are all free takes them. The rest join a neighbour."""
     count, joined = 0, DROPPED - 1

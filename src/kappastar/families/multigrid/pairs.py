@@ -49,7 +49,7 @@ class Paired:
         return 1 / np.sqrt(self.diagonal)
 
     def lower(self) -> Triplets:
-        return Triplets.split(self.rows, self.scale)[1]
+        return Triplets.lower(self.rows, self.scale)
 
     def coarsened(self, labels: Any | None) -> tuple[Any, Triplets, "Paired"]:
         labels, coarse = self._paired() if labels is None else (labels, self._merged(labels))

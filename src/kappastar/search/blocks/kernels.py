@@ -6,7 +6,7 @@ from kappastar.linalg.arrays import Array
 from kappastar.runtime.compiled import compiled
 
 
-@compiled(reorder=True, allocates=False)
+@compiled(reorder=True)
 def turn_rows(
     first: int,
     last: int,
