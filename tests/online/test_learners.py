@@ -295,3 +295,10 @@ def test_a_bandit_is_charged_the_noisy_values_that_it_saw(kind, calls, rng):
 
     run = online.play(kind(ball(Euclidean(2), 1), 9), [online.Loss(noisy, np.ones_like)] * 9)
     assert_allclose(run.values, np.reshape(seen, (9, calls)).mean(axis=1))
+
+
+@pytest.mark.parametrize("kind", LEARNERS)
+def test_no_regret_is_bounded_from_a_negative_length(kind):
+    learner = LEARNERS[kind](online.Ball(Euclidean(2), np.zeros(2), 1), 100)
+    with pytest.raises(InputError, match="lipschitz must be a number of at least 0"):
+        learner.regret_bound(*[-1, 1][: 1 + (kind == "one-point")])

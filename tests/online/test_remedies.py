@@ -207,3 +207,10 @@ def test_a_singular_matrix_is_offered_only_what_a_tracker_takes():
     shift = float(re.search(r"shift=(\S+)\)", str(caught.value))[1])
     assert shift < 1e-6
     assert first(singular, shift=shift) == pytest.approx(math.log(2 / shift))
+
+
+@pytest.mark.parametrize("radius", [None, "1", math.nan])
+def test_an_outer_radius_that_is_no_number_is_named(radius):
+    with pytest.raises(InputError, match="outer_radius must be a number of at least 0, or inf"):
+        disc("separate", outer_radius=radius)
+    assert disc("separate", outer_radius=math.inf).outer_radius == math.inf

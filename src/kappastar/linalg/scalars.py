@@ -14,10 +14,17 @@ def whole_number(value: Any, name: str, least: int = 1) -> int:
 
 
 def positive(value: Any, name: str) -> float:
-    """It may be an array or a tensor with no axes."""
-    value = value.item() if getattr(value, "shape", None) == () else value
+    value = _item(value)
     if not isinstance(value, Real) or not 0 < float(value) < math.inf:
         raise InputError(f"{name} must be a finite number above 0, not {value!r}")
+    return float(value)
+
+
+def upper_bound(value: Any, name: str) -> float:
+    """A bound on a length: zero or more, and infinite if there is none."""
+    value = _item(value)
+    if not isinstance(value, Real) or not float(value) >= 0:
+        raise InputError(f"{name} must be a number of at least 0, or inf, not {value!r}")
     return float(value)
 
 
@@ -25,3 +32,8 @@ def probability(value: float, name: str) -> float:
     if not isinstance(value, Real) or not 0 < value < 1:
         raise InputError(f"{name} must lie strictly between 0 and 1, not {value!r}")
     return float(value)
+
+
+def _item(value: Any) -> Any:
+    """A number may come as an array or a tensor with no axes."""
+    return value.item() if getattr(value, "shape", None) == () else value

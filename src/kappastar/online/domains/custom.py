@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.scalars import upper_bound
 from kappastar.manifolds import Manifold
 from kappastar.manifolds.base import finite_array
 from kappastar.online.domains.base import (
@@ -36,7 +37,7 @@ class DeclaredDomain(Domain):
         self.inner_radius = require_interior(
             float(finite_array(inner_radius, (), "inner_radius")), "Give a positive inner_radius"
         )
-        if not outer_radius >= inner_radius:
+        if upper_bound(outer_radius, "outer_radius") < inner_radius:
             raise InputError(f"outer_radius must be at least inner_radius, not {outer_radius}")
         require_small(space, self.inner_radius, "inner_radius", "Give a smaller one")
         self.outer_radius = require_small(

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
-from kappastar.linalg.scalars import whole_number
+from kappastar.linalg.scalars import upper_bound, whole_number
 from kappastar.manifolds.base import finite_array
 from kappastar.online.curvature import convexity, distortion, focus, sine
 from kappastar.online.domains.base import Domain, require_separable
@@ -160,6 +160,7 @@ class TwoPointBandit(Bandit):
 
     def regret_bound(self, lipschitz: float) -> float:
         """A bound on the expected regret so far, on any interval, for losses fixed in advance."""
+        lipschitz = upper_bound(lipschitz, "lipschitz")
         return self._bound(lipschitz, lipschitz * self.probe_radius, self._transport_error)
 
 
@@ -200,6 +201,8 @@ class OnePointBandit(Bandit):
 
     def regret_bound(self, lipschitz: float, largest_loss: float) -> float:
         """A bound on the expected regret so far, on any interval, if |loss| ≤ `largest_loss`."""
+        lipschitz = upper_bound(lipschitz, "lipschitz")
+        largest_loss = upper_bound(largest_loss, "largest_loss")
         if self._paper:
             return self._bound(lipschitz, largest_loss, 1)
         first_round = 2 * lipschitz * self.domain.outer_radius

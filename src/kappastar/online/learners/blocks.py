@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 
 from kappastar.errors import InputError
-from kappastar.linalg.scalars import positive, whole_number
+from kappastar.linalg.scalars import positive, upper_bound, whole_number
 from kappastar.online.domains.base import Domain
 from kappastar.online.learners.base import Learner, LearnerWarning, follows_paper, optional_positive
 from kappastar.online.losses import Loss, checked_gradient
@@ -93,7 +93,8 @@ class LinearOracleLearner(Learner):
         if self.stalls:
             return math.inf
         R, zeta, _, G = self._sizes
-        G, B, T, step = lipschitz or G, self.block, self.rounds, self.step(1)
+        G = G if lipschitz is None else upper_bound(lipschitz, "lipschitz")
+        B, T, step = self.block, self.rounds, self.step(1)
         drift = G * math.sqrt(3 * self.tolerance(1))
         if self.strong_convexity:
             harmonic = 1 + math.log(max(T // B, 1))

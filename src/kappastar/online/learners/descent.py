@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
-from kappastar.linalg.scalars import positive, whole_number
+from kappastar.linalg.scalars import positive, upper_bound, whole_number
 from kappastar.online.domains.base import Domain, require_separable
 from kappastar.online.learners.base import (
     Learner,
@@ -61,6 +61,7 @@ class _OnlineDescent(Learner):
         It holds on every interval of rounds, except that with `strong_convexity` it holds for the
         whole run only.
         """
+        lipschitz = upper_bound(lipschitz, "lipschitz")
         if self.stalls:
             return math.inf
         R, zeta = self.domain.outer_radius, self.domain.constants.zeta
@@ -164,7 +165,7 @@ class SeparationLearner(_OnlineDescent):
 
     def regret_bound(self, lipschitz: float) -> float:
         """The bound of projected descent, plus the price of competing with a shrunken domain."""
-        R, T, G = self.domain.outer_radius, self.rounds, lipschitz
+        R, T, G = self.domain.outer_radius, self.rounds, upper_bound(lipschitz, "lipschitz")
         if self._fixed_shrink and self.step:
             price, inverse_step = self._fixed_shrink * G * R * T, 1 / self.step
         elif self.strong_convexity:

@@ -3,6 +3,7 @@
 import math
 
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.scalars import upper_bound
 from kappastar.online.domains.base import Domain, require_separable
 from kappastar.online.learners.base import Learner
 from kappastar.online.learners.descent import SHRINK, anytime_distance
@@ -28,6 +29,7 @@ class DriftLearner(Learner):
 
     def regret_bound(self, lipschitz: float) -> float:
         """What the whole run's regret cannot exceed, if gradients have norm at most `lipschitz`."""
+        lipschitz = upper_bound(lipschitz, "lipschitz")
         if self.stalls:
             return math.inf
         safeguard = self._safeguard
