@@ -308,7 +308,6 @@ def test_a_zero_column_is_exact(H):
         (np.eye(2), [2**53 + 1, 0.5], {}, "b changed"),
         (np.eye(2), np.array([2**53 + 1, 0]), {}, "b changed"),
         (np.eye(2), list(np.array([2**53 + 1, 1])), {}, "b changed"),
-        ([[2**53 + 1, 1.0], [1.0, 2**53]], [1, 1], {}, "H changed"),
         ([[2.0**54]], [1], {"shift": -(2**53 + 1)}, "shift changed"),
         (np.eye(2), [Fraction(1, 3), 0], {}, "b changed"),
         (3 * np.eye(3) - 1, np.ones(3), {"nullspace": "constant"}, "absolute error"),

@@ -4,13 +4,12 @@ The bounds on a solution can be finer than what one rounding of H or b does to i
 asked when the input is read, since the floating-point mode of that moment counts.
 """
 
-from itertools import chain
 from typing import Any, NamedTuple
 
-import numpy as np
 import scipy.sparse as sparse
 from scipy.sparse.linalg import LinearOperator
 
+from kappastar.linalg.exactness import first_changed, is_transparent
 from kappastar.linalg.matrix import SPDMatrix
 
 SYMMETRIC_PART = "H is not exactly symmetric, so x* is the solution for (H + Hᵀ)/2."
@@ -37,7 +36,11 @@ def rounded_input(b: Any) -> str:
 
 
 def _rounded(name: str, given: Any) -> str:
-    if isinstance(given, LinearOperator | SPDMatrix) or _is_exact(given):
+    if isinstance(given, LinearOperator | SPDMatrix):
+        return ""
+    if not is_transparent(given):
+        return f"{name} may have been rounded as NumPy read it. Give numpy.asarray({name})"
+    if first_changed(given) is None:
         return ""
     return (
         f"{name} changed on its way to float64. Convert it first, if a proof for the converted "
@@ -51,31 +54,3 @@ def _has_duplicates(H: Any) -> bool:
     summed = H.tocsr(copy=True)
     summed.sum_duplicates()
     return bool(summed.nnz < H.nnz)
-
-
-def _stored_values(A: Any) -> Any:
-    if A.format == "lil":  # whose conversions to other formats round long doubles
-        return np.fromiter(chain.from_iterable(A.data), A.dtype)
-    return A.tocoo().data if A.format == "dok" else A.data
-
-
-def _is_exact(given: Any) -> bool:
-    if hasattr(given, "iloc") and given.ndim == 2:  # pandas would cast its columns to one type.
-        return all(_is_exact(column.to_numpy()) for _, column in given.items())
-    given = _stored_values(given) if sparse.issparse(given) else given
-    values = np.asarray(given)
-    wide = values.astype(np.complex128 if values.dtype.kind == "c" else np.float64, copy=False)
-    if values.dtype.kind in "fc" and values.dtype != wide.dtype:
-        if values.itemsize > wide.itemsize:
-            return np.array_equal(values, wide)
-        # By bits, since denormals-are-zero would hide its own loss from a comparison.
-        return wide.astype(values.dtype).tobytes() == values.tobytes()
-    if values.dtype == wide.dtype and isinstance(given, np.ndarray):
-        return True
-    # In a list that also holds floats, NumPy has rounded large integers already.
-    suspect = np.asarray((np.abs(wide) >= 2.0**53) | (values.dtype == object))
-    if not suspect.any():
-        return True
-    pairs = zip(np.asarray(given, object)[suspect].tolist(), wide[suspect].tolist(), strict=True)
-    # Python compares its own integers with floats exactly, which NumPy does not.
-    return all(np.asarray(own).item() == read for own, read in pairs)

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from numbers import Integral, Number
+from numbers import Number
 from os import PathLike
 from typing import Any
 
@@ -13,6 +13,7 @@ from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.digits import was_single
 from kappastar.linalg.entry_lists import LAPLACIAN, explain_list
+from kappastar.linalg.exactness import first_changed
 from kappastar.linalg.symmetry import relative_skew, symmetrised
 from kappastar.runtime.memory import require_memory
 
@@ -55,13 +56,11 @@ def _without_zeros(entries: Any, borrow: bool) -> Any:
 def _stored_entries(matrix: Any, name: str, borrow: bool) -> Any:
     if isinstance(matrix, str | PathLike):
         raise InputError(f"{name} is a file name. Read the file with kappastar.io.read_matrix")
-    if not scipy.sparse.issparse(matrix):
+    if not scipy.sparse.issparse(given := matrix):
         check_unmasked(matrix, name)
         try:
             matrix = np.asarray(matrix)
-            matrix = _as_float64(matrix, name) if matrix.dtype == object else matrix
-        except InputError:
-            raise
+            matrix = matrix.astype(np.float64) if matrix.dtype == object else matrix
         except (TypeError, ValueError, RuntimeError, OverflowError) as error:
             raise InputError(f"{name} is not an array of numbers: {error}") from None
     check_real(matrix.dtype, name)
@@ -69,13 +68,14 @@ def _stored_entries(matrix: Any, name: str, borrow: bool) -> Any:
         raise InputError(f"{name} is empty: it has shape {matrix.shape}")
     if matrix.ndim != 2:
         raise InputError(f"{name} must have two dimensions, but it has shape {matrix.shape}")
+    if matrix.dtype.itemsize >= 8:
+        _check_unrounded(given, name)
     if scipy.sparse.issparse(matrix):
         if matrix.dtype != np.float64:
             # SciPy would add up duplicates in their own type first, where they can wrap around.
             stored = matrix.tocoo(copy=False)
-            matrix = scipy.sparse.coo_array(
-                (_as_float64(stored.data, name), stored.coords), stored.shape
-            )
+            values = stored.data.astype(np.float64)
+            matrix = scipy.sparse.coo_array((values, stored.coords), stored.shape)
         entries = scipy.sparse.csr_array(matrix, copy=not borrow)
         is_plain = entries.data.flags.carray and entries.indices.flags.carray
         if not (is_plain and entries.has_canonical_format):
@@ -83,7 +83,7 @@ def _stored_entries(matrix: Any, name: str, borrow: bool) -> Any:
             entries.sum_duplicates()
         values = entries.data
     else:
-        values = entries = _as_float64(matrix, name)
+        values = entries = np.asarray(matrix, np.float64, order="C")
     largest = np.maximum(values.max(initial=0), -values.min(initial=0))
     if not np.isfinite(largest):
         stored = scipy.sparse.coo_array(entries)
@@ -100,24 +100,16 @@ def _stored_entries(matrix: Any, name: str, borrow: bool) -> Any:
     return entries
 
 
-def _as_float64(values: Any, name: str) -> Array:
+def _check_unrounded(given: Any, name: str) -> None:
     """Claims are about float64 entries, so none may change on the way without the user knowing."""
-    converted = np.asarray(values, np.float64, order="C")
-    if values.dtype.itemsize < 8 or values.dtype == np.float64:
-        return converted
-    suspect = abs(converted) >= 2**53 if values.dtype.kind in "iu" else np.isfinite(converted)
-    # Python compares its integers with floats exactly, which NumPy does not.
-    pairs = zip(values[suspect].tolist(), converted[suspect].tolist(), strict=True)
-    given = ((int(x) if isinstance(x, Integral) else x, y) for x, y in pairs)
-    changed = next((x for x, y in given if isinstance(x, Number) and x != y), None)
+    changed = first_changed(given)
     if isinstance(changed, int):
         raise InputError(
             f"{name} holds the integer {changed}, which float64 cannot hold. Convert it with "
             "astype(float) if an answer for the rounded entries will do"
         )
-    if changed is not None:
+    if isinstance(changed, Number):
         warnings.warn(f"{name} was rounded to float64; claims hold for those entries", stacklevel=2)
-    return converted
 
 
 def check_unmasked(values: Any, name: str) -> None:

@@ -157,9 +157,9 @@ class Prover:
         search, rtol, start, found = corrections(), self._rtol, None, None
         if x0 is not None:
             start = numbers(x0)
-            start = (start if np.iscomplexobj(b) else start.real).astype(b.dtype)
             if _distance(start, solution.x) <= rtol:
-                found = search.checked(start, improve=False)
+                rounded = (start if np.iscomplexobj(b) else start.real).astype(b.dtype)
+                found = search.checked(rounded, improve=False)
                 is_close = search.relative_residual(found) <= max(rtol, solution.residual)
                 found = found if is_close and found.error <= rtol else None
         found = found or search.checked(solution.x)
