@@ -1,4 +1,5 @@
 import gc
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,8 @@ SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 # PyTorch and JAX leave a million lasting objects, which the collector would visit again and again.
 gc.set_threshold(100_000)
+# A job that a shell starts in the background ignores Ctrl-C, which some tests raise.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish():

@@ -135,3 +135,21 @@ def test_the_command_keeps_the_better_proof_in_its_file(rng, tmp_path, monkeypat
     assert main([*command, "--start", "p.npz", *more]) == 0
     after = ks.verify(H, "p.npz")
     assert before.lower <= after.lower <= after.upper <= before.upper
+
+
+@pytest.mark.parametrize("spec", ["diagonal", "block:2", "kron:2x3"])
+@pytest.mark.parametrize("ratio", [1e-70, 1e70, 1e-140, 1e140])
+def test_a_start_may_be_in_any_units(rng, spec, ratio):
+    H = random_spd(rng, 6)
+    earlier = ks.best(H / ratio, spec)
+    for start in (earlier, earlier.metric):
+        found = ks.best(H * ratio, spec, start=start)
+        assert found.status == "converged"
+        assert found.lower <= earlier.upper
+        assert earlier.lower <= found.upper
+
+
+def test_a_start_leaves_its_null_space_behind():
+    start = ks.fit(3 * np.eye(3) - 1, "diagonal", nullspace="constant")
+    reached = ks.reach(np.eye(3) + 1, "diagonal", 100, start=start).metric
+    np.testing.assert_allclose(reached.aspreconditioner() @ (reached @ np.ones(3)), 1)

@@ -1,5 +1,7 @@
 """A proof of a solution is for the very numbers that were given, whatever holds them."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 import scipy.sparse as sparse
@@ -33,13 +35,42 @@ def test_no_sparse_format_hides_a_long_double(form):
 def test_a_table_hides_no_large_integer_beside_its_floats(rng):
     pandas = pytest.importorskip("pandas")
     table, y = pandas.DataFrame({"time": NANOSECONDS, "one": 1.0}), rng.standard_normal(8)
-    assert "H changed" in cause(table, y, gram=True)
+    with pytest.raises(ks.InputError, match="float64 cannot hold"):
+        ks.solve(table, y, gram=True, prove=True)
     assert "b changed" in cause(np.eye(8), table)
     converted = table.astype(float)
     solution = ks.solve(converted, y, gram=True, prove=True)
     assert holds(converted.to_numpy(), y, solution.x, {"gram": True}, solution.certificate)
-    with pytest.raises(ks.InputError, match="H changed"):
+    with pytest.raises(ks.InputError, match="float64 cannot hold"):
         ks.verify(table, solution.certificate)
+
+
+def test_a_table_that_casts_its_own_columns_gets_no_proof(rng):
+    class Table:
+        def __array__(self, dtype=None, copy=None):
+            return np.stack([NANOSECONDS, np.ones(8)], axis=1)
+
+    y = rng.standard_normal(8)
+    assert "numpy.asarray(H)" in cause(Table(), y, gram=True)
+    assert "numpy.asarray(b)" in cause(np.eye(8), Table())
+    assert ks.solve(np.asarray(Table()), y, gram=True, prove=True).proved
+
+
+@pytest.mark.parametrize("call", [ks.best, ks.condition, lambda H: ks.solve(H, [1, 1], prove=True)])
+def test_a_list_hides_no_large_integer_beside_its_floats(call):
+    with pytest.raises(ks.InputError, match="9007199254740993, which float64 cannot hold"):
+        call([[2**53 + 1, 1.0], [1.0, 2**53]])
+
+
+def test_a_start_that_lost_a_part_is_not_called_unchanged():
+    solution = ks.solve(H, [3.0, 3], x0=[1 + 1e-12j, 1], prove=True)
+    assert solution.x.tolist() == [1, 1]
+    assert solution.remarks[-1] == "The start differs from x by 1e-12 of its largest entry."
+
+
+def test_a_shift_may_be_a_fraction():
+    assert ks.solve(H, [3.5, 3.5], shift=Fraction(1, 2), prove=True).x == pytest.approx(1)
+    assert "shift changed" in cause(H, [1, 1], shift=Fraction(1, 3))
 
 
 def test_a_list_hides_no_large_integer_in_an_array_of_no_dimensions():

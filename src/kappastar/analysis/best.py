@@ -9,7 +9,7 @@ from kappastar.analysis.results import Best, SeveralBest, status_of
 from kappastar.analysis.routes import has_both_ends
 from kappastar.analysis.search import Limits, Search, Stop
 from kappastar.analysis.several import SeveralSearch, SharedUpperEnd
-from kappastar.analysis.start import certificate_of, start_from
+from kappastar.analysis.start import at_scale_of, certificate_of, start_from
 from kappastar.certificates.ends import several_certificate, threshold_certificate
 from kappastar.errors import Interrupted
 from kappastar.families import Family, parse_family
@@ -77,11 +77,12 @@ def best(
     search = (
         Search(first, chosen, limits) if given.is_lone else SeveralSearch(given, chosen, limits)
     )
+    first.check_order(start)
     earlier = start_from(
         start, chosen, len(given.matrices), is_read_from_matrix=chosen is not named
     )
     search.inherit(certificate_of(start))
-    stop = search.run(search.stages(earlier))
+    stop = search.run(search.stages(at_scale_of(first, earlier)))
     result = best_of(search, stop)
     if stop == "interrupted":
         raise Interrupted(result)

@@ -22,7 +22,6 @@ from kappastar.certificates.witnesses import Ritz
 from kappastar.checker.pencil import through_metric
 from kappastar.errors import InputError
 from kappastar.families import Blocks, Diagonal, ExpFamily, Full, Metric, Scalar, parse_family
-from kappastar.linalg.definiteness import seen_not_definite
 from kappastar.linalg.extremes import Extremes
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.matrix import SPDMatrix, spd_matrix
@@ -34,6 +33,7 @@ from kappastar.linalg.preconditioner import (
     looks_inverted,
     looks_like_a_metric,
 )
+from kappastar.linalg.remedies import NotDefiniteError, seen_not_definite
 from kappastar.linalg.several import Named, blaming, one_or_several
 from kappastar.linalg.validation import shape_of
 from kappastar.results.bracket import Bracket
@@ -103,6 +103,7 @@ def _worst(given: Named, G: Any, preconditioner: Any, limits: Limits) -> Several
 
 
 def condition_of(matrix: SPDMatrix, G: Any, preconditioner: Any, limits: Limits) -> Condition:
+    matrix.check_order(preconditioner if G is None else G)
     matrix = matrix.prepared(limits.budget, _PRODUCTS_PER_ROOT)
     if isinstance(G, Preconditioner) and not isinstance(G, Metric):  # a fit that has no frame
         G, preconditioner = None, G
@@ -172,9 +173,9 @@ def _of_entries(matrix: SPDMatrix, G: SPDMatrix, limits: Limits) -> tuple[Bracke
 def _of_large(matrix: SPDMatrix, G: SPDMatrix, limits: Limits) -> tuple[Bracket, Stop]:
     try:
         metric = parse_family("cholesky", G.size).fit_metric(G, budget=limits.budget.unlimited())
-    except InputError as error:
-        if "positive definite" in str(error):  # and so neither is its inverse
-            raise _bad_metric(error) from None
+    except NotDefiniteError as error:  # and so neither is its inverse
+        raise _bad_metric(error) from None
+    except InputError:
         raise InputError(
             "this metric cannot be factored; give its inverse as the preconditioner"
         ) from None

@@ -181,6 +181,7 @@ class _Question:
 
     def __init__(self, matrix: SPDMatrix, family: str | Family, start: Any) -> None:
         self._matrix, self._family = matrix, parse_family(family, matrix.size).on(matrix.definite)
+        matrix.check_order(start)
         self._start = _start_in(self._family, start)
         self._spectrum: Array | None = None
 
@@ -230,7 +231,9 @@ class _Question:
 
 def _start_in(family: Family, start: Any) -> FamilyMetric | None:
     if isinstance(family, ExpFamily):
-        return family.unit() if start is None else as_metric(family, start, "the start")
+        if start is None:
+            return family.unit()
+        return as_metric(family, start, "the start").beside(None)
     if start is not None:
         raise InputError(f"{family} has no paths, so it takes no start; leave the start out")
     return None

@@ -77,7 +77,7 @@ class Route:
     ) -> tuple[str, Iterator[Iterate]]:
         """For a family whose best member is its fit, or follows from eigenpairs."""
         asked, base = (self.tol, self.seed, self.budget, start), self.fixed_base
-        if isinstance(family, Corrected) and not family.base.is_scalar:
+        if isinstance(family, Corrected) and family.corrects_a_metric:
             search = partial(_unproved_best, family=family.base, seed=self.seed, budget=self.budget)
             steps = corrected(matrix, family, *asked, base_search=search, fixed_base=base)
             return "low rank", steps

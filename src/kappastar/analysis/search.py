@@ -42,6 +42,10 @@ _NOTICEABLE_SECONDS = 1.0
 _MEASURING_SHARE, _LEAST_MEASURING_SECONDS = 0.4, 0.3
 
 
+class TooLittleTime(InputError):
+    """The time limit ended before the first metric was built."""
+
+
 class Limits:
     """What the user asked of a computation, checked, and the budget that it runs on."""
 
@@ -209,7 +213,7 @@ class Search:
                     return stop
         except OutOfTime:
             if self._latest is None and self.upper is None:
-                raise InputError(
+                raise TooLittleTime(
                     f"the time limit is too short to build one {self.family} metric. Allow more "
                     "time, or choose a smaller family"
                 ) from None

@@ -1,17 +1,24 @@
 """An earlier answer, as a start for the solvers."""
 
+import math
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from kappastar.certificates.certificate import Certificate
 from kappastar.certificates.witnesses import Cut, Pair, Phases, Ritz, Witness
 from kappastar.errors import InputError
-from kappastar.families import Corrected, ExpFamily, Family, Metric, as_metric
+from kappastar.families import Corrected, ExpFamily, Family, FamilyMetric, Metric, as_metric
 from kappastar.families.exp import Stacks
 from kappastar.families.stored import Arrays, stored, stored_stacks
-from kappastar.linalg.matrix import described_matrix
+from kappastar.linalg.matrix import SPDMatrix, described_matrix
 from kappastar.search.iterate import Start
 from kappastar.search.several.working_set import widened
+
+# A start's frame is rescaled only by powers of two to this exponent, so most are left alone.
+_SCALE_STEP = 32
 
 
 def certificate_of(earlier: Any) -> Certificate | None:
@@ -42,6 +49,25 @@ def start_from(
     if is_read_from_matrix and isinstance(metric, Metric):
         return Start(family.fit(described_matrix(metric.tomatrix())))
     return Start(as_metric(family, metric, "the start"))
+
+
+def at_scale_of(matrix: SPDMatrix, start: Start | None) -> Start | None:
+    """A start from other units could leave H̃ out of range. A power of two changes no digit."""
+    if start is None or not isinstance(metric := start.metric, FamilyMetric):
+        return start
+    x = metric.whiten(np.random.default_rng(0).standard_normal(matrix.size), transpose=True)
+    x /= (length := abs(x).max())
+    energy = abs(x @ (matrix @ x)) or 1.0
+    exponent = _SCALE_STEP * round((math.log2(energy) / 2 + math.log2(length)) / _SCALE_STEP)
+    if not exponent:
+        return start
+    shrink = 2.0**-exponent
+    witness, family = start.witness, metric.family
+    if isinstance(witness, Pair | Cut):
+        own = len(witness.frame) - len(family.slots)  # a list's frame begins with its scales
+        frame = [*witness.frame[:own], *family.scaled(witness.frame[own:], shrink)]
+        witness = replace(witness, frame=frame)
+    return Start(family.member(family.scaled(metric.frame, shrink)), witness)
 
 
 def _witness(certificate: Certificate, count: int) -> Witness | None:

@@ -18,7 +18,7 @@ Notation: T is a frame, the metric is G = (TᵀT)⁻¹, and H̃ = T H Tᵀ has t
 
 Start reading at `claims`. A new kind of metric goes in `frames`, a new proof of an upper end in
 `upper`, and a new witness in `lower`; `header` lists their fields. The bound on
-a solution's error starts at `solution`, and docs/proved-solutions.md gives its argument.
+a solution's error starts at `solution`.
 """
 
 from kappastar.checker.failure import ProofError

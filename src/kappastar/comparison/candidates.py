@@ -37,6 +37,8 @@ def checked_candidates(given: Any, H: SPDMatrix, families: Sequence[Family]) -> 
         return []
     if not isinstance(given, Mapping):
         raise InputError('give the candidates by name, as in candidates={"amg": M}')
+    for value in given.values():
+        H.check_order(value)
     candidates = (_candidate(str(name), value, H.size, families) for name, value in given.items())
     return [
         replace(candidate, warning=LOOKS_INVERTED) if _looks_inverted(candidate, H) else candidate

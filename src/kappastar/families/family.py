@@ -31,7 +31,6 @@ from kappastar.families.stored import Arrays
 from kappastar.linalg.arrays import Array, symmetric_part
 from kappastar.linalg.framed import Frame
 from kappastar.linalg.matrix import SPDMatrix
-from kappastar.linalg.nullspace import NullSpace
 from kappastar.linalg.preconditioner import Preconditioner
 from kappastar.linalg.scalars import positive, whole_number
 from kappastar.results.spelling import legible
@@ -298,13 +297,6 @@ class Member(Preconditioner):
     def arrays(self) -> dict[str, Any]:
         """What is applied, exactly. `family.member_from` reads it back."""
         raise InputError(f"a member of the family {self.family} cannot be stored")
-
-    def beside(self, null_space: NullSpace | None) -> Self:
-        """A member that starts a search must not bring along the null space of another matrix."""
-        member = super().beside(null_space or self.null_space)
-        if null_space is None and member is not self:
-            member.null_space = None
-        return member
 
 
 @legible

@@ -21,7 +21,6 @@ from kappastar.linalg.remedies import (
     ritz_range,
     worded,
 )
-from kappastar.linalg.remedies import not_definite as not_definite
 from kappastar.runtime.budget import Budget
 
 # Once the diagonal is scaled to 1, an eigenvalue within this many roundings of zero is zero.
@@ -120,15 +119,6 @@ def _on_unit_diagonal(apply: Apply, size: int, diagonal: Array | None) -> tuple[
     """So that penalty rows do not bury the others in their rounding."""
     roots = np.ones(size) if diagonal is None or diagonal.min() <= 0 else np.sqrt(diagonal)
     return roots, lambda x: apply(x / roots) / roots
-
-
-def seen_not_definite() -> InputError:
-    """The error for a direction of no curvature, which only products could have revealed."""
-    return worded(
-        "indefinite, or singular to working precision, as its products show",
-        "Give a basis of any null space with --nullspace (nullspace=)",
-        "check how it was assembled",
-    )
 
 
 def _is_singular(H: Any, solve: Apply, root_diagonal: Array) -> bool:

@@ -1,6 +1,7 @@
 """A symmetric matrix as the user describes it: its entries, pattern and products."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -14,6 +15,7 @@ from kappastar.linalg.arrays import Apply, Array
 from kappastar.linalg.couplings import Couplings
 from kappastar.linalg.factor import Factorisation
 from kappastar.linalg.gram import gram as gram_product
+from kappastar.linalg.labels import Labels, axis_labels, check_axes
 from kappastar.linalg.pattern import Pattern
 from kappastar.linalg.product import diagonal_of, product_cost, product_with
 from kappastar.runtime.budget import cost
@@ -87,6 +89,8 @@ class Described(ABC):
     """For an operator: the diagonal of A, or of AᵀA, if the user has it."""
     near_null: Array | None = field(default=None, repr=False, kw_only=True)
     """Columns that H nearly annihilates, such as rigid motions, if the user has them."""
+    labels: Sequence[Labels | None] = field(default=(), repr=False, kw_only=True)
+    """Those of A's rows and columns, if it came with any."""
     memo: Memo = field(default=None, repr=False, kw_only=True)  # type: ignore[assignment]
     """A new one, unless this matrix is derived from another."""
 
@@ -137,6 +141,11 @@ class Described(ABC):
         """For a sparse H with a positive diagonal."""
         assert self.diagonal is not None
         return Couplings.of(self.entries, self.diagonal)
+
+    def check_order(self, given: Any, *, by_rows: bool = False) -> None:
+        """Refuse an input whose rows have the labels of the unknowns, or of A's rows, reordered."""
+        if self.labels:
+            check_axes(self.labels[0 if by_rows else -1], *axis_labels(given)[:1])
 
     def sharing(self, pattern: Pattern, *, known_to_fit: bool = False) -> Self:
         """The same matrix, with that ordering and symbolic factor if the pattern `fits` it."""

@@ -17,6 +17,7 @@ from kappastar.linalg.described import Described, Memo
 from kappastar.linalg.factor import Factorisation
 from kappastar.linalg.factor_or_cg import is_cheaper_by_cg
 from kappastar.linalg.gram import gram_diagonal, gram_fits
+from kappastar.linalg.labels import axis_labels
 from kappastar.linalg.nullspace import NullSpace
 from kappastar.linalg.operator import safe_for_columns
 from kappastar.linalg.remedies import refusal
@@ -182,7 +183,7 @@ def described_matrix(
     """Like `spd_matrix`, but the costly check of definiteness is left to `prepared`."""
     if isinstance(H, SPDMatrix):
         return H
-    if not isinstance(shift, Real) or not np.isfinite(shift):
+    if not isinstance(shift, Real) or not math.isfinite(shift):
         raise InputError(f"the shift must be a finite number, not {shift!r}")
     if isinstance(H, LinearOperator):
         _check_operator_form(H, gram)
@@ -191,10 +192,12 @@ def described_matrix(
         known = None if diagonal is None else _checked_diagonal(diagonal, H, gram)
         return SPDMatrix(safe_for_columns(H), gram, float(shift), False, epsilon(H), known)
     if gram:
-        return SPDMatrix(real_entries(H), True, float(shift), False, epsilon(H))
+        source = real_entries(H)
+        return SPDMatrix(source, True, float(shift), False, epsilon(H), labels=axis_labels(H))
     source, symmetric = checked_square(H, triangle=triangle, borrow=borrow, has_options=True)
-    memo = Memo(source, False, float(shift), symmetric=symmetric)
-    return SPDMatrix(source, False, float(shift), bool(triangle), epsilon(H), memo=memo)
+    form = source, False, float(shift)
+    memo = Memo(*form, symmetric=symmetric)
+    return SPDMatrix(*form, bool(triangle), epsilon(H), labels=axis_labels(H), memo=memo)
 
 
 def _check_operator_form(operator: LinearOperator, gram: bool) -> None:

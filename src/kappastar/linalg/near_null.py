@@ -44,6 +44,7 @@ def with_near_null(matrix: SPDMatrix, given: Any) -> SPDMatrix:
     if given is None:
         return matrix
     vectors = dense_columns(given, name := "the near null space")
+    matrix.check_order(given)
     rows, count = vectors.shape
     if rows != matrix.size:
         remedy = "Give a row for each unknown, and leave out those of nodes that were removed"

@@ -62,8 +62,8 @@ class Preconditioner(ABC):
         return cost(calls=1, entries=2 * columns * self.storage)
 
     def beside(self, null_space: NullSpace | None) -> Self:
-        """The same, for a singular H."""
-        if null_space is None:
+        """The same, for an H with this null space, or with none."""
+        if null_space is self.null_space:
             return self
         singular = object.__new__(type(self))  # `copy.copy` would pickle it, and so factor anew
         vars(singular).update(vars(self), null_space=null_space)

@@ -29,8 +29,9 @@ _DIAGNOSIS_STEPS, _INVERSE_STEPS = 700, 50
 _MOST_WORK = 3.0
 NEGATIVE_ROUNDINGS = 100
 """An eigenvalue this many roundings of the largest below zero is negative, and not just zero."""
+_SINGULAR = "singular to working precision"
 # The least eigenvalue after a shift, over the largest. The mended matrix must be provable.
-_ROOM = {"indefinite": 1e-6, "singular to working precision": 1e-8}
+_ROOM = {"indefinite": 1e-6, _SINGULAR: 1e-8}
 # An estimated eigenvalue errs high.
 _SAFETY = 1.5
 # A shift below this share of a diagonal entry leaves its row nearly as it was.
@@ -44,17 +45,19 @@ _GIVE = f"Give a basis of its null space with --nullspace (nullspace=) {_FOR_THE
 
 
 class NotDefiniteError(InputError):
-    without_null_space = ""
-    """The message for a caller that takes no null space."""
+    def __init__(self, message: str, without_null_space: str = "", is_singular: bool = False):
+        """The second message is for a caller that takes no null space."""
+        super().__init__(message)
+        self.without_null_space, self.is_singular = without_null_space or message, is_singular
 
 
 def worded(cause: str, null_space: str | None, otherwise: str) -> NotDefiniteError:
     """The cause, the remedy by a null space if there is one, and a remedy that always applies."""
+    is_singular = cause.startswith(_SINGULAR)
     cause = f"the matrix is not positive definite: it is {cause}."
     alone = f"{cause} {otherwise[0].upper()}{otherwise[1:]}"
-    error = NotDefiniteError(f"{cause} {null_space}, or {otherwise}" if null_space else alone)
-    error.without_null_space = alone
-    return error
+    message = f"{cause} {null_space}, or {otherwise}" if null_space else alone
+    return NotDefiniteError(message, alone, is_singular)
 
 
 def refusal(matrix: Described, *, offer_null_space: bool = True) -> NotDefiniteError:
@@ -73,7 +76,7 @@ def refusal(matrix: Described, *, offer_null_space: bool = True) -> NotDefiniteE
     if kind.startswith("negative"):
         return worded(cause, None, _NEGATE)
     if share <= _HARMLESS and (lost := lost_links(matrix)):
-        return worded("singular to working precision", None, lost)
+        return worded(_SINGULAR, None, lost)
     if diagonal.min() <= 0:
         row = int(diagonal.argmin())
         cause = f"{kind}. Its diagonal entry {row} (counting from 0) is about {diagonal[row]:.4g}"
@@ -99,6 +102,15 @@ def not_definite(
     return worded(cause, None if kind == "indefinite" else _GIVE, _by_identity(shift + enough))
 
 
+def seen_not_definite() -> NotDefiniteError:
+    """The error for a direction of no curvature, which only products could have revealed."""
+    return worded(
+        f"indefinite, or {_SINGULAR}, as its products show",
+        "Give a basis of any null space with --nullspace (nullspace=)",
+        "check how it was assembled",
+    )
+
+
 def _ends(smallest: float, largest: float, precision: float, are_eigenvalues: bool = False) -> str:
     """Ritz values only bound the ends, and so does an eigenvalue that is lost in rounding."""
     rounding = NEGATIVE_ROUNDINGS * precision * max(abs(smallest), abs(largest))
@@ -113,7 +125,7 @@ def _kind_and_shift(smallest: float, largest: float, precision: float) -> tuple[
     rounding = NEGATIVE_ROUNDINGS * precision * scale
     if smallest < -rounding and largest <= rounding:
         return "negative definite" if largest < -rounding else "negative semidefinite", math.inf
-    kind = "indefinite" if smallest < -rounding else "singular to working precision"
+    kind = "indefinite" if smallest < -rounding else _SINGULAR
     return kind, _SAFETY * max(-smallest, 0) + max(_ROOM[kind] * scale, rounding)
 
 

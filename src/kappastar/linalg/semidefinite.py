@@ -69,7 +69,7 @@ class SingularMatrix(SPDMatrix):
         error = refusal(_copy(self, SPDMatrix), offer_null_space=False)
         more = f"the matrix has more null directions than the {self.null.dimension:,} given"
         if self.is_operator:
-            if "it is singular" in str(error):
+            if error.is_singular:
                 return InputError(f"{more}. Complete the basis")
         elif self.null.origin != "auto":
             with suppress(NotFound):
@@ -111,6 +111,7 @@ def with_null_space(matrix: SPDMatrix, option: Any) -> SPDMatrix:
         matrix = matrix.within_memory()
     if option is None:
         return matrix
+    matrix.check_order(option)
     # One piece may leak: that is the residual of the constant vector.
     if is_named and (lost := lost_links(matrix, harmless_pieces=1)):
         raise InputError(lost)
@@ -128,7 +129,8 @@ def with_null_space(matrix: SPDMatrix, option: Any) -> SPDMatrix:
 def _copy(matrix: SPDMatrix, kind: type[SPDMatrix], **changes: Any) -> SPDMatrix:
     """Unprepared, and with the same entries."""
     form = matrix.gram, matrix.shift, matrix.triangle, matrix.precision, matrix.known_diagonal
-    return kind(matrix.source, *form, near_null=matrix.near_null, memo=matrix.memo, **changes)
+    changes |= {"near_null": matrix.near_null, "labels": matrix.labels, "memo": matrix.memo}
+    return kind(matrix.source, *form, **changes)
 
 
 def _without_null_space(matrix: SPDMatrix, failure: NotFound) -> InputError:

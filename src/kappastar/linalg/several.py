@@ -10,6 +10,7 @@ import numpy as np
 
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Apply, Array
+from kappastar.linalg.labels import check_axes
 from kappastar.linalg.matrix import Inverse, SPDMatrix, described_matrix
 from kappastar.linalg.operator import SymmetricOperator
 from kappastar.linalg.remedies import NotDefiniteError
@@ -89,6 +90,7 @@ def described_matrices(
                 f"{name} has size {matrix.size}, but {names[0]} has size {matrices[0].size}. "
                 "Matrices that share a metric must have the same size"
             )
+    check_axes(*(matrix.labels[-1] for matrix in matrices if matrix.labels))
     return Named(matrices, names)
 
 

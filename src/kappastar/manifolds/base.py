@@ -10,8 +10,8 @@ from scipy.linalg.blas import dnrm2
 
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.labels import refuse_labels
 from kappastar.linalg.validation import check_unmasked
-from kappastar.manifolds.labels import refuse_labels
 
 # A defining equation may be off by this much, relatively: single-precision input must pass.
 ROUNDING = 1e-6

@@ -3,9 +3,9 @@
 import numpy as np
 
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.labels import refuse_labels
 from kappastar.linalg.scalars import whole_number
 from kappastar.manifolds.base import Manifold
-from kappastar.manifolds.labels import refuse_labels
 
 
 class Euclidean(Manifold):

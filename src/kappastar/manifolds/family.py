@@ -12,9 +12,9 @@ from kappastar.families import ExpFamily, FamilyMetric, as_metric
 from kappastar.families.exp import Stacks, Tie, blockwise, parse_exp_family, transposed
 from kappastar.families.reading import stated_size
 from kappastar.linalg.arrays import Array, cholesky, inverse, symmetric_part
+from kappastar.linalg.labels import refuse_labels
 from kappastar.linalg.scalars import whole_number
 from kappastar.manifolds.base import NOISE, length
-from kappastar.manifolds.labels import refuse_labels
 from kappastar.manifolds.matrices import (
     MatrixManifold,
     Spectral,

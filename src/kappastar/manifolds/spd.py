@@ -11,9 +11,9 @@ from scipy.linalg import lapack
 from kappastar.errors import InputError
 from kappastar.families import FamilyMetric, Full
 from kappastar.linalg.arrays import Array, Indices, symmetric_part
+from kappastar.linalg.labels import refuse_labels
 from kappastar.linalg.scalars import whole_number
 from kappastar.manifolds.base import NOISE, length
-from kappastar.manifolds.labels import refuse_labels
 from kappastar.manifolds.matrices import (
     LARGEST_BATCHED,
     MatrixManifold,

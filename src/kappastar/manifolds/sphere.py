@@ -13,9 +13,9 @@ from numpy.typing import ArrayLike
 
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.labels import refuse_labels
 from kappastar.linalg.scalars import whole_number
 from kappastar.manifolds.base import NOISE, ROUNDING, Manifold, length
-from kappastar.manifolds.labels import refuse_labels
 
 
 class Sphere(Manifold):

@@ -9,10 +9,10 @@ from kappastar.certificates.witnesses import Ritz
 from kappastar.families import Family, Metric
 from kappastar.linalg.arrays import Apply, Array
 from kappastar.linalg.cg import conjugate_gradients
-from kappastar.linalg.definiteness import seen_not_definite
 from kappastar.linalg.extremes import Extremes
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.matrix import SPDMatrix
+from kappastar.linalg.remedies import seen_not_definite
 from kappastar.runtime.budget import Budget, finished
 from kappastar.search.iterate import Iterate, Start
 

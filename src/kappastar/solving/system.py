@@ -10,7 +10,7 @@ from scipy.linalg import norm
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.matrix import SPDMatrix
-from kappastar.linalg.validation import check_unmasked
+from kappastar.linalg.validation import check_unmasked, shape_of
 
 # A projection that leaves this share of a vector has left only its rounding.
 _NOTHING_LEFT = 1e-14
@@ -36,13 +36,14 @@ class Column:
 
 class RightHandSides:
     def __init__(self, matrix: SPDMatrix, given: Any, x0: Any = None) -> None:
-        B = _checked(matrix, given)
+        B = _checked(matrix, numbers(given), given)
         self._shape, self._is_complex = (matrix.size, *B.shape[1:]), B.dtype.kind == "c"
         parts = self._real_columns(B)
         guesses: list[Any] = [None] * len(parts)
         if x0 is not None:
             if (X := numbers(x0, "x0")).shape != self._shape:
                 raise InputError(f"x0 has shape {X.shape}. Give it that of x, {self._shape}")
+            matrix.check_order(x0)
             guesses = [_normalised(x)[0] for x in self._real_columns(_finite(X, "x0"))]
         self.columns = [_column(matrix, *pair) for pair in zip(parts, guesses, strict=True)]
 
@@ -71,8 +72,8 @@ def numbers(given: Any, name: str = _NAME) -> Any:
         B = np.asarray(given.toarray() if scipy.sparse.issparse(given) else given)
         B = B.astype(np.float64) if B.dtype == object else B
     except (TypeError, ValueError, OverflowError) as error:
-        cause = "its rows have different lengths" if "inhomogeneous" in str(error) else error
-        raise InputError(f"{name} is not an array of numbers: {cause}") from None
+        shape_of(given, name)  # which names rows of different lengths
+        raise InputError(f"{name} is not an array of numbers: {error}") from None
     if B.dtype.kind not in "biufc":
         raise InputError(f"{name} holds {B.dtype} entries. Give an array of numbers")
     return B
@@ -84,11 +85,11 @@ def one_column(matrix: SPDMatrix, given: Any) -> Column:
     if B.dtype.kind == "c":
         raise InputError(f"{_NAME} is complex. Give its real or its imaginary part")
     B = B.ravel() if B.ndim == 2 and 1 in B.shape else B
-    return _column(matrix, _checked(matrix, B, several=False), None)
+    return _column(matrix, _checked(matrix, B, given, several=False), None)
 
 
-def _checked(matrix: SPDMatrix, given: Any, several: bool = True) -> Any:
-    B, rows = numbers(given), matrix.source.shape[0]
+def _checked(matrix: SPDMatrix, B: Any, given: Any, several: bool = True) -> Any:
+    rows = matrix.source.shape[0]
     if B.ndim not in (1, 1 + several) or len(B) not in (rows, matrix.size) or not B.size:
         hint = ", or several columns of them" * several
         hint += (
@@ -99,6 +100,7 @@ def _checked(matrix: SPDMatrix, given: Any, several: bool = True) -> Any:
             f"{_NAME} has shape {B.shape}. Give {'one vector of ' * (not several)}{rows:,} "
             f"numbers, one for each row of the matrix{hint}"
         )
+    matrix.check_order(given, by_rows=len(B) == rows)
     return _finite(B, _NAME)
 
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from kappastar.linalg.labels import check_order
 from kappastar.linalg.spectral import checked_target, full_distance
-from kappastar.theory.inputs import check_order, dense_spd, diagonal_of
+from kappastar.theory.inputs import dense_spd, diagonal_of
 
 
 def aligned_distance(H: Any, target: float, *, start: Any = None) -> float:

@@ -13,9 +13,9 @@ from kappastar.families import Diagonal, Family, FamilyMetric, Metric
 from kappastar.families.exp import blockwise, parse_exp_family
 from kappastar.linalg import spectral
 from kappastar.linalg.arrays import Array, symmetric_part
+from kappastar.linalg.labels import check_order
 from kappastar.linalg.log_spectrum import log_eigenpairs, log_eigenvalues, log_of_square
 from kappastar.theory.inputs import (
-    check_order,
     dense_spd,
     diagonal_of,
     is_vector,

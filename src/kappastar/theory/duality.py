@@ -16,10 +16,11 @@ from kappastar.errors import InputError
 from kappastar.families import ExpFamily, Family, FamilyMetric
 from kappastar.families.exp import baseline, blockwise, parse_exp_family, transposed
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array, spectral
+from kappastar.linalg.labels import check_order
 from kappastar.linalg.spectral import checked_target
 from kappastar.linalg.validation import asymmetry_tolerance, symmetric_entries
 from kappastar.search.pair import dominated_pair
-from kappastar.theory.inputs import check_order, dense_spd
+from kappastar.theory.inputs import dense_spd
 
 # The threshold's bracket is narrowed through these until the target falls outside it.
 _TOLERANCES = (1e-2, 1e-5, 1e-8)

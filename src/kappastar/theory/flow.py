@@ -12,11 +12,12 @@ from kappastar.errors import InputError
 from kappastar.families import Family, FamilyMetric
 from kappastar.families.exp import blockwise, parse_exp_family
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.labels import check_order
 from kappastar.linalg.scalars import probability
 from kappastar.linalg.spectral import checked_target, kappa_of_width
 from kappastar.manifolds.matrices import log_slopes
 from kappastar.search.projection import Point
-from kappastar.theory.inputs import check_order, dense_spd, start_in
+from kappastar.theory.inputs import dense_spd, start_in
 
 # The integrator's own errors must stay below the speed at which the flow counts as settled.
 _INTEGRATION_SHARE = 0.1

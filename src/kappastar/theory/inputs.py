@@ -11,7 +11,6 @@ from kappastar.linalg.arrays import Array, cholesky
 from kappastar.linalg.matrix import described_matrix
 from kappastar.linalg.remedies import NotDefiniteError
 from kappastar.linalg.validation import check_real, shape_of
-from kappastar.manifolds.labels import axis_labels, says_nothing
 from kappastar.runtime.memory import require_memory
 
 # A matrix, its factor, an eigendecomposition and LAPACK's workspace.
@@ -53,16 +52,6 @@ def _without_options(error: InputError) -> str:
     for option, by_hand in _BY_HAND.items():
         message = re.sub(option, by_hand, message)
     return message
-
-
-def check_order(*inputs: Any) -> None:
-    """Entries are matched by position, so inputs that share their labels must share their order."""
-    columns = {axes[-1] for axes in map(axis_labels, inputs) if axes and not says_nothing(axes[-1])}
-    if len({frozenset(labels or ()) for labels in columns}) < len(columns):
-        raise InputError(
-            "two inputs have the same labels in different orders, and entries are matched by "
-            "position. Put them in one order, as in frame.loc[order, order] or row[order]"
-        )
 
 
 def size_of(matrix: Any, name: str = "H") -> int:

@@ -10,12 +10,13 @@ import numpy as np
 from kappastar.families import ExpFamily, Family, FamilyMetric
 from kappastar.families.exp import baseline, parse_exp_family
 from kappastar.linalg.arrays import Array, cholesky
+from kappastar.linalg.labels import check_order
 from kappastar.linalg.log_spectrum import log_of_square
 from kappastar.linalg.scalars import positive, whole_number
 from kappastar.linalg.spectral import kappa_of_width
 from kappastar.linalg.validation import symmetric_entries
 from kappastar.search.projection import Point, descend
-from kappastar.theory.inputs import check_order, dense_spd, member_of, root_of
+from kappastar.theory.inputs import dense_spd, member_of, root_of
 
 Status: TypeAlias = Literal["converged", "stalled", "iteration_limit"]
 

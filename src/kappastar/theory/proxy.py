@@ -12,10 +12,11 @@ import scipy.special
 
 from kappastar.errors import InputError
 from kappastar.families import Family
+from kappastar.linalg.labels import check_order
 from kappastar.linalg.scalars import probability, whole_number
 from kappastar.linalg.spectral import checked_target
 from kappastar.theory.distances import log_spectrum, meets, path_length, whole_path
-from kappastar.theory.inputs import check_order, dense_spd
+from kappastar.theory.inputs import dense_spd
 
 
 def loewner_error(H: Any, proxy: Any, *, up_to_scale: bool = False) -> float:

@@ -15,12 +15,13 @@ from kappastar.errors import InputError
 from kappastar.families import ExpFamily, Family, FamilyMetric
 from kappastar.families.exp import Stacks, parse_exp_family
 from kappastar.linalg.arrays import Array, cholesky
+from kappastar.linalg.labels import check_order
 from kappastar.linalg.log_spectrum import log_eigenpairs
 from kappastar.linalg.scalars import positive, whole_number
 from kappastar.linalg.spectral import checked_target, kappa_of_width, narrowest_windows
 from kappastar.search.projection import Point
 from kappastar.theory.distances import distance, log_spectrum
-from kappastar.theory.inputs import check_order, dense_spd, member_of, size_of
+from kappastar.theory.inputs import dense_spd, member_of, size_of
 from kappastar.theory.nearest import Projection, Status, descent_status, project
 
 # A residual that has not fallen for this many steps is down to rounding.

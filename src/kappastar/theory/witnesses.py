@@ -8,9 +8,10 @@ import numpy as np
 
 from kappastar.families import Family, FamilyMetric
 from kappastar.families.exp import baseline, parse_exp_family
+from kappastar.linalg.labels import check_order
 from kappastar.linalg.spectral import checked_target, kappa_of_width
 from kappastar.theory.distances import distance, log_spectrum, meets
-from kappastar.theory.inputs import check_order, dense_spd, member_of, start_in
+from kappastar.theory.inputs import dense_spd, member_of, start_in
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """The audit: which parameters get a row, and how the rows spend their time."""
 
 import math
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 from torch import nn
 
 from kappastar.errors import InputError
+from kappastar.linalg.remedies import NotDefiniteError
 from kappastar.linalg.scalars import positive
 from kappastar.runtime.budget import Budget, OutOfTime
 from kappastar.runtime.memory import memory_limit
@@ -34,6 +35,8 @@ Names = tuple[str, ...]
 _DAMPING_FACTORS = (0.1, 10.0)
 # Those rounds need only a verdict, whose rule turns on factors of 2.
 _ROUGH_TOL = 0.1
+# Products can reveal negative curvature that the first look at them missed.
+_INDEFINITE = np.linalg.LinAlgError, NotDefiniteError
 # Shares of a row's time: for all the weights, the fits, the active weights, and each other damping.
 _WHOLE_SHARE, _FITS_SHARE, _ACTIVE_SHARE, _DAMPING_SHARE = 4, 1, 2.5, 1.25
 # Without proofs, no step begins after this multiple of the time limit, so that the last ends
@@ -209,45 +212,33 @@ def _row(request: _Request, names: Names, reading: Reading, budget: Budget) -> A
 
     gains = None
     try:
-        with _indefinite_as_error():
-            everything = np.ones_like(idle)
-            whole = active = survey.measure(damping, everything, tol, shares.take(_WHOLE_SHARE))
-            if has_gradient:
-                with suppress(OutOfTime):
-                    allowed = shares.take(_FITS_SHARE)
-                    gains = try_metrics(
-                        contenders(layer, reading, shapes, whole, damping, allowed),
-                        layer.matrix(~idle, damping),
-                        operator.gradient(),
-                        ~idle,
-                        request.real_loss.after_moving(names),
-                        request.held_out,
-                        request.cutoff,
-                        loss.seed,
-                    )
-            if idle.any():
-                active = survey.measure(damping, ~idle, tol, shares.take(_ACTIVE_SHARE))
-    except np.linalg.LinAlgError:
+        everything = np.ones_like(idle)
+        whole = active = survey.measure(damping, everything, tol, shares.take(_WHOLE_SHARE))
+        if has_gradient:
+            with suppress(OutOfTime):
+                allowed = shares.take(_FITS_SHARE)
+                gains = try_metrics(
+                    contenders(layer, reading, shapes, whole, damping, allowed),
+                    layer.matrix(~idle, damping),
+                    operator.gradient(),
+                    ~idle,
+                    request.real_loss.after_moving(names),
+                    request.held_out,
+                    request.cutoff,
+                    loss.seed,
+                )
+        if idle.any():
+            active = survey.measure(damping, ~idle, tol, shares.take(_ACTIVE_SHARE))
+    except _INDEFINITE:
         raise InputError(
             f"the {kind} curvature of {_label(names)} is still indefinite or singular with "
             f"damping={damping:g}. Raise the damping"
         ) from None
     for other in others:
-        with suppress(np.linalg.LinAlgError), _indefinite_as_error():
+        with suppress(*_INDEFINITE):
             variants[other] = survey.settle(
                 other, ~idle, max(tol, _ROUGH_TOL), shares.take(_DAMPING_SHARE)
             )
     return AuditRow(
         _label(names), shapes, whole, active, idle, variants, note, budget.seconds, gains
     )
-
-
-@contextmanager
-def _indefinite_as_error() -> Iterator[None]:
-    """Products can reveal negative curvature that the first look at them missed."""
-    try:
-        yield
-    except InputError as error:
-        if "definite" not in str(error):
-            raise
-        raise np.linalg.LinAlgError from None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kappastar.errors import InputError
+from kappastar.analysis.search import TooLittleTime
 from kappastar.families import Diagonal, Family, FamilyMetric, Metric
 from kappastar.families.exp import narrowed, narrowed_metric
 from kappastar.linalg.arrays import Mask
@@ -159,9 +159,6 @@ def _once(
     if question not in known:
         try:
             known[question] = task()
-        except (OutOfTime, InputError) as error:
-            # `best` calls it the user's error when the time ends before its first metric.
-            if isinstance(error, InputError) and "time limit" not in str(error):
-                raise
+        except (OutOfTime, TooLittleTime):
             return Bracket(1.0, math.inf, False, "time_limit", family)
     return known[question]

@@ -28,6 +28,7 @@ from kappastar.linalg.arrays import Apply, Array, inverse, symmetric_part, white
 from kappastar.linalg.framed import Frame
 from kappastar.linalg.log_spectrum import log_eigenpairs
 from kappastar.linalg.matrix import SPDMatrix
+from kappastar.linalg.remedies import NotDefiniteError
 from kappastar.runtime.budget import Budget, Task, finished
 
 # Up to this width, blocks are applied as one sparse matrix.
@@ -179,7 +180,9 @@ class FamilyMetric(Metric):
         try:
             return cls(family, [whitening(symmetric_part(stack)) for stack in stacks])
         except np.linalg.LinAlgError:
-            raise InputError("the metric is not positive definite; add damping to it") from None
+            raise NotDefiniteError(
+                "the metric is not positive definite; add damping to it"
+            ) from None
 
     @cached_property
     def root(self) -> Stacks:

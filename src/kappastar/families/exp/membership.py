@@ -9,6 +9,7 @@ from kappastar.errors import InputError
 from kappastar.families.exp.algebra import blockwise
 from kappastar.families.exp.family import ExpFamily, FamilyMetric, baseline, parse_exp_family
 from kappastar.families.family import Metric
+from kappastar.linalg.remedies import NotDefiniteError
 from kappastar.linalg.validation import asymmetry_tolerance, epsilon, shape_of, symmetric_entries
 
 # Each entry of a member that a user forms, and of its copy here, is this many roundings off.
@@ -35,7 +36,7 @@ def as_metric(family: ExpFamily | str, G: Any, name: str = "the metric") -> Fami
             raise np.linalg.LinAlgError
         metric = baseline(family, entries)
     except np.linalg.LinAlgError:
-        raise InputError(f"{name} is not positive definite; add damping to it") from None
+        raise NotDefiniteError(f"{name} is not positive definite; add damping to it") from None
     misfit = _misfit(metric, entries, asymmetry_tolerance(G), epsilon(G))
     if misfit:
         raise InputError(

@@ -24,11 +24,11 @@ from kappastar.linalg.definiteness import check_curvature
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.linalg.product import compressed_rows, from_rows
 from kappastar.runtime.budget import Budget, cost
+from kappastar.runtime.memory import product_entries
 
 # A definite H may break down too, so a breakdown is looked into: by a factorisation if that costs
 # no more than so many fits, and otherwise by so many steps of CG.
 _CHECK_FITS, _CHECK_STEPS = 50, 100
-_SAMPLED_ROWS = 64
 
 
 class Incomplete(Unnumbered):
@@ -58,11 +58,8 @@ class Incomplete(Unnumbered):
         if self._pattern is None:
             return self.size
         starts, columns = self._pattern
-        R, step = (
-            from_rows((starts, columns, np.ones(len(columns)))),
-            1 + self.size // _SAMPLED_ROWS,
-        )
-        return ((R[:, ::step].T @ R).nnz * step + self.size) // 2
+        R = from_rows((starts, columns, np.ones(len(columns))))
+        return round(product_entries(R.T, R) + self.size) // 2
 
     def fit(
         self, matrix: SPDMatrix, seed: int = 0, budget: Budget | None = None

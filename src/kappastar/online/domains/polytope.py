@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.labels import refuse_labels
 from kappastar.manifolds import Euclidean
 from kappastar.manifolds.base import finite_array, length
-from kappastar.manifolds.labels import refuse_labels
 from kappastar.online.domains.base import THINNEST, Cut, WalledDomain, require_interior
 
 _UNBOUNDED = 3  # linprog's status

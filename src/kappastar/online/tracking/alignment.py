@@ -7,7 +7,7 @@ import numpy as np
 
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Indices
-from kappastar.manifolds.labels import Labels, axis_labels, says_nothing
+from kappastar.linalg.labels import Labels, axis_labels, says_nothing
 
 _SHOWN = 4
 

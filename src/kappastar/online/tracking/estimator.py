@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from kappastar.errors import InputError
 from kappastar.families import Family, FamilyMetric
 from kappastar.linalg.arrays import Array, symmetric_part
-from kappastar.manifolds.labels import Labels
+from kappastar.linalg.labels import Labels
 from kappastar.online.tracking.alignment import by_position, column_labels, stream_labels
 from kappastar.online.tracking.mean import MovingMean
 from kappastar.online.tracking.reading import LOUDEST, QUIETEST

@@ -11,10 +11,10 @@ from scipy.linalg import lapack
 
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array, symmetric_part
+from kappastar.linalg.labels import Labels
 from kappastar.linalg.matrix import described_matrix
 from kappastar.linalg.remedies import NotDefiniteError
 from kappastar.linalg.validation import real_entries
-from kappastar.manifolds.labels import Labels
 from kappastar.manifolds.matrices import WIDE, at_unit_diagonal, lower_root, nearly_symmetric
 from kappastar.online.tracking.alignment import (
     column_labels,

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from kappastar.errors import InputError, Interrupted
 from kappastar.families import Family, FamilyMetric
 from kappastar.io.streams import read_observations, read_stream
-from kappastar.manifolds.labels import Labels
+from kappastar.linalg.labels import Labels
 from kappastar.online.learners.base import in_round
 from kappastar.online.tracking.baselines import RunningBaselines, best_fixed_metric
 from kappastar.online.tracking.reading import QUIETEST

@@ -8,9 +8,9 @@ import scipy.sparse
 
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.labels import LabelledRow, axis_labels, is_frame
 from kappastar.linalg.validation import check_unmasked
 from kappastar.manifolds.base import finite_array
-from kappastar.manifolds.labels import LabelledRow, axis_labels, is_frame
 from kappastar.online.tracking.alignment import column_labels, matching
 
 

@@ -12,10 +12,10 @@ from kappastar.errors import InputError
 from kappastar.families import Family, FamilyMetric
 from kappastar.families.reading import stated_size
 from kappastar.linalg.arrays import Array
+from kappastar.linalg.labels import Labels
 from kappastar.linalg.scalars import whole_number
 from kappastar.linalg.validation import shape_of
 from kappastar.manifolds.base import finite_array
-from kappastar.manifolds.labels import Labels
 from kappastar.online.domains.ball import Ball
 from kappastar.online.domains.base import Domain
 from kappastar.online.domains.condition import ConditionCap, own_extremes

@@ -1,4 +1,4 @@
-"""Diagonal and block families at any size, by thin factors. docs/solvers.md has the method."""
+"""Diagonal and block families at any size, by thin factors."""
 
 from kappastar.search.blocks.solver import thin_factors
 

@@ -6,9 +6,9 @@ from kappastar.families import FamilyMetric
 from kappastar.families.exp import Multiplier, Stacks, blockwise
 from kappastar.linalg.arrays import Apply, Array, inverse, symmetric_part
 from kappastar.linalg.cg import conjugate_gradients
-from kappastar.linalg.definiteness import seen_not_definite
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.nullspace import Projector
+from kappastar.linalg.remedies import seen_not_definite
 from kappastar.runtime.budget import Task
 from kappastar.search.blocks.pieces import useful_columns
 from kappastar.search.blocks.scaled import Scaled

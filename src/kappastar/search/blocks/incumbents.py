@@ -10,9 +10,9 @@ import numpy as np
 from kappastar.certificates.witnesses import Witness
 from kappastar.families import FamilyMetric
 from kappastar.linalg.arrays import Array
-from kappastar.linalg.definiteness import seen_not_definite
 from kappastar.linalg.extremes import RISK, Extremes
 from kappastar.linalg.framed import Framed
+from kappastar.linalg.remedies import seen_not_definite
 from kappastar.runtime.budget import Task
 from kappastar.search.blocks.ascent import PairBound
 from kappastar.search.blocks.scaled import Scaled

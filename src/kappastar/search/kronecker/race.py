@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from kappastar.families import FamilyMetric
-from kappastar.linalg.definiteness import not_definite
 from kappastar.linalg.extremes import RISK, Extremes
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.matrix import SPDMatrix
+from kappastar.linalg.remedies import not_definite
 from kappastar.runtime.budget import Budget, Task
 
 # Once a proof has found an estimate wrong, later ones take this much of the usual risk.

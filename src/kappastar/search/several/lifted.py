@@ -9,10 +9,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from kappastar.families import Diagonal, ExpFamily, FamilyMetric, Kronecker, Metric
-from kappastar.linalg.definiteness import seen_not_definite
 from kappastar.linalg.extremes import Extremes
 from kappastar.linalg.framed import Framed
 from kappastar.linalg.matrix import SPDMatrix
+from kappastar.linalg.remedies import seen_not_definite
 from kappastar.linalg.several import Named, Stacked, blaming
 from kappastar.runtime.budget import Budget, finished
 from kappastar.search.dense.opening import Opening

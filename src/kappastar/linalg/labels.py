@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
+import scipy.sparse
 
 from kappastar.errors import InputError
 
@@ -33,7 +34,7 @@ def axis_labels(value: Any) -> list[Labels | None]:
     if isinstance(value, np.ndarray | np.void):
         return [value.dtype.names] if value.dtype.names else []
     if isinstance(value, Mapping):
-        return [tuple(value)]
+        return [] if scipy.sparse.issparse(value) else [tuple(value)]  # DOK is a dict
     if isinstance(value, LabelledRow):
         return [value.labels]
     if hasattr(kind, "axes"):
@@ -60,6 +61,22 @@ def refuse_labels(value: Any, name: str) -> None:
         raise InputError(
             f"{name} has labels, and a space matches entries by position alone. Put all inputs in "
             "one order, as in frame.loc[order, order] or row[order], and give .to_numpy()"
+        )
+
+
+def check_order(*inputs: Any) -> None:
+    """For square matrices and vectors over one set of unknowns, whose entries go by position."""
+    check_axes(*(labels for value in inputs for labels in axis_labels(value)))
+
+
+def check_axes(*axes: Labels | None) -> None:
+    """Those that have the same labels must have them in the same order."""
+    orders = {labels for labels in axes if labels is not None}
+    if len(set(map(frozenset, orders))) < len(orders):
+        raise InputError(
+            "two inputs have the same labels in different orders, and entries are matched by "
+            "position. Put them in one order, as in frame.loc[order, order] or row[order]; or, if "
+            "the positions are right, give .to_numpy()"
         )
 
 
