@@ -51,8 +51,50 @@ def test_bad_files_are_named(words, message, capsys):
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("arrays", "b"),
+    [
+        ({"F": H @ X}, X),
+        ({"f": H @ X[:, 0], "mesh": np.ones((9, 3))}, X[:, 0]),
+        ({"F": H @ X, "free": np.arange(50)}, "'free' (1 × 50), 'F' (50 × 2)"),
+        ({"n": 50}, "no right-hand side"),
+    ],
+)
+def test_nothing_else_in_the_matrixs_file_is_taken_for_b(kappastar, arrays, b):
+    scipy.io.savemat("all.mat", {"K": H} | arrays)
+    outcome = kappastar("solve all.mat --key K --rhs all.mat --out x.npy")
+    if isinstance(b, str):
+        assert b in outcome.err
+    else:
+        np.testing.assert_allclose(np.load("x.npy"), b, atol=1e-7)
+
+
+def test_evenly_spaced_loads_and_solutions_are_no_labels(kappastar):
+    ramps = np.outer(np.linspace(1, 2, 50), [1, 2, 3])
+    np.savetxt("steps.csv", H @ ramps, delimiter=",")
+    assert kappastar("solve H.mtx --rhs steps.csv --out x.csv --certificate x.npz").status == 0
+    np.testing.assert_allclose(np.loadtxt("x.csv", delimiter=","), ramps)
+    assert kappastar("verify H.mtx x.npz --rhs steps.csv --solution x.csv").status == 0
+    assert "is a certificate" in kappastar("solve H.mtx --rhs steps.csv --start x.npz").err
+
+
+def test_a_b_that_float64_cannot_hold_is_refused(kappastar):
+    np.save("b.npy", np.full(50, 2**60 + 1))
+    assert "float64 cannot hold" in kappastar("solve H.mtx --rhs b.npy --prove").err
+
+
+def test_a_null_vector_may_be_a_row_but_takes_no_key(kappastar):
+    np.save("L.npy", [[1, -1], [-1, 1]])
+    np.save("b.npy", [2, -2])
+    scipy.io.savemat("z.mat", {"z": np.ones(2)})
+    assert kappastar("solve L.npy --rhs b.npy --nullspace z.mat --out x.npy").status == 0
+    np.testing.assert_allclose(np.load("x.npy"), [1, -1])
+    np.savez("z.npz", z=np.ones(2), y=np.ones(2))
+    assert "Save the right one in" in kappastar("solve L.npy --rhs b.npy --nullspace z.npz").err
+
+
 def test_the_nodes_of_a_regular_grid_are_no_labels():
-    np.savetxt("grid.txt", np.mgrid[:5, :5].T.reshape(25, 2) / 4)
+    np.savetxt("grid.txt", np.mgrid[:5, 1:6].T.reshape(25, 2), "%d")
     assert (
         main(["solve", "H.mtx", "--rhs", "b.txt", "--coordinates", "grid.txt", "--out", "x.npy"])
         == 0

@@ -229,9 +229,21 @@ def test_nor_from_a_suitesparse_archive_that_has_none(tmp_path):
 def test_one_load_with_decimal_commas_is_not_two_loads(write):
     with pytest.raises(InputError, match=r"line 1 has '-0,25', which may be one number or two"):
         read_columns(write("-0,25\n1,5\n7,125e-3\n"))
+    for text in "1.234,5\n−7,25\n", "1 234,5\n7,25\n":
+        with pytest.raises(InputError, match="one number or two"):
+            read_columns(write(text))
+    assert read_columns(write('"x"\n"1" 1,5\n"2" 7,25\n')).tolist() == [1.5, 7.25]
     for text in "wind,snow\n7,25\n1,50\n", "7.0,25\n1,50\n", "7;25\n1;50\n":
         assert read_columns(write(text)).tolist() == [[7, 25], [1, 50]]
     assert read_columns(write("7,25\n")).tolist() == [7, 25]
+
+
+@pytest.mark.parametrize("numbers", [(3, 1, 2, 6, 4, 5), (4, 5, 7, 8, 10, 11), (1, 1, 2, 2, 3, 3)])
+def test_the_numbers_of_unknowns_are_no_load_beside_a_whole_one(write, numbers):
+    rows = map("{},{}\n".format, numbers, (0, 0, 10, 0, 0, -5))
+    with pytest.raises(InputError, match=r"'dof' .* may name the rows"):
+        read_columns(write("dof,f\n" + "".join(rows)))
+    assert read_columns(write("".join(f"{i}e7,9e7\n" for i in (3, 1, 2, 6, 4, 5)))).shape == (6, 2)
 
 
 def test_loads_are_offered_no_flag_that_only_the_matrix_has(write):

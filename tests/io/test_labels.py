@@ -236,3 +236,10 @@ def test_files_that_name_their_columns_in_different_orders_are_refused(tmp_path)
     assert main(["best", str(tmp_path / "1.csv"), str(tmp_path / "2.csv")]) == 2
     (tmp_path / "2.csv").write_text(",a,b\na,1,0.5\nb,0.5,9\n")
     np.testing.assert_array_equal(*read_stream(tmp_path))
+
+
+def test_times_with_exponents_are_not_played_out_of_order(tmp_path):
+    for time in 5e-5, 1e-4:
+        np.save(tmp_path / f"H{time}.npy", np.eye(2))
+    with pytest.raises(InputError, match="Number the files"):
+        read_stream(tmp_path)

@@ -172,6 +172,7 @@ def test_vectors(write, text):
     [
         ("1,5\n2,25\n3,75\n", "not a vector"),
         ("1\nnan\n", "entry 2 is nan"),
+        ('0\n1.5\n""\n2.5\n', "line 3 is empty"),
         ("node,load\n0,\n1,-2.5\n2,3.5\n", "line 2, column 2 is empty"),
         ("node,load\n0,\n1,\n2,\n", "'load' has no values"),
     ],

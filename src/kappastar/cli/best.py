@@ -38,8 +38,8 @@ def best(
     Prints a bracket for κ*, the least condition number that a metric of the family can reach.
     For several matrices, that is the worst of theirs.
     """
-    H, shapes = problem.reader(problem.gram).read_all(file)
-    earlier = None if start is None else _read_start(start)
+    H, shapes = problem.reader.read_all(file)
+    earlier = None if start is None else _read_start(start, problem)
     _, size = next(iter(shapes.values()))
     delivery.check(family, size, inputs=[*file, problem.basis_file])
     find = partial(ks.best, H, family, start=earlier, **problem.keywords(), **search.keywords())
@@ -47,14 +47,14 @@ def best(
     show_shapes(shapes, as_json)
 
 
-def _read_start(path: Path) -> Any:
+def _read_start(path: Path, problem: options.Problem) -> Any:
     """A certificate holds the witness too, and so saves more steps than a metric."""
     from kappastar.io import read_metric
     from kappastar.io.contents import reading
     from kappastar.io.formats import naming
 
     if not is_zipfile(path):
-        return read_metric(path)
+        return read_metric(path, beside=problem.reader)
     with naming(path), reading(".npz"), ZipFile(path) as archive:
         is_certificate = "header.npy" in archive.namelist()
     return ks.load_certificate(path) if is_certificate else read_metric(path)

@@ -126,13 +126,17 @@ def _compare_one(
         _refuse(problem.reading, "says how to read a file; give the FILE too")
         H, name, loading = gallery.example(), "the built-in example", "ks.io.gallery.example()"
     else:
-        H, name = problem.read(file), file.name
+        H, name = problem.reader.read(file), file.name
         loading = _loading(
             "read_matrix", str(file), problem.reading | {"gram": problem.gram or None}
         )
     distinct = len({path.name for path in candidates}) == len(candidates)
-    metrics = {path.name if distinct else str(path): read_metric(path) for path in candidates}
-    vector = None if rhs is None else read_vector(rhs)
+    beside = problem.reader if file else None
+    metrics = {
+        path.name if distinct else str(path): read_metric(path, beside=beside)
+        for path in candidates
+    }
+    vector = None if rhs is None else read_vector(rhs, beside=beside)
     run = partial(ks.compare, H, candidates=metrics, rhs=vector, name=name, **problem.keywords())
     result = answer(partial(run, **settings), solver_progress("comparing"), as_json)
     if file is not None:

@@ -32,7 +32,7 @@ def mend(
     if symmetrise and (source.gram or source.triangle):
         raise InputError("--gram and --triangle give a symmetric matrix. Drop --symmetrise.")
     check_outputs([out], inputs=[file])
-    A = source.read(file)
+    A = source.reader.read(file)
     write_mended(out, A, relative_shift, symmetrise=symmetrise, **source.form)
     if as_json:
         print_json({"out": str(out), "size": A.shape[1]})

@@ -6,7 +6,7 @@ Options that go together are the fields of a dataclass, which a command takes as
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass
-from functools import wraps
+from functools import cached_property, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -86,7 +86,7 @@ class Reading:
         """The keywords of `read_matrix` or `read_draws`."""
         return {"key": self.key, "header": self.header, "index": self.index}
 
-    def reader(self, gram: bool) -> "MatrixReader":
+    def new_reader(self, gram: bool) -> "MatrixReader":
         from kappastar.io.read import MatrixReader
 
         return MatrixReader(gram, **self.reading)
@@ -104,8 +104,10 @@ class Source(Reading):
     def form(self) -> dict[str, Any]:
         return {"gram": self.gram, "shift": self.shift, "triangle": self.triangle}
 
-    def read(self, file: Path) -> Any:
-        return self.reader(self.gram).read(file)
+    @cached_property
+    def reader(self) -> "MatrixReader":
+        """Once it has read H, the command's other files are read beside it."""
+        return self.new_reader(self.gram)
 
 
 @dataclass(frozen=True)
@@ -120,11 +122,12 @@ class Problem(Source):
         return None if option is None or option.lower() in ("auto", "constant") else Path(option)
 
     def keywords(self) -> dict[str, Any]:
-        """Those of `best` and its kin. A null space's basis is read now."""
+        """Those of `best` and its kin. A null space's basis is read now, after H."""
         from kappastar.io.vectors import read_basis
 
         file = self.basis_file
-        return self.form | {"nullspace": self.nullspace if file is None else read_basis(file)}
+        nullspace = self.nullspace if file is None else read_basis(file, self.reader)
+        return self.form | {"nullspace": nullspace}
 
 
 @dataclass(frozen=True)

@@ -36,8 +36,8 @@ def reach(
     """
     from kappastar.io import read_metric
 
-    H = problem.read(file)
-    G = None if start is None else read_metric(start)
+    H = problem.reader.read(file)
+    G = None if start is None else read_metric(start, beside=problem.reader)
     delivery.check(family, H.shape[1], inputs=[file, start, problem.basis_file])
     find = partial(ks.reach, H, family, target, start=G, **problem.keywords(), **search.keywords())
     answer(find, solver_progress(family), as_json, delivery.save)

@@ -63,9 +63,10 @@ def solve(
     prove = prove or certificate is not None
     if out is not None:
         check_vectors_path(out)
-    H, b = problem.read(file), read_columns(rhs)
+    H = problem.reader.read(file)
+    b = read_columns(rhs, problem.reader)
     modes = None if coordinates is None else ks.rigid_modes(read_points(coordinates, H.shape[1]))
-    x0 = None if start is None else read_columns(start)
+    x0 = None if start is None else read_columns(start, problem.reader, is_load=False)
 
     def save(solution: "ks.Solution", finished: bool) -> None:
         if out and finished:

@@ -1,7 +1,7 @@
 """`kappastar verify`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -46,6 +46,8 @@ def verify(
     Give the original file: any --gram, --shift and --triangle that the certificate records are
     applied again. The exit status is 1 if a claim is not proved.
     """
+    from kappastar.io.vectors import read_columns
+
     certificate = ks.load_certificate(proof)
     demands = {"gram": gram or None, "shift": shift, "triangle": triangle or None}
     for name, demanded in (demands | {"nullity": nullity}).items():
@@ -55,21 +57,20 @@ def verify(
                 f"{proof} was made with {name} = {recorded!r}, not {demanded!r}. "
                 f"Drop --{name} to check what it does claim."
             )
-    for name, path in {"b": rhs, "x": x}.items():
-        if path is not None:
-            _require_vectors(certificate, name, path)
+    reader = reading.new_reader(certificate.gram)
     with status_line("verifying"):
-        H, shapes = reading.reader(certificate.gram).read_all(file)
+        H, shapes = reader.read_all(file)
+        for name, path in {"b": rhs, "x": x}.items():
+            if path is not None:
+                _require(certificate, name, read_columns(path, reader, is_load=name == "b"), path)
         verified = ks.verify(H, certificate)
     show(verified, as_json=as_json)
     show_shapes(shapes, as_json)
 
 
-def _require_vectors(certificate: "ks.Certificate", name: str, path: Path) -> None:
+def _require(certificate: "ks.Certificate", name: str, given: Any, path: Path) -> None:
     import numpy as np
 
-    from kappastar.io.vectors import read_columns
-
     held = certificate.arrays.get(name) if certificate.kind == "solution" else None
-    if held is None or not np.array_equal(np.squeeze(held), np.squeeze(read_columns(path))):
+    if held is None or not np.array_equal(np.squeeze(held), np.squeeze(given)):
         raise ks.ProofError(f"it is not about the {name} in {path}")

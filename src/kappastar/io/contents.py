@@ -17,6 +17,7 @@ from kappastar.io.limits import describe_shape
 FilePath: TypeAlias = str | os.PathLike[str]
 Stored: TypeAlias = NDArray[Any] | sp.sparray
 Shape: TypeAlias = tuple[int, ...]
+Names: TypeAlias = tuple[str, ...]
 
 _LISTED_NAMES = 30  # enough to choose from, and still one screen
 
@@ -44,11 +45,13 @@ class Query:
     key: str | None = None
     header: bool | None = None  # whether numbers in a table's first row are labels
     index: bool | None = None  # the same for its first column
+    beside: Shape = ()  # that of the matrix which the columns go with
 
 
 class Contents(NamedTuple):
     values: Stored  # Boolean if the file gives only the positions of the entries
-    column_names: tuple[str, ...] | None = None
+    row_names: Names = ()
+    column_names: Names = ()
     doubts: tuple[str, ...] = ()  # where the file can be read in another way, and how to ask
 
 
@@ -77,6 +80,12 @@ def choose(shapes: Mapping[str, Shape | None], query: Query, usual: str | None =
     long_axes = {name: sum(side > 1 for side in shape or ()) for name, shape in shapes.items()}
     vectors = {name: shapes[name] for name in shapes if long_axes[name] == 1 and wanted.is_load}
     matrices = {name: shapes[name] for name in shapes if long_axes[name] > 1}
+    if wanted is Wanted.COLUMNS:  # Several loads are as likely to be meant as a stray vector.
+        vectors |= {
+            name: shape
+            for name, shape in matrices.items()
+            if shape and shape != query.beside and shape[:1] == query.beside[:1]
+        }
     fitting = vectors or matrices or shapes
     if len(fitting) == 1:
         return next(iter(fitting))

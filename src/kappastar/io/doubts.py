@@ -15,6 +15,7 @@ from kappastar.linalg.entry_lists import ABAQUS, AS_MATRIX_MARKET, BANNER, are_w
 # An index that restarts with each chain, or skips a few rows, still has mostly equal steps.
 _EQUAL_STEPS = 0.75
 _LONG_COUNT = 6  # a shorter run of 1, 2, 3 may be chance
+_WIDEST_STEP = 3  # between the numbers of free unknowns, on average
 _INDEX_NAMES = ({"row", "col"}, {"row", "column"}, {"rows", "cols"}, {"i", "j"})
 
 
@@ -36,10 +37,11 @@ def doubts_about(values: Array, table: Stripped, query: Query) -> Iterator[str]:
     # A label read as data shows in the shape of a vector or a square, so only a misfit is in doubt.
     is_free = wanted in (Wanted.RECTANGULAR, Wanted.DRAWS)
     excess = count - width if wanted is Wanted.SQUARE else 0
-    if (is_free or excess == 1) and query.header is None and table.names is None:
+    has_known_rows = query.wanted.is_load  # one for each of the matrix's
+    if (is_free or excess == 1) and query.header is None and not (table.names or has_known_rows):
         yield from _about_first_row(values, table.rows[0].line)
     if (is_free or excess == -1) and query.index is None:
-        yield from _about_columns(values, table, wanted)
+        yield from _about_columns(values, table, query.wanted)
 
 
 def _about_first_row(values: Array, line: int) -> Iterator[str]:
@@ -58,28 +60,29 @@ def _about_columns(values: Array, table: Stripped, wanted: Wanted) -> Iterator[s
         if wanted is Wanted.DRAWS and may_be_own(name):
             continue
         taken = f"{name and f', {name[:40]!r}'} ({_listed(column)}) was read as data"
-        if i == 0 and not table.had_row_names:
-            if _may_be_labels(column[1:], values[1:, 1:].T, 2):  # the corner may be a header's
+        if i == 0 and not table.row_names:
+            stands_apart = _may_be_labels(column[1:], values[1:, 1:].T, 2)  # below a corner
+            if stands_apart or (wanted.is_load and _may_number_unknowns(column)):
                 yield (
                     f"its first column{taken}, but may name the rows. Say which with --index or "
                     "--no-index (index=True or False)."
                 )
         elif wanted is not Wanted.SQUARE and _mostly_counts(column):
-            flag = "--index (index=True)" if table.had_row_names else "--no-index (index=False)"
+            flag = "--index (index=True)" if table.row_names else "--no-index (index=False)"
             yield (
                 f"its column {table.rows[0].dropped + i + 1}{taken}, but may number the rows. If "
                 f"so, delete it. If not, give {flag}."
             )
 
 
-def _about_triplets(values: Array, names: Sequence[str] | None, wanted: Wanted) -> Iterator[str]:
+def _about_triplets(values: Array, names: Sequence[str], wanted: Wanted) -> Iterator[str]:
     """Refuse a sparse matrix's list of entries, and remark on what may be one or a tall A."""
     (count, width), is_square = values.shape, wanted is Wanted.SQUARE
     as_table = "give the whole matrix" if is_square else "give --no-index (index=False)"
     as_table = f"If it is a table, {as_table}."
     if is_abaqus(values):
         raise InputError(f"{ABAQUS}. {as_table}")
-    lowered = [name.lower() for name in names or ()]
+    lowered = [name.lower() for name in names]
     if set(lowered[1:]) in _INDEX_NAMES:  # SciPy's order: the value comes first
         values = np.roll(values, -1, axis=1)
     indices = values[:, :2]
@@ -118,11 +121,20 @@ def _may_be_labels(line: Array, others: Array, least: int) -> bool:
     step = np.median(steps) if len(steps) > 1 else 0
     if step and np.isclose(steps, step, rtol=1e-6, atol=0).mean() >= _EQUAL_STEPS:
         return True
-    kinds = len(np.unique(line))
-    if not (are_whole(line) and (kinds == len(line) or (kinds > 2 and (steps >= 0).all()))):
-        return False
     whole_lines = (others == np.floor(others)).all(axis=1)
-    return bool(whole_lines.mean() <= 0.5 or line.min() > others.max())
+    return _may_number(line) and bool(whole_lines.mean() <= 0.5 or line.min() > others.max())
+
+
+def _may_number(line: Array) -> bool:
+    """Whether the line is of whole numbers that all differ, or that rise in runs."""
+    kinds = len(np.unique(line))
+    return are_whole(line) and (kinds == len(line) or (kinds > 2 and all(np.diff(line) >= 0)))
+
+
+def _may_number_unknowns(column: Array) -> bool:
+    """Loads are often whole too. But a numbering, less the fixed unknowns, leaves few gaps."""
+    is_dense = len(column) >= _LONG_COUNT and np.ptp(column) < _WIDEST_STEP * len(column)
+    return bool(is_dense and column.min() >= 0 and _may_number(column))
 
 
 def _lists_a_symmetric_matrix(values: Array) -> bool:

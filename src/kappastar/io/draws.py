@@ -75,7 +75,7 @@ def _read_file(path: FilePath, query: Query) -> Chains:
 
 
 def _table(path: FilePath, data: bytes, query: Query) -> Chains:
-    stored, names, doubts = parse_contents(path, data, query)
+    stored, _, names, doubts = parse_contents(path, data, query)
     warn_of(doubts, path)
     values = as_dense(as_real(stored))
     if values.ndim not in (1, 2, 3):
@@ -84,7 +84,7 @@ def _table(path: FilePath, data: bytes, query: Query) -> Chains:
             "chains × draws × parameters."
         )
     metric = cmdstan.own_metric(data) if names else None
-    return replace(from_table(values, names), stan_metrics=(metric,) if metric else ())
+    return replace(from_table(values, names or None), stan_metrics=(metric,) if metric else ())
 
 
 def _sites(data: bytes) -> Chains | None:

@@ -33,6 +33,7 @@ _COMPRESSIONS: dict[bytes, tuple[str, Callable[[BytesIO], Any]]] = {
 # Only the file of H has these options. In any other, labels that need them have to go.
 _LABEL_OPTIONS = re.compile(r"give --(header|index)( and --index)?( \([^)]*\))?")
 _DATA_OPTIONS = re.compile(r"give --no-(header|index), or ")
+_KEY_OPTION = "Choose one with --key NAME, or save it"
 _TAR_MARK = slice(257, 262)
 _HEAD_BYTES = 4096  # where a text format's banner must lie
 _CHUNK_BYTES = 2**22
@@ -47,6 +48,7 @@ def naming(path: FilePath, *, takes_labelling: bool = True) -> Iterator[None]:
         text = str(error)
         if not takes_labelling:
             text = _DATA_OPTIONS.sub("", _LABEL_OPTIONS.sub("delete the labels", text))
+            text = text.replace(_KEY_OPTION, "Save the right one")
         raise InputError(f"cannot use {path}: {text}") from error.__cause__
 
 

@@ -5,12 +5,13 @@ shows it: under a blank corner, or where they count 0, 1, 2 … and the table ha
 only without them. Otherwise the user says so, by the `Query`.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, takewhile
 from typing import NamedTuple
 
 from kappastar.errors import InputError
-from kappastar.io.contents import Query, Wanted
+from kappastar.io.contents import Names, Query, Wanted
 from kappastar.io.numerals import is_name, is_number
 
 # In a rectangular table, a first row or column of 1, 2, 3 is likelier data than labels.
@@ -34,8 +35,8 @@ class CellRow:
 
 class Stripped(NamedTuple):
     rows: list[CellRow]
-    names: tuple[str, ...] | None  # of the columns, if the table gives them
-    had_row_names: bool
+    names: Names  # of the columns, if the table gives them
+    row_names: Names
     had_levels: bool  # its labels had several levels
 
 
@@ -62,9 +63,8 @@ def strip_labels(rows: list[CellRow], query: Query) -> Stripped:
         first = replace(body[0], cells=body[0].cells[bool(query.index) :])
         if _are_labels(first, body, width - has_names, wanted, across=True):
             header = body.pop(0).cells
+    row_names = tuple(_first_column(body)) if has_names else ()
     if has_names:
-        if wanted is Wanted.SQUARE:
-            _check_order(header, body)
         for row in body:
             row.drop(1)
         width -= 1
@@ -74,8 +74,22 @@ def strip_labels(rows: list[CellRow], query: Query) -> Stripped:
             "column are labels, give --header and --index (header=True, index=True). If not, fill "
             "it in; write 0 for a zero."
         )
-    names = tuple(header[-width:]) if header is not None and len(header) >= width else None
-    return Stripped(body, names, has_names, joined is not rows)
+    names = tuple(header[-width:]) if header is not None and len(header) >= width else ()
+    if wanted is Wanted.SQUARE and row_names != names and sorted(row_names) == sorted(names):
+        raise InputError(
+            "its rows and columns have the same names in different orders. Sort both alike."
+        )
+    return Stripped(body, names, row_names, joined is not rows)
+
+
+def are_out_of_order(names: Names, others: Names) -> bool:
+    """Whether two axes of one length have a name in different places."""
+    if len(names) != len(others) or names == others:
+        return False
+    known = set(others)
+    if _counts(names) or _counts(others):  # as pandas and R number an axis that has no names
+        return set(names) == known
+    return any(name != other and name in known for name, other in zip(names, others, strict=True))
 
 
 def _lacks_only_corner(body: list[CellRow]) -> bool:
@@ -240,15 +254,6 @@ def _are_labels(
     return False
 
 
-def _check_order(header: list[str] | None, body: list[CellRow]) -> None:
-    rows = _first_column(body)
-    columns = (header or [])[-len(rows) :]
-    if rows != columns and sorted(rows) == sorted(columns):
-        raise InputError(
-            "its rows and columns have the same names in different orders. Sort both alike."
-        )
-
-
 def _fits(rows: int, columns: int, wanted: Wanted) -> bool:
     if wanted.is_load:
         return min(rows, columns) == 1
@@ -264,7 +269,7 @@ def _are_names(cells: list[str]) -> bool:
     return any(map(is_name, cells[:3])) and 2 * sum(map(is_name, cells)) > len(cells)
 
 
-def _counts(cells: list[str]) -> bool:
+def _counts(cells: Sequence[str]) -> bool:
     return bool(cells) and any(
         all(cell == str(number) for number, cell in enumerate(cells, start)) for start in (0, 1)
     )

@@ -18,7 +18,7 @@ from kappastar.io.contents import FilePath, Query, Wanted, reading
 from kappastar.io.formats import naming, parse_contents, read_bytes
 from kappastar.io.numpy_files import METRIC_MARK, ZIP_MARKS, Archive
 from kappastar.io.output import atomic_path, check_writable
-from kappastar.io.read import Matrix, as_matrix
+from kappastar.io.read import Matrix, MatrixReader, as_matrix
 from kappastar.linalg.preconditioner import Preconditioner
 
 FORMAT_VERSION = 2
@@ -73,14 +73,16 @@ def check_metric_path(path: FilePath, family: Family) -> None:
     check_writable(path)
 
 
-def read_metric(path: FilePath) -> Member | Matrix:
+def read_metric(path: FilePath, *, beside: MatrixReader | None = None) -> Member | Matrix:
     """Read a metric G: factors that `write_metric` saved, a matrix, or a diagonal as a vector."""
     with naming(path, takes_labelling=False):
         data = read_bytes(path)
         if data.startswith(ZIP_MARKS) and METRIC_MARK in (archive := Archive(data)).headers:
             with reading("metric"):
                 return _from_members(archive)
-        values = parse_contents(path, data, Query(Wanted.SQUARE)).values
+        values, *names, _ = parse_contents(path, data, Query(Wanted.SQUARE))
+        if beside:
+            beside.check_order(*names)
         if isinstance(values, np.ndarray) and values.squeeze().ndim == 1:
             return sp.diags_array(as_matrix(values.reshape(1, -1))[0], format="csr")
         return as_matrix(values)

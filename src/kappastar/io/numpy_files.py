@@ -77,6 +77,11 @@ def read_npz(data: bytes, query: Query) -> Stored:
             "it holds a metric's factors, for --candidate or --start. To have G as a matrix, "
             "save it with --metric OUT.mtx."
         )
+    if key is None and "header" in archive.headers and archive.headers["header"].dtype.kind == "S":
+        raise InputError(
+            "it is a certificate, for `verify` or the --start of `best`. Give the file of a "
+            "matrix or vector, such as `best` saves with --metric, and `solve` with --out."
+        )
     if archive.headers.keys() >= _SPARSE_MEMBERS:
         refuse_key(key)
         return _read_sparse(archive, data)

@@ -12,6 +12,7 @@ from kappastar.errors import InputError
 from kappastar.io import limits
 from kappastar.io.contents import (
     Contents,
+    Names,
     Query,
     Shape,
     Stored,
@@ -22,6 +23,7 @@ from kappastar.io.contents import (
 )
 from kappastar.io.contents import FilePath as FilePath
 from kappastar.io.formats import naming, read_contents
+from kappastar.io.labels import are_out_of_order
 from kappastar.io.limits import describe_shape
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.entry_lists import LAPLACIAN
@@ -55,19 +57,22 @@ def read_matrix(
 
 
 class MatrixReader:
-    """Reads files that are used together, which must not name their columns in different orders."""
+    """Reads matrices that are used together, and holds every file to the order of their names."""
 
     def __init__(
         self, gram: bool, key: str | None, header: bool | None, index: bool | None
     ) -> None:
         self._gram = gram
         self._query = Query(Wanted.RECTANGULAR if gram else Wanted.SQUARE, key, header, index)
-        self._first: tuple[tuple[str, ...], FilePath] | None = None
+        self.path = Path()  # of the last file
+        self.shape: Shape = ()
+        self._row_names: Names = ()
+        self._unknowns: dict[int, tuple[Names, Path]] = {}  # by axis: its first names, and where
 
     def load(self, path: FilePath) -> tuple[Matrix, tuple[str, ...]]:
         """The matrix, and the doubts about how it was read."""
         with naming(path):
-            values, _, doubts = self._contents(path)
+            values, *_, doubts = self._contents(path)
             return as_matrix(values, gram=self._gram), doubts
 
     def read(self, path: FilePath) -> Matrix:
@@ -80,7 +85,7 @@ class MatrixReader:
         matrices, names = [], []
         for path in paths:
             with naming(path):
-                values, _, doubts = self._contents(path)
+                values, *_, doubts = self._contents(path)
                 if is_stack := values.ndim == 3:
                     check_stack(as_real(values).shape, self._gram)
                 stack = values if is_stack else [values]
@@ -90,15 +95,27 @@ class MatrixReader:
         shapes = {name: matrix.shape for name, matrix in zip(names, matrices, strict=True)}
         return (Named(matrices, names) if is_stack or len(paths) > 1 else matrices[0]), shapes
 
+    def check_order(self, *axes: Names, is_load: bool = False) -> None:
+        """Refuse the unknowns' names in another order, or for a load those of A's rows."""
+        for names in axes:
+            by_rows = is_load and self._gram and len(names) == self.shape[0]
+            orders = [(self._row_names, self.path)] if by_rows else self._unknowns.values()
+            for known, path in orders:
+                if are_out_of_order(names, known):
+                    raise InputError(
+                        f"its names are not in the order of those of {path.name}, and entries are "
+                        "matched by position. Save every file with its names in one order."
+                    )
+
     def _contents(self, path: FilePath) -> Contents:
         contents = read_contents(path, self._query)
-        if names := contents.column_names:
-            first, where = self._first = self._first or (names, path)
-            if any(name != at and name in first for name, at in zip(names, first, strict=False)):
-                raise InputError(
-                    f"its columns are not in the order of those of {Path(where).name}. Save every "
-                    "file with its columns, and a square matrix's rows, in one order."
-                )
+        self.path, self.shape = Path(path), contents.values.shape
+        self._row_names = contents.row_names
+        axes = contents.column_names, () if self._gram else contents.row_names
+        self.check_order(*axes)
+        for axis, names in enumerate(axes):
+            if names:
+                self._unknowns.setdefault(axis, (names, self.path))
         return contents
 
 
@@ -113,7 +130,7 @@ def as_matrix(values: Stored, *, gram: bool = False) -> Matrix:
         )
     if not isinstance(values, np.ndarray):
         limits.check_filled(values.shape, values.nnz, may_be_vector=False)
-    stored, values = values, as_real(values)
+    values = as_exact(values, "the matrix")
     if values.ndim == 3:
         raise InputError(
             f"it holds a stack of matrices ({describe_shape(values.shape)}). Save one alone, "
@@ -123,8 +140,14 @@ def as_matrix(values: Stored, *, gram: bool = False) -> Matrix:
         raise InputError(
             f"it holds an array of shape {values.shape}, not a matrix. Save it with two axes."
         )
+    return values
+
+
+def as_exact(stored: Stored, name: str) -> Stored:
+    """`as_real`, with a word if float64 cannot hold the entries, as no later step could see."""
+    values = as_real(stored)
     if stored.dtype.itemsize >= 8 and (stored.dtype.kind, stored.dtype.itemsize) != ("f", 8):
-        real_entries(stored)  # says so if float64 cannot hold them, which no later step could see
+        real_entries(stored if stored.ndim == 2 else stored.reshape(-1, 1), name)
     return values
 
 

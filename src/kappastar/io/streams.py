@@ -25,7 +25,7 @@ _OBSERVATION_FORMS = (
     "a table with an observation to a row, an .npy stack of batches (T, n, d), or a folder with a "
     "batch to a file"
 )
-_WHOLE, _DECIMAL = re.compile(r"(\d+)"), re.compile(r"(\d+(?:\.\d+)?)")
+_WHOLE, _DECIMAL = re.compile(r"(\d+)"), re.compile(r"(\d+(?:\.\d+)?(?:[eE][-+]\d{2,3})?)")
 
 
 def read_stream(
@@ -120,8 +120,8 @@ class _Folder(Sequence[Any]):
         for first, second in pairwise(self._files):
             if _natural(_DECIMAL, first) > _natural(_DECIMAL, second):
                 raise InputError(
-                    f"the order of {first.name} and {second.name} depends on whether the point "
-                    "is a decimal one. Number the files 1, 2, 3, …, or give all the same digits."
+                    f"the order of {first.name} and {second.name} depends on whether they have "
+                    "decimal numbers. Number the files 1, 2, 3, …, or give all the same decimals."
                 )
 
     def __len__(self) -> int:

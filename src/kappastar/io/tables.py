@@ -24,13 +24,17 @@ _FIRST_CELL_WEIGHT = 1e-4  # only breaks ties, which a table of one column leave
 # A row may start with a spreadsheet's error value, such as #N/A, which is no comment.
 _COMMENT = re.compile(r"\s*(%|#(?!N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?|NULL!|#+[,;\t]))")
 _DOTTED_DATE = re.compile(r"\d+\.\d+\.\d+")
-_WITH_DECIMAL_COMMA = r"[-+]?\d+,\d+(?:[eE][-+]?\d+)?"
+# `a;x;0,25` does not give the name `a;x;0` the value 25, nor does R's `"a" 0,25`.
+_ENDS_WITH_DECIMAL_COMMA = re.compile(r'[^,]*([\t;]|" )[-+]?\d+,\d+([eE][-+]?\d+)?')
 _OCTAVE_TYPE = "# type: "
 
 
 def read(text: Iterable[str], query: Query) -> Contents:
     lines = _data_lines(text, query.wanted)
     if query.wanted.is_load and lines:
+        for number, line in lines:
+            if line == '""':  # pandas' NaN. Skipped, it would make room for its header, a 0.
+                raise numerals.not_a_number("", f"line {number}")
         with suppress(ValueError):  # a bare column of numbers, perhaps millions, needs no layout
             return Contents(np.array([line for _, line in lines], dtype=float))
     separator = _separator([line for _, line in lines])
@@ -46,7 +50,7 @@ def read(text: Iterable[str], query: Query) -> Contents:
     cells = ((row.line, cell) for row in rows for cell in row.cells)
     mark = numerals.decimal_mark(cells, point_is_usual=separator != ";")
     values = np.array([_numbers(row, mark) for row in rows])
-    return Contents(values, table.names, tuple(doubts_about(values, table, query)))
+    return Contents(values, table.row_names, table.names, tuple(doubts_about(values, table, query)))
 
 
 def _data_lines(text: Iterable[str], wanted: Wanted) -> list[cmdstan.Line]:
@@ -78,9 +82,7 @@ def _separator(lines: list[str]) -> str:
     """The separator under which a sample of the lines looks most like rows of numbers."""
     stride = max(1, len(lines) // _SAMPLED_LINES)
     sample = [line[:_SAMPLED_CHARACTERS] for line in lines[::-stride]]
-    # `a;x;0,25` does not give the name `a;x;0` the value 25.
-    ending = re.compile(rf"[^,]*[\t;]{_WITH_DECIMAL_COMMA}")
-    is_decimal = 2 * sum(bool(ending.fullmatch(s)) for s in sample) > len(sample)
+    is_decimal = 2 * sum(bool(_ENDS_WITH_DECIMAL_COMMA.fullmatch(s)) for s in sample) > len(sample)
     return max(
         (separator for separator in _SEPARATORS if not (is_decimal and separator == ",")),
         key=lambda separator: sum(_numeric_share(_split(0, line, separator)) for line in sample),
@@ -163,13 +165,13 @@ def _refuse_text_column(rows: list[CellRow]) -> None:
 
 
 def _refuse_split_numbers(table: Stripped) -> None:
-    """One load with decimal commas would be solved for as two loads of whole numbers."""
+    """One load with decimal commas would be solved for as two loads."""
     texts = (",".join(row.cells) for row in table.rows)
-    is_bare = len(table.rows) > 1 and not (table.names or table.had_row_names)
-    if is_bare and all(re.fullmatch(_WITH_DECIMAL_COMMA, text) for text in texts):
+    is_bare = len(table.rows) > 1 and not (table.names or table.row_names)
+    if is_bare and all("," in text and numerals.parse(text, ",") is not None for text in texts):
         raise InputError(
             f"line {table.rows[0].line} has {','.join(table.rows[0].cells)[:40]!r}, which may be "
-            "one number or two. Write the numbers with decimal points."
+            "one number or two. Write every number with a decimal point."
         )
 
 

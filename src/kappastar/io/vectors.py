@@ -6,33 +6,51 @@ import numpy as np
 import scipy.io
 
 from kappastar.errors import InputError
-from kappastar.io.contents import FilePath, Query, Wanted
+from kappastar.io.contents import Contents, FilePath, Query, Wanted, no_load_error
 from kappastar.io.formats import naming, read_contents
 from kappastar.io.limits import describe_shape
 from kappastar.io.output import atomic_path, check_writable
-from kappastar.io.read import Matrix, as_dense, as_matrix, as_real
+from kappastar.io.read import Matrix, MatrixReader, as_dense, as_exact, as_matrix, as_real
 from kappastar.linalg.arrays import Array
 
 _SUFFIXES = (".npy", ".mtx", ".csv", ".txt")
 
 
-def read_vector(path: FilePath, *, key: str | None = None) -> Array:
-    """Read one row or one column of finite numbers, such as a right-hand side."""
-    return _read_loads(path, Query(Wanted.VECTOR, key))
+def read_vector(
+    path: FilePath, *, key: str | None = None, beside: MatrixReader | None = None
+) -> Array:
+    """Read one row or one column of finite numbers, such as a right-hand side.
+
+    `beside` has read the matrix that it goes with, whose order any names must keep.
+    """
+    return _read_columns(path, Query(Wanted.VECTOR, key), beside, is_load=True)
 
 
-def read_columns(path: FilePath) -> Array:
-    """One vector, saved as a row or a column, or several as columns."""
-    return _read_loads(path, Query(Wanted.COLUMNS))
+def read_columns(
+    path: FilePath, beside: MatrixReader | None = None, *, is_load: bool = True
+) -> Array:
+    """One vector, saved as a row or a column, or several as columns: a b, or else an x."""
+    query = Query(Wanted.COLUMNS, beside=beside.shape if beside else ())
+    return _read_columns(path, query, beside, is_load)
 
 
-def _read_loads(path: FilePath, query: Query) -> Array:
+def _read_columns(
+    path: FilePath, query: Query, beside: MatrixReader | None, is_load: bool
+) -> Array:
     with naming(path, takes_labelling=False):
-        stored, _, doubts = read_contents(path, query)
-        if doubts:  # A label taken for a load would give a wrong x with no sign of it.
+        stored, *names, doubts = read_contents(path, query)
+        # A label taken for a load would give a wrong x with no sign of it. An x has a known shape.
+        if doubts and is_load:
             doubt = doubts[0].partition(". ")[0]
-            raise InputError(f"{doubt}. Save the numbers alone as .npy, or with no such labels.")
-        values = as_real(stored)
+            raise InputError(
+                f"{doubt}. If it is all data, save it as .npy. If not, put the rows in the "
+                "matrix's order, and delete the labels."
+            )
+        if beside:
+            if stored.shape == beside.shape and beside.path.samefile(path):
+                raise no_load_error()
+            beside.check_order(*names, is_load=is_load)
+        values = as_exact(stored, "b" if is_load else "x")
         if sum(side > 1 for side in values.shape) > 1:
             if query.wanted is Wanted.COLUMNS and values.ndim == 2:
                 return as_dense(values)
@@ -47,21 +65,27 @@ def _read_loads(path: FilePath, query: Query) -> Array:
         return vector
 
 
-def read_basis(path: FilePath) -> Matrix:
+def _read_fields(path: FilePath) -> Contents:
+    """Functions on a mesh, as columns. A linear one counts 0, 1, 2, as an index does."""
+    try:
+        return read_contents(path, Query(Wanted.RECTANGULAR))
+    except InputError:
+        return read_contents(path, Query(Wanted.RECTANGULAR, header=False, index=False))
+
+
+def read_basis(path: FilePath, beside: MatrixReader) -> Matrix:
     """Read vectors as columns, or a lone one. A label read as data would be no null vector."""
     with naming(path, takes_labelling=False):
-        try:
-            values = read_contents(path, Query(Wanted.RECTANGULAR)).values
-        except InputError:  # A linear function on a mesh counts 0, 1, 2, as an index does.
-            all_data = Query(Wanted.RECTANGULAR, header=False, index=False)
-            values = read_contents(path, all_data).values
-        return as_matrix(values.reshape(-1, 1) if values.ndim == 1 else values, gram=True)
+        values, *names, _ = _read_fields(path)
+        beside.check_order(*names)
+        is_lone = values.shape[:-1] in ((), (1,))
+        return as_matrix(values.reshape(-1, 1) if is_lone else values, gram=True)
 
 
 def read_points(path: FilePath, unknowns: int) -> Array:
     """A row of coordinates for each node. A grid's are spaced like labels, so the shape decides."""
     with naming(path, takes_labelling=False):
-        points = as_dense(as_real(read_contents(path, Query(Wanted.RECTANGULAR)).values))
+        points = as_dense(as_real(_read_fields(path).values))
         if points.size != unknowns or points.shape[1:] not in ((2,), (3,)):
             raise InputError(
                 f"it holds a {describe_shape(points.shape)} array, but H has {unknowns:,} "
