@@ -20,7 +20,7 @@ from kappastar.solving.contender import FIRST_STEPS, PROBE_RISK, Contender
 from kappastar.solving.refinement import Refinement
 from kappastar.solving.scheduler import Purchase, Scheduler
 
-# Under this κ for Jacobi, by Gershgorin's discs, no eigenvalue can hide.
+# Under this κ for Jacobi, by Gershgorin's discs, no eigenvalue can hide far down.
 _SURE_KAPPA = 1e4
 # Each unit of work beyond the direct solve's counts for so many.
 _OVERDRAFT = 2.0

@@ -24,6 +24,9 @@ from kappastar.solving.system import Column
 # That bound assumes that all of the residual lies on the lowest mode. It is usually far too high,
 # and counts for this many times less.
 _PESSIMISM = 20.0
+# But CG leaves the residual on a mode whose eigenvalue is this many times below any that it has
+# seen. All of z may then lie there, whatever φ is, so from then on we take max|z|/λ.
+_UNSEEN = 100.0
 # CG aims this far inside the tolerance for the residual, so that a little drift does no harm.
 _MARGIN = 0.97
 # The same for the error.
@@ -52,7 +55,9 @@ class Refinement:
         self._preconditioner: Preconditioner | None = None
         self.applied: Apply
         """That preconditioner, with any null space projected off."""
-        self._least = math.inf
+        self._least = self._seen = math.inf
+        """λ, as far as is known, and as far as the runs on this column have seen it."""
+        self._has_hidden_mode = False
         self._corrections: list[float] = []
         self._rounds, self._next_look = 0, 0
         self.is_done = not column.length
@@ -150,7 +155,9 @@ class Refinement:
     def _take(self, preconditioner: Preconditioner) -> None:
         if preconditioner is not self._preconditioner:
             self.settle()
-            self._preconditioner, self._least, self._corrections = preconditioner, math.inf, []
+            self._preconditioner, self._corrections = preconditioner, []
+            self._has_hidden_mode = False
+            self._least = self._seen = math.inf
             self.applied = preconditioner.beside(self._matrix.null).on_range
             self.has_failed = False
 
@@ -185,17 +192,20 @@ class Refinement:
         if self._least == math.inf and run.reduction > _TELLING and self._x.any():
             return False
         if run.steps:
-            self._least = min(self._least, run.lanczos().extremes()[0])
+            self._seen = min(self._seen, run.lanczos().extremes()[0])
+            self._least = min(self._least, self._seen)
+            self._has_hidden_mode |= self._seen > _UNSEEN * self._least
         if not run.r.any():
             self.error = 0.0
             return True
         if not 0 < self._least < math.inf:
             return False
         size = _largest(self.x) or _TINY
-        error = _largest(run.z) * math.sqrt(run.phi) / self._least / size
+        error = _largest(run.z) / self._least / size
         # The steps still to come, at the rate so far, add up to so many of the last one.
         steps_to_fall = run.steps / max(-math.log(run.reduction or _TINY), 1)
-        if run.steps:
+        if run.steps and not self._has_hidden_mode:
+            error *= math.sqrt(run.phi)
             error = min(error, max(error / _PESSIMISM, steps_to_fall * run.last_move / size))
         self.error = error
         wait = steps_to_fall * math.log(max(error / self._rtol, 1)) / 2
