@@ -10,10 +10,13 @@ from scipy.linalg import norm
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.matrix import SPDMatrix
+from kappastar.linalg.residual import Residuals
 from kappastar.linalg.validation import check_unmasked, shape_of
 
 # A projection that leaves this share of a vector has left only its rounding.
 _NOTHING_LEFT = 1e-14
+# Aᵀy has lost half of its digits if it is below this share of ‖A‖·‖y‖.
+_CANCELLED = 1e-8
 _NAME = "the right-hand side"
 _PANDAS_HEADER = ". If its first 0 is the header that pandas writes, save it with header=False"
 
@@ -127,11 +130,23 @@ def _normalised(vector: Any) -> tuple[Array, int]:
 def _column(matrix: SPDMatrix, given: Any, guess: Array | None) -> Column:
     (b, exponent), observations = _normalised(given), None
     if matrix.gram and len(b) == matrix.source.shape[0]:
-        b, observations = np.asarray(matrix.source.T @ b, np.float64), b
+        b, observations = _normal_side(matrix, b), b
     whole = float(norm(b, check_finite=False))
     if matrix.null is None or not whole:
         return Column(b, observations, exponent, whole, 0.0, guess)
     outside = matrix.null.projector(b)
-    length = float(norm(b - outside))
+    length, null_length = float(norm(b - outside)), float(norm(outside))
     length *= length > _NOTHING_LEFT * whole
-    return Column(b, observations, exponent, length, float(norm(outside)) / whole, guess)
+    if null_length > length:
+        # Left in b, that part would be in every residual, and its rounding would bury the rest.
+        b = b - matrix.null.basis @ (matrix.null.basis.T @ b)
+    return Column(b, observations, exponent, length, null_length / whole, guess)
+
+
+def _normal_side(matrix: SPDMatrix, y: Array) -> Array:
+    """Aᵀy; in twice the precision if y is nearly orthogonal to A, as a fit's residuals are."""
+    b = np.asarray(matrix.source.T @ y, np.float64)
+    if matrix.is_operator or matrix.diagonal is None:
+        return b
+    has_cancelled = norm(b) <= _CANCELLED * norm(y) * abs(matrix.diagonal).sum() ** 0.5
+    return Residuals(matrix)(b, y, np.zeros(matrix.size)) if has_cancelled else b
