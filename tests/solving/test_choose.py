@@ -140,6 +140,20 @@ def test_a_kronecker_product_is_found_in_its_own_order(rng, rows, columns, form)
     assert choice.spec == f"kron:{rows}x{columns}"
 
 
+@pytest.mark.parametrize("correlations", [(0.9, 0.01), (0.01, 0.9)])
+def test_a_kronecker_product_is_found_though_a_factor_is_nearly_diagonal(rng, correlations):
+    A, B = (
+        scipy.linalg.toeplitz(c ** np.arange(n))
+        for c, n in zip(correlations, (24, 30), strict=True)
+    )
+    assert kronecker_shape(described_matrix(np.kron(A, B)), np.inf, rng)[:2] == (24, 30)
+
+
+def test_a_metric_says_what_to_do_with_a_complex_vector():
+    with pytest.raises(ks.InputError, match="real and the imaginary part"):
+        ks.choose(np.eye(2)).metric.solve([1j, 1])
+
+
 def test_no_kronecker_shape_is_seen_in_other_matrices(rng):
     for H in (random_spd(rng, 240), diffusion(24), np.eye(60), gaussian_kernel(rng, 240, 0.2, 1)):
         assert kronecker_shape(described_matrix(H), np.inf, rng) is None

@@ -104,7 +104,13 @@ class Preconditioner(ABC):
         return self.on_range(B)
 
     def _operand(self, X: ArrayLike) -> Array:
-        array = np.asarray(X).astype(np.float64, casting="same_kind", copy=False)
+        try:
+            array = np.asarray(X).astype(np.float64, casting="same_kind", copy=False)
+        except TypeError:
+            raise InputError(
+                "this metric takes an array of real numbers. Apply it to the real and the "
+                "imaginary part of a complex one in turn"
+            ) from None
         if array.ndim not in (1, 2) or len(array) != self.shape[0]:
             raise InputError(f"this metric needs {self.shape[0]} rows, not shape {array.shape}")
         return array

@@ -14,7 +14,8 @@ from kappastar.linalg.matrix import SPDMatrix
 from kappastar.runtime.budget import cost
 
 _ROWS = 6
-# A cross predicts zeros well for any banded matrix, so the rest must have this share of squares.
+# A cross predicts zeros well for any banded matrix, so the rest must have this share of squares,
+# unless it is predicted to within a tie, as when one factor is nearly diagonal.
 _LEAST_SHARE = 0.02
 # A shape that fits by chance leaves all of the rest unexplained, or more.
 _WORST_MISFIT = 0.7
@@ -94,13 +95,15 @@ def _misfit(rows: Array, chosen: Indices, which: Indices, places: Indices, colum
     values = rows[which, places]
     squares, is_off = values**2, (a != b) & (i != j)
     rest = squares @ is_off
-    if rest <= _LEAST_SHARE * (squares.sum() - len(rows)):
+    if not rest:
         return math.inf
     predicted = rows[which, b * columns + i] * rows[which, a * columns + j]
     down, across = (np.bincount(which, squares * arm, len(rows)) for arm in (a != b, i != j))
     off = np.bincount(which, squares * is_off, len(rows))
     error = rest - 2 * (values * predicted) @ is_off + (down - off) @ (across - off)
-    return math.sqrt(max(error, 0) / rest)
+    misfit = math.sqrt(max(float(error), 0) / float(rest))
+    is_telling = misfit <= _TIE or rest > _LEAST_SHARE * (squares.sum() - len(rows))
+    return misfit if is_telling else math.inf
 
 
 def block_size(H: Any) -> int | None:
