@@ -295,3 +295,42 @@ def test_a_small_system_loads_no_compiler():
         "assert 'numba' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("hidden", [1e-7, 1e-6, 3e-6])
+def test_an_error_on_a_mode_that_only_the_probe_has_seen_counts_in_full(rng, hidden):
+    gap, mesh = 2.0**-20, sp.kronsum(chain(100, 2.5), chain(100, 2.5))
+    H = sp.block_diag([mesh, [[1, gap - 1], [gap - 1, 1]]], format="csr")
+    x = np.r_[rng.integers(8, 16, 10_000) / 8, hidden, hidden]
+    assert error_of(ks.solve(H, H @ x, storage=len(x)), x) <= 1e-8
+
+
+@pytest.mark.parametrize("offset", [1e10, 1e13])
+def test_a_large_part_in_the_null_space_costs_no_digits(rng, offset):
+    H = chain(30) - sp.diags_array(np.r_[1.0, np.zeros(28), 1.0])
+    x = rng.integers(-9, 9, 30) * 1.0
+    solution = ks.solve(H, H @ x + offset, nullspace="constant")
+    assert error_of(solution, x - x.mean()) < 1e-12
+
+
+def test_observations_nearly_orthogonal_to_the_columns(rng):
+    mean = ks.solve(np.ones((3, 1)), [1, 3e-17, -1], gram=True)
+    assert error_of(mean, np.array([1e-17])) < 1e-8
+    A, y = np.c_[np.ones(60), np.eye(3)[np.arange(60) % 3]], rng.standard_normal(60)
+    refit = ks.solve(A, y - A @ np.linalg.lstsq(A, y)[0], gram=True, nullspace="auto")
+    assert not any("inconsistent" in remark for remark in refit.remarks)  # Aᵀy never is
+
+
+@pytest.mark.parametrize("diagonal", [None, np.full(6400, 2 - 1e-6)])
+def test_an_operator_that_cg_shows_to_be_indefinite_is_not_called_singular(rng, diagonal):
+    H = aslinearoperator(chain(6400, 2 - 1e-6))  # whose least eigenvalue is about −7.6e-7
+    with pytest.raises(ks.InputError, match="indefinite"):
+        ks.solve(H, rng.standard_normal(6400), diagonal=diagonal)
+
+
+def test_a_small_singular_operator_gets_a_remedy_that_an_operator_can_take(rng):
+    A, y = rng.standard_normal((5, 25)), rng.standard_normal(5)
+    with pytest.raises(ks.InputError, match="Give a basis of its null space"):
+        ks.solve(aslinearoperator(A), y, gram=True)
+    solution = ks.solve(aslinearoperator(A), y, gram=True, nullspace=scipy.linalg.null_space(A))
+    assert error_of(solution, np.linalg.pinv(A) @ y) < 1e-8

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from kappastar.linalg.arrays import Array
-from kappastar.linalg.matrix import SPDMatrix
+from kappastar.linalg.matrix import SPDMatrix, StandIn
 from kappastar.linalg.preconditioner import Preconditioner
 from kappastar.runtime.budget import Budget
 
@@ -57,13 +57,15 @@ class Request:
         matrix = self.matrix
         if not matrix.is_operator:
             return matrix
-        return SPDMatrix(matrix.toarray(), precision=matrix.precision)
+        return StandIn(matrix.toarray(), precision=matrix.precision, original=matrix)
 
     def check_definite(self, direction: Array | None = None) -> None:
         """After a breakdown, of CG in this direction or of a set-up. It keeps to the time limit."""
         matrix = self.matrix
-        if direction is not None and matrix.diagonal is not None:
-            rounding = matrix.precision**0.5 * (direction**2 @ matrix.diagonal)
+        if direction is not None:
+            rounding = 0.0  # An operator has no factor to settle a close case.
+            if not matrix.is_operator and matrix.diagonal is not None:
+                rounding = matrix.precision**0.5 * (direction**2 @ matrix.diagonal)
             if direction @ (matrix @ direction) < -rounding:
                 raise matrix.refusal()
         matrix.prepared(self.budget, math.inf)

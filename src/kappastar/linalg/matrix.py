@@ -163,6 +163,16 @@ class SPDMatrix(Described):
         return self @ x
 
 
+@dataclass(frozen=True, eq=False)
+class StandIn(SPDMatrix):
+    """What is factored in place of a singular matrix or an operator, and refused in its terms."""
+
+    original: SPDMatrix = field(kw_only=True, repr=False)
+
+    def refusal(self) -> InputError:
+        return self.original.refusal()
+
+
 def spd_matrix(
     H: Any, *, gram: bool = False, shift: float = 0.0, triangle: bool = False, diagonal: Any = None
 ) -> SPDMatrix:

@@ -30,8 +30,10 @@ _MOST_WORK = 3.0
 NEGATIVE_ROUNDINGS = 100
 """An eigenvalue this many roundings of the largest below zero is negative, and not just zero."""
 _SINGULAR = "singular to working precision"
+# Lanczos has not reached zero, so it cannot tell how far below that the spectrum goes.
+_EITHER = f"{_SINGULAR}, or indefinite"
 # The least eigenvalue after a shift, over the largest. The mended matrix must be provable.
-_ROOM = {"indefinite": 1e-6, _SINGULAR: 1e-8}
+_ROOM = {"indefinite": 1e-6, _SINGULAR: 1e-8, _EITHER: 1e-8}
 # An estimated eigenvalue errs high.
 _SAFETY = 1.5
 # A shift below this share of a diagonal entry leaves its row nearly as it was.
@@ -54,6 +56,8 @@ class NotDefiniteError(InputError):
 def worded(cause: str, null_space: str | None, otherwise: str) -> NotDefiniteError:
     """The cause, the remedy by a null space if there is one, and a remedy that always applies."""
     is_singular = cause.startswith(_SINGULAR)
+    if cause.startswith(_EITHER):
+        otherwise = f"check how it was assembled. If it is semidefinite, {otherwise}"
     cause = f"the matrix is not positive definite: it is {cause}."
     alone = f"{cause} {otherwise[0].upper()}{otherwise[1:]}"
     message = f"{cause} {null_space}, or {otherwise}" if null_space else alone
@@ -125,7 +129,7 @@ def _kind_and_shift(smallest: float, largest: float, precision: float) -> tuple[
     rounding = NEGATIVE_ROUNDINGS * precision * scale
     if smallest < -rounding and largest <= rounding:
         return "negative definite" if largest < -rounding else "negative semidefinite", math.inf
-    kind = "indefinite" if smallest < -rounding else _SINGULAR
+    kind = "indefinite" if smallest < -rounding else _EITHER if smallest > rounding else _SINGULAR
     return kind, _SAFETY * max(-smallest, 0) + max(_ROOM[kind] * scale, rounding)
 
 

@@ -11,7 +11,7 @@ from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.deflated import Deflated
 from kappastar.linalg.described import Memo
-from kappastar.linalg.matrix import Inverse, SPDMatrix
+from kappastar.linalg.matrix import Inverse, SPDMatrix, StandIn
 from kappastar.linalg.null_search import NotNull, found_null_space, null_space_of, pinned
 from kappastar.linalg.null_vectors import NotFound
 from kappastar.linalg.nullspace import NullSpace, Projector
@@ -46,10 +46,10 @@ class SingularMatrix(SPDMatrix):
             assert self.diagonal is not None
             H = pinned(self.entries, self.pins, self.diagonal)
             memo, given = Memo(H, False, 0.0, symmetric=H), self.near_null
-            return _Definite(H, precision=self.precision, near_null=given, memo=memo, singular=twin)
+            return StandIn(H, precision=self.precision, near_null=given, memo=memo, original=twin)
         operator = SymmetricOperator(self.size, Deflated(twin).__matmul__)
-        return _Definite(
-            operator, precision=self.precision, known_diagonal=self.diagonal, singular=twin
+        return StandIn(
+            operator, precision=self.precision, known_diagonal=self.diagonal, original=twin
         )
 
     def with_inverse(self, inverse: Inverse | None, *, postponed_work: float = 0.0) -> Self:
@@ -92,16 +92,6 @@ class SingularMatrix(SPDMatrix):
     def _scaled_null(self) -> Projector:
         assert self.diagonal is not None
         return Projector(self.null.vectors * np.sqrt(self.diagonal)[:, None])
-
-
-@dataclass(frozen=True, eq=False)
-class _Definite(SPDMatrix):
-    """A stand-in for a singular matrix, in whose terms it is refused."""
-
-    singular: SingularMatrix = field(kw_only=True, repr=False)
-
-    def refusal(self) -> InputError:
-        return self.singular.refusal()
 
 
 def with_null_space(matrix: SPDMatrix, option: Any) -> SPDMatrix:
