@@ -488,3 +488,27 @@ def test_exports(tmp_path, rng):
     (axes,) = report.plot(tmp_path / "audit.svg").axes
     assert report[0].whole.kronecker.upper in [x for line in axes.lines for x in line.get_xdata()]
     assert (tmp_path / "audit.svg").read_text().startswith("<?xml")
+
+
+def test_squares_that_underflow_in_float16_leave_no_weight_idle():
+    torch.manual_seed(0)
+    model, loss_fn = nn.Linear(3, 1, bias=False).half(), nn.MSELoss()
+    x, y = (torch.randn(8, 3) * torch.tensor([1, 1e-3, 0])).half(), torch.randn(8, 1).half()
+    optimizer = torch.optim.Adam(model.parameters(), eps=1e-4)
+    loss_fn(model(x), y).backward()
+    optimizer.step()
+    assert optimizer.state[model.weight]["exp_avg_sq"][0, 1] == 0 != model.weight.grad[0, 1]
+    assert audit(model, loss_fn, (x, y), optimizer)["weight"].idle.tolist() == [False, False, True]
+
+
+def test_a_model_may_take_derivatives_of_its_own():
+    class Force(nn.Linear):
+        def forward(self, x):
+            x = x.clone().requires_grad_()
+            return torch.autograd.grad(super().forward(x**2).sum(), x, create_graph=True)[0]
+
+    torch.manual_seed(0)
+    model, x, loss_fn = Force(2, 1, bias=False).double(), torch.randn(8, 2).double(), nn.MSELoss()
+    gains = audit(model, loss_fn, (x, x), torch.optim.SGD(model.parameters()))["weight"].gains
+    assert gains.loss == pytest.approx(((2 * model.weight - 1) * x).square().mean().item())
+    assert max(t.real_ten_steps for t in gains.trials.values()) == pytest.approx(gains.loss, 1e-4)

@@ -11,6 +11,7 @@ from scipy.sparse.linalg import LinearOperator
 from torch import nn
 from torch.autograd.functional import hessian, jacobian
 from torch.nn.functional import cross_entropy, mse_loss
+from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
 
 from kappastar.errors import InputError
@@ -136,6 +137,49 @@ def test_convolution_and_batch_normalisation_use_the_running_statistics():
     assert_close(curvature(model, cross_entropy, (x, y), "0.weight", damping=0), expected)
 
 
+def test_a_layer_that_is_listed_twice_keeps_its_own_weights():
+    layer, last, (x, y) = nn.Linear(4, 4), nn.Linear(4, 4), data()
+    last.weight, y = layer.weight, y % 4
+    model, own = nn.Sequential(layer, nn.Tanh(), layer, last), list(layer.parameters())
+    apart = nn.Sequential(*map(copy.deepcopy, model)).double()
+    apart[2].weight = apart[3].weight = apart[0].weight
+    batches = [(x[:4], y[:4]), (x[4:], y[4:])]
+    H = curvature(model, cross_entropy, batches, "0.weight", kind="hessian", damping=0)
+    assert all(now is before for now, before in zip(layer.parameters(), own, strict=True))
+    assert_close(H, true_hessian(apart, ["0.weight"], x, y))
+
+
+class Checkpointed(nn.Sequential):
+    def forward(self, x):
+        return checkpoint(super().forward, x, use_reentrant=False)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_checkpoint_is_not_run_again_with_dropout(dtype):
+    plain, (x, y) = network().to(dtype), data()
+    model = Checkpointed(*plain, nn.Dropout())
+    H = curvature(model, cross_entropy, (x, y), NAMES, kind="hessian", damping=0)
+    assert_close(H, true_hessian(plain.double(), NAMES, x, y))
+
+
+@pytest.mark.skipif(not hasattr(torch.compiler, "set_stance"), reason="needs PyTorch 2.6")
+def test_a_compiled_model_is_run_as_written():
+    model, (x, y) = network(), data()
+    compiled = torch.compile(model, backend="aot_eager")
+    H = curvature(compiled, cross_entropy, (x, y), model[2].bias, damping=0)
+    assert_close(H, true_hessian(model, ["2.bias"], x, y))
+
+
+@pytest.mark.parametrize("kind", ["gauss-newton", "hessian"])
+def test_a_loss_without_a_second_derivative_gets_the_remedy_that_works(kind):
+    model, (x, y), loss_fn = network(), data(), nn.MultiMarginLoss()
+    with pytest.raises(InputError, match=r"loss has no second derivative.*empirical-fisher"):
+        curvature(model, loss_fn, (x, y), "2.bias", kind=kind)
+    slopes = len(x) * jacobian(lambda z: loss_fn(z, y), model(x)).numpy()
+    H = curvature(model, loss_fn, (x, y), "2.bias", kind="empirical-fisher", damping=0)
+    assert_close(H, slopes.T @ slopes / len(x))
+
+
 def test_casts_plain_tensors_and_several_inputs_and_outputs():
     class Awkward(nn.Linear):
         gain = torch.full((2,), 3.0)
@@ -155,11 +199,14 @@ def test_casts_plain_tensors_and_several_inputs_and_outputs():
         )
 
 
-def test_a_penalty_inside_the_loss_is_part_of_the_hessian():
+@pytest.mark.parametrize("is_listed", [False, True])
+def test_a_penalty_inside_the_loss_is_part_of_the_hessian(is_listed):
     model, batch = network(), data()
+    listed = list(model.parameters())
 
     def penalised(outputs, targets):
-        return cross_entropy(outputs, targets) + model[2].bias.square().sum()
+        bias = listed[-1] if is_listed else model[2].bias
+        return cross_entropy(outputs, targets) + bias.square().sum()
 
     H = curvature(model, penalised, batch, "2.bias", kind="hessian", damping=0)
     assert_close(H, curvature(model, cross_entropy, batch, "2.bias", damping=2))

@@ -99,7 +99,9 @@ def read(optimizer: Optimizer, parameter: torch.Tensor) -> Reading:
         )
     refuse_unknown_settings(optimizer, group)
     # The state is a defaultdict, which indexing would change.
-    return adapter(optimizer, parameter, optimizer.state.get(parameter, {}), group)
+    reading = adapter(optimizer, parameter, optimizer.state.get(parameter, {}), group)
+    # In float16 an ordinary gradient's square underflows, so a zero in the state shows nothing.
+    return replace(reading, unseen=None) if parameter.dtype == torch.float16 else reading
 
 
 def group_of(optimizer: Optimizer, parameter: torch.Tensor) -> Settings | None:

@@ -1,8 +1,9 @@
 """Running a user's model in float64 without leaving a trace on it."""
 
 import random
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -23,13 +24,23 @@ def _map_nested(function: Callable[[Any], Any], value: Any) -> Any:
 
 
 class Float64(TorchFunctionMode):
-    """Keeps all arithmetic in float64, even where a model casts or holds plain float32 tensors."""
+    """Keeps all arithmetic in float64, even where a model casts or holds plain float32 tensors.
+
+    copies: what stands for each parameter, by its `id`, where a list or a closure still holds it.
+    """
+
+    def __init__(self, copies: Mapping[int, torch.Tensor]) -> None:
+        super().__init__()
+        self._copies = copies
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         func = torch.Tensor.double if func in _NARROWING else func
-        return _widen(func(*_map_nested(_widen, args), **_map_nested(_widen, kwargs or {})))
+        args, named = _map_nested(
+            lambda x: _widen(self._copies.get(id(x), x)), (args, kwargs or {})
+        )
+        return _widen(func(*args, **named))
 
 
 def _widen(value: Any) -> Any:
@@ -42,19 +53,44 @@ def _widen(value: Any) -> Any:
 
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
-    """Evaluation mode; afterwards every module's attributes are back, caches included."""
-    saved = [(module, dict(vars(module))) for module in model.modules()]
+    """Evaluation mode; afterwards every module's attributes are back, caches included.
+
+    So are its parameters: `functional_call` leaves its own in a module that is listed twice.
+    """
+    modules = list(model.modules())
+    held = (value for module in modules for value in (vars(module), *vars(module).values()))
+    saved = [(table, dict(table)) for table in held if type(table) in (dict, OrderedDict)]
     try:
-        for module, _ in saved:
+        for module in modules:
             # Not `eval()`, which some modules override to merge weights in place.
             module.training = False
             if isinstance(module, nn.Embedding):
                 module.sparse = False
         yield
     finally:
-        for module, attributes in saved:
-            vars(module).clear()
-            vars(module).update(attributes)
+        for table, entries in saved:
+            table.clear()
+            table.update(entries)
+
+
+def uncompiled() -> AbstractContextManager[object]:
+    """A compiled graph has no second derivative. Before 2.6, PyTorch cannot set it aside."""
+    return getattr(torch.compiler, "set_stance", nullcontext)("force_eager")
+
+
+class WholeGraph(TorchFunctionMode):
+    """Keeps what the backward pass needs, even under a checkpoint.
+
+    A checkpoint would compute it again later, from the model's own weights and in its own mode.
+    """
+
+    def __init__(self, pack: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        super().__init__()
+        self.hooks = torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with self.hooks:  # The innermost hooks are those that count.
+            return func(*args, **kwargs or {})
 
 
 @contextmanager

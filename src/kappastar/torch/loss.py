@@ -15,7 +15,14 @@ from kappastar.linalg.arrays import Array
 from kappastar.linalg.scalars import whole_number
 from kappastar.runtime.memory import require_memory
 from kappastar.torch.batches import FEWER_BATCHES, Batch, map_tensors, read_batches
-from kappastar.torch.isolation import Float64, differentiating, evaluating, own_randomness
+from kappastar.torch.isolation import (
+    Float64,
+    WholeGraph,
+    differentiating,
+    evaluating,
+    own_randomness,
+    uncompiled,
+)
 
 LossFunction: TypeAlias = Callable[[Any, Any], Tensor]
 ParameterKey: TypeAlias = str | Tensor
@@ -99,7 +106,7 @@ class MeanLoss:
 
     def passes(self, variables: Mapping[str, Tensor]) -> list[Pass]:
         """Run every batch, with the variables in place of their parameters."""
-        with differentiating(), self._isolated():
+        with self._isolated():
             state = self._state(variables)
             first = self._run(self.batches[0], state)
             # The backward graph, which is kept too, is about as large again.
@@ -109,16 +116,19 @@ class MeanLoss:
 
     def after_moving(self, names: Sequence[str]) -> Callable[[Array], float]:
         """The loss as a function of a flat move of these parameters. It may be NaN or infinite."""
-        state, keys = self._state({}), [f"model.{name}" for name in names]
+        with differentiating():
+            state, keys = self._state({}), [f"model.{name}" for name in names]
         sizes = [state[key].numel() for key in keys]
 
         def value(move: Array) -> float:
-            pieces = torch.split(torch.tensor(move, device=self.device), sizes)
-            moved = {k: state[k] + p.view_as(state[k]) for k, p in zip(keys, pieces, strict=True)}
-            # A model may write to its buffers, and every call must find them the same.
-            moved |= {name: state[name].clone() for name, _ in self._module.named_buffers()}
-            with torch.no_grad(), self._isolated():
-                losses = (b.size * float(self._call(b, state | moved)[1]) for b in self.batches)
+            with self._isolated():
+                pieces = torch.split(torch.tensor(move, device=self.device), sizes)
+                moved = {
+                    k: state[k] + p.view_as(state[k]) for k, p in zip(keys, pieces, strict=True)
+                }
+                # A model may write to its buffers, and every call must find them the same.
+                moved |= {name: state[name].clone() for name, _ in self._module.named_buffers()}
+                losses = (b.size * self._call(b, state | moved)[1].item() for b in self.batches)
                 return sum(losses) / self.examples
 
         return value
@@ -126,7 +136,9 @@ class MeanLoss:
     @contextmanager
     def _isolated(self) -> Iterator[None]:
         with (
-            evaluating(self._module),
+            # Even for the loss alone, since a model may take derivatives of its own.
+            differentiating(),
+            uncompiled(),
             own_randomness(self.device, self.seed),
             # The fused kernels have no second derivative.
             sdpa_kernel(SDPBackend.MATH),
@@ -141,7 +153,9 @@ class MeanLoss:
 
     def _call(self, batch: Batch, state: dict[str, Tensor]) -> tuple[list[Tensor], Tensor]:
         arguments, _ = map_tensors(self._copy, (batch.inputs, batch.targets))
-        outputs, loss = torch.func.functional_call(self._module, state, arguments)
+        copies = {id(p): state[name] for name, p in self._module.named_parameters()}
+        with evaluating(self._module):
+            outputs, loss = torch.func.functional_call(self._module, state, (*arguments, copies))
         _check_loss(loss)
         return outputs, loss.sum()
 
@@ -154,11 +168,12 @@ class MeanLoss:
                 saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
             return tensor.detach()
 
-        with torch.autograd.graph.saved_tensors_hooks(measure, lambda tensor: tensor):
+        with WholeGraph(measure) as graph, graph.hooks:
             outputs, loss = self._call(batch, state)
         if not loss.isfinite():
             raise InputError(
-                "the loss is NaN or infinite on a batch. Check the data and the weights"
+                "the loss is NaN or infinite on a batch. Check the data and the weights, and leave "
+                "out any batch whose targets are all ignored"
             )
         share = batch.size / self.examples
         return Pass(loss, _read_by(loss, outputs), batch.size, share, sum(saved.values()))
@@ -176,8 +191,10 @@ class _ModelAndLoss(nn.Module):
         self.model = model
         self.loss_fn = loss_fn
 
-    def forward(self, inputs: Any, targets: Any) -> tuple[list[Tensor], Any]:
-        with Float64():
+    def forward(
+        self, inputs: Any, targets: Any, copies: Mapping[int, Tensor]
+    ) -> tuple[list[Tensor], Any]:
+        with Float64(copies):
             if isinstance(inputs, Mapping):
                 outputs = self.model(**inputs)
             elif type(inputs) in (tuple, list):

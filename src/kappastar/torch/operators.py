@@ -84,8 +84,8 @@ class Curvature(LinearOperator):  # type: ignore[misc]
         self.rank_limit = {"hessian": size, "gauss-newton": outputs}.get(kind, examples)
         with differentiating():
             check_second_derivatives(passes[0], variables)
-            if kind == "gauss-newton":
-                check_curved_loss(passes)
+            if kind != "empirical-fisher":
+                check_curved_loss(passes, kind)
             self._products = [(run.share, KINDS[kind](run, variables)) for run in passes]
         column_bytes = 8 * size + max(run.graph_bytes for run in passes)
         self._block = max(1, _BLOCK_BYTES // column_bytes)

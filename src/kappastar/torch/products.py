@@ -89,10 +89,17 @@ def check_second_derivatives(run: Pass, variables: Sequence[Tensor]) -> None:
         raise InputError(f"the model's backward pass cannot be differentiated. {remedy}")
 
 
-def check_curved_loss(passes: Sequence[Pass]) -> None:
-    """Refuse a loss that would leave the Gauss-Newton matrix nothing but its damping."""
+def check_curved_loss(passes: Sequence[Pass], kind: str) -> None:
+    """Refuse a loss with no second derivative, or that leaves Gauss-Newton only its damping."""
     images = (hessian(run, run.outputs)(noise_like(run.outputs)) for run in passes)
-    if any(run.outputs for run in passes) and not any(z.any() for zs in images for z in zs):
+    try:
+        is_curved = any(z.any() for zs in images for z in zs)
+    except RuntimeError as error:
+        cause = str(error).rstrip(".")
+        raise InputError(
+            f'the loss has no second derivative: {cause}. Use kind="empirical-fisher"'
+        ) from None
+    if kind == "gauss-newton" and any(run.outputs for run in passes) and not is_curved:
         _check_not_own_loss(passes[0])
         raise InputError(
             "the loss is linear in the model's outputs, so its Gauss-Newton curvature is zero. "
