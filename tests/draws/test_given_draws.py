@@ -3,6 +3,7 @@
 import json
 import pickle
 import warnings
+from collections import namedtuple
 
 import numpy as np
 import pytest
@@ -120,6 +121,37 @@ def test_columns_that_only_count_are_no_sites(rng, tmp_path):
     sites = {str(number): frame[number] for number in frame}
     by_text = ks.compare_draws(sites, []).for_blackjax()["inverse_mass_matrix"]
     assert powers(by_text) == [0, 1, 10, 11, *range(2, 10)]
+
+
+def test_numbered_names_are_not_guessed_to_be_sites(rng, tmp_path):
+    np.save(tmp_path / "draws.npy", 2.0 ** np.arange(12) * rng.standard_normal((300, 12)))
+    values, names = read_draws(tmp_path / "draws.npy")
+    with pytest.raises(InputError, match="x1 to x12 may number a vector"):
+        ks.compare_draws(values, [], names=names).for_blackjax()
+    for draws, names_given, order in (
+        (values, None, range(12)),
+        (values[:, :9], names[:9], range(9)),
+        (dict(zip(names, values.T, strict=True)), None, [0, 9, 10, 11, *range(1, 9)]),
+    ):
+        table = ks.compare_draws(draws, [], names=names_given)
+        assert powers(table.for_blackjax()["inverse_mass_matrix"]) == list(order)
+
+
+@pytest.mark.parametrize("shape", [(300,), (300, 2)])
+@pytest.mark.parametrize("key", ["b[{}]".format, "b.{}".format, int])
+def test_a_dicts_keys_are_its_sites_whatever_they_look_like(rng, key, shape):
+    draws = {key(i): 2.0**i * rng.standard_normal(shape) for i in reversed(range(12))}
+    table = ks.compare_draws(draws, [])
+    expected = powers(np.hstack([draws[name].var(axis=0) for name in sorted(draws)]))
+    assert powers(table.for_blackjax()["inverse_mass_matrix"]) == expected
+    assert powers(table.for_numpyro()["inverse_mass_matrix"][tuple(sorted(draws))]) == expected
+
+
+def test_a_named_tuples_fields_are_no_chains(rng):
+    a, b = rng.standard_normal((2, 60, 3))
+    for draws in namedtuple("Position", "a b")(a, b), {"layer": {"a": a, "b": b}}:
+        with pytest.raises(InputError, match="ravel_pytree"):
+            ks.compare_draws(draws)
 
 
 def test_a_frame_for_each_chain_keeps_its_names(rng):

@@ -184,6 +184,18 @@ def test_exports_mean_the_same_to_each_sampler(rng):
     assert blackjax.mcmc.metrics.default_metric(low_rank).kinetic_energy(sites) == energy
 
 
+def test_numpyro_takes_a_diagonal_export_for_a_potential(rng):
+    draws = {"z": rng.standard_normal(50), "a": 9 * rng.standard_normal(50)}
+    options = ks.compare_draws(draws, []).for_numpyro()
+    begin, _ = numpyro.infer.hmc_util.warmup_adapter(
+        0, dense_mass=options["dense_mass"], adapt_step_size=False
+    )
+    at = numpyro.infer.hmc_util.IntegratorState({"z": 0.0, "a": 0.0})
+    state = begin(at, jax.random.key(0), inverse_mass_matrix=options["inverse_mass_matrix"])
+    expected = [draws[name].std() for name in "az"]
+    np.testing.assert_allclose(state.mass_matrix_sqrt_inv["a", "z"], expected, rtol=0.05)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -193,6 +205,7 @@ def test_exports_mean_the_same_to_each_sampler(rng):
         ({"kinetic_fn": np.sum}, "kinetic_fn"),
         ({"inverse_mass_matrix": {("wait",): np.ones(1)}}, "the model samples x"),
         ({"inverse_mass_matrix": -np.ones(3)}, "not positive definite"),
+        ({"inverse_mass_matrix": np.ones(4)}, r"inverse_mass_matrix .* sites x \(3,\)"),
     ],
 )
 def test_bad_options_are_named(options, message):

@@ -1,16 +1,18 @@
 """Draws made ready to compare on, or refused with the parameter at fault."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 import scipy.linalg
 
 from kappastar.draws.mixing import Mixing, mixing
 from kappastar.draws.pairs import Pairs
-from kappastar.draws.sites import Sites
+from kappastar.draws.sites import Sites, keys_of
 from kappastar.errors import InputError
 from kappastar.io.chains import MIN_DRAWS, Chains
 from kappastar.linalg.arrays import Array, Indices
@@ -65,7 +67,7 @@ class Sample:
         return Pairs.from_rows(self.values[rows], self.gradients[rows])
 
 
-def as_sample(given: Chains) -> Sample:
+def as_sample(given: Chains, keys: Mapping[str, Any]) -> Sample:
     count, size = given.values.shape
     _check_shape(count, size, has_gradients=given.gradients is not None)
     columns = Sites.of(given.names, size, given.is_stan_diagnostic).without_text_order(given.labels)
@@ -86,6 +88,8 @@ def as_sample(given: Chains) -> Sample:
     cuts = list(accumulate(lengths[:-1])) if min(lengths) >= _SHORTEST_CHAIN else []
     indexed = given.names and [given.names[column] for column in columns]
     sites = Sites.of(indexed, size, given.is_stan_diagnostic)
+    if keys and indexed and not given.is_stan_diagnostic:
+        sites = replace(sites, keys=keys_of(names, keys))
     return Sample(
         values[order],
         None if given.gradients is None else real_entries(given.gradients, "the gradient")[order],

@@ -9,7 +9,7 @@ from kappastar.analysis.search import Limits
 from kappastar.comparison.first_look import named_families
 from kappastar.draws import cautions, constraints
 from kappastar.draws.checks import Sample, as_sample, check_sample
-from kappastar.draws.given import as_chains
+from kappastar.draws.given import as_chains, site_keys
 from kappastar.draws.judges import DrawsJudge, Judge, PairsJudge
 from kappastar.draws.result import DrawsComparison, DrawsRow, winner_of
 from kappastar.draws.selection import structures
@@ -59,7 +59,7 @@ def compare_draws(
     """
     budget = Limits(tol, time_limit, seed, progress).budget
     given = as_chains(draws, gradients, names, chains, arrays)
-    sample = as_sample(given)
+    sample = as_sample(given, site_keys(draws))
     size, gradient_cost = len(sample.names), _gradient_cost(gradient_seconds, len(sample.names))
     chosen = named_families(_default_families(sample) if families is None else families, size)
     doubts = _examined(sample, given, unconstrained)

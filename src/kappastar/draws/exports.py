@@ -36,10 +36,10 @@ class Exportable(ABC):
         """
         metric, sites = self._exported()
         entries = _entries(metric, _jax_order(metric, sites))
-        key, is_dense = tuple(sorted(site.name for site in sites.sites)), entries.ndim == 2
+        key, is_dense = tuple(sites.in_jax()), entries.ndim == 2
         return {
             "inverse_mass_matrix": {key: entries} if sites.is_named else entries,
-            "dense_mass": [key] if is_dense and sites.is_named else is_dense,
+            "dense_mass": [key] * is_dense if sites.is_named else is_dense,
             "adapt_mass_matrix": False,
         }
 
@@ -50,6 +50,12 @@ class Exportable(ABC):
         """
         metric, sites = self._exported()
         order = _jax_order(metric, sites)
+        if sites.may_be_a_vector and (np.diff(order) < 0).any():
+            raise InputError(
+                f"{sites.sites[0].name} to {sites.sites[-1].name} may number a vector's entries, "
+                "or name sites, which BlackJAX takes with 10 before 2. Give compare_draws the "
+                "draws as the position is: an array without names, or a dict of sites"
+            )
         if not rank_of(metric.family) or is_coupled(base_of(metric.family)):
             return {"inverse_mass_matrix": _entries(metric, order)}
         # BlackJAX has a low-rank form of its own, which is ours.
@@ -101,7 +107,7 @@ def _jax_order(metric: Metric, sites: Sites) -> Indices:
         )
     if sites.is_stans_order:
         _refuse_open_layouts(metric, sites)
-    return sites.jax_order()
+    return np.concatenate(list(sites.in_jax().values()))
 
 
 def _refuse_open_layouts(metric: Metric, sites: Sites, other_remedy: str = "") -> None:

@@ -9,8 +9,9 @@ import numpy as np
 import scipy.sparse
 
 from kappastar.draws.inference_data import from_dataset, from_inference_data
+from kappastar.draws.sites import only_count
 from kappastar.errors import InputError
-from kappastar.io.chains import Chains, from_sites, from_table, joined, with_stans_layout
+from kappastar.io.chains import POSTERIOR, Chains, from_sites, from_table, joined, with_stans_layout
 from kappastar.io.draws import Draws
 from kappastar.linalg.scalars import whole_number
 
@@ -31,7 +32,7 @@ def as_chains(
         is_renamed = names is not None and given.names and set(given.names).isdisjoint(found.labels)
         named_alike = _converted(draws, None, chains) if is_renamed else found
         found = replace(found, gradients=_matched(given, named_alike))
-    if not isinstance(draws, Mapping) and _only_count(found.labels):
+    if not isinstance(draws, Mapping) and only_count(found.labels):  # as pandas numbers columns
         found = replace(found, names=None)
     count, known = len(found.chain), int(found.chain.max()) + 1
     if chains is None or chains == known:
@@ -43,9 +44,11 @@ def as_chains(
     return replace(found, chain=np.arange(count) // (count // chains))
 
 
-def _only_count(labels: tuple[str, ...]) -> bool:
-    """As pandas labels an array's columns. As sites they would be sorted, with 10 before 2."""
-    return any(labels == tuple(map(str, range(i, i + len(labels)))) for i in (0, 1))
+def site_keys(draws: Any) -> dict[str, Any]:
+    """The keys of draws that are held by site, under their text."""
+    if hasattr(type(draws), "groups") and POSTERIOR in draws:
+        draws = draws[POSTERIOR]
+    return {str(key): key for key in draws} if isinstance(draws, Mapping) else {}
 
 
 def _converted(given: Any, names: Sequence[str] | None, chains: int | None) -> Chains:
@@ -64,6 +67,11 @@ def _converted(given: Any, names: Sequence[str] | None, chains: int | None) -> C
         return _from_frame(given, names)
     elif isinstance(given, list | tuple) and given and all(hasattr(A, "columns") for A in given):
         return _from_frames(given, names)
+    elif _is_tree(given):
+        raise InputError(
+            "the draws are a named tuple or a nested dict. Give one dict of arrays, or flatten "
+            "each draw as JAX does: jax.vmap(lambda x: jax.flatten_util.ravel_pytree(x)[0])(draws)"
+        )
     elif isinstance(given, Mapping):
         found = from_sites(given, chains)
     else:
@@ -78,6 +86,12 @@ def _converted(given: Any, names: Sequence[str] | None, chains: int | None) -> C
     known = frozenset[str]() if found.is_stan_diagnostic else None
     renamed = replace(found, names=tuple(map(str, names)), stans_header=None)
     return replace(renamed, stan_arrays=known, unsettled=frozenset())
+
+
+def _is_tree(given: Any) -> bool:
+    """As an array, a named tuple's fields would pass for chains."""
+    parts = given.values() if isinstance(given, Mapping) else ()
+    return hasattr(given, "_fields") or any(isinstance(part, Mapping) for part in parts)
 
 
 def _as_array(draws: Any) -> Any:

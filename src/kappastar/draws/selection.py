@@ -118,7 +118,7 @@ def _kronecker_by_site(sites: Sites) -> list[Family]:
         for grid in grids
     ]
     indices = [grid.ravel() for grid in grids]
-    if (rest := np.setdiff1d(sites.jax_order(), np.concatenate(indices))).size:
+    if (rest := np.setdiff1d(np.arange(sites.size), np.concatenate(indices))).size:
         parts, indices = [*parts, Diagonal(rest.size)], [*indices, rest]
     whole = DirectSum(*parts, indices=[rows.tolist() for rows in indices])
     return [parts[0] if len(parts) == 1 and whole.order is None else whole]

@@ -2,9 +2,9 @@
 
 import math
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,6 +36,8 @@ class Sites:
     """Those for which that is only the likelier layout."""
     by_position: frozenset[str] = frozenset()
     """The sites whose elements are numbered in Stan's order, with no shape."""
+    keys: tuple[Any, ...] = ()
+    """For draws in a dict, each column's key. To JAX that is its site, even if it is b[1]."""
 
     @classmethod
     def of(cls, names: Sequence[str] | None, size: int, is_stans_order: bool = False) -> "Sites":
@@ -74,10 +76,20 @@ class Sites:
                 order[places] = site.columns.ravel()
         return order
 
-    def jax_order(self) -> Indices:
-        """As JAX flattens a dict: sites sorted by name, each by rows."""
-        by_name = sorted(self.sites, key=lambda site: site.name)
-        return np.concatenate([site.columns.ravel() for site in by_name])
+    def in_jax(self) -> dict[Any, list[int]]:
+        """The columns as JAX flattens a dict: sites sorted by name, each by rows."""
+        columns: dict[Any, list[int]] = {}
+        for name, grid in self.sites:
+            for column in grid.ravel().tolist():
+                columns.setdefault(self.keys[column] if self.keys else name, []).append(column)
+        return dict(sorted(columns.items()))
+
+    @property
+    def may_be_a_vector(self) -> bool:
+        """Whether the names only number a table's columns, as x1, x2, … do."""
+        names = [site.name for site in self.sites]
+        is_table = not self.keys and len(names) == self.size
+        return is_table and only_count(names, names[0].rstrip("01"))
 
     def stan_order(self, declared: Sequence[str] | None, arrays: Collection[str] | None) -> Indices:
         """As Stan flattens its parameters: as declared, a matrix by columns, an array by rows."""
@@ -106,6 +118,19 @@ class Sites:
                 columns = np.arange(self.size)
                 columns[grid.ravel()] = grid.mT.ravel()
                 yield name, columns
+
+
+def only_count(labels: Sequence[str], stem: str = "") -> bool:
+    """Whether they are the stem and a count from 0 or 1. As sites, 10 would come before 2."""
+    return any(list(labels) == [f"{stem}{i + n}" for n in range(len(labels))] for i in (0, 1))
+
+
+def keys_of(labels: Sequence[str], keys: Mapping[str, Any]) -> tuple[Any, ...]:
+    """The key that each column came under, given the keys by their text."""
+    return tuple(
+        keys.get(label, keys.get(label.rpartition("[")[0], _name_and_index(label)[0]))
+        for label in labels
+    )
 
 
 def _name_and_index(label: str) -> tuple[str, list[str]]:

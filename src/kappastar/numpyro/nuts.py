@@ -85,7 +85,13 @@ class NUTS(numpyro.infer.NUTS):  # type: ignore[misc]
         gradient = partial(self._energy_and_gradient, sites, model_args, model_kwargs)
         entries = _UNFUSED_SHARE * _entries_touched(jax.make_jaxpr(gradient)(flat).jaxpr)
         step_cost = cost(entries=entries + _TREE_ENTRIES + _TREE_PASSES * flat.size)
-        start = _as_metric(self._start, rows_of(named), flat.size)
+        try:
+            start = _as_metric(self._start, rows_of(named), flat.size)
+        except InputError as error:
+            shapes = ", ".join(f"{name} {shape}" for name, shape in named)
+            raise InputError(
+                f"inverse_mass_matrix cannot serve the unconstrained sites {shapes}: {error}"
+            ) from None
         plan = Adaptation(
             Schedule(num_warmup, flat.size),
             start.family,
@@ -196,7 +202,7 @@ def _as_metric(given: Any, sites: dict[str, slice], size: int) -> Metric:
     named = [name for names in given for name in names]
     if not set(named) <= set(sites):
         raise InputError(
-            f"inverse_mass_matrix is for {', '.join(named)}, but the model samples "
+            f"it is for {', '.join(named)}, but the model samples "
             f"{', '.join(sites)}. Leave out whatever is not sampled"
         )
     where = {name: np.r_[rows] for name, rows in sites.items()}
