@@ -134,3 +134,23 @@ from kappastar.online import OnlineCovariance
 print(OnlineCovariance().fit([[2.0], [2.0]]).location_)
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[2.]"
+
+
+@pytest.mark.parametrize("change", ["level", "outlier", "scale"])
+def test_a_jump_leaves_no_lasting_bias(change, rng):
+    t, noise = np.arange(130)[:, None], rng.standard_normal((130, 2))
+    X, mean = {
+        "level": (noise + 1e8 * (t >= 20), 1e8),
+        "outlier": (noise + 1e8 * (t == 20), 0),
+        "scale": (noise * np.where(t < 20, 1e8, 1), 0),
+    }[change]
+    model = OnlineCovariance().fit(X)
+    assert_allclose(model.location_, mean, rtol=0, atol=1.5)
+    assert_allclose(np.log(model.covariance_.diagonal()), 0, atol=1.5)
+
+
+def test_a_missing_value_is_located(rng):
+    X = data(rng, 9)
+    X[7:, 2] = np.nan
+    with pytest.raises(InputError, match=r"NaN .* first at \[7, 2\]"):
+        OnlineCovariance().fit(X)

@@ -149,5 +149,6 @@ def finite_array(value: ArrayLike, shape: tuple[int, ...] | None, name: str) -> 
     if shape is not None and array.shape != shape:
         raise InputError(f"{name} has shape {array.shape}, but must have shape {shape}")
     if not np.isfinite(array).all():
-        raise InputError(f"{name} holds NaN or infinity; it must be finite")
+        where = f", first at {np.argwhere(~np.isfinite(array))[0].tolist()}" if array.ndim else ""
+        raise InputError(f"{name} holds NaN or infinity{where}; it must be finite")
     return array.astype(np.float64)

@@ -39,5 +39,7 @@ class MovingMean:
         squares = np.vecdot(errors, covariance.solve(errors.T).T)
         # A round that surprises every average shows a burst, and says little of the mean.
         excess = (squares - squares.min()) / max(1, squares.min() / len(x))
-        weights = shared(self.weights * np.exp(-excess / 2), t)
-        return type(self)(self.averages + np.maximum(_RATES, 1 / t)[:, None] * errors, weights, t)
+        # Sharing comes first, or an average left far behind by a jump would bias every forecast.
+        weights = shared(self.weights, t) * np.exp(-excess / 2)
+        averages = self.averages + np.maximum(_RATES, 1 / t)[:, None] * errors
+        return type(self)(averages, weights / weights.sum(), t)
