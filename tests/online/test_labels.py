@@ -206,3 +206,12 @@ def test_pandas_rolling_covariances_are_a_stream_of_matrices(order):
 def test_what_is_not_rows_of_numbers_is_refused_with_the_remedy(stream, words):
     with pytest.raises(InputError, match=words):
         online.track(stream, "diagonal", **LIKELIHOOD)
+
+
+def test_rolling_covariances_of_columns_with_two_levels_are_matrices_too():
+    table = TABLE.set_axis(pd.MultiIndex.from_product([["open", "close"], ["A", "B"]]), axis=1)
+    report, expected = (
+        online.track(frame.rolling(6).cov().dropna(), "diagonal", hindsight=False)
+        for frame in (table, TABLE)
+    )
+    assert (report.mean_loss, report.labels) == (expected.mean_loss, tuple(table.columns))

@@ -46,8 +46,10 @@ def items_of(stream: Any) -> Iterable[Any]:
         )
     if is_frame(stream):
         values, (rows, labels) = np.asarray(stream), axis_labels(stream)
-        inner = tuple(row[-1] for row in rows or () if isinstance(row, tuple))
-        # As frame.rolling(n).cov() and frame.ewm(…).cov() stack their matrices.
+        # As frame.rolling(n).cov() and frame.ewm(…).cov() stack their matrices: a row's label ends
+        # with a column's, which may itself have several levels.
+        last = slice(-len(labels[0]), None) if labels and isinstance(labels[0], tuple) else -1
+        inner = tuple(row[last] for row in rows or () if isinstance(row, tuple))
         block = inner[: len(labels or ())]
         if labels and set(block) == set(labels) and inner == block * (len(values) // len(labels)):
             order = matching(block, labels, "each matrix's rows", "its columns")
