@@ -187,3 +187,13 @@ def declared(**options):
 def test_errors_name_the_cause(call, cause):
     with pytest.raises(InputError, match=cause):
         call()
+
+
+def test_a_cap_sees_a_condition_number_past_the_reach_of_an_eigensolver(rng):
+    """In units this far apart, the least eigenvalue is the least entry's Schur complement."""
+    for _ in range(8):
+        C, units = np.cov(rng.standard_normal((4, 20))), np.array([1e-9, 1, 1e9, 1])
+        G, cap = C * np.outer(units, units), online.ConditionCap(SPD(4), 100)
+        width = np.log(1e36 * C[2, 2] * np.linalg.inv(C)[0, 0] / 100)
+        assert cap.margin(G) == pytest.approx(-width / 2**0.5)
+        assert not cap.contains(G)

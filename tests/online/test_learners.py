@@ -10,7 +10,7 @@ from online_cases import DOMAINS, PLANE, anchored_losses, ball, named
 
 from kappastar import online
 from kappastar.errors import InputError
-from kappastar.manifolds import SPD, Euclidean
+from kappastar.manifolds import SPD, Euclidean, Hyperbolic
 
 # The anchors of `anchored_losses` are within this many outer radii of any point of the domain.
 REACH = 3.5
@@ -302,3 +302,12 @@ def test_no_regret_is_bounded_from_a_negative_length(kind):
     learner = LEARNERS[kind](online.Ball(Euclidean(2), np.zeros(2), 1), 100)
     with pytest.raises(InputError, match="lipschitz must be a number of at least 0"):
         learner.regret_bound(*[-1, 1][: 1 + (kind == "one-point")])
+
+
+def test_projected_play_is_feasible_where_rounding_is_coarse(rng):
+    space = Hyperbolic(2)
+    center = space.exp(space.origin, 22 * space.random_direction(space.origin, rng))
+    anchor = space.exp(center, 2 * space.random_direction(center, rng))
+    learner = online.ProjectedGradientDescent(online.Ball(space, center, 1))
+    points = online.play(learner, [online.distance_loss(space, anchor)] * 40).points
+    assert 1 - 1e-5 < max(space.dist(center, x) for x in points) <= 1

@@ -9,7 +9,7 @@ import kappastar as ks
 from kappastar import online
 from kappastar.experiments import online_regret
 from kappastar.experiments.study import Measurements
-from kappastar.manifolds import Euclidean, FamilyManifold
+from kappastar.manifolds import Euclidean, FamilyManifold, Hyperbolic
 
 
 def assert_brackets(minimum, least, width):
@@ -121,3 +121,32 @@ def test_the_block_learner_does_not_zigzag_along_a_face():
         rng=np.random.default_rng(0),
     )
     assert row["oracle_calls"] < 1000
+
+
+@pytest.mark.parametrize("family", ["full", "kron:3x3"])
+def test_the_gap_closes_where_many_eigenvalues_meet_a_cap(family, rng):
+    """The matrices commute, so by symmetry the best metric commutes with them."""
+    logs = np.linspace(0, 7, 9) + 0.3 * rng.standard_normal((6, 9))
+    turn = np.kron(*np.linalg.qr(rng.standard_normal((2, 3, 3)))[0])
+    sums = np.hstack([np.kron(np.eye(3), np.ones((3, 1))), np.kron(np.ones((3, 1)), np.eye(3))])
+    g = cp.Variable(9) if family == "full" else sums @ cp.Variable(6)
+    mean = sum(cp.norm(g - y) for y in logs) / len(logs)
+    least = cp.Problem(cp.Minimize(mean), [cp.max(g) - cp.min(g) <= math.log(3)]).solve()
+    stream = [turn * np.exp(y) @ turn.T for y in logs]
+    report = online.track(stream, family, loss="distance", max_condition=3)
+    assert report.baselines["best_fixed"] == pytest.approx(least, abs=1e-6)
+    assert report.regret_gap < 0.02
+
+
+def test_the_search_keeps_near_a_large_hyperbolic_domain(rng):
+    space = Hyperbolic(2)
+    a, b, c = (
+        space.exp(space.origin, 15 * space.random_direction(space.origin, rng)) for _ in "abc"
+    )
+    losses = [online.distance_loss(space, x) for x in [a] * 8 + [b, c]]
+    domain = online.Ball(space, space.origin, 10)
+    turns = np.linspace(-1e-4, 1e-4, 201) + math.atan2(a[2], a[1])
+    rim = (space.exp(space.origin, 10 * np.array([0, math.cos(t), math.sin(t)])) for t in turns)
+    least = min(sum(loss.value(x) for loss in losses) for x in rim)
+    found = online.best_fixed_point(domain, losses, budget=100)
+    assert found.value == pytest.approx(least, abs=1e-3)

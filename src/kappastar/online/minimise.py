@@ -15,12 +15,15 @@ from kappastar.online.domains.base import Cut, Domain, require_separable
 from kappastar.online.offline import MAX_DILATION_DIM, Objective, dilation_search, smooth_descent
 
 # Gradient descent settles a smooth minimum in this many steps. Kinks need the dilations.
-_SMOOTH_STEPS = 40
+_SMOOTH_STEPS = 150
 # The bound combines the latest probes: twice the dimension and a few, but no more than this,
 # since the least-squares problem costs their cube.
 _MOST_PROBES = 400
 # Scaling a boundary point by this much, either way, outweighs rounding.
 _HAIR = 1e-9
+# The way to a projected point is a normal, unless it is shorter than this share of the longest
+# step: rounding and the projection's clearance would then turn it.
+_CLEAR = 1e-4
 # Probes that tighten the bound lie this share of the outer radius from the best point: across
 # a kink, but too near for curvature to count. Past this many, the dilations are cheaper.
 _NUDGE, _MOST_NUDGES = 1e-6, 40
@@ -81,8 +84,8 @@ def minimise(
         if search.spent >= budget:
             break
     if not search.tighten(tol * search.scale) and space.dim <= MAX_DILATION_DIM:
-        reach = search.reach(x) + longest
-        steps = dilation_search(space, lambda x: search.probe(x).gradient, x, longest, reach)
+        ball = domain.center, domain.outer_radius + longest
+        steps = dilation_search(space, lambda x: search.probe(x).gradient, x, longest, *ball)
         for step, _ in enumerate(islice(steps, max_calls), 1):
             if search.spent >= budget:
                 break
@@ -129,6 +132,10 @@ class _ProbeRecord:
         if self._ask(y) is None or (nearest := self.domain.project(y)) is None:
             return y
         self.probe(self.domain.scale(1 + _HAIR, nearest))
+        # At a corner the oracle names one face, but the way to y weighs all that meet there.
+        space, least = self.domain.space, _CLEAR * self.domain.constants.longest_step
+        if self.domain.projects_exactly and space.dist(nearest, y) > least:
+            self.latest.append(_Probe(nearest, 0.0, space.log(nearest, y), feasible=False))
         return self.domain.scale(1 - _HAIR, nearest)
 
     def reach(self, x: Array) -> float:

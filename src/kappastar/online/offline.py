@@ -59,23 +59,28 @@ def smooth_descent(
 
 
 def dilation_search(
-    space: Manifold, uphill: Callable[[Array], Array], x: Array, longest: float, reach: float
+    space: Manifold,
+    uphill: Callable[[Array], Array],
+    x: Array,
+    longest: float,
+    center: Array,
+    reach: float,
 ) -> Iterator[Array]:
     """Shor's r-algorithm, in the manifold's moving frame. It needs no values and no smoothness.
 
     `uphill(x)` points away from every better point. Space is squeezed along the difference of
     successive directions, which turns a zigzag across a kink into progress along it. Yields after
     every call to `uphill`, and ends at a zero direction, or when its steps vanish. It keeps within
-    `reach` of the start: in negative curvature, steps across the slope would drift off for ever.
+    `reach` of `center`: in negative curvature, steps across the slope would drift off for ever.
     """
-    space, start = space.framed_at(x), x
+    space = space.framed_at(x)
 
     def heading(x: Array) -> Array:
         coordinates = space.coordinates(x, uphill(x))
         return coordinates / (length(coordinates) or 1)
 
     squeeze, step, current = np.eye(space.dim), longest / 4, heading(x)
-    travelled = 0.0  # At least the distance from the start.
+    travelled = space.dist(center, x)  # From now on, at least that distance.
     yield x
     while (size := length(seen := current @ squeeze)) > 0:
         direction = squeeze @ seen / size
@@ -86,8 +91,8 @@ def dilation_search(
             step = min(step, longest / length(direction))
             x = space.exp(x, space.tangent(x, -step * direction))
             if (travelled := travelled + step * length(direction)) > reach:
-                travelled = space.dist(start, x)
-                x = space.geodesic(start, x, reach / travelled) if travelled > reach else x
+                travelled = space.dist(center, x)
+                x = space.geodesic(center, x, reach / travelled) if travelled > reach else x
             current = heading(x)
             yield x
             moves += 1

@@ -6,19 +6,18 @@ Hessian-relative target that `kappastar.reach` deals with.
 
 import math
 from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kappastar.errors import InputError
 from kappastar.families import ExpFamily, Family, FamilyMetric
-from kappastar.families.exp import Stacks, parse_exp_family
+from kappastar.families.exp import parse_exp_family
 from kappastar.linalg.arrays import Array, cholesky
 from kappastar.linalg.labels import check_order
-from kappastar.linalg.log_spectrum import log_eigenpairs
 from kappastar.linalg.scalars import positive, whole_number
-from kappastar.linalg.spectral import checked_target, kappa_of_width, narrowest_windows
+from kappastar.linalg.spectral import checked_target, kappa_of_width
+from kappastar.manifolds.clipping import can_clip, clip_condition
 from kappastar.search.projection import Point
 from kappastar.theory.distances import distance, log_spectrum
 from kappastar.theory.inputs import dense_spd, member_of, size_of
@@ -78,7 +77,8 @@ def self_conditioned_distance(metric: Any, family: str | Family, target: float) 
     The quadratic program of Theorem 7 is solved exactly: each factor's log-spectrum is clipped.
     """
     member = member_of(parse_exp_family(family, size_of(metric, "the metric")), metric)
-    return member.family.norm(_clip(member.family, member.frame, target).normal)
+    _check_closed_form(member.family)
+    return member.family.norm(clip_condition(member.family, member.frame, target).normal)
 
 
 def project_self_conditioned(
@@ -88,7 +88,7 @@ def project_self_conditioned(
     target, tol = checked_target(target), positive(tol, "tol")
     limit = whole_number(max_iterations, "max_iterations")
     M = dense_spd(M, "M")
-    _factor_slots(parse_exp_family(family, len(M)))
+    _check_closed_form(parse_exp_family(family, len(M)))
     nearest = project(M, family, tol=tol)
     point = Point.at(nearest.metric.family, cholesky(M), nearest.metric.frame)
     bounds = _bounds(nearest, self_conditioned_distance(nearest.metric, family, target))
@@ -130,7 +130,7 @@ def diagnose(
     member = member_of(members, metric)
     if self_target is not None:
         checked_target(self_target)
-        _factor_slots(members)
+        _check_closed_form(members)
     nearest = project(H, members, tol=tol)
     logs, remaining = log_spectrum(H, member), None
     if self_target is not None:
@@ -151,40 +151,12 @@ def _bounds(nearest: Projection, remaining: float) -> tuple[float, float]:
     return lower, nearest.distance + remaining
 
 
-class _Clipped(NamedTuple):
-    frame: Stacks
-    normal: Stacks
-    """The tangent, in that frame, that leads back to the member before clipping."""
-    multiplier: float
-
-
-def _clip(family: ExpFamily, frame: Stacks, target: float) -> _Clipped:
-    """The nearest member with κ(G) ≤ target."""
-    of_inverse, bases = zip(*(log_eigenpairs(T.mT) for T in frame), strict=True)
-    logs = [-values for values in of_inverse]
-    repeated = [
-        np.repeat(y.ravel(), slot.copies) for y, slot in zip(logs, family.slots, strict=True)
-    ]
-    factors = _factor_slots(family)
-    windows = narrowest_windows([np.concatenate(repeated[slots]) for slots in factors], target)
-    edges = [w for w, slots in zip(windows.edges, factors, strict=True) for _ in logs[slots]]
-    frames, normal = [], []
-    for basis, values, window in zip(bases, logs, edges, strict=True):
-        kept = np.clip(values, *window)
-        frames.append(np.exp(kept / -2)[..., None] * basis.mT)
-        normal.append((values - kept)[..., None] * np.eye(values.shape[-1]))
-    return _Clipped(frames, normal, windows.multiplier)
-
-
-def _factor_slots(family: ExpFamily) -> list[slice]:
-    """The slots of each Kronecker factor; κ(G) is the product of the factors' own."""
-    parts = family.kronecker_factors
-    if not all(part.is_linear for part in parts):
+def _check_closed_form(family: ExpFamily) -> None:
+    if not can_clip(family):
         raise InputError(
             f"{family} has a Kronecker product inside a sum or another product, so its "
             "self-conditioned target has no closed form. Use `reach` with the identity for H"
         )
-    return [slice(*ends) for ends in pairwise([0, *accumulate(len(p.slots) for p in parts)])]
 
 
 class _Step(NamedTuple):
@@ -196,7 +168,7 @@ class _Step(NamedTuple):
 def _projected_step(point: Point, target: float) -> _Step:
     """A gradient step and a clip. What is clipped off is normal to the target: it is μ Π W."""
     family, length = point.family, 1 / _curvature(point.logs)
-    clipped = _clip(family, point.frame_after(length * point.descent), target)
+    clipped = clip_condition(family, point.frame_after(length * point.descent), target)
     following = point.with_frame(clipped.frame)
     normal = family.pack(clipped.normal) / length
     residual = float(np.linalg.norm(following.descent - normal))

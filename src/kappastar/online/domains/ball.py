@@ -31,6 +31,8 @@ class Ball(WalledDomain):
     The linear oracle is exact in constant curvature. Elsewhere it is a local search.
     """
 
+    projects_exactly = True
+
     def __init__(self, space: Manifold, center: ArrayLike, radius: float) -> None:
         self.space = require_space(space)
         self.center = space.check_point(center, "the centre")

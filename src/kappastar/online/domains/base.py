@@ -15,8 +15,8 @@ from kappastar.online.losses import Loss, away_from
 
 # A set that holds no ball of this radius is, in double precision, all boundary.
 THINNEST = 1e-10
-# Clipping stops this share short of the sphere, so that rounding does not decide what happens next.
-_CLEARANCE = 1e-11
+# Clipping stops this share short of the boundary, so that rounding does not decide what comes next.
+CLEARANCE = 1e-11
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +58,7 @@ class Domain(ABC):
         linear_oracle_kind: "exact", "approximate" (feasible, but only a local optimum), or None.
         separable: Whether `separate` works.
         walled: Whether `wall` describes all of K, and not only the inner ball.
+        projects_exactly: Whether an answer of `project` is a closed form, and not a search's.
         resolution: About how far outside a point must be for its cut to have no error.
     """
 
@@ -68,6 +69,7 @@ class Domain(ABC):
     linear_oracle_kind: str | None = None
     separable: bool = True
     walled: bool = False
+    projects_exactly: bool = False
     resolution: float = 0.0
 
     @abstractmethod
@@ -102,10 +104,11 @@ class Domain(ABC):
 
     def clip(self, x: Array) -> Array:
         """The nearest point of Ball(p, R)."""
-        distance = self.space.dist(self.center, x)
-        if distance <= self.outer_radius:
-            return x
-        return self.scale((1 - _CLEARANCE) * self.outer_radius / distance, x)
+        clearance = CLEARANCE
+        while (distance := self.space.dist(self.center, x)) > self.outer_radius:
+            x = self.scale(max(1 - clearance, 0) * self.outer_radius / distance, x)
+            clearance *= 10  # Far from the origin, rounding is coarser.
+        return x
 
     @cached_property
     def constants(self) -> Constants:

@@ -9,7 +9,9 @@ from kappastar.families import FamilyMetric
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.scalars import positive
 from kappastar.manifolds import MatrixManifold
-from kappastar.online.domains.base import Cut, WalledDomain, require_interior
+from kappastar.manifolds.clipping import can_clip, clip_condition
+from kappastar.manifolds.matrices import whitened_log_eigenpairs
+from kappastar.online.domains.base import CLEARANCE, Cut, WalledDomain, require_interior
 from kappastar.online.losses import checked_matrix, matrix_space, spread
 
 # log κ changes by at most this much per unit of distance.
@@ -25,6 +27,7 @@ class ConditionCap(WalledDomain):
 
     space: MatrixManifold
     outer_radius = math.inf
+    projects_exactly = True
 
     def __init__(
         self,
@@ -61,6 +64,13 @@ class ConditionCap(WalledDomain):
         size = self.space.norm(x, cut.normal)
         return Cut(cut.normal / size, cut.violation / size, cut.slack / size, straight=True)
 
+    def project(self, x: Array) -> Array | None:
+        family = self.space.family
+        if self.H is not None or not can_clip(family):
+            return None
+        clipped = clip_condition(family, self.space.metric(x).frame, self.limit ** (1 - CLEARANCE))
+        return self.space.point(FamilyMetric(family, clipped.frame))
+
     def _eigenpairs(self, x: Array) -> tuple[Array, Array]:
         if self.H is None:
             return own_extremes(self.space.metric(x))
@@ -81,8 +91,9 @@ class ConditionCap(WalledDomain):
 def own_extremes(metric: FamilyMetric) -> tuple[Array, Array]:
     """The least and greatest log-eigenvalue of G⁻¹, with eigenvectors from the factors."""
     family = metric.family
-    values, bases = zip(*map(np.linalg.eigh, metric.stacks), strict=True)
-    diagonals = [block[..., None] * np.eye(block.shape[-1]) for block in values]
+    pairs = (whitened_log_eigenpairs(np.eye(G.shape[-1]), G) for G in metric.stacks)
+    logs, bases = zip(*pairs, strict=True)
+    diagonals = [np.exp(block)[..., None] * np.eye(block.shape[-1]) for block in logs]
     spectrum = family.apply(diagonals, np.ones(family.size))
     ends = [spectrum.argmax(), spectrum.argmin()]
     axes = np.zeros((family.size, 2))

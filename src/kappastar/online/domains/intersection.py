@@ -27,6 +27,8 @@ class Intersection(Domain):
     Unless `center` is given, the centre is found by maximising the distance to the boundary.
     """
 
+    projects_exactly = True
+
     def __init__(self, *domains: Domain, center: ArrayLike | None = None) -> None:
         if not domains or not all(isinstance(domain, Domain) for domain in domains):
             raise InputError(
@@ -66,6 +68,11 @@ class Intersection(Domain):
                 return replace(cut, slack=share * cut.slack)
         return None
 
+    def project(self, x: Array) -> Array | None:
+        """The nearest point of one of the sets, if that lies in the others."""
+        nearest = (domain.project(x) for domain in self.domains if domain.projects_exactly)
+        return next((y for y in nearest if y is not None and self.separate(y) is None), None)
+
     def wall(self, x: Array) -> Cut:
         walls = [domain.wall(x) for domain in self.domains]
         cut, share = max(zip(walls, self._shares, strict=True), key=lambda pair: pair[0].violation)
@@ -99,8 +106,7 @@ class Intersection(Domain):
         if depth >= _CENTRED * thinnest or self.space.dim > MAX_DILATION_DIM:
             return start
         longest = thinnest - depth
-        reach = longest + min(
-            self.space.dist(start, d.center) + d.outer_radius for d in self.domains
-        )
-        search = dilation_search(self.space, lambda x: self.wall(x).normal, start, longest, reach)
+        smallest = min(self.domains, key=lambda domain: domain.outer_radius)
+        ball = smallest.center, smallest.outer_radius + longest
+        search = dilation_search(self.space, lambda x: self.wall(x).normal, start, longest, *ball)
         return max(islice(search, _SEARCH_STEPS), key=self.margin)
