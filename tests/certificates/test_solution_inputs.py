@@ -1,6 +1,7 @@
 """A proof of a solution is for the very numbers that were given, whatever holds them."""
 
 from fractions import Fraction
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -54,6 +55,43 @@ def test_a_table_that_casts_its_own_columns_gets_no_proof(rng):
     assert "numpy.asarray(H)" in cause(Table(), y, gram=True)
     assert "numpy.asarray(b)" in cause(np.eye(8), Table())
     assert ks.solve(np.asarray(Table()), y, gram=True, prove=True).proved
+
+
+def test_a_column_of_records_is_such_a_table():
+    class Records:
+        dtype = SimpleNamespace(fields=["time", "one"])
+
+        def __array__(self, dtype=None, copy=None):
+            return np.stack([NANOSECONDS, np.ones(8)], axis=1)
+
+    assert "numpy.asarray(b)" in cause(np.eye(8), Records())
+
+
+def test_a_table_of_polars_hides_no_large_integer():
+    class Table:
+        def __array__(self, dtype=None, copy=None):
+            return np.stack([NANOSECONDS, np.ones(8)], axis=1)
+
+        def iter_columns(self):
+            integers = SimpleNamespace(is_integer=lambda: True)
+            yield SimpleNamespace(dtype=integers, to_list=NANOSECONDS.tolist)
+
+    with pytest.raises(ks.InputError, match=f"{NANOSECONDS[0]}, which float64 cannot hold"):
+        ks.best(Table(), gram=True)
+
+
+def test_sympy_numbers_are_judged_by_their_values():
+    sympy = pytest.importorskip("sympy")
+    exact = sympy.Matrix([[4, 1], [1, 4]]) / 2
+    found = ks.condition(exact)
+    assert found.lower <= 5 / 3 <= found.upper
+    assert ks.solve(exact.tolist(), [1, 1], prove=True).proved
+    assert "b changed" in cause(H, [sympy.Rational(1, 3), 1])
+
+
+def test_the_padding_of_a_diagonal_is_no_entry():
+    padded = sparse.dia_array(([[2, 2], [2**53 + 1, 1], [1, 0]], [0, 1, -1]), shape=(2, 2))
+    assert ks.solve(padded, [3, 3], prove=True).proved
 
 
 @pytest.mark.parametrize("call", [ks.best, ks.condition, lambda H: ks.solve(H, [1, 1], prove=True)])
