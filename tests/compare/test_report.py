@@ -1,3 +1,4 @@
+import json
 from html.parser import HTMLParser
 
 import numpy as np
@@ -75,6 +76,35 @@ def test_the_code_solves_the_system_that_was_compared(rng, options):
         namespace = {"given": given, "b": b}
         exec(recipe(result, row, "given"), namespace)
         assert expected @ namespace["x"] == pytest.approx(b, abs=1e-6)
+
+
+def solved_by_the_code(result, row, given, b):
+    namespace = {"given": given, "b": b}
+    exec(recipe(result, row, "given"), namespace)
+    return np.array([namespace["x"], namespace["x_by_cg"]])
+
+
+@pytest.mark.parametrize("form", [np.array, np.ndarray.tolist, scipy.sparse.dok_array])
+@pytest.mark.parametrize(
+    "given", [np.array([[100, 30], [30 + 1e-14, 100]]), np.int8([[100, 0], [30, 100]])]
+)
+def test_the_code_mirrors_only_a_lone_triangle_in_any_container(form, given):
+    result = ks.compare(form(given), "diagonal", triangle=True, shift=1)
+    assert solved_by_the_code(result, result[0], form(given), [131.0, 131]) == pytest.approx(1)
+
+
+def test_the_code_gives_pyamg_double_precision():
+    pytest.importorskip("pyamg")
+    H = gallery.diffusion(8).astype(np.float32)
+    result, b = ks.compare(H), H @ np.ones(64)
+    assert solved_by_the_code(result, result["PyAMG"], H, b) == pytest.approx(1, rel=1e-4)
+
+
+def test_numpy_scalars_as_options_reach_json_and_the_code_as_plain_numbers():
+    H, options = np.diag([1.0, 2]), {"tol": np.float32(0.5), "seed": np.int64(2)}
+    result = ks.compare(H, "diagonal", **options)
+    assert {name: json.loads(json.dumps(result.to_dict()))[name] for name in options} == options
+    assert "seed=2, tol=0.5)" in recipe(result, result[0], None)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int8"])

@@ -60,7 +60,7 @@ class Limits:
         if not (isinstance(tol, Real) and 0 < tol < math.inf):
             raise InputError(f"tol must be a positive number, such as 1e-2, not {tol!r}")
         self.budget: Budget = Budget(time_limit, progress)
-        self.tol: float = tol
+        self.tol: float = float(tol)
         self.seed: int = whole_number(seed, "the seed", least=0)
         self.prove: bool = bool(prove)
         self._has_given_notice: bool = False

@@ -92,8 +92,9 @@ def compare(
 
     def result(*, interrupted: bool = False) -> Comparison:
         unfactored = matrix.bare()  # The factor is large, and does not pickle.
-        about = str(name), unfactored, system, tol, seed, limits.budget.seconds, interrupted
-        return Comparison(programme.rows, *about, programme.curves, goal, list(bench.remarks))
+        about = str(name), unfactored, system, limits.tol, limits.seed, limits.budget.seconds
+        found = interrupted, programme.curves, goal, list(bench.remarks)
+        return Comparison(programme.rows, *about, *found)
 
     try:
         programme.run()

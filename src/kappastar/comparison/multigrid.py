@@ -14,7 +14,9 @@ from kappastar.linalg.preconditioner import Preconditioner
 from kappastar.runtime.budget import cost
 
 NAME = "PyAMG"
-CODE = 'pyamg.smoothed_aggregation_solver(H, smooth=("jacobi", {"weighting": "local"}))'
+CODE = (
+    'pyamg.smoothed_aggregation_solver(H.astype(float), smooth=("jacobi", {"weighting": "local"}))'
+)
 # PyAMG takes only 32-bit indices.
 _MOST_NONZEROS = 2**31 - 1
 

@@ -2,24 +2,21 @@
 
 import math
 
+from scipy.sparse import issparse
+
 from kappastar.comparison import multigrid
 from kappastar.comparison.result import Comparison
 from kappastar.comparison.rows import Row
+from kappastar.linalg.matrix import SPDMatrix
 
 
 def recipe(comparison: Comparison, winner: Row, loading: str | None) -> str:
     """Python that solves Hx = b. `loading` is the expression that gives the user's matrix."""
     matrix, system = comparison.matrix, comparison.system
     source = "A" if matrix.gram or matrix.shift else "H"
-    lines = ["import kappastar as ks", "from scipy import sparse", ""]
+    lines = ["import kappastar as ks", "import numpy as np", "from scipy import sparse", ""]
     lines += [f"{source} = {loading}"] if loading else [f"# {source} is your matrix."]
-    if matrix.gram and not matrix.is_operator:
-        lines.append("A = A.astype(float)  # AᵀA would be rounded, or wrap, in a narrower type")
-    if matrix.triangle:
-        lines += [
-            f"if abs({source} - {source}.T).max():  # mirror the stored triangle",
-            f"    {source} = {source} + {source}.T - sparse.diags_array({source}.diagonal())",
-        ]
+    lines += [] if matrix.is_operator else _entries(matrix, source)
     if source == "A":
         identity = f"sparse.eye_array({matrix.size})"
         if matrix.is_operator:
@@ -35,6 +32,21 @@ def recipe(comparison: Comparison, winner: Row, loading: str | None) -> str:
     lines += _preconditioner(comparison, winner)
     options = f"rtol={system.rtol!r}, maxiter={system.max_iterations}"
     return "\n".join([*lines, f"x_by_cg, info = sparse.linalg.cg(H, b, M=M, {options})"])
+
+
+def _entries(matrix: SPDMatrix, name: str) -> list[str]:
+    """From a table, a list or any sparse format to an array that SciPy's `cg` takes."""
+    library, convert = ("sparse", "csr_array") if issparse(matrix.source) else ("np", "asarray")
+    lines = [f"{name} = {library}.{convert}({name})"]
+    if matrix.gram:
+        lines.append("A = A.astype(float)  # AᵀA would be rounded, or wrap, in a narrower type")
+    if matrix.triangle:  # A whole matrix is left as it is, even if rounding made it unsymmetric.
+        lines += [
+            f"above, below = {library}.triu({name}, 1), {library}.tril({name}, -1)",
+            "if not (abs(above).max() and abs(below).max()):  # mirror the stored triangle",
+            f"    {name} = {name} + (above + below).T",
+        ]
+    return lines
 
 
 def _null_space(comparison: Comparison) -> str:
