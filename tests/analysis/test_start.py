@@ -153,3 +153,8 @@ def test_a_start_leaves_its_null_space_behind():
     start = ks.fit(3 * np.eye(3) - 1, "diagonal", nullspace="constant")
     reached = ks.reach(np.eye(3) + 1, "diagonal", 100, start=start).metric
     np.testing.assert_allclose(reached.aspreconditioner() @ (reached @ np.ones(3)), 1)
+
+
+def test_the_name_of_a_proof_leads_to_the_function_that_reads_it():
+    with pytest.raises(ks.InputError, match="load_certificate"):
+        ks.best(np.eye(2), start="proof.npz")

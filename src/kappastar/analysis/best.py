@@ -73,7 +73,10 @@ def best(
     with blaming(given.names[0]):
         chosen = named.on(first.definite)
     if not chosen.has_frame and given.is_lone:
-        return _measured_fit(first, chosen, limits)
+        try:
+            return _measured_fit(first, chosen, limits)
+        except KeyboardInterrupt:
+            raise Interrupted(None) from None
     search = (
         Search(first, chosen, limits) if given.is_lone else SeveralSearch(given, chosen, limits)
     )

@@ -20,7 +20,7 @@ from kappastar.certificates.planning import is_too_full, proof_cost
 from kappastar.certificates.prover import prove_condition, prove_pencil
 from kappastar.certificates.witnesses import Ritz
 from kappastar.checker.pencil import through_metric
-from kappastar.errors import InputError
+from kappastar.errors import InputError, Interrupted
 from kappastar.families import Blocks, Diagonal, ExpFamily, Full, Metric, Scalar, parse_family
 from kappastar.linalg.extremes import Extremes
 from kappastar.linalg.framed import Framed
@@ -35,7 +35,7 @@ from kappastar.linalg.preconditioner import (
 )
 from kappastar.linalg.remedies import NotDefiniteError, seen_not_definite
 from kappastar.linalg.several import Named, blaming, one_or_several
-from kappastar.linalg.validation import shape_of
+from kappastar.linalg.validation import dense_columns, shape_of
 from kappastar.results.bracket import Bracket
 from kappastar.runtime.budget import Progress
 from kappastar.search.iterate import Iterate
@@ -79,9 +79,12 @@ def condition(
     given = one_or_several(
         H, nullspace, gram=gram, shift=shift, triangle=triangle, diagonal=diagonal
     )
-    if given.is_lone:
-        return condition_of(given.matrices[0], G, preconditioner, limits)
-    return _worst(given, G, preconditioner, limits)
+    try:
+        if given.is_lone:
+            return condition_of(given.matrices[0], G, preconditioner, limits)
+        return _worst(given, G, preconditioner, limits)
+    except KeyboardInterrupt:
+        raise Interrupted(None) from None
 
 
 def _worst(given: Named, G: Any, preconditioner: Any, limits: Limits) -> SeveralCondition:
@@ -196,14 +199,20 @@ def _validated_metric(G: Any, matrix: SPDMatrix) -> SPDMatrix:
                 "a function, solver or factorisation applies M ≈ H⁻¹, and is no metric G ≈ H. "
                 "Give it as preconditioner="
             )
-        if len(shape_of(G, "the metric")) == 1:
-            G = scipy.sparse.diags_array(np.asarray(G) * 1.0)
+        G = metric_entries(G, matrix.size, "the metric")
     try:
         given = spd_matrix(G)
     except InputError as error:
         raise _bad_metric(error) from None
     _check_size(given.size, matrix)
     return given
+
+
+def metric_entries(G: Any, size: int, name: str) -> Any:
+    """The diagonal matrix that a vector, a row or a column stands for. Anything else is kept."""
+    if len(shape := shape_of(G, name)) == 1 or shape in ((size, 1), (1, size)):
+        return scipy.sparse.diags_array(dense_columns(G, name).ravel())
+    return G
 
 
 def _bad_metric(error: InputError) -> InputError:

@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import aslinearoperator
 
+from kappastar.analysis.routes import with_entries
 from kappastar.analysis.search import Limits, Stop
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Apply, Array, symmetric_part
 from kappastar.linalg.extremes import Extremes
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.linalg.preconditioner import as_preconditioner
+from kappastar.linalg.remedies import seen_not_definite
 from kappastar.linalg.validation import real_entries
 from kappastar.results.bracket import Bracket
+from kappastar.runtime.budget import finished
 
 # Up to this size, M is read column by column once Lanczos has taken as many steps as that would.
 _READABLE_SIZE = 700
@@ -43,9 +46,15 @@ def estimate_preconditioned(
     readable = matrix.size <= _READABLE_SIZE and matrix.null is None
     stop = refined(extremes, limits.tol, limits, matrix.size if readable else math.inf)
     if readable and stop == "stalled":
-        kappa = _from_entries(matrix, M)
+        kappa = _from_entries(with_entries(matrix), M)
         return Bracket(kappa, kappa, False, False), "done"
-    return Bracket(extremes.ratio, extremes.upper, False, False), stop
+    if not extremes.is_singular:
+        return Bracket(extremes.ratio, extremes.upper, False, False), stop
+    # The bottom is lost in rounding, which may be M's doing, unless H's own curvature is negative.
+    lowest = matrix.on_range(M(matrix.on_range(finished(extremes.vector(-1)))))
+    if matrix.inverse is None and lowest @ (matrix @ lowest) < 0:
+        raise seen_not_definite()
+    return Bracket(extremes.ratio, math.inf, False, False), stop
 
 
 def refined(extremes: Extremes, error: float, limits: Limits, most_steps: float) -> Stop:

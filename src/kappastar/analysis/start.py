@@ -3,6 +3,7 @@
 import math
 from contextlib import suppress
 from dataclasses import replace
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,11 @@ def start_from(
     """
     if earlier is None:
         return None
+    if isinstance(earlier, str | PathLike):
+        raise InputError(
+            "the start is a file name. Read a proof with kappastar.load_certificate, and a matrix "
+            "with kappastar.io.read_matrix"
+        )
     certificate = certificate_of(earlier)
     metric = earlier if certificate is None else certificate.metric
     if isinstance(metric, Metric) and metric.family == family:

@@ -10,13 +10,14 @@ import scipy.sparse
 from scipy.sparse.linalg import LinearOperator
 
 from kappastar.analysis.best import Best
+from kappastar.analysis.condition import metric_entries
 from kappastar.comparison.rows import Row
 from kappastar.errors import InputError
 from kappastar.families import Diagonal, ExpFamily, Family, Metric, as_metric
 from kappastar.linalg.factor import factorise
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.linalg.preconditioner import LOOKS_INVERTED, as_preconditioner, looks_inverted
-from kappastar.linalg.validation import dense_columns, shape_of, symmetric_entries
+from kappastar.linalg.validation import shape_of, symmetric_entries
 from kappastar.solving.choice import Choice
 
 
@@ -63,11 +64,8 @@ def _candidate(name: str, value: Any, size: int, families: Sequence[Family]) -> 
     if operator := as_preconditioner(value, size, label):
         return Candidate(name, operator)
 
-    shape = shape_of(value, label)
-    if shape in ((size,), (size, 1), (1, size)):
-        value = scipy.sparse.diags_array(dense_columns(value, label).ravel())
-    else:
-        _check_shape(shape, size, label)
+    value = metric_entries(value, size, label)
+    _check_shape(shape_of(value, label), size, label)
     entries = symmetric_entries(value, label)
     if metric := _as_member(entries, families):
         return Candidate(name, metric.aspreconditioner(), entries, metric, metric.family.storage)
