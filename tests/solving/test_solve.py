@@ -298,10 +298,13 @@ def test_a_small_system_loads_no_compiler():
 
 
 @pytest.mark.parametrize("hidden", [1e-7, 1e-6, 3e-6])
-def test_an_error_on_a_mode_that_only_the_probe_has_seen_counts_in_full(rng, hidden):
-    gap, mesh = 2.0**-20, sp.kronsum(chain(100, 2.5), chain(100, 2.5))
+@pytest.mark.parametrize(
+    ("gap", "side"), [(2.0**-20, 100), (2.0**-12, 180)], ids=["probe", "discs"]
+)
+def test_an_error_on_a_mode_that_cg_has_not_seen_counts_in_full(rng, hidden, gap, side):
+    mesh = sp.kronsum(chain(side, 2.5), chain(side, 2.5))
     H = sp.block_diag([mesh, [[1, gap - 1], [gap - 1, 1]]], format="csr")
-    x = np.r_[rng.integers(8, 16, 10_000) / 8, hidden, hidden]
+    x = np.r_[rng.integers(8, 16, side**2) / 8, hidden, hidden]
     assert error_of(ks.solve(H, H @ x, storage=len(x)), x) <= 1e-8
 
 

@@ -122,10 +122,15 @@ class Couplings:
     @cached_property
     def jacobi_range(self) -> tuple[float, float]:
         """Bounds on κ under Jacobi: by the constant vector, and by Gershgorin's discs."""
-        slack = float((self._shares - 2 * self.positive / self.diagonal).min())
+        slack = float((self.margins / self.diagonal).min())
         energy, mass = float(self.sums.sum()), float(self.diagonal.sum())
         least = mass / energy if energy > 0 else math.inf
         return max(1.0, least), (2 - slack) / slack if slack > 0 else math.inf
+
+    @property
+    def margins(self) -> Array:
+        """By how much each diagonal entry exceeds the magnitudes of the rest of its row."""
+        return self.sums - 2 * self.positive
 
     @cached_property
     def _shares(self) -> Array:

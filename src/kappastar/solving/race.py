@@ -5,7 +5,8 @@ To the scheduler's rule it adds two things.
 - Whatever the forecasts, work spent beyond what a direct solve would have cost counts against every
   other offer. So it never pays much over twice the direct solve.
 - CG cannot see an eigenvalue on which b has next to no weight, and there a small residual may hide
-  any error. So unless the structure of H rules that out, a random right-hand side probes for it.
+  any error. So unless the preconditioner rules that out, or diagonal dominance bounds the error, a
+  random right-hand side probes for it.
 """
 
 import math
@@ -20,8 +21,8 @@ from kappastar.solving.contender import FIRST_STEPS, PROBE_RISK, Contender
 from kappastar.solving.refinement import Refinement
 from kappastar.solving.scheduler import Purchase, Scheduler
 
-# Under this κ for Jacobi, by Gershgorin's discs, no eigenvalue can hide far down.
-_SURE_KAPPA = 1e4
+# Under this κ for Jacobi, by Gershgorin's discs, their bound on the error costs less than a probe.
+_DOMINANT_KAPPA = 1e4
 # Each unit of work beyond the direct solve's counts for so many.
 _OVERDRAFT = 2.0
 # Moving on costs a true residual, and what CG had learnt of the spectrum: about so many steps,
@@ -121,7 +122,10 @@ class Race(Scheduler):
         return math.inf
 
     def _needs_probe(self, contender: Contender) -> bool:
-        return not (contender.offer.is_sure or contender.is_probed or self.most_kappa < _SURE_KAPPA)
+        return self._may_hide(contender) and self.most_kappa >= _DOMINANT_KAPPA
+
+    def _may_hide(self, contender: Contender) -> bool:
+        return not (contender.offer.is_sure or contender.is_probed)
 
     def _work_with(self, contender: Contender) -> None:
         assert contender.built is not None
@@ -152,7 +156,9 @@ class Race(Scheduler):
 
     def _iterate(self, contender: Contender, refinement: Refinement, leg: Leg, steps: int) -> bool:
         assert contender.built is not None
-        taken, gained = refinement.advance(contender.built, contender.least, steps)
+        by_dominance = self._may_hide(contender) and self.most_kappa < _DOMINANT_KAPPA
+        margins = self.request.matrix.couplings.margins if by_dominance else None
+        taken, gained = refinement.advance(contender.built, contender.least, margins, steps)
         leg.iterations += taken
         self.gained[contender] += gained
         assert refinement.run is not None

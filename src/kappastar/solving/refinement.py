@@ -5,7 +5,8 @@ round ends in a residual of twice the precision. If that differs enough to matte
 solves for the correction, which also measures the error of the last.
 
 The error of CG's iterate is H⁻¹r = (MH)⁻¹z. In the norm of M⁻¹ that is at most √(φ·rᵀz)/λ, for the
-least eigenvalue λ of MH and CG's factor φ. We take max|z|·√φ/λ for its largest entry.
+least eigenvalue λ of MH and CG's factor φ. We take max|z|·√φ/λ for its largest entry. If each row of
+H is diagonally dominant by a margin mᵢ, then max|rᵢ|/mᵢ bounds the error with no λ (Varah, 1975).
 """
 
 import math
@@ -79,9 +80,9 @@ class Refinement:
         return 1 - max(0.0, gained)
 
     def advance(
-        self, preconditioner: Preconditioner, least: float, steps: int
+        self, preconditioner: Preconditioner, least: float, margins: Array | None, steps: int
     ) -> tuple[int, float]:
-        """Take up to so many steps. `least` is λ, as far as is known.
+        """Take up to so many steps. `least` is λ, as far as is known; `margins` replace it.
 
         Returns their number, and how far they brought `share_left` down.
         """
@@ -92,7 +93,7 @@ class Refinement:
         if least < self._least:
             self._least, self._next_look = least, 0
         run, first, left = self.run, self.run.steps, self.share_left
-        while not (claimed := self._is_good(run)) and run.steps < first + steps:
+        while not (claimed := self._is_good(run, margins)) and run.steps < first + steps:
             if not run.step():
                 self.has_failed = True
                 break
@@ -184,7 +185,7 @@ class Refinement:
         self._r = self._matrix.on_range(r)
         self.residual = _length(self._r) / column.length
 
-    def _is_good(self, run: ConjugateGradients) -> bool:
+    def _is_good(self, run: ConjugateGradients, margins: Array | None) -> bool:
         """Both the residual and the error, which is looked at only when it may be small enough."""
         is_small = _length(run.r) <= _MARGIN * self._rtol * self._column.length
         if not (is_small and run.steps >= self._next_look):
@@ -204,7 +205,9 @@ class Refinement:
         error = _largest(run.z) / self._least / size
         # The steps still to come, at the rate so far, add up to so many of the last one.
         steps_to_fall = run.steps / max(-math.log(run.reduction or _TINY), 1)
-        if run.steps and not self._has_hidden_mode:
+        if margins is not None:
+            error = _largest(run.r / margins) / size
+        elif run.steps and not self._has_hidden_mode:
             error *= math.sqrt(run.phi)
             error = min(error, max(error / _PESSIMISM, steps_to_fall * run.last_move / size))
         self.error = error
