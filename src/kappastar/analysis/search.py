@@ -5,7 +5,6 @@ import math
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from numbers import Real
 from typing import Literal
 
 import numpy as np
@@ -19,7 +18,7 @@ from kappastar.certificates.prover import estimated_upper, prove_lower, prove_up
 from kappastar.errors import InputError
 from kappastar.families import Family, Metric
 from kappastar.linalg.matrix import SPDMatrix
-from kappastar.linalg.scalars import whole_number
+from kappastar.linalg.scalars import positive, whole_number
 from kappastar.results.tables import estimate
 from kappastar.runtime.budget import Budget, OutOfTime, Progress
 from kappastar.search.fitted import measurements
@@ -57,10 +56,8 @@ class Limits:
         progress: Callable[[Progress], None] | None = None,
         prove: bool = True,
     ) -> None:
-        if not (isinstance(tol, Real) and 0 < tol < math.inf):
-            raise InputError(f"tol must be a positive number, such as 1e-2, not {tol!r}")
         self.budget: Budget = Budget(time_limit, progress)
-        self.tol: float = float(tol)
+        self.tol: float = positive(tol, "tol")
         self.seed: int = whole_number(seed, "the seed", least=0)
         self.prove: bool = bool(prove)
         self._has_given_notice: bool = False

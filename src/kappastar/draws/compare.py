@@ -1,8 +1,6 @@
 """Which inverse mass matrix the draws support: fit on one half, and judge on the other."""
 
-import math
 from collections.abc import Callable, Collection, Iterable, Sequence
-from numbers import Real
 from typing import Any
 
 from kappastar.analysis.search import Limits
@@ -16,6 +14,7 @@ from kappastar.draws.selection import structures
 from kappastar.errors import InputError, Interrupted
 from kappastar.families import Family
 from kappastar.io.chains import Chains
+from kappastar.linalg.scalars import at_least
 from kappastar.runtime.budget import Budget, Progress, cost
 
 # A rank is tried if it is at most this share of the size; above that, dense costs little more.
@@ -133,6 +132,4 @@ def _default_families(sample: Sample) -> list[str | Family]:
 def _gradient_cost(seconds: float | None, size: int) -> float:
     if seconds is None:
         return cost(entries=_GRADIENT_ENTRIES * size)
-    if not (isinstance(seconds, Real) and 0 <= seconds < math.inf):
-        raise InputError(f"gradient_seconds must be a number of seconds, not {seconds!r}")
-    return float(seconds)
+    return at_least(seconds, "gradient_seconds")

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
-from kappastar.linalg.scalars import whole_number
+from kappastar.linalg.scalars import at_least, whole_number
 
 __all__ = ["diffusion", "example", "fibre_sheet", "inclusions", "softmax_hessian"]
 
@@ -25,7 +25,7 @@ def fibre_sheet(side: int, *, anisotropy: float = 1000.0, seed: int = 0) -> sp.c
     about `anisotropy` times as stiff. No diagonal scaling can follow the fibres; `block:2` can.
     """
     whole_number(side, "side")
-    _check_ratio("anisotropy", anisotropy)
+    at_least(anisotropy, "anisotropy", 1)
     rng = np.random.default_rng(seed)
     nodes = side * side
     angles = rng.uniform(0, np.pi, nodes)
@@ -44,7 +44,7 @@ def diffusion(side: int, *, contrast: float = 1e4, seed: int = 0) -> sp.csr_arra
     and not on `side`, so a larger side refines the same problem.
     """
     whole_number(side, "side")
-    _check_ratio("contrast", contrast)
+    at_least(contrast, "contrast", 1)
     coefficient = contrast ** _smooth_field(side + 2, np.random.default_rng(seed))
     return _five_points(coefficient, lambda a, b: np.sqrt(a * b))
 
@@ -56,7 +56,7 @@ def inclusions(side: int, *, count: int = 4, contrast: float = 1e5) -> sp.csr_ar
     """
     whole_number(side, "side")
     whole_number(count, "count")
-    _check_ratio("contrast", contrast)
+    at_least(contrast, "contrast", 1)
     inside = abs(np.linspace(0, count, side + 2) % 1 - 0.5) < 0.25
     return _five_points(np.where(np.outer(inside, inside), contrast, 1.0), np.minimum)
 
@@ -107,8 +107,3 @@ def _smooth_field(points: int, rng: np.random.Generator) -> Array:
     cosines = np.cos(np.pi * np.outer(np.linspace(0, 1, points), np.arange(1, waves + 1)))
     field = cosines @ rng.standard_normal((waves, waves)) @ cosines.T
     return (1 + np.tanh(2 * field / waves)) / 2
-
-
-def _check_ratio(name: str, value: float) -> None:
-    if not 1 <= value < np.inf:
-        raise InputError(f"{name} is a ratio, and must be finite and 1 or more; got {value}.")

@@ -20,12 +20,20 @@ def positive(value: Any, name: str) -> float:
     return float(value)
 
 
-def upper_bound(value: Any, name: str) -> float:
-    """A bound on a length: zero or more, and infinite if there is none."""
+def at_least(value: Any, name: str, least: float = 0, *, or_infinite: bool = False) -> float:
     value = _item(value)
-    if not isinstance(value, Real) or not float(value) >= 0:
-        raise InputError(f"{name} must be a number of at least 0, or inf, not {value!r}")
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if not (is_number and least <= value and (or_infinite or value < math.inf)):
+        finite, or_inf = ("", ", or inf") if or_infinite else ("finite ", "")
+        raise InputError(
+            f"{name} must be a {finite}number of at least {least}{or_inf}, not {value!r}"
+        )
     return float(value)
+
+
+def upper_bound(value: Any, name: str) -> float:
+    """A bound on a length, which is infinite if there is none."""
+    return at_least(value, name, or_infinite=True)
 
 
 def probability(value: float, name: str) -> float:

@@ -7,13 +7,12 @@ piecewise linear in that amount, so interpolating between the kinks solves the p
 
 import math
 from collections.abc import Sequence
-from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
 
-from kappastar.errors import InputError
 from kappastar.linalg.arrays import UNIT_ROUNDOFF, Array
+from kappastar.linalg.scalars import at_least
 
 
 class Windows(NamedTuple):
@@ -24,13 +23,7 @@ class Windows(NamedTuple):
 
 
 def checked_target(target: float) -> float:
-    """A target condition number, as a float."""
-    if isinstance(target, bool) or not isinstance(target, Real) or not 1 <= target < math.inf:
-        raise InputError(
-            f"the target must be a finite number of at least 1, not {target!r}: "
-            "no condition number is below 1"
-        )
-    return float(target)
+    return at_least(target, "the target, a condition number,", 1)
 
 
 def kappa_of_width(width: float) -> float:

@@ -2,10 +2,10 @@
 
 import math
 from dataclasses import asdict, dataclass
-from numbers import Real
 from typing import Any, Literal, NamedTuple
 
 from kappastar.errors import InputError
+from kappastar.linalg.scalars import upper_bound
 from kappastar.results.printable import Printable
 
 # Lengths that users copy from a table or a solver can be this far off, relatively.
@@ -91,10 +91,8 @@ def length_ratios(
     """
     lengths = Lengths(full, restricted, proxy, flow, discrete)
     for name, length in lengths._asdict().items():
-        if length is None and name not in ("full", "discrete"):
-            continue
-        if not (isinstance(length, Real) and float(length) >= 0):
-            raise InputError(f"the {name} length must be a number of at least 0, not {length!r}")
+        if length is not None or name in ("full", "discrete"):
+            upper_bound(length, f"the {name} length")
     for longer, shorter, claim in (
         (restricted, full, "no restricted path is shorter than the full one"),
         (flow if flow_reaches else None, proxy, "no flow that arrives beats the shortest path"),

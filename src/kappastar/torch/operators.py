@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterable, Sequence
 from functools import reduce
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from torch import Tensor, nn
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Apply, Array, Mask, symmetric_part
 from kappastar.linalg.operator import SymmetricOperator
+from kappastar.linalg.scalars import at_least
 from kappastar.runtime.budget import Budget, OutOfTime
 from kappastar.runtime.memory import require_memory
 from kappastar.torch.isolation import differentiating
@@ -64,8 +64,7 @@ def curvature(
 def check_curvature(kind: str, damping: float) -> None:
     if not isinstance(kind, str) or kind not in KINDS:
         raise InputError(f"{kind!r} is not a kind of curvature. Use one of {', '.join(KINDS)}")
-    if not isinstance(damping, Real) or not 0 <= damping < np.inf:
-        raise InputError(f"the damping must be a finite number of at least 0, not {damping!r}")
+    at_least(damping, "the damping")
 
 
 class Curvature(LinearOperator):  # type: ignore[misc]
