@@ -11,6 +11,7 @@ most stable, IMA J. Appl. Math. 10 (1972), 373.
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -57,15 +58,22 @@ class Tridiagonal(NamedTuple):
 
     def ritz_value(self, index: int) -> float:
         *entries, scale = self._scaled()
-        (value,) = scipy.linalg.eigvalsh_tridiagonal(*entries, "i", (index, index), False)
+        try:
+            (value,) = scipy.linalg.eigvalsh_tridiagonal(*entries, "i", (index, index), False)
+        except np.linalg.LinAlgError:  # Bisection cannot part values that agree to rounding.
+            value = dsterf(*entries)[0][index]
         return float(scale * value)
 
     def eigenpairs(self, only: int | None = None) -> tuple[Array, Array]:
         """The Ritz values in increasing order, or `only` one, and their weights on the basis."""
         *entries, scale = self._scaled()
-        selection = () if only is None else (False, "i", (only, only))
-        values, vectors = scipy.linalg.eigh_tridiagonal(*entries, *selection)
-        return scale * values, vectors
+        if only is not None:
+            with suppress(np.linalg.LinAlgError):  # as in `ritz_value`
+                values, vectors = scipy.linalg.eigh_tridiagonal(*entries, False, "i", (only, only))
+                return scale * values, vectors
+        values, vectors = scipy.linalg.eigh_tridiagonal(*entries)
+        wanted = slice(None) if only is None else [only]
+        return scale * values[wanted], vectors[:, wanted]
 
     def quadrature(self) -> tuple[Array, Array, Array]:
         """The nodes and weights of a Gauss rule for the spectrum, as the start weighs it.
