@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.io
 
 from kappastar.errors import InputError
 from kappastar.io import read_draws
@@ -112,3 +113,11 @@ def test_unmarked_warm_up_is_counted_from_the_settings(write, settings, first):
 def test_a_chain_that_never_left_warm_up_is_refused(write):
     with pytest.raises(InputError, match="within its 1,000 warm-up"):
         read_draws(write(diagnostic_file("num_warmup = 1000;save_warmup = 1", 5)))
+
+
+def test_a_parameter_beside_a_matrix_of_draws_is_not_dropped_unseen(rng, tmp_path):
+    beta, path = rng.standard_normal((50, 3)), tmp_path / "draws.mat"
+    scipy.io.savemat(path, {"beta": beta, "seed": 1, "sigma": rng.standard_normal(50)})
+    with pytest.raises(InputError, match=r"several arrays: 'beta' .*'sigma'"):
+        read_draws(path)
+    np.testing.assert_array_equal(read_draws(path, key="beta").values, beta)

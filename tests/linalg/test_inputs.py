@@ -113,3 +113,45 @@ def test_a_positive_number_may_be_an_array_with_no_axes():
     for bad in np.array(0.0), np.array([2.0]), np.array("2"), np.nan, None:
         with pytest.raises(ks.InputError, match="x must be a finite number above 0"):
             positive(bad, "x")
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: ks.best(list(np.ma.array([[2.0, 1], [1, 2]], mask=[[0, 1], [1, 0]]))),
+        lambda: ks.solve(np.eye(2), [1.0, np.ma.masked]),
+        lambda: ks.reach(np.eye(2), "diagonal", 2, start=np.ma.array([1.0, 99], mask=[0, 1])),
+    ],
+    ids=["rows", "an entry", "a diagonal"],
+)
+def test_a_mask_is_seen_wherever_it_lies(call):
+    with pytest.raises(ks.InputError, match="masked entries"):
+        call()
+
+
+def test_a_diagonal_may_be_in_half_precision():
+    found = ks.theory.aligned_distance(np.float16([100, 1]), 2)
+    assert found == pytest.approx(np.log(50) / 2**0.5)
+
+
+def test_ritz_values_that_agree_to_rounding():
+    G = [[1.9999999999997897, -0.9999999999998942], [-0.9999999999998942, 1.9999999999997897]]
+    found = ks.condition([[2, -1], [-1, 2]], G)
+    assert 1 <= found.lower <= found.upper < 1.01
+
+
+def test_a_tensor_is_a_matrix_and_no_solver():
+    torch = pytest.importorskip("torch")
+    assert ks.condition(np.diag([1.0, 4]), torch.eye(2)).upper == pytest.approx(4, rel=0.01)
+    with pytest.raises(ks.InputError, match="detach"):
+        ks.solve(np.eye(2), torch.ones(2, requires_grad=True))
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [({"gram": True, "triangle": True}, "takes A as it is"), ({"progress": True}, "be a function")],
+)
+def test_an_option_that_cannot_apply_is_refused(options, cause):
+    for call in (ks.best, lambda H, **options: ks.solve(H, [1, 2], **options)):
+        with pytest.raises(ks.InputError, match=cause):
+            call([[2.0, 1], [0, 3]], **options)

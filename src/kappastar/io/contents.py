@@ -86,6 +86,9 @@ def choose(shapes: Mapping[str, Shape | None], query: Query, usual: str | None =
             for name, shape in matrices.items()
             if shape and shape != query.beside and shape[:1] == query.beside[:1]
         }
+    if wanted is Wanted.DRAWS:  # A vector with an entry for each draw may be one more parameter.
+        draws = {shape[0] for shape in matrices.values() if shape}
+        matrices |= {name: shape for name, shape in shapes.items() if draws & {max(shape or [0])}}
     fitting = vectors or matrices or shapes
     if len(fitting) == 1:
         return next(iter(fitting))

@@ -27,6 +27,7 @@ from kappastar.linalg.validation import (
     checked_square,
     dense_columns,
     epsilon,
+    is_lone_triangle,
     real_entries,
     shape_of,
 )
@@ -203,6 +204,11 @@ def described_matrix(
         return SPDMatrix(safe_for_columns(H), gram, float(shift), False, epsilon(H), known)
     if gram:
         source = real_entries(H)
+        if triangle and is_lone_triangle(source):
+            raise InputError(
+                "--gram (gram=True) takes A as it is. Leave out --triangle (triangle=True), and "
+                "mirror A beforehand if that is meant"
+            )
         return SPDMatrix(source, True, float(shift), False, epsilon(H), labels=axis_labels(H))
     source, symmetric = checked_square(H, triangle=triangle, borrow=borrow, has_options=True)
     form = source, False, float(shift)

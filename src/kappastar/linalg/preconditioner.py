@@ -122,6 +122,8 @@ def as_preconditioner(value: Any, size: int, name: str) -> LinearOperator | None
     That is an operator, a function, a solver of PyAMG, or the result of `splu` or `spilu`. The
     operator's attribute `precision` is the machine epsilon in which it works.
     """
+    if hasattr(type(value), "__array__") and not callable(value):  # A tensor has a `solve` too.
+        return None
     if hasattr(value, "aspreconditioner"):
         value = value.aspreconditioner()
     apply = value if callable(value) else getattr(value, "solve", getattr(value, "matvec", None))

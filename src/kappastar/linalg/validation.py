@@ -114,7 +114,8 @@ def _check_unrounded(given: Any, name: str) -> None:
 
 def check_unmasked(values: Any, name: str) -> None:
     """`numpy.asarray` would drop a mask, and use the numbers that it hides."""
-    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+    rows = values if isinstance(values, list | tuple) else [values]
+    if any(isinstance(row, np.ma.MaskedArray) and np.ma.is_masked(row) for row in rows):
         raise InputError(f"{name} has masked entries. Fill them in, or leave out their rows")
 
 
@@ -178,13 +179,13 @@ def checked_square(
     symmetric, skew = symmetrised(stored)
     entries = _without_zeros(stored, borrow)
     symmetric = entries if symmetric is stored else symmetric
-    if symmetric is not entries and triangle and _is_triangular(entries):
+    if symmetric is not entries and triangle and is_lone_triangle(entries):
         off_diagonal = entries - scipy.sparse.diags_array(entries.diagonal())
         return (_in_storage_order(entries + off_diagonal.T),) * 2
     if skew and skew > (tolerance := asymmetry_tolerance(matrix)):
         # A cast to float64 hides the type in which the matrix was rounded.
         is_single = skew <= asymmetry_tolerance(np.float32(0)) and was_single(entries)
-        if not is_single or _is_triangular(entries):
+        if not is_single or is_lone_triangle(entries):
             flaw = _explain_asymmetry(entries, relative_skew(entries), tolerance, has_options)
             raise InputError(f"{name} is not symmetric: {flaw}")
     return entries, symmetric
@@ -194,15 +195,17 @@ def _in_storage_order(entries: Any) -> Any:
     return entries.tocsr() if scipy.sparse.issparse(entries) else np.ascontiguousarray(entries)
 
 
-def _is_triangular(entries: Any) -> bool:
+def is_lone_triangle(entries: Any) -> bool:
+    """Whether it is square, with entries on just one side of its diagonal."""
     rows, columns = entries.nonzero()
-    return bool((rows <= columns).all() or (rows >= columns).all())
+    is_square = entries.shape[0] == entries.shape[1]
+    return is_square and bool((rows < columns).any() != (rows > columns).any())
 
 
 def _explain_asymmetry(entries: Any, skew: Any, tolerance: float, has_options: bool) -> str:
     if not entries.diagonal().any():
         return f"its diagonal is zero, like that of a graph's edges. {LAPLACIAN}"
-    if _is_triangular(entries):
+    if is_lone_triangle(entries):
         how = "Use --triangle (triangle=True) to mirror it" if has_options else "Give both"
         return f"only one triangle is stored. {how}"
     rows, columns = entries.nonzero()

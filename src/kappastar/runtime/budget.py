@@ -55,6 +55,8 @@ class Budget:
     ) -> None:
         if time_limit is not None and not (isinstance(time_limit, Real) and time_limit >= 0):
             raise InputError(f"the time limit must be a number of seconds, not {time_limit!r}")
+        if not (progress is None or callable(progress)):
+            raise InputError(f"progress must be a function, such as print, not {progress!r}")
         self.time_limit = math.inf if time_limit is None else float(time_limit)
         self.progress = progress
         self._began = time.perf_counter()

@@ -5,8 +5,8 @@ round ends in a residual of twice the precision. If that differs enough to matte
 solves for the correction, which also measures the error of the last.
 
 The error of CG's iterate is H⁻¹r = (MH)⁻¹z. In the norm of M⁻¹ that is at most √(φ·rᵀz)/λ, for the
-least eigenvalue λ of MH and CG's factor φ. We take max|z|·√φ/λ for its largest entry. If each row of
-H is diagonally dominant by a margin mᵢ, then max|rᵢ|/mᵢ bounds the error with no λ (Varah, 1975).
+least eigenvalue λ of MH and CG's factor φ. We take max|z|·√φ/λ for its largest entry.
+If each row of H is diagonally dominant, by mᵢ, then max|rᵢ|/mᵢ bounds it with no λ (Varah, 1975).
 """
 
 import math

@@ -74,8 +74,9 @@ def numbers(given: Any, name: str = _NAME) -> Any:
     try:
         B = np.asarray(given.toarray() if scipy.sparse.issparse(given) else given)
         B = B.astype(np.float64) if B.dtype == object else B
-    except (TypeError, ValueError, OverflowError) as error:
-        shape_of(given, name)  # which names rows of different lengths
+    except (TypeError, ValueError, RuntimeError, OverflowError) as error:
+        if isinstance(error, ValueError):
+            shape_of(given, name)  # which names rows of different lengths
         raise InputError(f"{name} is not an array of numbers: {error}") from None
     if B.dtype.kind not in "biufc":
         raise InputError(f"{name} holds {B.dtype} entries. Give an array of numbers")

@@ -10,7 +10,13 @@ from kappastar.families.exp.algebra import blockwise
 from kappastar.families.exp.family import ExpFamily, FamilyMetric, baseline, parse_exp_family
 from kappastar.families.family import Metric
 from kappastar.linalg.remedies import NotDefiniteError
-from kappastar.linalg.validation import asymmetry_tolerance, epsilon, shape_of, symmetric_entries
+from kappastar.linalg.validation import (
+    asymmetry_tolerance,
+    dense_columns,
+    epsilon,
+    shape_of,
+    symmetric_entries,
+)
 
 # Each entry of a member that a user forms, and of its copy here, is this many roundings off.
 _ROUNDINGS = 32
@@ -25,7 +31,7 @@ def as_metric(family: ExpFamily | str, G: Any, name: str = "the metric") -> Fami
     if isinstance(G, Metric):
         G = G.tomatrix()
     elif len(shape_of(G, name)) == 1:
-        G = scipy.sparse.diags_array(np.asarray(G) * 1.0)
+        G = scipy.sparse.diags_array(dense_columns(G, name).ravel())
     entries = symmetric_entries(G, name)
     if not isinstance(family, ExpFamily):
         family = parse_exp_family(family, entries.shape[0])
