@@ -520,6 +520,7 @@ def distance(rng):
     assert high - low < 1e-3
 
 
+# Enough seeds that each allowance is needed on one of them, however the BLAS rounds.
 TRIALS = {
     framing: 30,
     scaling: 5,
@@ -527,12 +528,12 @@ TRIALS = {
     energy: 40,
     factoring: 30,
     sandwich: 30,
-    dominance: 20,
+    dominance: 120,
     stretch: 20,
-    bordered: 40,
+    bordered: 60,
     pencil: 40,
-    corrected_pencil: 16,
-    pair: 30,
+    corrected_pencil: 60,
+    pair: 90,
     ritz: 30,
     phases: 30,
     cut: 30,

@@ -44,7 +44,7 @@ def test_in_no_order_it_does_not(rng):
 
 def test_a_breakdown_raises_the_diagonal():
     kershaw = [[3.0, -2, 0, 2], [-2, 3, -2, 0], [0, -2, 3, -2], [2, 0, -2, 3]]
-    H = sp.block_diag([kershaw] * 5, format="csr")
+    H = sp.block_diag([sp.csr_array(kershaw)] * 5, format="csr")
     best = ks.best(H, "incomplete")
     G = ks.fit(H, "incomplete").toarray()
     assert G.diagonal() == pytest.approx(3 * 1.256)
@@ -55,7 +55,7 @@ def test_a_breakdown_raises_the_diagonal():
 
 def test_an_indefinite_matrix_is_not_shifted_out_of_sight():
     with pytest.raises(ks.InputError, match="not positive definite"):
-        ks.fit(sp.block_diag([[[1.0, 2], [2, 1]]] * 9, format="csr"), "incomplete")
+        ks.fit(sp.block_diag([sp.csr_array([[1.0, 2], [2, 1]])] * 9, format="csr"), "incomplete")
 
 
 def test_a_factor_of_another_shape_is_refused_by_the_reader_and_the_checker():

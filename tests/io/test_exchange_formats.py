@@ -202,16 +202,17 @@ def test_bad_harwell_boeing(write, text, cause):
 )
 def test_collection_files_agree_with_scipy(shared, name):
     path = shared / "formats" / name
-    assert np.array_equal(dense(read_matrix(path)), dense(scipy.io.mmread(path)))
+    assert np.array_equal(dense(read_matrix(path)), dense(scipy.io.mmread(path, spmatrix=False)))
 
 
 def test_the_other_collection_files(shared):
     folder = shared / "formats"
-    stiffness = scipy.io.mmread(shared / "matrices/bcsstk01.mtx").toarray()
+    stiffness = scipy.io.mmread(shared / "matrices/bcsstk01.mtx", spmatrix=False).toarray()
     for name in ("bcsstk01.rsa", "bcsstk01.rb"):
         assert np.array_equal(read_matrix(folder / name).toarray(), stiffness)
     assert (
-        read_matrix(folder / "west0479.rua") != scipy.io.hb_read(folder / "west0479.rua")
+        read_matrix(folder / "west0479.rua")
+        != scipy.io.hb_read(folder / "west0479.rua", spmatrix=False)
     ).nnz == 0
     journals = scipy.io.loadmat(folder / "Journals.mat")["Problem"]["A"][0, 0]
     assert (read_matrix(folder / "Journals.mat") != journals).nnz == 0

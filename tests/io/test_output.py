@@ -1,6 +1,7 @@
 """Writing files: whole or not at all, and metrics that can be read back."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -81,7 +82,7 @@ def test_a_metric_comes_back(tmp_path, rng, spec):
     np.testing.assert_allclose(again.toarray(), metric.toarray(), atol=1e-12)
 
     write_metric(tmp_path / "G.mtx", metric)
-    for read in scipy.io.mmread, read_metric:
+    for read in partial(scipy.io.mmread, spmatrix=False), read_metric:
         np.testing.assert_allclose(read(tmp_path / "G.mtx") @ np.eye(12), metric, atol=1e-12)
 
 

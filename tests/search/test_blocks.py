@@ -127,7 +127,7 @@ def test_low_rank_plus_the_identity_has_a_flat_bottom(rng, rank, spec):
 @pytest.mark.parametrize("spec", ["diagonal", "block:3"])
 def test_a_member_of_the_family_reaches_one(rng, spec):
     size = 1 if spec == "diagonal" else 3
-    result = ks.best(sp.block_diag([random_spd(rng, size) for _ in range(40)]), spec)
+    result = ks.best(sp.block_diag([sp.csr_array(random_spd(rng, size)) for _ in range(40)]), spec)
     assert (result.status, result.lower) == ("converged", 1)
 
 

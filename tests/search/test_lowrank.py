@@ -119,7 +119,8 @@ def test_rows_scaled_by_1e10_either_way(rng, padding, rank):
     with mpmath.workdps(80):
         values = [float(v) for v in mpmath.eigsy(mpmath.matrix(core.tolist()), eigvals_only=True)]
     filler = np.linspace(15, 20, padding)
-    H = scipy.sparse.block_diag([core, scipy.sparse.diags_array(filler)] if padding else [core])
+    H = scipy.sparse.csr_array(core)
+    H = scipy.sparse.block_diag([H, scipy.sparse.diags_array(filler)]) if padding else H
     result = solved(H, rank)
     expected = threshold([*values, *filler], rank)
     assert [result.lower, result.upper] == pytest.approx([expected] * 2, rel=2e-6)

@@ -52,7 +52,7 @@ def test_the_standard_error_is_that_of_the_estimates():
 def test_beside_a_null_space_it_is_that_of_the_nonzero_eigenvalues(rng, form):
     H = sp.block_diag([diffusion(side, contrast=10) for side in (4, 5)]).toarray()
     H -= np.diag(H.sum(axis=1))
-    basis = sp.block_diag([np.ones((n, 1)) for n in (16, 25)]) @ rng.random((2, 2))
+    basis = sp.block_diag([sp.csr_array(np.ones((n, 1))) for n in (16, 25)]) @ rng.random((2, 2))
     for nullspace in [basis, "constant"][: 1 + (form is not aslinearoperator)]:
         found = ks.Solver(form(H), nullspace=nullspace).logdet(exact=True)
         assert float(found) == pytest.approx(np.log(np.linalg.eigvalsh(H)[2:]).sum(), rel=1e-10)

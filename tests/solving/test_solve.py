@@ -199,7 +199,7 @@ def test_a_null_space_gives_the_least_squares_solution_of_least_norm(rng, only, 
     H = sp.block_diag([diffusion(side, contrast=10) for side in (40, 22)], format="csr")
     L, b, parts = H - sp.diags_array(H.sum(axis=1)), rng.standard_normal(2084), (1600, 484)
     solution = ks.solve(L, b, nullspace="constant")
-    Z = sp.block_diag([np.ones((n, 1)) for n in parts])
+    Z = sp.block_diag([sp.csr_array(np.ones((n, 1))) for n in parts])
     exact = splu(sp.block_array([[L, Z], [Z.T, None]]).tocsc()).solve(np.append(b, [0, 0]))[:-2]
     assert error_of(solution, exact) < 1e-7
     assert "inconsistent" in " ".join(solution.remarks)

@@ -244,7 +244,7 @@ def test_an_old_factor_does_not_hide_an_indefinite_matrix(rng):
 def test_it_pickles(rng, nullspace):
     H, b = springs(9, rng.random(144) + 1, 0.0 if nullspace else 1.0), rng.standard_normal(81)
     solver = through([H, 2 * H], b, nullspace=nullspace)[0]
-    again, exact = pickle.loads(pickle.dumps(solver)), np.linalg.pinv(H.toarray()) @ b
+    again, exact = pickle.loads(pickle.dumps(solver)), np.linalg.pinv(H.toarray(), rtol=1e-10) @ b
     np.testing.assert_allclose(again.solve(b).x, exact / 2, atol=1e-7)
     again.update(H)
     np.testing.assert_allclose(again.solve(b).x, exact, atol=1e-7)
