@@ -243,3 +243,17 @@ def test_times_with_exponents_are_not_played_out_of_order(tmp_path):
         np.save(tmp_path / f"H{time}.npy", np.eye(2))
     with pytest.raises(InputError, match="Number the files"):
         read_stream(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("names", "is_clear"),
+    [(("t_-2", "t_-1"), False), (("-1", "1"), False), (("H-1", "H-2"), True)],
+)
+def test_a_stream_is_not_played_by_the_magnitude_of_negative_times(tmp_path, names, is_clear):
+    for value, name in enumerate(names, 1):
+        np.save(tmp_path / f"{name}.npy", value * np.eye(2))
+    if is_clear:
+        assert [H[0, 0] for H in read_stream(tmp_path)] == [1, 2]
+    else:
+        with pytest.raises(InputError, match="signs or decimals"):
+            read_stream(tmp_path)

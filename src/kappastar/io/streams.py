@@ -25,7 +25,9 @@ _OBSERVATION_FORMS = (
     "a table with an observation to a row, an .npy stack of batches (T, n, d), or a folder with a "
     "batch to a file"
 )
-_WHOLE, _DECIMAL = re.compile(r"(\d+)"), re.compile(r"(\d+(?:\.\d+)?(?:[eE][-+]\d{2,3})?)")
+_WHOLE = re.compile(r"(\d+)")
+# After a letter or a digit, as in H-1, the dash is a hyphen and no sign.
+_DECIMAL = re.compile(r"((?:(?<![^\W_])-)?\d+(?:\.\d+)?(?:[eE][-+]\d{2,3})?)")
 
 
 def read_stream(
@@ -121,7 +123,7 @@ class _Folder(Sequence[Any]):
             if _natural(_DECIMAL, first) > _natural(_DECIMAL, second):
                 raise InputError(
                     f"the order of {first.name} and {second.name} depends on whether they have "
-                    "decimal numbers. Number the files 1, 2, 3, …, or give all the same decimals."
+                    "signs or decimals. Number the files 1, 2, 3, …"
                 )
 
     def __len__(self) -> int:
