@@ -17,6 +17,7 @@ from kappastar.errors import InputError
 from kappastar.io.chains import MIN_DRAWS, Chains
 from kappastar.linalg.arrays import Array, Indices
 from kappastar.linalg.validation import real_entries
+from kappastar.results.tables import first_few
 
 # Without gradients the covariance is dense, and the work grows with the cube of this.
 MAX_PARAMETERS = 5_000
@@ -59,8 +60,7 @@ class Sample:
         return np.minimum(self.mixing.effective, len(self.values))
 
     def listed(self, columns: Indices) -> str:
-        shown = ", ".join(repr(self.names[column]) for column in columns[:_NAMES_SHOWN])
-        return shown + (", …" if len(columns) > _NAMES_SHOWN else "")
+        return first_few((repr(self.names[column]) for column in columns), _NAMES_SHOWN)
 
     def pairs(self, rows: Indices | slice) -> Pairs:
         assert self.gradients is not None

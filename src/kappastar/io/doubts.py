@@ -11,6 +11,7 @@ from kappastar.io.contents import Query, Wanted
 from kappastar.io.labels import Stripped
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.entry_lists import ABAQUS, AS_MATRIX_MARKET, BANNER, are_whole, is_abaqus
+from kappastar.results.tables import first_few
 
 # An index that restarts with each chain, or skips a few rows, still has mostly equal steps.
 _EQUAL_STEPS = 0.75
@@ -148,4 +149,4 @@ def _lists_a_symmetric_matrix(values: Array) -> bool:
 
 
 def _listed(line: Array) -> str:
-    return ", ".join(f"{value:.10g}" for value in line[:3]) + (", …" if len(line) > 3 else "")
+    return first_few((f"{value:.10g}" for value in line), 3)

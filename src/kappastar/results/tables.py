@@ -3,10 +3,11 @@
 import re
 import textwrap
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from html import escape
+from itertools import islice
 from typing import Protocol, TypeVar, overload
 
 from kappastar.results.spelling import spelt_out
@@ -134,6 +135,12 @@ def estimate(value: float, digits: int = 3) -> str:
 def duration(seconds: float) -> str:
     value, unit = (seconds * 1e3, "ms") if seconds < 0.9995 else (seconds, "s")
     return f"{value:,.0f} {unit}" if value >= 9.95 else f"{estimate(value, 2)} {unit}"
+
+
+def first_few(texts: Iterable[str], most: int) -> str:
+    """With an ellipsis for any others."""
+    shown = list(islice(texts, most + 1))
+    return ", ".join(shown[:most]) + ", …" * (len(shown) > most)
 
 
 def counted(count: int, noun: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
 from typing import Any, TypeAlias
 
 import torch
@@ -13,6 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Array
 from kappastar.linalg.scalars import whole_number
+from kappastar.results.tables import first_few
 from kappastar.runtime.memory import require_memory
 from kappastar.torch.batches import FEWER_BATCHES, Batch, map_tensors, read_batches
 from kappastar.torch.isolation import (
@@ -85,7 +86,7 @@ class MeanLoss:
                     raise InputError(f"{name} holds no real numbers. Leave it out of `parameters`")
                 return name
         described = repr(key) if isinstance(key, str) else f"this {type(key).__name__}"
-        known = ", ".join(islice(aliases, 12)) + (", …" if len(aliases) > 12 else "")
+        known = first_few(aliases, 12)
         raise InputError(f"{described} is not a parameter of the model, which has {known}")
 
     def names_of(self, keys: ParameterKey | Iterable[ParameterKey]) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ import numpy as np
 from kappastar.errors import InputError
 from kappastar.linalg.arrays import Indices
 from kappastar.linalg.labels import Labels, axis_labels, says_nothing
+from kappastar.results.tables import first_few
 
 _SHOWN = 4
 
@@ -79,4 +80,4 @@ def matching(given: Labels, wanted: Labels, what: str, whose: str) -> Indices:
 
 
 def _listed(labels: list[Hashable]) -> str:
-    return ", ".join(map(repr, labels[:_SHOWN])) + (", …" if len(labels) > _SHOWN else "")
+    return first_few(map(repr, labels), _SHOWN)
