@@ -35,7 +35,7 @@ from kappastar.linalg.preconditioner import (
 )
 from kappastar.linalg.remedies import NotDefiniteError, seen_not_definite
 from kappastar.linalg.several import Named, blaming, one_or_several
-from kappastar.linalg.validation import dense_columns, shape_of
+from kappastar.linalg.validation import diagonal_if_vector
 from kappastar.results.bracket import Bracket
 from kappastar.runtime.budget import Progress
 from kappastar.search.iterate import Iterate
@@ -199,20 +199,13 @@ def _validated_metric(G: Any, matrix: SPDMatrix) -> SPDMatrix:
                 "a function, solver or factorisation applies M ≈ H⁻¹, and is no metric G ≈ H. "
                 "Give it as preconditioner="
             )
-        G = metric_entries(G, matrix.size, "the metric")
+        G = diagonal_if_vector(G, "the metric", matrix.size)
     try:
         given = spd_matrix(G)
     except InputError as error:
         raise _bad_metric(error) from None
     _check_size(given.size, matrix)
     return given
-
-
-def metric_entries(G: Any, size: int, name: str) -> Any:
-    """The diagonal matrix that a vector, a row or a column stands for. Anything else is kept."""
-    if len(shape := shape_of(G, name)) == 1 or shape in ((size, 1), (1, size)):
-        return scipy.sparse.diags_array(dense_columns(G, name).ravel())
-    return G
 
 
 def _bad_metric(error: InputError) -> InputError:

@@ -10,14 +10,13 @@ import scipy.sparse
 from scipy.sparse.linalg import LinearOperator
 
 from kappastar.analysis.best import Best
-from kappastar.analysis.condition import metric_entries
 from kappastar.comparison.rows import Row
 from kappastar.errors import InputError
 from kappastar.families import Diagonal, ExpFamily, Family, Metric, as_metric
 from kappastar.linalg.factor import factorise
 from kappastar.linalg.matrix import SPDMatrix
 from kappastar.linalg.preconditioner import LOOKS_INVERTED, as_preconditioner, looks_inverted
-from kappastar.linalg.validation import shape_of, symmetric_entries
+from kappastar.linalg.validation import diagonal_if_vector, shape_of, symmetric_entries
 from kappastar.solving.choice import Choice
 
 
@@ -64,7 +63,7 @@ def _candidate(name: str, value: Any, size: int, families: Sequence[Family]) -> 
     if operator := as_preconditioner(value, size, label):
         return Candidate(name, operator)
 
-    value = metric_entries(value, size, label)
+    value = diagonal_if_vector(value, label, size)
     _check_shape(shape_of(value, label), size, label)
     entries = symmetric_entries(value, label)
     if metric := _as_member(entries, families):

@@ -39,6 +39,13 @@ def dense_columns(given: Any, name: str) -> Array:
     return real_entries(np.asanyarray(given)[:, None] if is_vector else given, name)
 
 
+def diagonal_if_vector(G: Any, name: str, size: int | None = None) -> Any:
+    """The diagonal matrix that a vector stands for, or a row or column of this size; or else G."""
+    if len(shape := shape_of(G, name)) == 1 or shape in ((size, 1), (1, size)):
+        return scipy.sparse.diags_array(dense_columns(G, name).ravel())
+    return G
+
+
 def shape_of(values: Any, name: str) -> tuple[int, ...]:
     try:
         return tuple(np.shape(values))

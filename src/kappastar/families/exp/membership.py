@@ -12,9 +12,8 @@ from kappastar.families.family import Metric
 from kappastar.linalg.remedies import NotDefiniteError
 from kappastar.linalg.validation import (
     asymmetry_tolerance,
-    dense_columns,
+    diagonal_if_vector,
     epsilon,
-    shape_of,
     symmetric_entries,
 )
 
@@ -28,10 +27,7 @@ def as_metric(family: ExpFamily | str, G: Any, name: str = "the metric") -> Fami
         family = parse_exp_family(family, G.family.size) if isinstance(family, str) else family
         if G.family == family:
             return G
-    if isinstance(G, Metric):
-        G = G.tomatrix()
-    elif len(shape_of(G, name)) == 1:
-        G = scipy.sparse.diags_array(dense_columns(G, name).ravel())
+    G = G.tomatrix() if isinstance(G, Metric) else diagonal_if_vector(G, name)
     entries = symmetric_entries(G, name)
     if not isinstance(family, ExpFamily):
         family = parse_exp_family(family, entries.shape[0])
