@@ -202,14 +202,15 @@ class Refinement:
         if not 0 < self._least < math.inf:
             return False
         size = _largest(self.x) or _TINY
-        error = _largest(run.z) / self._least / size
         # The steps still to come, at the rate so far, add up to so many of the last one.
         steps_to_fall = run.steps / max(-math.log(run.reduction or _TINY), 1)
         if margins is not None:
             error = _largest(run.r / margins) / size
-        elif run.steps and not self._has_hidden_mode:
-            error *= math.sqrt(run.phi)
-            error = min(error, max(error / _PESSIMISM, steps_to_fall * run.last_move / size))
+        else:
+            error = _largest(run.z) / self._least / size
+            if run.steps and not self._has_hidden_mode:
+                error *= math.sqrt(run.phi)
+                error = min(error, max(error / _PESSIMISM, steps_to_fall * run.last_move / size))
         self.error = error
         wait = steps_to_fall * math.log(max(error / self._rtol, 1)) / 2
         self._next_look = run.steps + 1 + int(min(wait, run.steps))
